@@ -1,0 +1,57 @@
+// Package contract holds what the controller and node services agree on. These names are
+// stored in PersistentVolumes and VolumeAttachments, so they can never change.
+package contract
+
+import "strings"
+
+const (
+	// DriverName is also the name that Kubernetes translates in-tree Cinder volumes to.
+	DriverName = "cinder.csi.openstack.org"
+
+	// ZoneKey is the topology key. Its values are sanitised compute zones.
+	ZoneKey = "topology.cinder.csi.openstack.org/zone"
+)
+
+// Keys of the volume context, which is fixed when a volume is provisioned.
+const (
+	// ResizeRequired is true on a volume made from a snapshot, a backup or another volume.
+	ResizeRequired = "cinder.csi.openstack.org/resizeRequired"
+
+	// MkfsOptions holds arguments for mkfs, separated by blanks.
+	MkfsOptions = "moorline.io/mkfs-options"
+
+	// FormatBlankCopy is true if a copy that shows no filesystem may be formatted.
+	FormatBlankCopy = "moorline.io/format-blank-copy"
+
+	// ClusterFilesystem is true if the filesystem may be written from several nodes.
+	ClusterFilesystem = "moorline.io/cluster-filesystem"
+
+	// Ephemeral is set by kubelet, and is true for an inline volume.
+	Ephemeral = "csi.storage.k8s.io/ephemeral"
+)
+
+// Keys of the publish context, which is made afresh for each attachment.
+const (
+	// DevicePath is the device name that the cloud reports. The guest often uses another.
+	DevicePath = "DevicePath"
+
+	// Copy is true if Cinder says that the volume was made from a snapshot, a backup or
+	// another volume. It covers static volumes, whose volume context is empty.
+	Copy = "moorline.io/copy"
+)
+
+// FormatBlankCopyParameter is the StorageClass parameter that sets FormatBlankCopy.
+const FormatBlankCopyParameter = "format-blank-copy"
+
+// True is how the controller writes a flag into a context.
+const True = "true"
+
+// IsSet reports whether a context has the flag key, in any letter case of "true".
+func IsSet(context map[string]string, key string) bool {
+	return strings.EqualFold(strings.TrimSpace(context[key]), True)
+}
+
+// IsCopy reports whether a volume was made from existing data.
+func IsCopy(volumeContext, publishContext map[string]string) bool {
+	return IsSet(volumeContext, ResizeRequired) || IsSet(publishContext, Copy)
+}
