@@ -1,0 +1,173 @@
+package openstack
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// maxRetryAfter keeps a wild header from silencing us for hours.
+const maxRetryAfter = 5 * time.Minute
+
+// fault is an error body in the form of the service that we asked.
+type fault struct {
+	Type    string `json:"type"`
+	Message string `json:"message"`
+}
+
+func replyError(service Service, op string, status int, header http.Header, body []byte) *Error {
+	own := readFault(service, body)
+	if own.Message == "" && status != http.StatusNotFound {
+		// The middleware that checks tokens answers in Keystone's form for every service.
+		own = readFault(keystone, body)
+	}
+	failure := &Error{
+		Kind: classify(service, status, own), Service: service, Op: op, Status: status,
+		Type: own.Type, Message: own.Message, RequestID: requestID(header), retryAfter: retryAfter(header),
+	}
+	if own.Message == "" {
+		// A stranger's page is left out: it may be long, and may echo our headers.
+		failure.Message = fmt.Sprintf("%s, in a reply that is not %s's own; check the endpoint and any proxy before it",
+			http.StatusText(status), service)
+	}
+	return failure
+}
+
+// readFault returns an empty fault for a body that the service did not write.
+func readFault(service Service, body []byte) fault {
+	var forms struct {
+		Neutron     fault  `json:"NeutronError"`
+		Keystone    fault  `json:"error"`
+		Faultstring string `json:"faultstring"`
+		Title       string `json:"title"`
+		Description string `json:"description"`
+		Message     string `json:"message"`
+	}
+	if json.Unmarshal(body, &forms) != nil {
+		return fault{}
+	}
+	switch {
+	case service == Compute || service == Volume:
+		return readNamedFault(body)
+	case service == Network:
+		return forms.Neutron
+	case service == LoadBalancer:
+		return fault{Message: forms.Faultstring}
+	case service == keystone:
+		return forms.Keystone
+	case forms.Title == "":
+		return fault{}
+	case service == KeyManager:
+		return fault{Message: forms.Description}
+	default:
+		return fault{Message: strings.ReplaceAll(forms.Message, "<br />", " ")}
+	}
+}
+
+// readNamedFault reads the form of Nova and Cinder, whose only key names the fault.
+func readNamedFault(body []byte) fault {
+	var named map[string]fault
+	if json.Unmarshal(body, &named) != nil || len(named) != 1 {
+		return fault{}
+	}
+	var only fault
+	for name, inner := range named {
+		only = fault{Type: name, Message: inner.Message}
+	}
+	return only
+}
+
+func classify(service Service, status int, own fault) Kind {
+	switch {
+	case status == http.StatusUnauthorized:
+		return Unauthorized
+	case status == http.StatusTooManyRequests:
+		return Throttled
+	case status == http.StatusNotImplemented && own.Message != "":
+		// Octavia's answer for a feature that the provider lacks.
+		return Invalid
+	case status >= 500 || status < 400 || status == http.StatusRequestTimeout:
+		return Unavailable
+	case status == http.StatusNotFound:
+		named := service == Compute || service == Volume
+		if own.Message == "" || named && own.Type != "itemNotFound" {
+			return Unavailable
+		}
+		return NotFound
+	case isQuota(service, status, own):
+		return Quota
+	case status == http.StatusForbidden:
+		return Forbidden
+	case status == http.StatusPreconditionFailed:
+		return Stale
+	case status == http.StatusConflict && isBusy(service, own):
+		return Busy
+	case status == http.StatusConflict:
+		return Conflict
+	default:
+		return Invalid
+	}
+}
+
+func isQuota(service Service, status int, own fault) bool {
+	switch service {
+	case Network:
+		return own.Type == "OverQuota" || own.Type == "RoutesExhausted" || own.Type == "AllowedAddressPairExhausted"
+	case Compute, Volume:
+		return own.Type == "overLimit" || status == http.StatusForbidden && mentions(own, "quota exceeded", "maximum number of", "disk devices")
+	default:
+		return status == http.StatusForbidden && mentions(own, "quota")
+	}
+}
+
+func isBusy(service Service, own fault) bool {
+	return service == LoadBalancer && mentions(own, "is immutable", "invalid state") ||
+		service == Compute && mentions(own, "task_state", "vm_state building")
+}
+
+func mentions(own fault, phrases ...string) bool {
+	message := strings.ToLower(own.Message)
+	for _, phrase := range phrases {
+		if strings.Contains(message, phrase) {
+			return true
+		}
+	}
+	return false
+}
+
+func networkError(service Service, op string, cause error) *Error {
+	// The URL adds only length: a list's query can hold a hundred IDs.
+	if outer, ok := errors.AsType[*url.Error](cause); ok {
+		cause = outer.Err
+	}
+	failure := &Error{Kind: Unavailable, Service: service, Op: op, Message: cause.Error(), cause: cause}
+	if socket, ok := errors.AsType[*net.OpError](cause); ok {
+		failure.unsent = socket.Op == "dial"
+	}
+	if network, ok := errors.AsType[net.Error](cause); ok {
+		failure.timedOut = network.Timeout()
+	}
+	return failure
+}
+
+func requestID(header http.Header) string {
+	return cmp.Or(header.Get("X-Openstack-Request-Id"), header.Get("X-Compute-Request-Id"))
+}
+
+func retryAfter(header http.Header) time.Duration {
+	value := header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(value, 10, 31); err == nil {
+		return min(time.Duration(seconds)*time.Second, maxRetryAfter)
+	}
+	if moment, err := http.ParseTime(value); err == nil {
+		return min(time.Until(moment), maxRetryAfter)
+	}
+	return 0
+}
