@@ -1,0 +1,36 @@
+package config
+
+// BlockStorage is the [BlockStorage] section.
+type BlockStorage struct {
+	// NodeVolumeAttachLimit is zero when unset.
+	NodeVolumeAttachLimit    int
+	RescanOnResize           bool
+	IgnoreVolumeAZ           bool
+	IgnoreVolumeMicroversion bool
+
+	// TrustDevicePath is true only if the file also says device-path-fallback.
+	TrustDevicePath    bool
+	devicePathFallback bool
+}
+
+func (b *BlockStorage) settings() []setting {
+	return []setting{
+		{"node-volume-attach-limit", integer(&b.NodeVolumeAttachLimit, noMinimum, noMaximum), "0", "Volumes that one Node can take. 0 lets the node plugin work it out."},
+		{"rescan-on-resize", boolean(&b.RescanOnResize), "false", "Rescan a disk before growing its filesystem."},
+		{"ignore-volume-az", boolean(&b.IgnoreVolumeAZ), "false", "Do not tie a volume to its zone, for clouds that attach across zones."},
+		{"ignore-volume-microversion", boolean(&b.IgnoreVolumeMicroversion), "false", "Use no Cinder microversion."},
+		{"device-path-fallback", boolean(&b.devicePathFallback), "false", "Lets `trust-device-path` act."},
+		{"trust-device-path", boolean(&b.TrustDevicePath), "false", "Use the cloud's device name when no disk has the volume's serial. Acts only beside `device-path-fallback`."},
+		retired("bs-version", "Cinder v3 is always used"),
+	}
+}
+
+func (b *BlockStorage) check(r sectionReport) {
+	switch {
+	case b.TrustDevicePath && !b.devicePathFallback:
+		r.warn("trust-device-path", "has no effect: remove it, or set device-path-fallback=true")
+		b.TrustDevicePath = false
+	case b.devicePathFallback && !b.TrustDevicePath:
+		r.warn("device-path-fallback", "has no effect: remove it, or set trust-device-path=true")
+	}
+}
