@@ -30,6 +30,7 @@ type Client struct {
 	options Options
 	account atomic.Pointer[account]
 	gates   map[Service]*gate
+	skews   map[Service]*atomic.Int64
 }
 
 // Identity is who the cloud takes us for.
@@ -48,9 +49,9 @@ func NewClient(cloud config.Cloud, options Options) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{options: options, gates: map[Service]*gate{}}
+	c := &Client{options: options, gates: map[Service]*gate{}, skews: map[Service]*atomic.Int64{}}
 	for _, service := range services() {
-		c.gates[service] = &gate{}
+		c.gates[service], c.skews[service] = &gate{}, &atomic.Int64{}
 	}
 	c.account.Store(first)
 	return c, nil
@@ -109,4 +110,10 @@ func (c *Client) Has(ctx context.Context, service Service) (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
+}
+
+// Skew is how far the service's clock was ahead of ours at its last reply. It errs low, by up
+// to a second plus the reply's time in transit.
+func (c *Client) Skew(service Service) time.Duration {
+	return time.Duration(c.skews[service].Load())
 }

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/moorline/moorline/pkg/config"
@@ -56,7 +57,7 @@ func (c *Client) Do(ctx context.Context, request Request, out any) error {
 	if err := request.checkPath(); err != nil {
 		return err
 	}
-	call := call{Request: request, account: c.account.Load(), gate: c.gates[request.Service], out: out}
+	call := call{Request: request, account: c.account.Load(), gate: c.gates[request.Service], skew: c.skews[request.Service], out: out}
 	if request.Body != nil {
 		var err error
 		if call.body, err = json.Marshal(request.Body); err != nil {
@@ -116,6 +117,7 @@ type call struct {
 	Request
 	account *account
 	gate    *gate
+	skew    *atomic.Int64
 	body    []byte
 	out     any
 }
@@ -147,6 +149,9 @@ func (c *call) exchange(ctx context.Context, s *session) (failure *Error) {
 	status := response.StatusCode
 	if status/100 != 2 && (!c.discovery || status != http.StatusMultipleChoices) {
 		return replyError(c.Service, c.Op, status, response.Header, body)
+	}
+	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
+		c.skew.Store(int64(time.Until(date)))
 	}
 	if c.out != nil {
 		if err := json.Unmarshal(body, c.out); err != nil {
