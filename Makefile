@@ -1,0 +1,71 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+PLATFORMS ?= linux/amd64 linux/arm64
+
+# One set of flags for every target, so that they share the build cache.
+export CGO_ENABLED := 0
+export GOFLAGS := -buildvcs=false -trimpath
+
+LDFLAGS := -s -w -X github.com/moorline/moorline/pkg/version.stamp=$(VERSION)
+LAB := tests/lab/openstack-lab
+FETCH := go run ./tests/toolbox/fetch
+
+.PHONY: help build tools test test-roles test-dist test-openstack demo bench soak generate lint dist clean
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
+
+build: ## Build the three programs into bin/
+	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+
+tools: ## Fetch or build the programs that the tests run
+	@$(FETCH) etcd kube-apiserver kube-controller-manager kubectl helm csi-provisioner csi-snapshotter snapshot-controller
+
+test: tools ## Run all tests with the race detector
+	CGO_ENABLED=1 go test -race -timeout 40m ./...
+
+test-roles: tools ## Run the scenarios under cloud-provider-openstack's roles
+	MOORLINE_E2E_ROLES=previous go test -count=1 -timeout 40m -run '$(RUN)' ./tests/e2e
+
+test-dist: tools ## Run an archive and a `go install` outside the checkout
+	go test -count=1 -timeout 40m -tags dist ./tests/dist
+
+test-openstack: tools ## Run the scenarios on the cloud in OS_CLOUD, or else on the lab
+ifdef OS_CLOUD
+	MOORLINE_E2E_CLOUD=real go test -count=1 -timeout 3h -v -run '$(RUN)' ./tests/e2e
+else
+	test -d /usr/local/share/openstack-lab || $(LAB) install
+	$(LAB) status >/dev/null 2>&1 || $(LAB) up
+	eval "$$($(LAB) env | grep OS_CLIENT_CONFIG_FILE)" && $(MAKE) test-openstack OS_CLOUD=lab
+endif
+
+demo: ## Show the main job on a fake cloud; KEEP=1 leaves it running
+	@echo 'Compiling the demo. The first time this takes a few minutes.'
+	@go build -o .tools/demo ./tests/demo
+	@exec .tools/demo $(if $(filter-out 0,$(KEEP)),--keep)
+
+bench: ## Measure requests, time and memory; BENCH=pattern, BINARIES=folder, CLOUD=real
+	MOORLINE_BIN='$(abspath $(BINARIES))' MOORLINE_E2E_CLOUD='$(CLOUD)' \
+		go test ./tests/bench -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 60m
+
+soak: ## Run the fault simulation 10,000 times
+	go test -count=1 -timeout 3h ./tests/simulation -rapid.checks=10000
+
+generate: ## Rewrite the generated docs and manifests
+	UPDATE_GENERATED=1 go test -count=1 -run '^TestGenerated' $$(git grep -l --untracked '^func TestGenerated' -- '*_test.go' | sed 's|/[^/]*$$||; s|^|./|' | sort -u)
+
+lint: ## Run golangci-lint
+	"$$($(FETCH) golangci-lint)" run
+
+dist: ## Build an archive for each of PLATFORMS, with checksums, into dist/
+	rm -rf dist
+	set -e; for platform in $(PLATFORMS); do \
+		name=moorline-$(VERSION)-$${platform%/*}-$${platform#*/}; \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -ldflags '$(LDFLAGS)' -o dist/$$name/ ./cmd/...; \
+		cp -R LICENSE README.md charts docs manifests dist/$$name/; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; \
+		rm -r dist/$$name; \
+	done
+	cd dist && sha256sum *.tar.gz >SHA256SUMS
+
+clean: ## Remove what was built in this checkout
+	rm -rf bin dist .tools

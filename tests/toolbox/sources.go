@@ -1,0 +1,116 @@
+package toolbox
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+const condaFolder = "conda"
+
+// source says where a program comes from.
+type source struct {
+	// conda is its conda-forge package, if it has one.
+	conda string
+	// goPackage is built in tests/tools, or on its own if it names a version.
+	goPackage string
+	// unoptimised cuts the build time of a program that has little to do in a test.
+	unoptimised bool
+}
+
+func sourceOf(name string) (source, bool) {
+	const (
+		kubernetes  = "k8s.io/kubernetes/cmd/"
+		snapshotter = "github.com/kubernetes-csi/external-snapshotter/v8/cmd/"
+	)
+	switch name {
+	case Etcd:
+		return source{conda: "etcd", goPackage: "go.etcd.io/etcd/server/v3"}, true
+	case KubeAPIServer, KubeControllerManager:
+		return source{conda: "kubernetes-server>=1.34", goPackage: kubernetes + name}, true
+	case Kubectl:
+		return source{conda: "kubernetes-client>=1.34", goPackage: kubernetes + name}, true
+	case Helm:
+		return source{conda: "kubernetes-helm>=4", goPackage: "helm.sh/helm/v4/cmd/helm@v4.2.4", unoptimised: true}, true
+	case GolangciLint:
+		return source{conda: "golangci-lint=2.12", goPackage: "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2"}, true
+	case CSIProvisioner:
+		return source{goPackage: "github.com/kubernetes-csi/external-provisioner/v6/cmd/" + name, unoptimised: true}, true
+	case CSISnapshotter, SnapshotController:
+		return source{goPackage: snapshotter + name, unoptimised: true}, true
+	}
+	return source{}, false
+}
+
+func (s source) install(ctx context.Context, cache, name string) error {
+	if _, err := exec.LookPath("micromamba"); err == nil && s.conda != "" {
+		return s.installFromConda(ctx, filepath.Join(cache, condaFolder), name)
+	}
+	return s.build(ctx, cache, name)
+}
+
+func (s source) installFromConda(ctx context.Context, prefix, name string) error {
+	verb := "install"
+	if _, err := os.Stat(filepath.Join(prefix, "conda-meta")); err != nil {
+		verb = "create"
+	}
+	fmt.Fprintf(os.Stderr, "    installing %s from conda-forge into %s\n", name, prefix)
+	return runWithProgress("installing "+name,
+		exec.CommandContext(ctx, "micromamba", verb, "--yes", "--prefix", prefix, "--channel", "conda-forge", s.conda))
+}
+
+// build goes through a folder of its own, so that an interrupted build leaves no half a program.
+func (s source) build(ctx context.Context, cache, name string) error {
+	tools, err := toolsModule(ctx)
+	if err != nil {
+		return err
+	}
+	staging, err := os.MkdirTemp(cache, "build-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(staging) //nolint:errcheck // Only a leftover in the cache.
+
+	built := filepath.Join(staging, name)
+	args := []string{"build", "-o", built}
+	if strings.Contains(s.goPackage, "@") {
+		args = []string{"install"}
+	}
+	args = append(args, "-trimpath", "-buildvcs=false", "-ldflags=-s -w")
+	if s.unoptimised {
+		args = append(args, "-gcflags=all=-N -l -dwarf=false")
+	}
+	cmd := exec.CommandContext(ctx, "go", append(args, s.goPackage)...)
+	cmd.Dir = tools
+	cmd.Env = append(os.Environ(), "GOBIN="+staging, "CGO_ENABLED=0", "GOFLAGS=")
+	fmt.Fprintf(os.Stderr, "    building %s into %s; this happens once and can take minutes\n", name, cache)
+	if err := runWithProgress("building "+name, cmd); err != nil {
+		return err
+	}
+	return os.Rename(built, filepath.Join(cache, name))
+}
+
+func toolsModule(ctx context.Context) (string, error) {
+	root, err := Root(ctx)
+	return filepath.Join(root, "tests", "tools"), err
+}
+
+// SnapshotCRDs returns the files that define VolumeSnapshot and its two companions.
+func SnapshotCRDs(ctx context.Context) ([]string, error) {
+	const module = "github.com/kubernetes-csi/external-snapshotter/client/v8"
+	tools, err := toolsModule(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := Output(exec.CommandContext(ctx, "go", "-C", tools, "mod", "download", module)); err != nil {
+		return nil, err
+	}
+	dir, err := Output(exec.CommandContext(ctx, "go", "-C", tools, "list", "-m", "-f", "{{.Dir}}", module))
+	if err != nil {
+		return nil, err
+	}
+	return filepath.Glob(filepath.Join(dir, "config", "crd", "snapshot.storage.k8s.io_*.yaml"))
+}
