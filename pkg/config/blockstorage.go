@@ -4,7 +4,7 @@ package config
 type BlockStorage struct {
 	// NodeVolumeAttachLimit is zero when unset.
 	NodeVolumeAttachLimit    int
-	RescanOnResize           bool
+	DetectAttachLimit        bool
 	IgnoreVolumeAZ           bool
 	IgnoreVolumeMicroversion bool
 
@@ -15,8 +15,9 @@ type BlockStorage struct {
 
 func (b *BlockStorage) settings() []setting {
 	return []setting{
-		{"node-volume-attach-limit", integer(&b.NodeVolumeAttachLimit, noMinimum, noMaximum), "0", "Volumes that one Node can take. 0 lets the node plugin work it out."},
-		{"rescan-on-resize", boolean(&b.RescanOnResize), "false", "Rescan a disk before growing its filesystem."},
+		{"node-volume-attach-limit", integer(&b.NodeVolumeAttachLimit, noMinimum, noMaximum), "0", "Volumes that one Node can take. 0 is no limit; a negative number or one above 256 means 256."},
+		{"detect-attach-limit", boolean(&b.DetectAttachLimit), "false", "Work the limit out from the disk bus, or from `node-volume-attach-limit` if that is set, less the disks that are not volumes of this cluster."},
+		{"rescan-on-resize", boolean(new(bool)), "false", "Has no effect: a disk is always rescanned if it is smaller than it should be."},
 		{"ignore-volume-az", boolean(&b.IgnoreVolumeAZ), "false", "Do not tie a volume to its zone, for clouds that attach across zones."},
 		{"ignore-volume-microversion", boolean(&b.IgnoreVolumeMicroversion), "false", "Use no Cinder microversion."},
 		{"device-path-fallback", boolean(&b.devicePathFallback), "false", "Lets `trust-device-path` act."},

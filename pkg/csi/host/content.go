@@ -1,0 +1,126 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// endBytes covers every common signature at either end of a disk.
+	endBytes = 1 << 20
+
+	// xfsInProgress is the offset of the flag that mkfs.xfs sets first and clears last.
+	xfsInProgress = 126
+
+	blkidFoundNothing = 2
+	blkidFoundSeveral = 8
+)
+
+// Content is what a disk holds. The zero value is a blank disk.
+type Content struct {
+	// Filesystem is its type, such as ext4.
+	Filesystem string
+	// Other describes a signature that cannot be mounted, such as a partition table.
+	Other string
+	// Unfinished is true if mkfs was interrupted. The kernel never mounts such a filesystem,
+	// so it holds no data. Only XFS gets here: the others write their signature last.
+	Unfinished bool
+}
+
+// Inspect finds out what the disk holds. blkid gives the same answer for a disk that it
+// cannot read as for a blank one, so it is believed only if our own reads agree.
+func (h *Host) Inspect(ctx context.Context, disk Disk) (Content, error) {
+	path, err := h.device(disk)
+	if err != nil {
+		return Content{}, err
+	}
+	head, err := readEnds(path, disk.Bytes)
+	if err != nil {
+		return Content{}, fmt.Errorf("the disk cannot be read: %w", err)
+	}
+	seen := signature(head)
+	output, err := run(ctx, "blkid", "-p", "-o", "export", path)
+	switch code := exitCode(err); {
+	case code == blkidFoundNothing && seen == "":
+		return Content{}, nil
+	case code == blkidFoundNothing:
+		return Content{Other: "a " + seen + " signature that blkid does not recognise"}, nil
+	case code == blkidFoundSeveral:
+		return Content{Other: "several conflicting signatures"}, nil
+	case err != nil:
+		return Content{}, err
+	}
+	content := parseProbe(output)
+	content.Unfinished = content.Filesystem == "xfs" && seen == "xfs" && head[xfsInProgress] == 1
+	return content, nil
+}
+
+// readEnds reads both ends of a disk past the page cache, and returns the first.
+func readEnds(path string, size int64) ([]byte, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECT, 0) //nolint:gosec // The path comes from sysfs.
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	// Direct reads need aligned memory, which a mapping always is.
+	buffer, err := unix.Mmap(-1, 0, endBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Munmap(buffer) //nolint:errcheck // It fails only for memory that was not mapped.
+	if size < endBytes {
+		return nil, fmt.Errorf("it has only %d bytes: %w", size, io.ErrUnexpectedEOF)
+	}
+	for _, offset := range []int64{size - endBytes, 0} {
+		if _, err := file.ReadAt(buffer, offset); err != nil {
+			return nil, fmt.Errorf("at byte %d: %w", offset, err)
+		}
+	}
+	return bytes.Clone(buffer), nil
+}
+
+// signature is a second opinion on the formats that volumes usually hold.
+func signature(head []byte) string {
+	at := func(offset int, magic string) bool { return bytes.HasPrefix(head[offset:], []byte(magic)) }
+	switch {
+	case at(0, "XFSB"):
+		return "xfs"
+	case at(0x438, "\x53\xef") && at(0x419, "\x00\x00\x00"):
+		// Two bytes also turn up in the noise of a new encrypted volume, so the high bytes
+		// of the block size's logarithm are checked as well.
+		return "ext"
+	case at(0x10040, "_BHRfS_M"):
+		return "btrfs"
+	case at(0, "LUKS\xba\xbe"):
+		return "LUKS"
+	case at(0x200, "LABELONE"):
+		return "LVM"
+	case at(0x200, "EFI PART"):
+		return "GPT"
+	}
+	return ""
+}
+
+// parseProbe reads the output of a blkid that found something, so it never answers "blank".
+func parseProbe(output string) Content {
+	fields := map[string]string{}
+	for line := range strings.Lines(output) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		fields[key] = value
+	}
+	switch {
+	case fields["TYPE"] != "" && fields["USAGE"] == "filesystem":
+		return Content{Filesystem: fields["TYPE"]}
+	case fields["TYPE"] != "":
+		return Content{Other: "a " + fields["TYPE"] + " signature"}
+	case fields["PTTYPE"] != "":
+		return Content{Other: "a " + fields["PTTYPE"] + " partition table"}
+	}
+	return Content{Other: "an unknown signature"}
+}

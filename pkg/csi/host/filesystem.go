@@ -1,0 +1,178 @@
+package host
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+)
+
+// e2fsck exits with a sum of bits, of which the lower two mean that it repaired something.
+const (
+	fsckRepaired    = 1 | 2
+	fsckUncorrected = 4
+)
+
+var (
+	extSize   = regexp.MustCompile(`(?ms)^Block count:\s+(\d+)$.*^Block size:\s+(\d+)$`)
+	xfsSize   = regexp.MustCompile(`(?m)^data\s+=\s+bsize=(\d+)\s+blocks=(\d+),`)
+	btrfsSize = regexp.MustCompile(`(?m)^\s*Device size:\s+(\d+)$`)
+)
+
+// IsExt reports whether a filesystem type is ext2, ext3 or ext4.
+func IsExt(fsType string) bool {
+	return fsType == "ext2" || fsType == "ext3" || fsType == "ext4"
+}
+
+// Manages reports whether filesystems of this type can be made and grown.
+func Manages(fsType string) bool {
+	return IsExt(fsType) || fsType == "xfs" || fsType == "btrfs"
+}
+
+// Format describes a filesystem to make.
+type Format struct {
+	Type    string
+	Options []string
+	// Overwrite turns off mkfs.xfs's own refusal of a disk that has a signature.
+	Overwrite bool
+}
+
+// ParseMkfsOptions splits a StorageClass's options at blanks. It refuses paths, through
+// which mkfs would write to a second device or copy the node's files into the volume.
+func ParseMkfsOptions(text string) ([]string, error) {
+	options := strings.Fields(text)
+	if len(options) > 0 && !strings.HasPrefix(options[0], "-") {
+		return nil, fmt.Errorf("mkfs options must start with a flag, such as -i 8192, not with %q", options[0])
+	}
+	for _, option := range options {
+		if strings.Contains(option, "/") {
+			return nil, fmt.Errorf("mkfs option %q must not hold a path", option)
+		}
+	}
+	return options, nil
+}
+
+// Format makes a filesystem on the whole disk.
+func (h *Host) Format(ctx context.Context, disk Disk, format Format) error {
+	path, err := h.device(disk)
+	if err != nil {
+		return err
+	}
+	var defaults []string
+	switch {
+	case IsExt(format.Type):
+		defaults = []string{"-m0"} // Blocks reserved for root only take space from pods.
+	case !Manages(format.Type):
+		return fmt.Errorf("cannot make a filesystem of type %q", format.Type)
+	case format.Overwrite:
+		defaults = []string{"-f"}
+	}
+	_, err = run(ctx, "mkfs."+format.Type, slices.Concat(defaults, format.Options, []string{path})...)
+	return err
+}
+
+// Repair makes the repairs to an unmounted filesystem that need no person. XFS and btrfs
+// do that themselves as they are mounted.
+func (h *Host) Repair(ctx context.Context, disk Disk, fsType string) error {
+	if !IsExt(fsType) {
+		return nil
+	}
+	return h.checkExt(ctx, disk, "-p")
+}
+
+func (h *Host) checkExt(ctx context.Context, disk Disk, flags string) error {
+	path, err := h.device(disk)
+	if err != nil {
+		return err
+	}
+	_, err = run(ctx, "e2fsck", flags, path)
+	switch code := exitCode(err); {
+	case err == nil:
+	case code < 0 || code&fsckUncorrected != 0:
+		return fmt.Errorf("the filesystem needs a check by hand: %w", err)
+	case code&^fsckRepaired == 0:
+		klog.FromContext(ctx).Info("Repaired a filesystem", "disk", disk.Name)
+	default:
+		// The kernel may know features that e2fsck does not, and makes its own checks.
+		klog.FromContext(ctx).Error(err, "Could not check a filesystem", "disk", disk.Name)
+	}
+	return nil
+}
+
+// GrowsMounted is false for a filesystem that the kernel will not let this process grow
+// while it is mounted.
+func (h *Host) GrowsMounted(fsType string) bool {
+	if !IsExt(fsType) {
+		return true
+	}
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err != nil || sets[0].Effective&(1<<unix.CAP_SYS_RESOURCE) != 0
+}
+
+// Grow makes the filesystem fill its disk. An empty mountPath means an unmounted ext filesystem.
+func (h *Host) Grow(ctx context.Context, disk Disk, fsType, mountPath string) error {
+	path, err := h.device(disk)
+	if err != nil {
+		return err
+	}
+	switch {
+	case IsExt(fsType):
+		if mountPath == "" {
+			if err := h.checkExt(ctx, disk, "-fp"); err != nil {
+				return err
+			}
+		}
+		_, err = run(ctx, "resize2fs", path)
+	case fsType == "xfs":
+		_, err = run(ctx, "xfs_growfs", "-d", mountPath)
+	case fsType == "btrfs":
+		_, err = run(ctx, "btrfs", "filesystem", "resize", "max", mountPath)
+	default:
+		err = fmt.Errorf("cannot grow a filesystem of type %q", fsType)
+	}
+	return err
+}
+
+// FilesystemBytes is how much of its disk the filesystem covers, its own records included.
+func (h *Host) FilesystemBytes(ctx context.Context, disk Disk, fsType, mountPath string) (int64, error) {
+	path, err := h.device(disk)
+	if err != nil {
+		return 0, err
+	}
+	switch {
+	case IsExt(fsType):
+		return measure(ctx, extSize, "dumpe2fs", "-h", path)
+	case fsType == "xfs":
+		return measure(ctx, xfsSize, "xfs_growfs", "-n", mountPath)
+	case fsType == "btrfs":
+		return measure(ctx, btrfsSize, "btrfs", "filesystem", "usage", "-b", mountPath)
+	}
+	return 0, fmt.Errorf("cannot measure a filesystem of type %q", fsType)
+}
+
+// measure multiplies the numbers that factors picks from a program's output.
+func measure(ctx context.Context, factors *regexp.Regexp, program string, args ...string) (int64, error) {
+	output, err := run(ctx, program, args...)
+	if err != nil {
+		return 0, err
+	}
+	match := factors.FindStringSubmatch(output)
+	if match == nil {
+		return 0, fmt.Errorf("%s did not print the filesystem's size", program)
+	}
+	size := int64(1)
+	for _, text := range match[1:] {
+		factor, err := strconv.ParseInt(text, 10, 64)
+		if err != nil {
+			return 0, fmt.Errorf("%s printed a bad size: %w", program, err)
+		}
+		size *= factor
+	}
+	return size, nil
+}

@@ -1,0 +1,119 @@
+package node
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/moorline/moorline/pkg/csi/contract"
+	"github.com/moorline/moorline/pkg/csi/host"
+	"github.com/moorline/moorline/pkg/label"
+)
+
+// How many disks a guest takes.
+const (
+	// slotDisks is for buses on which each disk takes one of 32 PCI slots.
+	slotDisks = 26
+	// esxiDisks is four adapters of 15 disks.
+	esxiDisks = 60
+	// maxDisks is what one virtio-scsi adapter takes, and the most that is ever reported.
+	maxDisks = 256
+)
+
+// NodeGetInfo reports the server's ID, its zone and how many volumes it takes.
+func (s *Server) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+	instance, err := s.options.Metadata.Instance(ctx)
+	if err != nil {
+		return nil, status.Errorf(codes.Unavailable, "read instance metadata: %v", err)
+	}
+	limit, err := s.attachLimit()
+	if err != nil {
+		return nil, status.Errorf(codes.Internal, "work out the attach limit: %v", err)
+	}
+	response := &csi.NodeGetInfoResponse{NodeId: instance.UUID, MaxVolumesPerNode: int64(limit)}
+	if s.options.Topology {
+		segments := map[string]string{contract.ZoneKey: label.Sanitize(instance.AvailabilityZone)}
+		maps.Copy(segments, s.options.AdditionalTopology)
+		response.AccessibleTopology = &csi.Topology{Segments: segments}
+	}
+	return response, nil
+}
+
+func (s *Server) attachLimit() (int, error) {
+	settings := s.options.Settings()
+	limit := settings.NodeVolumeAttachLimit
+	if limit < 0 || limit > maxDisks {
+		limit = maxDisks
+	}
+	if !settings.DetectAttachLimit {
+		return limit, nil
+	}
+	disks, err := s.machine.Disks()
+	if err != nil {
+		return 0, err
+	}
+	bus := volumeBus(disks)
+	if limit == 0 {
+		limit = busLimit(bus)
+	}
+	for _, disk := range disks {
+		if disk.Bus != bus {
+			continue
+		}
+		ours, err := s.isOurs(disk)
+		if err != nil {
+			return 0, err
+		}
+		if !ours {
+			limit--
+		}
+	}
+	return max(limit, 1), nil // Zero would mean no limit.
+}
+
+// volumeBus is the bus of an attached volume. Failing that it is the tightest one in use,
+// since Nova attaches volumes beside the root disk and we cannot tell which that is.
+func volumeBus(disks []host.Disk) host.Bus {
+	if at := slices.IndexFunc(disks, host.Disk.NamesAVolume); at >= 0 {
+		return disks[at].Bus
+	}
+	for _, bus := range []host.Bus{host.Virtio, host.Xen, host.ESXi, host.SCSI, host.NVMe} {
+		if slices.ContainsFunc(disks, func(d host.Disk) bool { return d.Bus == bus }) {
+			return bus
+		}
+	}
+	return host.Virtio
+}
+
+func busLimit(bus host.Bus) int {
+	switch bus {
+	case host.SCSI:
+		return maxDisks
+	case host.ESXi:
+		return esxiDisks
+	default:
+		return slotDisks
+	}
+}
+
+// isOurs tells the volumes that the scheduler counts from a boot volume or the operator's
+// own: ours are either in kubelet's hands or, as after a reboot, not in use yet.
+func (s *Server) isOurs(disk host.Disk) (bool, error) {
+	mounts, err := s.machine.MountsOf(disk)
+	if err != nil {
+		return false, err
+	}
+	if slices.ContainsFunc(mounts, func(m host.Mount) bool { return strings.Contains(m.Path, "/kubernetes.io/csi/") }) {
+		return true, nil
+	}
+	if !disk.NamesAVolume() {
+		return false, nil
+	}
+	used, err := s.machine.InUse(disk)
+	return !used, err
+}

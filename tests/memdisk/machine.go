@@ -1,0 +1,244 @@
+package memdisk
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/moorline/moorline/pkg/csi/host"
+	"github.com/moorline/moorline/pkg/csi/node"
+)
+
+const rootVolume = "root-disk"
+
+// Machine implements node.Machine. Set its fields before it is used.
+type Machine struct {
+	// RealPaths makes and removes mount points on the real filesystem, as csi-sanity expects.
+	RealPaths bool
+	// Before runs ahead of Inspect, Format, Repair, Grow, MountDisk and MakeReadOnly, with the
+	// method's name. It may change the machine, and its error is the method's.
+	Before func(method string) error
+
+	store    *Store
+	attached []*attachment
+	links    map[string][]host.Link
+	mounts   []mount
+	scans    int
+}
+
+var _ node.Machine = (*Machine)(nil)
+
+type attachment struct {
+	volumeID string
+	disk     host.Disk
+}
+
+func newMachine(store *Store) *Machine {
+	m := &Machine{store: store, links: map[string][]host.Link{}}
+	*store.volume(rootVolume) = Volume{Bytes: 20 << 30, Content: host.Content{Other: "a gpt partition table"}, Data: "the system"}
+	m.attach(rootVolume, 0).Serials = nil
+	return m
+}
+
+func (m *Machine) lock() (unlock func()) {
+	m.store.mu.Lock()
+	return m.store.mu.Unlock
+}
+
+// Attach plugs a volume in as a virtio disk under the first free name, and returns its path.
+// The edits may make it another kind of disk.
+func (m *Machine) Attach(volumeID string, bytes int64, edits ...func(*host.Disk)) string {
+	defer m.lock()()
+	disk := m.attach(volumeID, bytes)
+	for _, edit := range edits {
+		edit(disk)
+	}
+	return "/dev/" + disk.Name
+}
+
+func (m *Machine) attach(volumeID string, bytes int64) *host.Disk {
+	volume := m.store.volume(volumeID)
+	volume.Bytes = max(volume.Bytes, bytes)
+	for _, a := range m.attached {
+		if a.volumeID == volumeID {
+			return &a.disk
+		}
+	}
+	for index := 0; ; index++ {
+		number := host.DeviceNumber(fmt.Sprintf("252:%d", index*16))
+		// As in the kernel, a mount keeps the number of a detached disk from being reused.
+		if m.numbered(number) != nil || slices.ContainsFunc(m.mounts, func(mt mount) bool { return mt.Device == number }) {
+			continue
+		}
+		name := string(rune('a' + index%26))
+		if index >= 26 {
+			name = string(rune('a'+index/26-1)) + name
+		}
+		a := &attachment{volumeID: volumeID, disk: host.Disk{
+			Name: "vd" + name, Number: number, Bus: host.Virtio, Bytes: volume.Bytes,
+			Serials: []string{volumeID[:min(len(volumeID), 20)]},
+		}}
+		m.attached = append(m.attached, a)
+		return &a.disk
+	}
+}
+
+// Detach unplugs a volume, mounted or not.
+func (m *Machine) Detach(volumeID string) {
+	defer m.lock()()
+	m.attached = slices.DeleteFunc(m.attached, func(a *attachment) bool { return a.volumeID == volumeID })
+}
+
+// Link makes a by-id link for a volume, or a by-path link for "bus-address", lead to a disk.
+func (m *Machine) Link(key, diskName string) {
+	defer m.lock()()
+	m.links[key] = []host.Link{{Path: "/dev/disk/by-id/" + key, Disk: diskName}}
+}
+
+// Scans counts the scans for new disks.
+func (m *Machine) Scans() int {
+	defer m.lock()()
+	return m.scans
+}
+
+func (m *Machine) numbered(number host.DeviceNumber) *attachment {
+	for _, a := range m.attached {
+		if a.disk.Number == number {
+			return a
+		}
+	}
+	return nil
+}
+
+func (m *Machine) view(a *attachment) host.Disk {
+	if a.disk.Bus == host.Virtio {
+		a.disk.Bytes = m.store.volume(a.volumeID).Bytes
+	}
+	return a.disk
+}
+
+// onDisk runs work on whatever is attached under the disk's number now.
+func (m *Machine) onDisk(method string, disk host.Disk, work func(*attachment, *Volume) error) error {
+	if err := m.before(method); err != nil {
+		return err
+	}
+	defer m.lock()()
+	a := m.numbered(disk.Number)
+	if a == nil {
+		return fmt.Errorf("/dev/%s: no such device", disk.Name)
+	}
+	return work(a, m.store.volume(a.volumeID))
+}
+
+func (m *Machine) before(method string) error {
+	if m.Before == nil || method == "" {
+		return nil
+	}
+	return m.Before(method)
+}
+
+// Disks implements node.Machine.
+func (m *Machine) Disks() ([]host.Disk, error) {
+	defer m.lock()()
+	var disks []host.Disk
+	for _, a := range m.attached {
+		disks = append(disks, m.view(a))
+	}
+	return disks, nil
+}
+
+// DiskNumbered implements node.Machine.
+func (m *Machine) DiskNumbered(number host.DeviceNumber) (host.Disk, bool, error) {
+	defer m.lock()()
+	if a := m.numbered(number); a != nil {
+		return m.view(a), true, nil
+	}
+	return host.Disk{}, false, nil
+}
+
+// Links implements node.Machine.
+func (m *Machine) Links(volumeID string) []host.Link {
+	defer m.lock()()
+	return m.links[volumeID]
+}
+
+// LinksAt implements node.Machine.
+func (m *Machine) LinksAt(bus, address string) []host.Link {
+	return m.Links(bus + "-" + address)
+}
+
+// CheckDevice implements node.Machine.
+func (m *Machine) CheckDevice(disk host.Disk) error {
+	return m.onDisk("", disk, func(*attachment, *Volume) error { return nil })
+}
+
+// InUse implements node.Machine.
+func (m *Machine) InUse(disk host.Disk) (used bool, err error) {
+	err = m.onDisk("", disk, func(a *attachment, _ *Volume) error {
+		used = a.volumeID == rootVolume ||
+			slices.ContainsFunc(m.mounts, func(mt mount) bool { return mt.Device == disk.Number && mt.Filesystem != "" })
+		return nil
+	})
+	return used, err
+}
+
+// ScanForDisks implements node.Machine.
+func (m *Machine) ScanForDisks() error {
+	defer m.lock()()
+	m.scans++
+	return nil
+}
+
+// RescanSize implements node.Machine.
+func (m *Machine) RescanSize(disk host.Disk) error {
+	return m.onDisk("", disk, func(a *attachment, v *Volume) error {
+		a.disk.Bytes = v.Bytes
+		return nil
+	})
+}
+
+// Inspect implements node.Machine.
+func (m *Machine) Inspect(_ context.Context, disk host.Disk) (content host.Content, err error) {
+	err = m.onDisk("Inspect", disk, func(_ *attachment, v *Volume) error {
+		content = v.Content
+		return nil
+	})
+	return content, err
+}
+
+// Format implements node.Machine.
+func (m *Machine) Format(_ context.Context, disk host.Disk, format host.Format) error {
+	return m.onDisk("Format", disk, func(a *attachment, _ *Volume) error {
+		m.store.format(a.volumeID, format)
+		return nil
+	})
+}
+
+// Repair implements node.Machine.
+func (m *Machine) Repair(_ context.Context, disk host.Disk, _ string) error {
+	return m.onDisk("Repair", disk, func(_ *attachment, v *Volume) error {
+		v.Repairs++
+		return nil
+	})
+}
+
+// GrowsMounted implements node.Machine.
+func (*Machine) GrowsMounted(string) bool { return true }
+
+// Grow implements node.Machine.
+func (m *Machine) Grow(_ context.Context, disk host.Disk, _, _ string) error {
+	return m.onDisk("Grow", disk, func(a *attachment, v *Volume) error {
+		v.FilesystemBytes = m.view(a).Bytes
+		v.Grows++
+		return nil
+	})
+}
+
+// FilesystemBytes implements node.Machine.
+func (m *Machine) FilesystemBytes(_ context.Context, disk host.Disk, _, _ string) (bytes int64, err error) {
+	err = m.onDisk("", disk, func(_ *attachment, v *Volume) error {
+		bytes = v.FilesystemBytes
+		return nil
+	})
+	return bytes, err
+}
