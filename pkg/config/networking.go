@@ -38,6 +38,14 @@ func (n *Networking) check(r sectionReport) {
 	}
 }
 
+// PortTag returns the tag that marks the ports to consider, or "" for all ports.
+func (n Networking) PortTag(clusterName string) string {
+	if n.TaggedPortsOnly {
+		return clusterName
+	}
+	return ""
+}
+
 func splitItems(s string) []string {
 	return strings.FieldsFunc(s, func(c rune) bool { return c == ',' || unicode.IsSpace(c) })
 }

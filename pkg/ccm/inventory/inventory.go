@@ -1,0 +1,61 @@
+// Package inventory is the shared cache of the project's servers and of the Nodes' ports.
+// Each caller states the age that it accepts, and callers that need the same read share it.
+// What it returns is shared too, and must not be changed.
+package inventory
+
+import (
+	"context"
+	"time"
+
+	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/openstack/nova"
+)
+
+// Options are the settings of an Inventory.
+type Options struct {
+	// PortTag, if set, hides a server's other ports when at least one has this tag.
+	PortTag string
+}
+
+// Inventory is safe for concurrent use and runs no goroutines: it reads only when asked.
+type Inventory struct {
+	client  *openstack.Client
+	nova    *nova.Client
+	neutron *neutron.Client
+	portTag string
+
+	servers *servers
+	// ports and floating are keyed by server ID.
+	ports        *shelf[[]neutron.Port]
+	floating     *shelf[floatingIPs]
+	networkNames *shelf[string]
+	flavorNames  *shelf[string]
+	flavorIDs    *shelf[string]
+}
+
+// New does no I/O.
+func New(client *openstack.Client, options Options) *Inventory {
+	inv := &Inventory{
+		client: client, nova: nova.New(client), neutron: neutron.New(client), portTag: options.PortTag,
+		servers: newServers(client),
+	}
+	inv.ports = newShelf(inv.fetchPorts)
+	inv.floating = newShelf(inv.fetchFloatingIPs)
+	inv.networkNames = newShelf(inv.fetchNetworkNames)
+	inv.flavorNames = newShelf(inv.fetchFlavorNames)
+	inv.flavorIDs = newShelf(inv.fetchFlavorIDs)
+	return inv
+}
+
+// Confirm reads one server by its ID, unless that was done within maxAge. With a maxAge of
+// zero, ErrNoServer is what Nova has just said.
+func (inv *Inventory) Confirm(ctx context.Context, id string, maxAge time.Duration) (Server, error) {
+	return inv.servers.confirm(ctx, id, maxAge)
+}
+
+// Has reports, without a request, whether the server existed when the cloud was last asked.
+func (inv *Inventory) Has(id string) bool {
+	_, found := inv.servers.peek(id)
+	return found
+}
