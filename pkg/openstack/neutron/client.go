@@ -113,7 +113,7 @@ type search[T any] struct {
 type valueSet[T any] struct {
 	key    string
 	values []string
-	field  func(T) string
+	fields func(T) []string
 }
 
 // where adds a filter, unless value is empty.
@@ -134,8 +134,13 @@ func (s *search[T]) equal(key, value string, field func(T) string) {
 
 // oneOf adds a filter, unless values is nil. An empty list matches nothing.
 func (s *search[T]) oneOf(key string, values []string, field func(T) string) {
+	s.anyOf(key, values, func(item T) []string { return []string{field(item)} })
+}
+
+// anyOf is oneOf for a field that is a list.
+func (s *search[T]) anyOf(key string, values []string, fields func(T) []string) {
 	if values != nil {
-		s.sets = append(s.sets, valueSet[T]{key, slices.Compact(slices.Sorted(slices.Values(values))), field})
+		s.sets = append(s.sets, valueSet[T]{key, slices.Compact(slices.Sorted(slices.Values(values))), fields})
 	}
 }
 
@@ -147,14 +152,17 @@ func (s *search[T]) run(ctx context.Context, c *Client, r Resource) ([]T, error)
 	}
 	set := s.sets[0]
 	var found []T
-	for values := range slices.Chunk(set.values, valuesPerRequest) {
+	for start := 0; start < len(set.values); start += valuesPerRequest {
+		end := min(start+valuesPerRequest, len(set.values))
+		earlier, values := set.values[:start], set.values[start:end]
 		part := search[T]{query: url.Values{set.key: values}, sets: s.sets[1:]}
 		for key, others := range s.query {
 			part.query[key] = others
 		}
 		part.checks = append(slices.Clip(s.checks), func(item T) bool {
-			_, listed := slices.BinarySearch(values, set.field(item))
-			return listed
+			// An item that matches several parts is kept from the first.
+			fields := set.fields(item)
+			return overlap(values, fields) && !overlap(earlier, fields)
 		})
 		items, err := part.run(ctx, c, r)
 		if err != nil {
@@ -167,4 +175,11 @@ func (s *search[T]) run(ctx context.Context, c *Client, r Resource) ([]T, error)
 
 func (s *search[T]) matches(item T) bool {
 	return !slices.ContainsFunc(s.checks, func(check func(T) bool) bool { return !check(item) })
+}
+
+func overlap(sorted, others []string) bool {
+	return slices.ContainsFunc(others, func(other string) bool {
+		_, found := slices.BinarySearch(sorted, other)
+		return found
+	})
 }

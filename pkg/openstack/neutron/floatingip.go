@@ -49,7 +49,7 @@ func (c *Client) CreateFloatingIP(ctx context.Context, ip NewFloatingIP) (Floati
 }
 
 // FloatingIPChange is a floating IP's whole binding, and a new description if that is not nil.
-// The port is always sent, because older Neutrons unbind on an update that leaves it out.
+// The port is always sent, because Neutron may unbind on an update that leaves it out.
 type FloatingIPChange struct {
 	// PortID is empty to unbind.
 	PortID       string

@@ -51,10 +51,11 @@ type Subport struct {
 // PortFilter narrows a list of ports.
 type PortFilter struct {
 	Filter
-	DeviceIDs       []string
-	NetworkID       string
-	Address         string
-	SecurityGroupID string
+	DeviceIDs []string
+	NetworkID string
+	Address   string
+	// SecurityGroupIDs matches a port that has any of them.
+	SecurityGroupIDs []string
 }
 
 // ListPorts returns the ports that match.
@@ -62,7 +63,7 @@ func (c *Client) ListPorts(ctx context.Context, f PortFilter) ([]Port, error) {
 	s := newSearch[Port](f.Filter)
 	s.oneOf("device_id", f.DeviceIDs, func(p Port) string { return p.DeviceID })
 	s.equal("network_id", f.NetworkID, func(p Port) string { return p.NetworkID })
-	s.where("security_groups", f.SecurityGroupID, func(p Port) bool { return slices.Contains(p.SecurityGroups, f.SecurityGroupID) })
+	s.anyOf("security_groups", f.SecurityGroupIDs, func(p Port) []string { return p.SecurityGroups })
 	if f.Address != "" {
 		s.where("fixed_ips", "ip_address="+f.Address, func(p Port) bool {
 			return slices.ContainsFunc(p.FixedIPs, func(ip FixedIP) bool { return ip.Address == f.Address })

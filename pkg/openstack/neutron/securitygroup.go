@@ -27,6 +27,8 @@ type Rule struct {
 	RemotePrefix       string `json:"remote_ip_prefix,omitempty"`
 	RemoteGroupID      string `json:"remote_group_id,omitempty"`
 	RemoteAddressGroup string `json:"remote_address_group_id,omitempty"`
+
+	CreatedAt openstack.Time `json:"created_at,omitzero"`
 }
 
 func rules() Resource {
