@@ -1,0 +1,102 @@
+package ccm
+
+import (
+	"context"
+	"net/netip"
+	"os"
+	"reflect"
+	"strings"
+
+	cloudprovider "k8s.io/cloud-provider"
+
+	"github.com/moorline/moorline/pkg/ccm/instances"
+	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/routes"
+	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/metadata"
+)
+
+// generation is everything that is built from one version of the settings. New credentials
+// alone make no new generation, so a rotation costs one login and no cache.
+type generation struct {
+	config    *config.Config
+	inventory *inventory.Inventory
+	instances *instances.Instances
+	// routes is nil when no router is configured.
+	routes cloudprovider.Routes
+	// superseded is closed when the next generation is in place.
+	superseded chan struct{}
+}
+
+func (p *provider) newGeneration(cfg *config.Config) *generation {
+	g := &generation{config: cfg, superseded: make(chan struct{})}
+	g.inventory = inventory.New(p.cloud, inventory.Options{PortTag: cfg.Networking.PortTag(p.flags.policy.ClusterName)})
+	reader := metadata.New(cfg.Metadata, "/dev")
+	g.instances = instances.New(instances.Options{
+		Client:     p.cloud,
+		Inventory:  g.inventory,
+		Networking: cfg.Networking,
+		Regional:   os.Getenv("OS_CCM_REGIONAL") == "true",
+		Nodes:      p.nodes.Lister(),
+		Recorder:   p.recorder,
+		Self: func(ctx context.Context) (instances.Self, error) {
+			self, err := reader.Instance(ctx)
+			return instances.Self{Name: self.Name, Zone: self.AvailabilityZone}, err
+		},
+	})
+	if cfg.Route.RouterID != "" {
+		g.routes = routes.New(routes.Options{
+			Client:       p.cloud,
+			Inventory:    g.inventory,
+			RouterID:     cfg.Route.RouterID,
+			ClusterCIDRs: parseCIDRs(p.manager.ComponentConfig.KubeCloudShared.ClusterCIDR),
+			Nodes:        p.nodes.Lister(),
+			Recorder:     p.recorder,
+		})
+	}
+	return g
+}
+
+// parseCIDRs skips what it cannot read: the framework refuses to start routes with that.
+func parseCIDRs(list string) []netip.Prefix {
+	var prefixes []netip.Prefix
+	for text := range strings.SplitSeq(list, ",") {
+		if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil {
+			prefixes = append(prefixes, prefix.Masked())
+		}
+	}
+	return prefixes
+}
+
+// reconfigure changes nothing unless the new credentials work.
+func (p *provider) reconfigure(ctx context.Context, cfg *config.Config) error {
+	if err := p.cloud.Reconfigure(ctx, cfg.Cloud); err != nil {
+		return err
+	}
+	old := p.current.Load()
+	settings := *cfg
+	settings.Cloud, settings.Clouds = old.config.Cloud, old.config.Clouds
+	if !reflect.DeepEqual(&settings, old.config) {
+		p.current.Store(p.newGeneration(cfg))
+		close(old.superseded)
+	}
+	return nil
+}
+
+// follow calls run for the current generation and for each later one, one at a time, until
+// ctx ends. The context that run gets ends with its generation.
+func (p *provider) follow(ctx context.Context, run func(context.Context, *generation)) {
+	for ctx.Err() == nil {
+		g := p.current.Load()
+		life, end := context.WithCancel(ctx)
+		go func() {
+			select {
+			case <-g.superseded:
+			case <-life.Done():
+			}
+			end()
+		}()
+		run(life, g)
+		<-life.Done()
+	}
+}
