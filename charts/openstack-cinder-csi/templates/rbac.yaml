@@ -1,0 +1,48 @@
+{{- $subjects := dict "subjects" (list (dict "kind" "ServiceAccount" "name" "csi-cinder-controller-sa" "namespace" .Release.Namespace)) | toYaml }}
+{{- $sidecars := .Files.Get "files/rules.yaml" | fromYaml }}
+{{- if not .Values.csi.snapshotter.enabled }}{{ $sidecars = omit $sidecars "snapshotter" }}{{ end }}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-controller-sa" "namespaced" true) }}
+---
+# Nodes never call the Kubernetes API, so this account has no rights.
+apiVersion: v1
+kind: ServiceAccount
+{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-node-sa" "namespaced" true) }}
+{{- range $key, $rules := $sidecars }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "csi.metadata" (dict "root" $ "name" (printf "csi-%s-role" $key)) }}
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  {{- concat $rules ((get $.Values.csi $key).extraRbac | default list) | toYaml | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+{{ include "csi.metadata" (dict "root" $ "name" (printf "csi-%s-binding" $key)) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: csi-{{ $key }}-role}
+{{ $subjects }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-leases" "namespaced" true) }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames:
+      - cinder-csi-openstack-org
+      - external-attacher-leader-cinder-csi-openstack-org
+      - external-resizer-cinder-csi-openstack-org
+      - external-snapshotter-leader-cinder-csi-openstack-org
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-leases" "namespaced" true) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: csi-cinder-leases}
+{{ $subjects }}

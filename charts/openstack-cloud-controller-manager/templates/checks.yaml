@@ -1,0 +1,6 @@
+{{- if not .Values.kind }}
+{{- fail "--reuse-values keeps the previous chart's defaults, its image among them: use --reset-then-reuse-values" }}
+{{- end }}
+{{- if contains "provider-os/" .Values.image.repository }}
+{{- fail "image.repository still names cloud-provider-openstack's image: set it and image.tag to Moorline's" }}
+{{- end }}

@@ -1,0 +1,202 @@
+---
+# Source: openstack-cloud-controller-manager/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: cloud-controller-manager
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: openstack-cloud-controller-manager
+    app.kubernetes.io/part-of: moorline
+---
+# Source: openstack-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: system:cloud-controller-manager
+  labels:
+    app.kubernetes.io/name: openstack-cloud-controller-manager
+    app.kubernetes.io/part-of: moorline
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, update, patch, delete]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes/status, services/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+---
+# Source: openstack-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: system:cloud-controller-manager
+  labels:
+    app.kubernetes.io/name: openstack-cloud-controller-manager
+    app.kubernetes.io/part-of: moorline
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:cloud-controller-manager"}
+subjects:
+  - kind: ServiceAccount
+    name: cloud-controller-manager
+    namespace: kube-system
+---
+# Source: openstack-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: system:cloud-controller-manager:lease
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: openstack-cloud-controller-manager
+    app.kubernetes.io/part-of: moorline
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: ["cloud-controller-manager"]
+    verbs: [get, update]
+---
+# Source: openstack-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: system:cloud-controller-manager:lease
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: openstack-cloud-controller-manager
+    app.kubernetes.io/part-of: moorline
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "system:cloud-controller-manager:lease"}
+subjects:
+  - kind: ServiceAccount
+    name: cloud-controller-manager
+    namespace: kube-system
+---
+# Source: openstack-cloud-controller-manager/templates/rbac.yaml
+# The HTTPS port reads the cluster's client CAs at start.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: system:cloud-controller-manager:authentication-reader
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: openstack-cloud-controller-manager
+    app.kubernetes.io/part-of: moorline
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
+subjects:
+  - kind: ServiceAccount
+    name: cloud-controller-manager
+    namespace: kube-system
+
+---
+# Source: openstack-cloud-controller-manager/templates/workload.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: openstack-cloud-controller-manager
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: openstack-cloud-controller-manager
+    app.kubernetes.io/part-of: moorline
+spec:
+  selector:
+    matchLabels:
+      k8s-app: openstack-cloud-controller-manager
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: openstack-cloud-controller-manager
+        app.kubernetes.io/part-of: moorline
+        k8s-app: openstack-cloud-controller-manager
+    spec:
+      serviceAccountName: cloud-controller-manager
+      hostNetwork: true
+      dnsPolicy: Default
+      priorityClassName: system-cluster-critical
+      nodeSelector:
+        node-role.kubernetes.io/control-plane: ""
+      tolerations:
+      - effect: NoSchedule
+        key: node.cloudprovider.kubernetes.io/uninitialized
+        operator: Exists
+      - effect: NoSchedule
+        key: node-role.kubernetes.io/control-plane
+        operator: Exists
+      - effect: NoSchedule
+        key: node.kubernetes.io/not-ready
+        operator: Exists
+      securityContext:
+        runAsUser: 1001
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: openstack-cloud-controller-manager
+          image: ghcr.io/moorline/openstack-cloud-controller-manager:v0.1.0
+          imagePullPolicy: IfNotPresent
+          args:
+            - /bin/openstack-cloud-controller-manager
+            - --v=2
+            - --cloud-provider=openstack
+            - --cloud-config=$(CLOUD_CONFIG)
+            - --cluster-name=$(CLUSTER_NAME)
+            - --controllers=cloud-node,cloud-node-lifecycle,route,service
+            - --use-service-account-credentials=false
+            - --bind-address=127.0.0.1
+          env:
+            - name: CLOUD_CONFIG
+              value: "/etc/config/cloud.conf"
+            - name: CLUSTER_NAME
+              value: "kubernetes"
+          ports:
+            - name: https
+              containerPort: 10258
+          livenessProbe:
+            httpGet:
+              host: 127.0.0.1
+              port: 10258
+              path: /healthz
+              scheme: HTTPS
+            timeoutSeconds: 10
+            periodSeconds: 20
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              host: 127.0.0.1
+              port: 10258
+              path: /healthz
+              scheme: HTTPS
+            timeoutSeconds: 10
+            periodSeconds: 10
+          resources:
+            requests:
+              cpu: 100m
+              memory: 128Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - name: cloud-config-volume
+              mountPath: /etc/config
+              readOnly: true
+            - mountPath: /etc/kubernetes/pki
+              name: k8s-certs
+              readOnly: true
+      volumes:
+        - name: cloud-config-volume
+          secret:
+            secretName: cloud-config
+        - hostPath:
+            path: /etc/kubernetes/pki
+          name: k8s-certs

@@ -1,0 +1,77 @@
+{{- $selector := dict "app" .Chart.Name "component" "controllermanager" "release" .Release.Name }}
+{{- if .Values.manifests }}{{ $selector = dict "k8s-app" .Chart.Name }}{{ end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: cloud-controller-manager}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: {{ .Values.secret.name }}}
+type: Opaque
+data:
+  {{- $conf := "[Global]\n" }}
+  {{- range $key, $value := .Values.cloudConfig.global }}{{ $conf = printf "%s%s = %s\n" $conf $key (quote $value) }}{{ end }}
+  cloud.conf: {{ b64enc $conf }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: "system:cloud-controller-manager"}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch, update]}
+  - {apiGroups: [""], resources: [nodes, persistentvolumes], verbs: ["*"]}
+  - {apiGroups: [""], resources: [nodes/status, services/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch, patch, update]}
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [create, get]}
+  - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
+  - {apiGroups: [""], resources: [endpoints], verbs: [create, get, list, watch, update]}
+  - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: "system:cloud-controller-manager"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:cloud-controller-manager"}
+subjects:
+  - {kind: ServiceAccount, name: cloud-controller-manager, namespace: {{ .Release.Namespace }}}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: {{ .Chart.Name }}}
+spec:
+  selector:
+    matchLabels: {{ toJson $selector }}
+  template:
+    metadata:
+      labels: {{ toJson $selector }}
+    spec:
+      serviceAccountName: cloud-controller-manager
+      hostNetwork: true
+      dnsPolicy: ClusterFirst
+      securityContext: {runAsUser: 1001}
+      nodeSelector: {node-role.kubernetes.io/control-plane: ""}
+      tolerations:
+        - {key: node.cloudprovider.kubernetes.io/uninitialized, value: "true", effect: NoSchedule}
+        - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
+      containers:
+        - name: {{ .Chart.Name }}
+          image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+          args:
+            - /bin/openstack-cloud-controller-manager
+            - --v=2
+            - --cloud-config=$(CLOUD_CONFIG)
+            - --cluster-name=$(CLUSTER_NAME)
+            - --cloud-provider=openstack
+            - --use-service-account-credentials=false
+            - --controllers=cloud-node,cloud-node-lifecycle,route,service
+            - --bind-address=127.0.0.1
+            {{- with .Values.controllerExtraArgs }}
+            {{- tpl . $ | nindent 12 }}
+            {{- end }}
+          env:
+            - {name: CLOUD_CONFIG, value: /etc/config/cloud.conf}
+            - {name: CLUSTER_NAME, value: {{ .Values.cluster.name }}}
+          volumeMounts:
+            - {name: cloud-config-volume, mountPath: /etc/config, readOnly: true}
+      volumes:
+        - name: cloud-config-volume
+          secret: {secretName: {{ .Values.secret.name }}}
