@@ -51,6 +51,9 @@ type Proxy struct {
 	AuthURL string
 
 	transport http.RoundTripper
+	// lifetime ends with Close.
+	lifetime context.Context
+	end      context.CancelFunc
 
 	mu sync.Mutex
 	// fronts maps an origin of the cloud to the server that stands for it.
@@ -69,12 +72,14 @@ func Start(authURL string, transport http.RoundTripper) (*Proxy, error) {
 		return nil, err
 	}
 	p := &Proxy{transport: transport, fronts: map[string]*httptest.Server{}, services: map[string]string{}}
+	p.lifetime, p.end = context.WithCancel(context.Background())
 	p.AuthURL = p.register("identity", keystone) + keystone.Path
 	return p, nil
 }
 
 // Close stops the proxy.
 func (p *Proxy) Close() {
+	p.end()
 	p.mu.Lock()
 	fronts := p.fronts
 	p.fronts = map[string]*httptest.Server{}
@@ -141,11 +146,9 @@ func (p *Proxy) serve(origin *url.URL, w http.ResponseWriter, r *http.Request) {
 			http.Error(w, err.Error(), http.StatusBadGateway)
 		},
 	}
-	// A request that was sent runs to its end even if the client dies, so that its outcome is known.
-	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
-	defer cancel()
+	// A write runs to its end even if the client dies, so that its outcome is known.
 	if request.IsWrite() {
-		r = r.WithContext(ctx)
+		r = r.WithContext(p.lifetime)
 	}
 	forwarder.ServeHTTP(w, r)
 }

@@ -1,0 +1,71 @@
+// Package e2e runs our real programs against a real kube-apiserver, under the ServiceAccounts
+// and with the arguments that the charts install. The cloud is the fake, or with
+// MOORLINE_E2E_CLOUD=real the one in OS_CLOUD. MOORLINE_E2E_ROLES=previous installs the
+// accounts and arguments of cloud-provider-openstack instead.
+//
+// Scenarios share one cluster, so none calls t.Parallel.
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"testing"
+
+	"github.com/moorline/moorline/tests/cluster"
+	"github.com/moorline/moorline/tests/stage"
+)
+
+// sharedCluster starts the cluster for the first scenario that asks.
+var sharedCluster func() (*cluster.Cluster, error) //nolint:gochecknoglobals // TestMain can pass it no other way.
+
+func TestMain(m *testing.M) {
+	dir, err := os.MkdirTemp("", "moorline-")
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	defer os.RemoveAll(dir)
+
+	var started *cluster.Cluster
+	sharedCluster = sync.OnceValues(func() (_ *cluster.Cluster, err error) {
+		started, err = stage.StartCluster(context.Background(), dir, installer())
+		return started, err
+	})
+	m.Run()
+	if started != nil {
+		started.Stop()
+	}
+}
+
+// underPreviousRoles is true when the programs have only the rights of cloud-provider-openstack.
+func underPreviousRoles() bool { return os.Getenv("MOORLINE_E2E_ROLES") == "previous" }
+
+func installer() stage.Installer {
+	if underPreviousRoles() {
+		return stage.PreviousCharts
+	}
+	return stage.Charts
+}
+
+// newStage sets the stage for a scenario that runs on any cloud.
+func newStage(t *testing.T) *stage.Stage {
+	t.Helper()
+	return stageOn(t, stage.NewRealCloud(t))
+}
+
+func stageOn(t *testing.T, cloud *stage.Cloud) *stage.Stage {
+	t.Helper()
+	c, err := sharedCluster()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return stage.New(t, c, cloud)
+}
+
+// secondStage is another cluster in the same project. It takes several seconds to start.
+func secondStage(t *testing.T, first *stage.Stage) *stage.Stage {
+	t.Helper()
+	return stage.New(t, stage.NewCluster(t, installer()), first.Cloud)
+}
