@@ -22,7 +22,7 @@ const driveLabel = "config-2"
 
 func (r *Reader) fromConfigDrive() (Instance, error) {
 	if path := r.settings.ConfigDrivePath; path != "" {
-		return readDrive(path)
+		return readDrive(path, false)
 	}
 	// Optical drives go first: they need no udev link, and a pod's volume, which could take
 	// over the link by carrying the same label, is never one of them.
@@ -37,7 +37,7 @@ func (r *Reader) fromConfigDrive() (Instance, error) {
 		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		instance, err := readDrive(path)
+		instance, err := readDrive(path, true)
 		if err == nil {
 			return instance, nil
 		}
@@ -47,7 +47,7 @@ func (r *Reader) fromConfigDrive() (Instance, error) {
 }
 
 // readDrive reads the device in user space, so it needs no kernel module and no right to mount.
-func readDrive(path string) (instance Instance, err error) {
+func readDrive(path string, needsLabel bool) (instance Instance, err error) {
 	device, err := os.Open(path) //nolint:gosec // The path is a setting or a device name.
 	if err != nil {
 		return Instance{}, err
@@ -70,12 +70,20 @@ func readDrive(path string) (instance Instance, err error) {
 	if err != nil {
 		return Instance{}, err
 	}
+	if needsLabel && !strings.EqualFold(strings.Trim(drive.Label(), " \x00"), driveLabel) {
+		return Instance{}, errors.New("it has another label")
+	}
 	document, err := drive.Open(documentPath)
 	if err != nil {
 		return Instance{}, fmt.Errorf("no %s: %w", documentPath, err)
 	}
 	defer document.Close()
-	return parse(document)
+	info, err := document.Stat()
+	if err != nil {
+		return Instance{}, err
+	}
+	// The vfat reader runs on past the end of a file when a read starts inside its last cluster.
+	return parse(io.LimitReader(document, info.Size()))
 }
 
 func openFilesystem(device backend.Storage, size int64) (filesystem.FileSystem, error) {
