@@ -1,0 +1,108 @@
+// Package annotation reads a Service's annotations through one typed table, which also
+// generates the reference page. It does no I/O.
+package annotation
+
+import (
+	"net/netip"
+
+	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/openstack/octavia"
+)
+
+const (
+	openstackPrefix = "loadbalancer.openstack.org/"
+	moorlinePrefix  = "moorline.io/"
+	portPrefix      = moorlinePrefix + "port."
+)
+
+// The annotations that other packages name.
+const (
+	Internal          = "service.beta.kubernetes.io/openstack-internal-load-balancer"
+	SourceRanges      = "service.beta.kubernetes.io/load-balancer-source-ranges"
+	LoadBalancerID    = openstackPrefix + "load-balancer-id"
+	Address           = openstackPrefix + "load-balancer-address"
+	XForwardedFor     = openstackPrefix + "x-forwarded-for"
+	ProxyProtocol     = openstackPrefix + "proxy-protocol"
+	State             = moorlinePrefix + "state"
+	Pause             = moorlinePrefix + "paused"
+	Adopt             = moorlinePrefix + "adopt"
+	ApplyHeldSettings = moorlinePrefix + "apply-held-settings"
+	ReplaceOnError    = moorlinePrefix + "replace-on-error"
+	FloatingIP        = moorlinePrefix + "floating-ip"
+)
+
+// Settings are a Service's annotations laid over the configuration.
+type Settings struct {
+	LoadBalancerID string
+	Internal       bool
+	// SourceRanges come from the spec, else from the annotation. None means everyone.
+	SourceRanges []netip.Prefix
+	// LoadBalancerIP is the spec's field, FloatingIP the annotation.
+	LoadBalancerIP, FloatingIP netip.Addr
+	KeepFloatingIP             bool
+	Hostname                   string
+	Tags                       []string
+
+	// Annotated is the placement that the annotations alone give, Class that of the class.
+	Annotated, Class config.LoadBalancerClass
+	PortID           string
+	FlavorID, Zone   string
+	NodeSelector     Selector
+	Method           string
+
+	ConnectionLimit      int
+	TimeoutClientData    int
+	TimeoutMemberConnect int
+	TimeoutMemberData    int
+	TimeoutTCPInspect    int
+
+	Monitor Monitor
+
+	Paused, Adopt, ApplyHeldSettings, ReplaceOnError bool
+
+	// Streams holds the settings of each TCP port, by number.
+	Streams map[int32]Stream
+
+	// everyPort is what the Service-wide annotations say.
+	everyPort     Stream
+	forwardedFor  bool
+	className     string
+	given, failed map[string]bool
+}
+
+// Monitor is the health monitor's settings. Times are in seconds.
+type Monitor struct {
+	Enabled bool
+	// Refused is set when the Service itself turns monitors off.
+	Refused                                    bool
+	Delay, Timeout, MaxRetries, MaxRetriesDown int
+}
+
+// Stream says how a TCP port's traffic is treated.
+type Stream struct {
+	Protocol        octavia.Protocol
+	Certificate     string
+	SNICertificates []string
+	// Proxy is octavia.Proxy, octavia.ProxyV2 or empty.
+	Proxy   octavia.Protocol
+	Headers []string
+}
+
+// Altered reports whether members receive something other than what the client sent.
+func (s Stream) Altered() bool {
+	return s.Proxy != "" || s.Protocol == octavia.HTTP || s.Protocol == octavia.TerminatedHTTPS
+}
+
+// Asks reports whether the Service has the loadbalancer.openstack.org annotation of that name.
+func (s Settings) Asks(name string) bool { return s.given[openstackPrefix+name] }
+
+// MembersAreKnown reports whether every setting that decides the members, and who may reach
+// them, could be read.
+func (s Settings) MembersAreKnown() bool {
+	for _, name := range []string{"load-balancer-id", "class", "subnet-id", "member-subnet-id", "node-selector", "enable-health-monitor"} {
+		if s.failed[openstackPrefix+name] {
+			return false
+		}
+	}
+	return !s.failed[SourceRanges] && !s.failed[portsField]
+}
