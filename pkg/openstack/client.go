@@ -22,6 +22,8 @@ type Options struct {
 	Timeout time.Duration
 	// Transport replaces the network, and with it the cloud's TLS settings.
 	Transport http.RoundTripper
+	// MayWrite, if set, is asked right before each write is sent. Its error ends the call.
+	MayWrite func() error
 }
 
 // Client talks to one project of one cloud. It is safe for concurrent use and runs no

@@ -58,6 +58,9 @@ func (c *Client) Do(ctx context.Context, request Request, out any) error {
 		return err
 	}
 	call := call{Request: request, account: c.account.Load(), gate: c.gates[request.Service], skew: c.skews[request.Service], out: out}
+	if request.Method != http.MethodGet {
+		call.mayWrite = c.options.MayWrite
+	}
 	if request.Body != nil {
 		var err error
 		if call.body, err = json.Marshal(request.Body); err != nil {
@@ -118,8 +121,10 @@ type call struct {
 	account *account
 	gate    *gate
 	skew    *atomic.Int64
-	body    []byte
-	out     any
+	// mayWrite is nil for a read.
+	mayWrite func() error
+	body     []byte
+	out      any
 }
 
 // exchange makes one attempt.

@@ -75,7 +75,7 @@ func tooLarge(err error) bool {
 	return is
 }
 
-// awaitTurn passes the service's gate and our own rate limit.
+// awaitTurn passes the service's gate, our own rate limit and, last, the fence on writes.
 func (c *call) awaitTurn(ctx context.Context, giveUp time.Time) error {
 	for {
 		delay, cause := c.gate.admit(c.Op)
@@ -94,6 +94,9 @@ func (c *call) awaitTurn(ctx context.Context, giveUp time.Time) error {
 			reservation.Cancel()
 			return fmt.Errorf("%s %s: waiting for the rate limit: %w", c.Service, c.Op, ctx.Err())
 		}
+	}
+	if c.mayWrite != nil {
+		return c.mayWrite()
 	}
 	return nil
 }

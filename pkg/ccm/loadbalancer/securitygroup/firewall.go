@@ -54,7 +54,7 @@ func (f *Firewall) Plan(ctx context.Context, access model.Access) (model.Firewal
 		filters = append(filters, neutron.SecurityGroupFilter{Name: name})
 	}
 	settings := f.settings()
-	// What decides on exposure, or on closing an old path, is never read from the cache.
+	// What decides on exposure is never read from the cache.
 	fresh := settings.managed() && reliesOnGroups(access)
 	seen, err := f.observe(ctx, settings, []model.Access{access}, filters, fresh)
 	if err != nil {

@@ -1,0 +1,53 @@
+version: "2"
+
+run:
+  allow-serial-runners: true
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/moorline/moorline]
+
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, depguard, durationcheck, errorlint, funlen, misspell, nolintlint, unconvert, usestdlibvars, wastedassign]
+  exclusions:
+    presets: [std-error-handling]
+  settings:
+    funlen:
+      lines: 80
+      statements: -1
+    usestdlibvars:
+      http-method: false
+      http-status-code: false
+    depguard:
+      rules:
+        product-stands-alone:
+          files: ["**/cmd/**", "**/pkg/**", "!$test", "!**/tests/**"]
+          deny:
+            - {pkg: github.com/moorline/moorline/tests, desc: product code never imports tests}
+        one-way-to-the-cloud:
+          files: ["$all", "!**/pkg/openstack/**", "!**/pkg/config/**"]
+          deny:
+            - {pkg: github.com/gophercloud, desc: go through pkg/openstack}
+        ccm:
+          files: ["**/pkg/ccm/**"]
+          deny:
+            - {pkg: github.com/moorline/moorline/pkg/csi, desc: the two programs share only what lies below them}
+            - {pkg: github.com/moorline/moorline/pkg/cli, desc: imports run downwards}
+        csi:
+          files: ["**/pkg/csi/**"]
+          deny:
+            - {pkg: github.com/moorline/moorline/pkg/ccm, desc: the two programs share only what lies below them}
+            - {pkg: github.com/moorline/moorline/pkg/cli, desc: imports run downwards}
+        lower-layers:
+          files: ["**/pkg/**", "!**/pkg/ccm/**", "!**/pkg/csi/**", "!**/pkg/cli/**"]
+          deny:
+            - {pkg: github.com/moorline/moorline/pkg/ccm, desc: imports run downwards}
+            - {pkg: github.com/moorline/moorline/pkg/csi, desc: imports run downwards}
+            - {pkg: github.com/moorline/moorline/pkg/cli, desc: imports run downwards}
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,231 @@
+package openstack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/moorline/moorline/pkg/config"
+)
+
+func TestOnlySafeRequestsAreRepeated(t *testing.T) {
+	for _, tc := range []struct {
+		method           string
+		status, requests int
+	}{
+		{"GET", 503, maxAttempts}, {"PUT", 502, maxAttempts}, {"DELETE", 500, maxAttempts},
+		{"POST", 503, 1}, {"POST", 429, maxAttempts}, {"GET", 400, 1}, {"PUT", 409, 1},
+	} {
+		t.Run(fmt.Sprint(tc.method, tc.status), func(t *testing.T) {
+			withStub(t, func(t *testing.T, s *stub) {
+				s.serve(answer(tc.status, ``))
+				if s.send(t, tc.method) == nil {
+					t.Error("no error")
+				}
+				s.wantCounts(t, 1, tc.requests)
+			})
+		})
+	}
+}
+
+func TestTimeOutIsNotRepeated(t *testing.T) {
+	withStub(t, func(t *testing.T, s *stub) {
+		s.serve(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+		wantKind(t, s.send(t, http.MethodPut), Unavailable)
+		s.wantCounts(t, 1, 1)
+	})
+}
+
+func TestRetryAfterHoldsOnlyThatOperation(t *testing.T) {
+	withStub(t, func(t *testing.T, s *stub) {
+		s.serve(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodPost {
+				w.Header().Set("Retry-After", "40")
+				w.WriteHeader(http.StatusTooManyRequests)
+			}
+		})
+		wantKind(t, s.send(t, http.MethodPost), Throttled)
+		wantKind(t, s.send(t, http.MethodPost), Throttled)
+		s.mustGet(t)
+		s.wantCounts(t, 1, 2)
+		time.Sleep(40 * time.Second)
+		s.serve(answer(200, ``))
+		if err := s.send(t, http.MethodPost); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func TestOutageSlowsToATrickleAndEnds(t *testing.T) {
+	for _, status := range []int{401, 429, 500, 503} {
+		withStub(t, func(t *testing.T, s *stub) {
+			s.serve(answer(status, ``))
+			outage, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+			defer cancel()
+			var callers sync.WaitGroup
+			for i := range 20 {
+				callers.Go(func() {
+					for sleep(outage, time.Second) {
+						_ = s.Do(outage, Request{Service: Network, Op: "port_get", Path: fmt.Sprint("ports/", i)}, nil)
+					}
+				})
+			}
+			callers.Wait()
+			if sent := len(s.requests) + len(s.logins); sent > 130 {
+				t.Errorf("HTTP %d: %d requests in ten minutes", status, sent)
+			}
+			s.serve(answer(200, ``))
+			time.Sleep(maxOutagePause)
+			s.mustGet(t)
+			s.mustGet(t)
+		})
+	}
+}
+
+func TestOneBrokenResourceIsNoOutage(t *testing.T) {
+	withStub(t, func(t *testing.T, s *stub) {
+		s.serve(answer(500, ``))
+		for range 10 {
+			wantKind(t, s.send(t, http.MethodGet), Unavailable)
+		}
+		if s.gates[Network].inOutage() {
+			t.Error("the whole service is held back")
+		}
+	})
+}
+
+func TestRateLimit(t *testing.T) {
+	withStub(t, func(t *testing.T, s *stub) {
+		cloud := testCloud()
+		cloud.RateLimit, cloud.RateBurst = 2, 5
+		if err := s.Reconfigure(t.Context(), cloud); err != nil {
+			t.Fatal(err)
+		}
+		for start := time.Now(); time.Since(start) < 10*time.Second; {
+			s.mustGet(t)
+		}
+		s.wantCounts(t, 1, 25)
+	})
+}
+
+func TestFenceStopsWritesOnly(t *testing.T) {
+	withStub(t, func(t *testing.T, s *stub) {
+		deposed := errors.New("not the leader")
+		s.options.MayWrite = func() error { return deposed }
+		if err := s.send(t, http.MethodDelete); !errors.Is(err, deposed) {
+			t.Errorf("got %v", err)
+		}
+		s.mustGet(t)
+		s.wantCounts(t, 1, 1)
+	})
+}
+
+func TestIDsCannotAddressSomethingElse(t *testing.T) {
+	withStub(t, func(t *testing.T, s *stub) {
+		for _, id := range []string{"", ".", "..", "a/b", "../routers/x"} {
+			wantKind(t, s.Do(t.Context(), Request{Service: Network, Method: http.MethodDelete, Path: Path("ports", id)}, nil), Invalid)
+		}
+		if err := s.Do(t.Context(), Request{Service: Network, Path: Path("ports", "a?b#c")}, nil); err != nil {
+			t.Fatal(err)
+		}
+		if len(s.requests) != 1 || !strings.HasSuffix(s.requests[0], "/ports/a%3Fb%23c") {
+			t.Errorf("sent %q", s.requests)
+		}
+	})
+}
+
+func TestRedirectsNeitherLeaveTheHostNorDropAWrite(t *testing.T) {
+	for method, target := range map[string]string{"GET": "http://127.0.0.2/ports", "POST": "/moved"} {
+		withStub(t, func(t *testing.T, s *stub) {
+			s.serve(func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, target, http.StatusFound) })
+			wantKind(t, s.send(t, method), Unavailable)
+			if last := s.requests[len(s.requests)-1]; strings.HasSuffix(last, target) {
+				t.Errorf("followed to %s", last)
+			}
+		})
+	}
+}
+
+func TestHugeReplyIsRefusedAtOnce(t *testing.T) {
+	withStub(t, func(t *testing.T, s *stub) {
+		s.serve(answer(200, strings.Repeat(" ", maxReplyBytes+1)))
+		if err := s.send(t, http.MethodGet); err == nil || !strings.Contains(err.Error(), "larger than 64 MiB") {
+			t.Errorf("got %v", err)
+		}
+		s.wantCounts(t, 1, 1)
+	})
+}
+
+func TestErrorHasRequestIDAndNoSecret(t *testing.T) {
+	withStub(t, func(t *testing.T, s *stub) {
+		s.serve(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("X-Openstack-Request-Id", "req-7")
+			answer(400, `{"badRequest":{"code":400,"message":"Bad\nvalue c2VjcmV0 with token-1"}}`)(w, r)
+		})
+		err := s.Do(t.Context(), Request{Service: Compute, Op: "server_create", Path: "servers", Secrets: []config.Secret{"c2VjcmV0"}}, nil)
+		if want := "Nova server_create: HTTP 400: Bad value [redacted] with [redacted] (request req-7)"; err == nil || err.Error() != want {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	})
+}
+
+func TestKinds(t *testing.T) {
+	for _, tc := range []struct {
+		service Service
+		status  int
+		body    string
+		want    Kind
+	}{
+		{Compute, 404, `{"itemNotFound":{"code":404,"message":"Instance x could not be found."}}`, NotFound},
+		{Compute, 404, `{"message":"The resource could not be found.","code":"404 Not Found","title":"Not Found"}`, Unavailable},
+		{Compute, 404, `{"error":{"code":404,"message":"no route"}}`, Unavailable},
+		{Compute, 404, `<html>404</html>`, Unavailable},
+		{Compute, 403, `{"forbidden":{"code":403,"message":"Quota exceeded for cores"}}`, Quota},
+		{Compute, 403, `{"forbidden":{"code":403,"message":"Policy doesn't allow it"}}`, Forbidden},
+		{Compute, 409, `{"conflictingRequest":{"code":409,"message":"Cannot while it is in task_state deleting"}}`, Busy},
+		{Volume, 413, `{"overLimit":{"code":413,"message":"VolumeLimitExceeded","retryAfter":"0"}}`, Quota},
+		{Network, 404, `{"NeutronError":{"type":"PortNotFound","message":"Port x could not be found."}}`, NotFound},
+		{Network, 404, `{"itemNotFound":{"code":404,"message":"from the wrong service"}}`, Unavailable},
+		{Network, 409, `{"NeutronError":{"type":"OverQuota","message":"Quota exceeded"}}`, Quota},
+		{Network, 409, `{"NeutronError":{"type":"SecurityGroupInUse","message":"in use"}}`, Conflict},
+		{Network, 412, `{"NeutronError":{"type":"RevisionNumberConstraintFailed","message":"Constrained to 1"}}`, Stale},
+		{LoadBalancer, 404, `{"faultcode":"Client","faultstring":"Load Balancer x not found."}`, NotFound},
+		{LoadBalancer, 404, `{"message":"no Route matched with those values"}`, Unavailable},
+		{LoadBalancer, 409, `{"faultstring":"Load Balancer x is immutable and cannot be updated."}`, Busy},
+		{LoadBalancer, 409, `{"faultstring":"Another Listener on this Load Balancer is already using protocol"}`, Conflict},
+		{LoadBalancer, 403, `{"faultstring":"Quota has been met for resources: Load Balancer"}`, Quota},
+		{LoadBalancer, 501, `{"faultstring":"Provider 'ovn' does not support a requested option"}`, Invalid},
+		{KeyManager, 404, `{"code":404,"title":"Not Found","description":"Secret not found."}`, NotFound},
+		{Image, 404, `{"message":"No image found","code":"404 Not Found","title":"Not Found"}`, NotFound},
+		{Image, 404, `{"message":"Not Found"}`, Unavailable},
+	} {
+		if got := replyError(tc.service, "op", tc.status, nil, []byte(tc.body)).Kind; got != tc.want {
+			t.Errorf("%s %d %s: got %v, want %v", tc.service, tc.status, tc.body, got, tc.want)
+		}
+	}
+}
+
+func TestVersions(t *testing.T) {
+	withStub(t, func(t *testing.T, s *stub) {
+		s.serve(answer(404, `{"faultstring":"Not found"}`))
+		_, err := s.Versions(t.Context(), LoadBalancer)
+		wantKind(t, err, Unavailable)
+
+		s.serve(answer(200, `{"versions":[{"id":"v2.0"},{"id":"v2.26"},{"id":"v2.9"},{"id":"v3.0"}]}`))
+		for range 2 {
+			if got, err := s.Versions(t.Context(), LoadBalancer); err != nil || got.Max != (Version{2, 26}) {
+				t.Errorf("Octavia: got %v, %v", got, err)
+			}
+		}
+		s.serve(answer(300, `{"versions":[{"id":"v2.0"},{"id":"v3.0","min_version":"3.0","version":"3.70"}]}`))
+		if got, err := s.Versions(t.Context(), Volume); err != nil || got != (VersionRange{Version{3, 0}, Version{3, 70}}) {
+			t.Errorf("Cinder: got %v, %v", got, err)
+		}
+		s.wantCounts(t, 1, 3)
+	})
+}
