@@ -18,6 +18,8 @@ const (
 type gate struct {
 	mu       sync.Mutex
 	failures int
+	// probes sets the pause, so that many callers failing at once do not lengthen it.
+	probes int
 	// lastTarget is the request that failed last.
 	lastTarget string
 	outage     hold
@@ -40,7 +42,8 @@ func (g *gate) admit(op string) (time.Duration, *Error) {
 		}
 	}
 	if g.failures >= outageThreshold {
-		g.outage.until = time.Now().Add(outagePause(g.failures - outageThreshold))
+		g.outage.until = time.Now().Add(outagePause(g.probes))
+		g.probes++
 	}
 	return 0, nil
 }
@@ -50,7 +53,7 @@ func (g *gate) record(op, target string, failure *Error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if failure == nil || failure.Kind != Unavailable && failure.Kind != Throttled && failure.Kind != Unauthorized {
-		g.failures, g.lastTarget, g.outage = 0, "", hold{}
+		g.failures, g.probes, g.lastTarget, g.outage = 0, 0, "", hold{}
 		return
 	}
 	if failure.retryAfter > 0 {

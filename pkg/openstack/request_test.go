@@ -87,6 +87,24 @@ func TestOutageSlowsToATrickleAndEnds(t *testing.T) {
 	}
 }
 
+func TestBlipFailsNoCaller(t *testing.T) {
+	withStub(t, func(t *testing.T, s *stub) {
+		s.mustGet(t)
+		s.serve(answer(503, ``))
+		var callers sync.WaitGroup
+		for range 30 {
+			callers.Go(func() {
+				if err := s.send(t, http.MethodGet); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		time.Sleep(100 * time.Millisecond)
+		s.serve(answer(200, ``))
+		callers.Wait()
+	})
+}
+
 func TestOneBrokenResourceIsNoOutage(t *testing.T) {
 	withStub(t, func(t *testing.T, s *stub) {
 		s.serve(answer(500, ``))

@@ -43,17 +43,19 @@ func (c *call) run(ctx context.Context) error {
 			// The caller left, which says nothing about the service.
 			return failure
 		}
-		c.gate.record(c.Op, c.Method+" "+c.Path, failure)
-		switch {
-		case failure == nil:
-			return nil
-		case failure.Kind == Unauthorized && !loggedInAgain:
+		if failure != nil && failure.Kind == Unauthorized && !loggedInAgain {
+			// Only the refusal of a new token counts against the service.
 			loggedInAgain = true
 			if s, err = c.account.session(ctx, s); err != nil {
 				return err
 			}
 			continue
-		case failure.Kind == Throttled:
+		}
+		c.gate.record(c.Op, c.Method+" "+c.Path, failure)
+		if failure == nil {
+			return nil
+		}
+		if failure.Kind == Throttled {
 			throttled.WithLabelValues(string(c.Service), "cloud").Inc()
 		}
 		if attempt >= maxAttempts || !c.mayRepeat(failure) || !sleep(ctx, wait.Jitter(firstPause<<(attempt-1), 0.5)) {
