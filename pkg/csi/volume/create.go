@@ -1,0 +1,214 @@
+package volume
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/klog/v2"
+
+	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/cinder"
+)
+
+// CreateRequest describes a volume.
+type CreateRequest struct {
+	Name string
+	// MinGiB is at least 1. MaxGiB is zero for no limit.
+	MinGiB, MaxGiB int64
+	// Type is a name or an ID.
+	Type string
+	// Zone is a volume zone, and wins over NodeZones.
+	Zone string
+	// NodeZones are the topology values of the Nodes that may use the volume, the best first.
+	NodeZones []string
+	// SnapshotID names a snapshot or a backup to copy, and SourceVolumeID a volume.
+	SnapshotID, SourceVolumeID string
+	Metadata                   map[string]string
+	Hints                      cinder.Hints
+}
+
+// Create returns the usable volume with the request's name, making it if there is none.
+func (s *Service) Create(ctx context.Context, req CreateRequest) (cinder.Volume, error) {
+	return exclusively(ctx, s, fmt.Sprintf("volume %q", req.Name), func(ctx context.Context, op *operation) (cinder.Volume, error) {
+		c := creation{Service: s, op: op, req: req}
+		for {
+			if v, done, err := c.step(ctx); done || err != nil {
+				return v, err
+			}
+		}
+	})
+}
+
+type creation struct {
+	*Service
+	op  *operation
+	req CreateRequest
+	// madeID is the volume that this call asked for.
+	madeID string
+}
+
+func (c *creation) step(ctx context.Context) (v cinder.Volume, done bool, err error) {
+	ours, err := c.namesakes(ctx)
+	if err != nil {
+		return v, false, err
+	}
+	if len(ours) == 0 {
+		if c.mayYetAppear(c.op, c.op.key) {
+			return v, false, nil
+		}
+		return v, false, c.send(ctx)
+	}
+	c.unseen.forget(c.op.key)
+	v = ours[0]
+	switch {
+	case building(v.Status) || v.Status == cinder.Deleting:
+		c.op.awaitEndOf(v)
+		return v, false, nil
+	case !settled(v.Status) && !passing(v.Status):
+		return v, false, c.discardFailed(ctx, ours)
+	}
+	if v.ID != c.madeID {
+		if err := c.compare(ctx, v); err != nil {
+			return v, false, err
+		}
+	}
+	if err := c.discard(ctx, ours[1:]); err != nil {
+		return v, false, err
+	}
+	return v, true, c.restoreMetadata(ctx, v)
+}
+
+// namesakes returns this cluster's volumes with the request's name, the one to keep first.
+func (c *creation) namesakes(ctx context.Context) ([]cinder.Volume, error) {
+	var named []cinder.Volume
+	shared, err := c.volumes.share(ctx, c.op, func(page cinder.Page[cinder.Volume]) bool {
+		named = slices.DeleteFunc(slices.Clone(page.Items), func(v cinder.Volume) bool { return v.Name != c.req.Name })
+		// Part of a list cannot show that a name is free, but it will do to follow a volume.
+		return page.Next == "" || c.op.awaiting != "" && slices.ContainsFunc(named, c.madeHere)
+	})
+	if err == nil && !shared {
+		named, err = c.cinder.VolumesNamed(ctx, c.req.Name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if c.madeID != "" && !slices.ContainsFunc(named, func(v cinder.Volume) bool { return v.ID == c.madeID }) {
+		made, err := c.cinder.Volume(ctx, c.madeID)
+		if openstack.IsNotFound(err) {
+			c.unseen.forget(c.op.key)
+			return nil, fail(Failed, "volume %s was deleted while it was being created", c.madeID)
+		} else if err != nil {
+			return nil, err
+		}
+		named = append(named, made)
+	}
+	ours := slices.DeleteFunc(slices.Clone(named), func(v cinder.Volume) bool { return !c.madeHere(v) && v.ID != c.madeID })
+	if len(ours) == 0 && len(named) > 0 {
+		return nil, fail(Exists, "volume %s has the name %q and was not made by cluster %q", named[0].ID, c.req.Name, c.options.Cluster)
+	}
+	// Among equals the newest wins: the others were not seen when it was asked for, so only its
+	// ID can have been handed out.
+	slices.SortFunc(ours, func(a, b cinder.Volume) int {
+		return cmp.Or(worth(b)-worth(a), b.CreatedAt.Compare(a.CreatedAt.Time), strings.Compare(a.ID, b.ID))
+	})
+	return ours, nil
+}
+
+func worth(v cinder.Volume) int {
+	switch {
+	case inUse(v):
+		return 2
+	case settled(v.Status) || passing(v.Status):
+		return 1
+	default:
+		return 0
+	}
+}
+
+func inUse(v cinder.Volume) bool { return len(v.Attachments) > 0 || changingAttachment(v.Status) }
+
+func (c *creation) send(ctx context.Context) error {
+	zones, err := c.candidateZones(ctx, c.req)
+	if err != nil {
+		return err
+	}
+	volume := cinder.NewVolume{
+		Name: c.req.Name, Description: description, SizeGiB: c.req.MinGiB, Type: c.req.Type,
+		Metadata: c.marked(c.req.Metadata), Hints: c.req.Hints,
+	}
+	if len(zones) > 0 {
+		volume.Zone = zones[0]
+	}
+	parentID, err := c.applySource(ctx, &volume)
+	if err != nil {
+		return err
+	}
+	err = c.post(ctx, volume)
+	if refused(err) && parentID != "" && len(zones) > 1 {
+		// Most clouds keep a copy in the zone of its source.
+		parent, lookup := c.cinder.Volume(ctx, parentID)
+		if lookup == nil && parent.Zone != volume.Zone && slices.Contains(zones, parent.Zone) {
+			volume.Zone = parent.Zone
+			err = c.post(ctx, volume)
+		}
+	}
+	if openstack.IsNotFound(err) {
+		// The source was there a moment ago, so this is the type.
+		return fail(Invalid, "%w", err)
+	}
+	return err
+}
+
+func (c *creation) post(ctx context.Context, volume cinder.NewVolume) error {
+	return c.sendCreate(c.op.key, func() error {
+		made, err := c.cinder.CreateVolume(ctx, volume)
+		if err == nil {
+			klog.FromContext(ctx).V(2).Info("Creating a volume", "name", volume.Name, "volume", made.ID, "sizeGiB", volume.SizeGiB, "zone", volume.Zone)
+			c.madeID = made.ID
+			c.op.awaitEndOf(made)
+		}
+		return err
+	})
+}
+
+// discardFailed removes volumes that Cinder could not build, so that the next try starts afresh.
+func (c *creation) discardFailed(ctx context.Context, ours []cinder.Volume) error {
+	v := ours[0]
+	if inUse(v) || v.Status != cinder.Error && v.Status != cinder.ErrorRestoring {
+		return c.unusable(ctx, v)
+	}
+	reason := c.reason(ctx, v.ID)
+	if err := c.discard(ctx, ours); err != nil {
+		return fmt.Errorf("volume %s ended in status %s. %s. Removing it: %w", v.ID, v.Status, reason, err)
+	}
+	return fail(Failed, "volume %s ended in status %s and was removed. %s", v.ID, v.Status, reason)
+}
+
+func (c *creation) discard(ctx context.Context, volumes []cinder.Volume) error {
+	for _, v := range volumes {
+		if inUse(v) {
+			return fail(Blocked, "several volumes named %q are in use: rename or delete the one that no PersistentVolume refers to", v.Name)
+		}
+		if err := c.remove(ctx, c.op, v.ID); err != nil && KindOf(err) != NotFound {
+			return err
+		}
+	}
+	return nil
+}
+
+// restoreMetadata puts back what the restore of a backup overwrote.
+func (c *creation) restoreMetadata(ctx context.Context, v cinder.Volume) error {
+	if backupOf(v) == "" {
+		return nil
+	}
+	wanted := c.marked(c.req.Metadata)
+	for key, value := range wanted {
+		if have, ok := v.Metadata[key]; !ok || have != value {
+			return c.cinder.SetVolumeMetadata(ctx, v.ID, wanted)
+		}
+	}
+	return nil
+}

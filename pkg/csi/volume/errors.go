@@ -1,0 +1,50 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Kind says why an operation did not succeed.
+type Kind int
+
+// The kinds of failure. An error from the cloud that needs no explaining has none.
+const (
+	// NotFound is a volume, snapshot or server that the cloud says does not exist.
+	NotFound Kind = iota + 1
+	// Exists is a name that belongs to something other than what was asked for.
+	Exists
+	// Invalid is a request that can never succeed.
+	Invalid
+	// OutOfRange is a size that cannot be had.
+	OutOfRange
+	// Blocked is a state that someone or something else must change first.
+	Blocked
+	// NoRoom means that no requested zone can hold the volume.
+	NoRoom
+	// Busy means that another operation holds the name or the volume.
+	Busy
+	// LostPlace is a marker that a list cannot go on from.
+	LostPlace
+	// Pending means that the cloud is still at work, and the same request will pick that up.
+	Pending
+	// Failed is work that the cloud accepted and then gave up.
+	Failed
+)
+
+type failure struct {
+	error
+	kind Kind
+}
+
+func (f failure) Unwrap() error { return f.error }
+
+func fail(kind Kind, format string, args ...any) error {
+	return failure{error: fmt.Errorf(format, args...), kind: kind}
+}
+
+// KindOf returns the kind of err, or zero.
+func KindOf(err error) Kind {
+	found, _ := errors.AsType[failure](err)
+	return found.kind
+}

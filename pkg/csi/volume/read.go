@@ -1,0 +1,82 @@
+package volume
+
+import (
+	"context"
+
+	"github.com/google/uuid"
+
+	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/cinder"
+)
+
+// Volume reads one volume.
+func (s *Service) Volume(ctx context.Context, id string) (cinder.Volume, error) {
+	v, err := s.cinder.Volume(ctx, id)
+	return v, explainNotFound(err)
+}
+
+// Volumes reads a page of the project's volumes, or all that follow marker if limit is zero.
+// It leaves none out: a static PersistentVolume may name any of them, and the attacher takes a
+// volume that is not listed for one that is not attached.
+func (s *Service) Volumes(ctx context.Context, marker string, limit int) (cinder.Page[cinder.Volume], error) {
+	return readPages(ctx, cinder.PageRequest{Marker: marker, Limit: limit}, s.cinder.VolumePage)
+}
+
+// Snapshots is Volumes for the snapshots of one volume, or of all if volumeID is empty.
+func (s *Service) Snapshots(ctx context.Context, volumeID, marker string, limit int) (cinder.Page[Snapshot], error) {
+	page, err := readPages(ctx, cinder.PageRequest{Marker: marker, Limit: limit},
+		func(ctx context.Context, req cinder.PageRequest) (cinder.Page[cinder.Snapshot], error) {
+			return s.cinder.SnapshotPage(ctx, volumeID, req)
+		})
+	return cinder.Page[Snapshot]{Items: convert(page.Items, ofSnapshot), Next: page.Next}, err
+}
+
+// maxPages is far above any real list: Cinder gives 1,000 items a page by default.
+const maxPages = 10_000
+
+func readPages[T any](ctx context.Context, req cinder.PageRequest, read func(context.Context, cinder.PageRequest) (cinder.Page[T], error)) (cinder.Page[T], error) {
+	var all, none cinder.Page[T]
+	seen := map[string]bool{}
+	for !seen[req.Marker] && len(seen) < maxPages {
+		seen[req.Marker] = true
+		page, err := read(ctx, req)
+		if req.Marker != "" && (refused(err) || openstack.IsNotFound(err)) {
+			return none, fail(LostPlace, "the list cannot go on from %q, so start it again: %w", req.Marker, err)
+		} else if err != nil {
+			return none, err
+		}
+		all.Items, all.Next = append(all.Items, page.Items...), page.Next
+		if page.Next == "" || req.Limit > 0 && len(all.Items) > 0 {
+			return all, nil
+		}
+		req.Marker = page.Next
+	}
+	return none, fail(Failed, "Cinder's list does not end")
+}
+
+// Resolve returns the ID of the volume that has this ID, or else this name.
+func (s *Service) Resolve(ctx context.Context, nameOrID string) (string, error) {
+	if uuid.Validate(nameOrID) == nil {
+		if v, err := s.cinder.Volume(ctx, nameOrID); !openstack.IsNotFound(err) {
+			return v.ID, err
+		}
+	}
+	named, err := s.cinder.VolumesNamed(ctx, nameOrID)
+	switch {
+	case err != nil:
+		return "", err
+	case len(named) == 0:
+		return "", fail(Invalid, "no Cinder volume has the ID or name %q", nameOrID)
+	case len(named) > 1:
+		return "", fail(Invalid, "%d Cinder volumes have the name %q: use an ID", len(named), nameOrID)
+	}
+	return named[0].ID, nil
+}
+
+func convert[From, To any](items []From, each func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = each(item)
+	}
+	return converted
+}

@@ -1,0 +1,131 @@
+package volume
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/cinder"
+	"github.com/moorline/moorline/pkg/openstack/nova"
+)
+
+// staleAfter outlasts the moments in which Nova and Cinder disagree in the course of normal work.
+const staleAfter = 10 * time.Minute
+
+const everyServer = ""
+
+// novaHolds is Nova's account of an attachment. A server that it says is gone holds nothing.
+func (s *Service) novaHolds(ctx context.Context, serverID, volumeID string) (bool, error) {
+	attachments, err := s.nova.ListVolumeAttachments(ctx, serverID)
+	held := slices.ContainsFunc(attachments, func(a nova.VolumeAttachment) bool { return a.VolumeID == volumeID })
+	return held, openstack.IgnoreNotFound(err)
+}
+
+// records returns Cinder's attachment records for one server, or for everyServer. Where they
+// cannot be read it makes do with the volume's finished attachments, which have no ID.
+func (s *Service) records(ctx context.Context, v cinder.Volume, serverID string) ([]cinder.Attachment, error) {
+	records, err := s.cinder.Attachments(ctx, v.ID)
+	if errors.Is(err, cinder.ErrTooOld) || openstack.KindOf(err) == openstack.Forbidden {
+		for _, attachment := range v.Attachments {
+			records = append(records, cinder.Attachment{ServerID: attachment.ServerID})
+		}
+	} else if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(records, func(r cinder.Attachment) bool { return serverID != everyServer && r.ServerID != serverID }), nil
+}
+
+// clearStaleRecords compares Cinder's records with Nova's, and returns those that Nova stands by
+// or that are not Nova's. One that Nova denies is an error until it has been deleted. The caller
+// holds the volume, so no call of ours is in flight.
+func (s *Service) clearStaleRecords(ctx context.Context, v cinder.Volume, serverID string) (live []cinder.Attachment, err error) {
+	records, err := s.records(ctx, v, serverID)
+	if err != nil {
+		return nil, err
+	}
+	if len(records) == 0 && serverID == everyServer {
+		return nil, s.checkStatusWithoutRecord(ctx, v)
+	}
+	var problems []error
+	for _, record := range records {
+		held := record.ServerID == ""
+		if !held {
+			if held, err = s.novaHolds(ctx, record.ServerID, v.ID); err != nil {
+				return nil, err
+			}
+		}
+		if held {
+			s.suspects.forget(suspectKey(v.ID, record.ID))
+			live = append(live, record)
+		} else {
+			problems = append(problems, s.clearRecord(ctx, v, record))
+		}
+	}
+	return live, errors.Join(problems...)
+}
+
+func suspectKey(volumeID, recordID string) string { return volumeID + "/" + recordID }
+
+func (s *Service) clearRecord(ctx context.Context, v cinder.Volume, record cinder.Attachment) error {
+	disagreement := fmt.Sprintf("volume %s is %s for server %s in Cinder, but Nova has no such attachment", v.ID, v.Status, record.ServerID)
+	remedy := "an administrator must run `openstack --os-volume-api-version 3.27 volume attachment delete " + cmp.Or(record.ID, "ID") + "`"
+	if record.ID == "" {
+		return fail(Blocked, "%s, and Cinder does not show us its records: %s", disagreement, remedy)
+	}
+	key := suspectKey(v.ID, record.ID)
+	first := s.suspects.get(key)
+	if first.IsZero() {
+		first = time.Now()
+		s.suspects.set(key, first)
+	}
+	if left := staleAfter - time.Since(first); left > 0 {
+		return fail(Blocked, "%s. Record %s will be deleted if Nova still says so after %s", disagreement, record.ID, first.Add(staleAfter).UTC().Format(time.RFC3339))
+	}
+	switch err := openstack.IgnoreNotFound(s.cinder.DeleteAttachment(ctx, record.ID)); openstack.KindOf(err) {
+	case openstack.Forbidden, openstack.Conflict, openstack.Invalid:
+		return fail(Blocked, "%s, and Cinder will not let us delete the record (%w): %s", disagreement, err, remedy)
+	default:
+		if err != nil {
+			return err
+		}
+	}
+	klog.FromContext(ctx).Info("Deleted an attachment record that Nova does not know", "volume", v.ID, "server", record.ServerID, "attachment", record.ID)
+	staleRecordsDeleted.Inc()
+	s.suspects.forget(key)
+	return nil
+}
+
+// checkStatusWithoutRecord fails for a volume that is held by its status alone.
+func (s *Service) checkStatusWithoutRecord(ctx context.Context, seen cinder.Volume) error {
+	v, err := s.cinder.Volume(ctx, seen.ID)
+	if err != nil || v.Status != seen.Status || v.Status == cinder.Available {
+		return err
+	}
+	return fail(Blocked, "volume %s has status %s but no attachment record that we can see: %s", v.ID, v.Status, resetRemedy("volume", v.ID))
+}
+
+// forgetSuspects restarts the clock of a volume's records.
+func (s *Service) forgetSuspects(volumeID string) {
+	s.suspects.forgetWhere(func(key string, _ time.Time) bool { return strings.HasPrefix(key, suspectKey(volumeID, "")) })
+}
+
+func holders(records []cinder.Attachment) string {
+	var names []string
+	for _, record := range records {
+		name := "server " + record.ServerID
+		if record.ServerID == "" {
+			name = "a host that Nova does not manage"
+		}
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return listed(names)
+}

@@ -1,0 +1,162 @@
+package volume
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/klog/v2"
+
+	"github.com/moorline/moorline/pkg/openstack/cinder"
+)
+
+// SnapshotRequest describes a snapshot or a backup.
+type SnapshotRequest struct {
+	Name     string
+	VolumeID string
+	// Force allows the volume to be attached.
+	Force    bool
+	Metadata map[string]string
+
+	Backup bool
+	// Incremental and Zone are for backups.
+	Incremental bool
+	Zone        string
+}
+
+// TakeSnapshot returns the snapshot or backup with the request's name, starting it if there is
+// none. It does not wait for it to be ready: ask again.
+func (s *Service) TakeSnapshot(ctx context.Context, req SnapshotRequest) (Snapshot, error) {
+	return exclusively(ctx, s, fmt.Sprintf("snapshot %q", req.Name), func(ctx context.Context, op *operation) (Snapshot, error) {
+		t := taking{Service: s, op: op, req: req}
+		snapshot, err := t.findOrStart(ctx, req.Backup, s.announced.get(req.Name))
+		if err != nil {
+			return snapshot, err
+		}
+		return snapshot, t.report(ctx, snapshot)
+	})
+}
+
+type taking struct {
+	*Service
+	op  *operation
+	req SnapshotRequest
+}
+
+// report decides what the caller hears. A failed snapshot is not replaced: the snapshotter keeps
+// the first ID that it was given, and a second try would hold the data of another moment.
+func (t *taking) report(ctx context.Context, snapshot Snapshot) error {
+	if snapshot.backup && snapshot.status != cinder.Creating {
+		if err := t.removeTemporary(ctx, t.op, snapshot); err != nil {
+			return err
+		}
+	}
+	switch {
+	case snapshot.Ready():
+		t.announced.forget(t.req.Name)
+		return nil
+	case snapshot.status == cinder.Creating || t.announced.get(t.req.Name) == "":
+		// Even for a failed one, since the caller can delete only what it knows the ID of.
+		t.announced.set(t.req.Name, snapshot.ID)
+		return nil
+	default:
+		return fail(Failed, "%s has status %s: delete the VolumeSnapshot and take another. %s", snapshot, snapshot.status, t.snapshotReason(ctx, snapshot))
+	}
+}
+
+// findOrStart returns the one snapshot, or backup, with the request's name.
+func (t *taking) findOrStart(ctx context.Context, backup bool, announcedID string) (Snapshot, error) {
+	key := fmt.Sprintf("%s %q", Snapshot{backup: backup}.kind(), t.req.Name)
+	for {
+		ours, err := t.namesakes(ctx, backup, announcedID)
+		if err != nil {
+			return Snapshot{}, err
+		}
+		if len(ours) > 0 {
+			t.unseen.forget(key)
+			for _, duplicate := range ours[1:] {
+				if err := t.removeSnapshot(ctx, t.op, duplicate); err != nil {
+					return Snapshot{}, err
+				}
+			}
+			return ours[0], nil
+		}
+		if !t.mayYetAppear(t.op, key) {
+			return t.start(ctx, backup, key)
+		}
+		if err := t.snapshots.rest(ctx, t.op); err != nil {
+			return Snapshot{}, err
+		}
+	}
+}
+
+// namesakes returns those with the request's name, the one to keep first.
+func (t *taking) namesakes(ctx context.Context, backup bool, announcedID string) ([]Snapshot, error) {
+	named, err := t.snapshotsNamed(ctx, t.req.Name, backup)
+	if err != nil {
+		return nil, err
+	}
+	isAnnounced := func(s Snapshot) bool { return s.ID == announcedID }
+	if announcedID != "" && !slices.ContainsFunc(named, isAnnounced) {
+		announced, err := t.Snapshot(ctx, announcedID)
+		if KindOf(err) == NotFound {
+			return nil, fail(Failed, "%s was deleted before it was ready: delete the VolumeSnapshot and take another", announcedID)
+		} else if err != nil {
+			return nil, err
+		}
+		named = append(named, announced)
+	}
+	for _, found := range named {
+		switch {
+		case !strings.EqualFold(found.VolumeID, t.req.VolumeID):
+			return nil, fail(Exists, "%s has the name %q but is of another volume, %s", found, t.req.Name, found.VolumeID)
+		case !t.tookHere(found):
+			return nil, fail(Exists, "%s has the name %q and was not made by cluster %q", found, t.req.Name, t.options.Cluster)
+		}
+	}
+	// As with volumes, the newest is the one whose ID can have been handed out.
+	slices.SortStableFunc(named, func(a, b Snapshot) int { return b.Taken.Compare(a.Taken) })
+	if i := slices.IndexFunc(named, isAnnounced); i > 0 {
+		named[0], named[i] = named[i], named[0]
+	}
+	return named, nil
+}
+
+func (s *Service) snapshotsNamed(ctx context.Context, name string, backup bool) ([]Snapshot, error) {
+	if backup {
+		backups, err := s.cinder.BackupsNamed(ctx, name)
+		return convert(backups, ofBackup), err
+	}
+	snapshots, err := s.cinder.SnapshotsNamed(ctx, name)
+	return convert(snapshots, ofSnapshot), err
+}
+
+// tookHere goes by a backup's description, since it has metadata only from API version 3.43.
+func (s *Service) tookHere(snapshot Snapshot) bool {
+	return s.hasMark(snapshot.metadata) || snapshot.backup && snapshot.description == description
+}
+
+func (t *taking) start(ctx context.Context, backup bool, key string) (Snapshot, error) {
+	if backup {
+		return t.startBackup(ctx, key)
+	}
+	var made cinder.Snapshot
+	err := t.sendCreate(key, func() (err error) {
+		made, err = t.cinder.CreateSnapshot(ctx, cinder.NewSnapshot{
+			Name: t.req.Name, Description: description, VolumeID: t.req.VolumeID, Force: t.req.Force, Metadata: t.marked(t.req.Metadata),
+		})
+		return err
+	})
+	switch {
+	case refused(err) && !t.req.Force:
+		return Snapshot{}, fail(Blocked, "%w; an attached volume needs force-create: \"true\" in the VolumeSnapshotClass", err)
+	case refused(err):
+		return Snapshot{}, fail(Blocked, "%w", err)
+	case err != nil:
+		return Snapshot{}, explainNotFound(err)
+	}
+	t.unseen.forget(key)
+	klog.FromContext(ctx).V(2).Info("Creating a snapshot", "name", t.req.Name, "snapshot", made.ID, "volume", t.req.VolumeID)
+	return ofSnapshot(made), nil
+}
