@@ -8,8 +8,10 @@ export GOFLAGS := -buildvcs=false -trimpath
 LDFLAGS := -s -w -X github.com/moorline/moorline/pkg/version.stamp=$(VERSION)
 LAB := tests/lab/openstack-lab
 FETCH := go run ./tests/toolbox/fetch
+# The packages whose tests match a pattern.
+packages_with = $(sort $(dir $(shell grep -rlE --include='*_test.go' '$(1)' ./cmd ./pkg ./tests)))
 
-.PHONY: help build tools test test-roles test-dist test-openstack demo bench soak generate lint dist clean
+.PHONY: help build tools test test-roles test-dist test-openstack demo bench soak generate lint dist images clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
@@ -31,7 +33,8 @@ test-dist: tools ## Run an archive and a `go install` outside the checkout
 
 test-openstack: tools ## Run the scenarios on the cloud in OS_CLOUD, or else on the lab
 ifdef OS_CLOUD
-	MOORLINE_E2E_CLOUD=real go test -count=1 -timeout 3h -v -run '$(RUN)' ./tests/e2e
+	MOORLINE_E2E_CLOUD=real go test -count=1 -p 1 -timeout 3h -v -run '$(RUN)' \
+		$(call packages_with,MOORLINE_E2E_CLOUD|RealCloudAsked)
 else
 	test -d /usr/local/share/openstack-lab || $(LAB) install
 	$(LAB) status >/dev/null 2>&1 || $(LAB) up
@@ -51,10 +54,14 @@ soak: ## Run the fault simulation 10,000 times
 	go test -count=1 -timeout 3h ./tests/simulation -rapid.checks=10000
 
 generate: ## Rewrite the generated docs and manifests
-	UPDATE_GENERATED=1 go test -count=1 -run '^TestGenerated' $$(git grep -l --untracked '^func TestGenerated' -- '*_test.go' | sed 's|/[^/]*$$||; s|^|./|' | sort -u)
+	UPDATE_GENERATED=1 go test -count=1 -run '^TestGenerated' $(call packages_with,^func TestGenerated)
 
-lint: ## Run golangci-lint
-	"$$($(FETCH) golangci-lint)" run
+# With -race, the linters reuse what `make test` has compiled.
+lint: ## Run go vet, golangci-lint, shellcheck and ruff
+	CGO_ENABLED=1 go vet -race -tags dist ./...
+	linter=$$($(FETCH) golangci-lint) && CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) -race' "$$linter" run --build-tags dist
+	shellcheck -a $(LAB) .ci/run
+	linter=$$($(FETCH) ruff) && "$$linter" check --no-cache tests/lab
 
 dist: ## Build an archive for each of PLATFORMS, with checksums, into dist/
 	rm -rf dist
@@ -66,6 +73,13 @@ dist: ## Build an archive for each of PLATFORMS, with checksums, into dist/
 		rm -r dist/$$name; \
 	done
 	cd dist && sha256sum *.tar.gz >SHA256SUMS
+
+images: ## Build both images for PLATFORMS and push them to REGISTRY
+	$(if $(REGISTRY),,$(error name a registry, as in: make images REGISTRY=registry.example.com/moorline))
+	set -e; for image in openstack-cloud-controller-manager cinder-csi-plugin; do \
+		docker buildx build $(addprefix --platform ,$(PLATFORMS)) --build-arg VERSION=$(VERSION) \
+			--target $$image --tag $(REGISTRY)/$$image:$(VERSION) --push .; \
+	done
 
 clean: ## Remove what was built in this checkout
 	rm -rf bin dist .tools

@@ -1,3 +1,4 @@
+# Generated from charts/openstack-cinder-csi by `make generate`.
 ---
 # Source: openstack-cinder-csi/templates/controller.yaml
 apiVersion: policy/v1
@@ -14,7 +15,6 @@ spec:
   selector:
     matchLabels:
       app: csi-cinder-controllerplugin
-
 ---
 # Source: openstack-cinder-csi/templates/rbac.yaml
 apiVersion: v1
@@ -72,7 +72,6 @@ metadata:
 provisioner: cinder.csi.openstack.org
 reclaimPolicy: Retain
 allowVolumeExpansion: true
-
 ---
 # Source: openstack-cinder-csi/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -358,7 +357,6 @@ subjects:
 - kind: ServiceAccount
   name: csi-cinder-controller-sa
   namespace: kube-system
-
 ---
 # Source: openstack-cinder-csi/templates/node.yaml
 apiVersion: apps/v1
@@ -496,7 +494,6 @@ spec:
         - name: node-config
           configMap:
             name: csi-cinder-nodeplugin
-
 ---
 # Source: openstack-cinder-csi/templates/controller.yaml
 apiVersion: apps/v1

@@ -1,3 +1,4 @@
+# Generated from charts/openstack-cloud-controller-manager by `make generate`.
 ---
 # Source: openstack-cloud-controller-manager/templates/rbac.yaml
 apiVersion: v1
@@ -96,7 +97,6 @@ subjects:
   - kind: ServiceAccount
     name: cloud-controller-manager
     namespace: kube-system
-
 ---
 # Source: openstack-cloud-controller-manager/templates/workload.yaml
 apiVersion: apps/v1

@@ -29,7 +29,6 @@ cloudConfig:
   blockStorage: {}
   metadata: {}
   route: {}
-  instanceGroups: {}
 
 # The whole of cloud.conf as text, in place of cloudConfig.
 cloudConfigContents: ""
@@ -43,7 +42,8 @@ enabledControllers:
 instanceGroups:
   # Adds the controller, its rights and the InstanceGroup CRD. Uninstalling keeps the CRD.
   enabled: false
-  # The one namespace whose Secrets may serve as user data.
+  # The one namespace whose Secrets may serve as user data. A cloud.conf of your own must
+  # name it too, as user-data-namespace in [InstanceGroups].
   userDataNamespace: kube-system
 
 logVerbosityLevel: 2

@@ -41,6 +41,15 @@ func Decode(manifest string) ([]*unstructured.Unstructured, error) {
 // Apply creates or updates each object of a YAML stream; those that name no namespace go into
 // the one given. An unknown field is an error.
 func (c *Cluster) Apply(ctx context.Context, namespace, manifest string) error {
+	return c.apply(ctx, namespace, manifest, nil)
+}
+
+// Validate is Apply to the default namespace, but stores nothing.
+func (c *Cluster) Validate(ctx context.Context, manifest string) error {
+	return c.apply(ctx, metav1.NamespaceDefault, manifest, []string{metav1.DryRunAll})
+}
+
+func (c *Cluster) apply(ctx context.Context, namespace, manifest string, dryRun []string) error {
 	objects, err := Decode(manifest)
 	if err != nil {
 		return err
@@ -48,7 +57,7 @@ func (c *Cluster) Apply(ctx context.Context, namespace, manifest string) error {
 	for _, object := range objects {
 		resource, err := c.resourceOf(ctx, object, namespace)
 		if err == nil {
-			_, err = resource.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: "tests", Force: true})
+			_, err = resource.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: "tests", Force: true, DryRun: dryRun})
 		}
 		if err != nil {
 			return fmt.Errorf("applying %s %s: %w", object.GetKind(), object.GetName(), err)

@@ -15,6 +15,8 @@ const condaFolder = "conda"
 type source struct {
 	// conda is its conda-forge package, if it has one.
 	conda string
+	// debian is the Debian package that has it in /usr/bin.
+	debian string
 	// goPackage is built in tests/tools, or on its own if it names a version.
 	goPackage string
 	// unoptimised cuts the build time of a program that has little to do in a test.
@@ -37,6 +39,10 @@ func sourceOf(name string) (source, bool) {
 		return source{conda: "kubernetes-helm>=4", goPackage: "helm.sh/helm/v4/cmd/helm@v4.2.4", unoptimised: true}, true
 	case GolangciLint:
 		return source{conda: "golangci-lint=2.12", goPackage: "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2"}, true
+	case Promtool:
+		return source{debian: "prometheus"}, true
+	case Ruff:
+		return source{conda: "ruff"}, true
 	case CSIProvisioner:
 		return source{goPackage: "github.com/kubernetes-csi/external-provisioner/v6/cmd/" + name, unoptimised: true}, true
 	case CSISnapshotter, SnapshotController:
@@ -49,7 +55,36 @@ func (s source) install(ctx context.Context, cache, name string) error {
 	if _, err := exec.LookPath("micromamba"); err == nil && s.conda != "" {
 		return s.installFromConda(ctx, filepath.Join(cache, condaFolder), name)
 	}
-	return s.build(ctx, cache, name)
+	// A folder of its own, so that an interruption leaves no half of a program in the cache.
+	staging, err := os.MkdirTemp(cache, "staging-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(staging) //nolint:errcheck // Only a leftover in the cache.
+
+	if s.goPackage != "" {
+		err = s.build(ctx, staging, name)
+	} else {
+		err = s.unpackFromDebian(ctx, staging, name)
+	}
+	if err != nil {
+		return err
+	}
+	return os.Rename(filepath.Join(staging, name), filepath.Join(cache, name))
+}
+
+// unpackFromDebian installs nothing, since that would take root and start a service.
+func (s source) unpackFromDebian(ctx context.Context, staging, name string) error {
+	if _, err := exec.LookPath("apt-get"); err != nil || s.debian == "" {
+		return ErrNoSource
+	}
+	const script = `apt-get download "$1" && dpkg-deb --extract ./*.deb files && mv "files/usr/bin/$2" .`
+	cmd := exec.CommandContext(ctx, "sh", "-c", script, "sh", s.debian, name)
+	cmd.Dir = staging
+	if err := runWithProgress("downloading "+name, cmd); err != nil {
+		return fmt.Errorf("%w: %w", ErrNoSource, err)
+	}
+	return nil
 }
 
 func (s source) installFromConda(ctx context.Context, prefix, name string) error {
@@ -62,20 +97,12 @@ func (s source) installFromConda(ctx context.Context, prefix, name string) error
 		exec.CommandContext(ctx, "micromamba", verb, "--yes", "--prefix", prefix, "--channel", "conda-forge", s.conda))
 }
 
-// build goes through a folder of its own, so that an interrupted build leaves no half a program.
-func (s source) build(ctx context.Context, cache, name string) error {
+func (s source) build(ctx context.Context, staging, name string) error {
 	tools, err := toolsModule(ctx)
 	if err != nil {
 		return err
 	}
-	staging, err := os.MkdirTemp(cache, "build-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(staging) //nolint:errcheck // Only a leftover in the cache.
-
-	built := filepath.Join(staging, name)
-	args := []string{"build", "-o", built}
+	args := []string{"build", "-o", filepath.Join(staging, name)}
 	if strings.Contains(s.goPackage, "@") {
 		args = []string{"install"}
 	}
@@ -86,11 +113,8 @@ func (s source) build(ctx context.Context, cache, name string) error {
 	cmd := exec.CommandContext(ctx, "go", append(args, s.goPackage)...)
 	cmd.Dir = tools
 	cmd.Env = append(os.Environ(), "GOBIN="+staging, "CGO_ENABLED=0", "GOFLAGS=")
-	fmt.Fprintf(os.Stderr, "    building %s into %s; this happens once and can take minutes\n", name, cache)
-	if err := runWithProgress("building "+name, cmd); err != nil {
-		return err
-	}
-	return os.Rename(built, filepath.Join(cache, name))
+	fmt.Fprintf(os.Stderr, "    building %s; this happens once and can take minutes\n", name)
+	return runWithProgress("building "+name, cmd)
 }
 
 func toolsModule(ctx context.Context) (string, error) {

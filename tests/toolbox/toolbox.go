@@ -23,10 +23,15 @@ const (
 	Kubectl               = "kubectl"
 	Helm                  = "helm"
 	GolangciLint          = "golangci-lint"
+	Promtool              = "promtool"
+	Ruff                  = "ruff"
 	CSIProvisioner        = "csi-provisioner"
 	CSISnapshotter        = "csi-snapshotter"
 	SnapshotController    = "snapshot-controller"
 )
+
+// ErrNoSource means that this machine has no way to fetch a program.
+var ErrNoSource = errors.New("it is not on PATH and cannot be fetched here")
 
 // cacheName changes with the versions in tests/tools and sources.go.
 const cacheName = "tools-1"
@@ -34,7 +39,8 @@ const cacheName = "tools-1"
 const progressInterval = 20 * time.Second
 
 // Find returns the path of a third-party program. It looks in KUBEBUILDER_ASSETS and the
-// cache, then installs it from conda-forge if micromamba is on PATH, else builds it.
+// cache, then installs it from conda-forge if micromamba is on PATH, else builds it. One that it
+// cannot build may also be on PATH.
 func Find(ctx context.Context, name string) (string, error) {
 	from, known := sourceOf(name)
 	if !known {
@@ -45,6 +51,9 @@ func Find(ctx context.Context, name string) (string, error) {
 		return "", err
 	}
 	if path, found := lookUp(cache, name); found {
+		return path, nil
+	}
+	if path, err := exec.LookPath(name); err == nil && from.goPackage == "" {
 		return path, nil
 	}
 

@@ -61,7 +61,7 @@ image: {{ .values.image.repository }}:{{ .values.image.tag | default .root.Chart
 imagePullPolicy: {{ .values.image.pullPolicy }}
 {{- $args := append .args (printf "--v=%v" .root.Values.logVerbosityLevel) }}
 {{- range $extra := compact .extraArgs }}
-{{- $args = concat $args (tpl (kindIs "string" $extra | ternary $extra (toYaml $extra)) $.root | fromYamlArray) }}
+{{- $args = concat $args (tpl (kindIs "string" $extra | ternary $extra (toYaml $extra)) $.root | fromYamlArray | toStrings) }}
 {{- end }}
 {{ dict "args" $args | toYaml }}
 {{- range $field, $value := dict "env" .env "resources" .values.resources "securityContext" .securityContext }}

@@ -21,8 +21,11 @@
 {{- $global = merge $global (dict "use-clouds" true "clouds-file" "/etc/config/clouds.yaml") }}
 {{- end }}
 {{- include "ccm.section" (list "Global" $global) }}
-{{- range $name := list "networking" "loadBalancer" "blockStorage" "metadata" "route" "instanceGroups" }}
+{{- range $name := list "networking" "loadBalancer" "blockStorage" "metadata" "route" }}
 {{- include "ccm.section" (list (title $name) (get $config $name)) }}
+{{- end }}
+{{- if .Values.instanceGroups.enabled }}
+{{- include "ccm.section" (list "InstanceGroups" (dict "user-data-namespace" .Values.instanceGroups.userDataNamespace)) }}
 {{- end }}
 {{- range $name, $class := $config.loadBalancerClasses }}
 {{- include "ccm.section" (list (printf "LoadBalancerClass %q" $name) $class) }}

@@ -54,7 +54,7 @@ spec:
             - --use-service-account-credentials=false
             - --bind-address={{ include "ccm.bindAddress" . }}
             {{- with include "ccm.extraArgs" . | fromYamlArray }}
-            {{- toYaml . | nindent 12 }}
+            {{- toStrings . | toYaml | nindent 12 }}
             {{- end }}
           env:
             {{- $given := list }}

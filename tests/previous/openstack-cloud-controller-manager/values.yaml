@@ -2,6 +2,6 @@ manifests: false
 image: {repository: registry.k8s.io/provider-os/openstack-cloud-controller-manager, tag: ""}
 cluster: {name: kubernetes}
 secret: {enabled: true, create: true, name: cloud-config}
-cloudConfig: {global: null, networking: null, loadBalancer: null, blockStorage: null, metadata: null, route: null}
+cloudConfig: {global: {}}
 controllerExtraArgs: {}
 serviceMonitor: {}

@@ -9,8 +9,11 @@ kind: Secret
 metadata: {name: {{ .Values.secret.name }}}
 type: Opaque
 data:
-  {{- $conf := "[Global]\n" }}
-  {{- range $key, $value := .Values.cloudConfig.global }}{{ $conf = printf "%s%s = %s\n" $conf $key (quote $value) }}{{ end }}
+  {{- $conf := "" }}
+  {{- range $section, $keys := .Values.cloudConfig }}
+  {{- $conf = printf "%s[%s]\n" $conf (title $section) }}
+  {{- range $key, $value := $keys }}{{ $conf = printf "%s%s = %s\n" $conf $key (quote $value) }}{{ end }}
+  {{- end }}
   cloud.conf: {{ b64enc $conf }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,3 +1,4 @@
+{{- /* Helm renders deeper folders first, so these messages come before any error that the same values cause. */}}
 {{- if not .Values.kind }}
 {{- fail "--reuse-values keeps the previous chart's defaults, its image among them: use --reset-then-reuse-values" }}
 {{- end }}
