@@ -1,0 +1,162 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/cinder"
+	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/pkg/openstack/octavia"
+)
+
+func checkLogin(ctx context.Context, c check, cloud *openstack.Client) bool {
+	identity, err := cloud.Identity(ctx)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case err == nil:
+		c.ok("project %s (%s), region %s", identity.ProjectName, identity.ProjectID, cmp.Or(identity.Region, "not set"))
+	case untrusted:
+		c.add(Error, "Set [Global] ca-file to the cloud's CA bundle.", "%v", err)
+	case openstack.KindOf(err) == openstack.Unavailable:
+		c.add(Error, "Check [Global] auth-url, and that this machine can reach it.", "%v", err)
+	default:
+		c.add(Error, "Check the credential, its domain and its project in [Global]. An application credential may have expired.", "%v", err)
+	}
+	return err == nil
+}
+
+// need is a service that a program uses.
+type need struct {
+	service openstack.Service
+	level   Level
+	// without is what is lost when the catalog lacks it.
+	without string
+	// wanted is the version from which every feature works, and older what is lost before it.
+	wanted openstack.Version
+	older  string
+}
+
+func computeNeed() need {
+	return need{service: openstack.Compute, level: Error, without: "Nodes cannot be initialised and volumes cannot be attached"}
+}
+
+func managerNeeds(cfg *config.Config) []need {
+	needs := []need{computeNeed(), {service: openstack.Network, level: Error, without: "Nodes get no addresses"}}
+	if cfg.LoadBalancer.Enabled {
+		needs = append(needs, need{
+			openstack.LoadBalancer, Error, "Services get no load balancer (set [LoadBalancer] enabled=false if none is wanted)",
+			openstack.Version{Major: 2, Minor: 12}, "listeners cannot enforce source ranges",
+		})
+	}
+	if cfg.LoadBalancer.Enabled && cfg.LoadBalancer.DefaultTLSContainerRef != "" && cfg.LoadBalancer.ContainerStore == "barbican" {
+		needs = append(needs, need{service: openstack.KeyManager, level: Error, without: "default-tls-container-ref cannot be checked"})
+	}
+	return needs
+}
+
+func driverNeeds() []need {
+	return []need{computeNeed(), {
+		openstack.Volume, Warning, "claims get no volume",
+		openstack.Version{Major: 3, Minor: 47}, "backups cannot be restored, and before 3.42 attached volumes cannot grow",
+	}}
+}
+
+// checkCatalog returns the services that are listed and answer.
+func checkCatalog(ctx context.Context, c check, cloud *openstack.Client, needs []need) map[openstack.Service]bool {
+	has := map[openstack.Service]bool{}
+	for _, n := range needs {
+		listed, err := cloud.Has(ctx, n.service)
+		if c.unanswered("the catalog", err) {
+			continue
+		}
+		if !listed {
+			c.add(n.level, "Check [Global] region and os-endpoint-type against `openstack catalog list`.", "%s is not in the catalog, so %s", n.service, n.without)
+			continue
+		}
+		// Neutron and Barbican have no versions that matter, and may hide the list of them.
+		if n.service == openstack.Network || n.service == openstack.KeyManager {
+			has[n.service] = true
+			c.ok("%s", n.service)
+			continue
+		}
+		versions, err := cloud.Versions(ctx, n.service)
+		if c.unanswered("the version of "+string(n.service), err) {
+			continue
+		}
+		has[n.service] = true
+		if versions.Max.AtLeast(n.wanted) {
+			c.ok("%s %s", n.service, versions.Max)
+		} else {
+			c.add(Warning, "Do without that, or ask for a newer cloud.", "%s %s is older than %s, so %s", n.service, versions.Max, n.wanted, n.older)
+		}
+	}
+	return has
+}
+
+func checkProvider(ctx context.Context, c check, cloud *openstack.Client, provider string) {
+	offered, err := octavia.New(cloud).Providers(ctx)
+	switch {
+	case c.unanswered("Octavia's providers", err):
+	case provider == "":
+		c.ok("the cloud's default, one of %s", strings.Join(offered, ", "))
+	case slices.Contains(offered, provider):
+		c.ok("%s", provider)
+	default:
+		c.add(Error, "Set [LoadBalancer] lb-provider to one of: "+strings.Join(offered, ", ")+".", "Octavia has no provider %q", provider)
+	}
+}
+
+// nearlyFull is the share of a quota, in percent, from which its use is a warning.
+const nearlyFull = 90
+
+func checkQuotas(ctx context.Context, c check, cloud *openstack.Client, has map[openstack.Service]bool) {
+	for _, source := range []struct {
+		service openstack.Service
+		read    func(context.Context) ([]openstack.Usage, error)
+	}{
+		{openstack.Compute, nova.New(cloud).Quotas},
+		{openstack.Network, neutron.New(cloud).Quotas},
+		{openstack.LoadBalancer, octavia.New(cloud).Quotas},
+		{openstack.Volume, cinder.New(cloud).Quotas},
+	} {
+		if !has[source.service] {
+			continue
+		}
+		if usage, err := source.read(ctx); !c.unanswered("the quotas of "+string(source.service), err) {
+			judgeQuotas(c, source.service, usage)
+		}
+	}
+}
+
+func judgeQuotas(c check, service openstack.Service, usage []openstack.Usage) {
+	const fix = "Ask the cloud's operator for more, or free some: `kubectl openstack gc` lists what is left over."
+	var roomy []string
+	limited := false
+	for _, u := range usage {
+		if u.Limit < 0 {
+			continue
+		}
+		limited = true
+		switch text := fmt.Sprintf("%d of %d %s", u.Used, u.Limit, u.Resource); {
+		case u.Used >= u.Limit:
+			c.add(Warning, fix, "%s: %s used, so no more can be made", service, text)
+		case 100*u.Used >= nearlyFull*u.Limit:
+			c.add(Warning, fix, "%s: %s used", service, text)
+		default:
+			roomy = append(roomy, text)
+		}
+	}
+	if len(roomy) > 0 {
+		c.ok("%s: %s", service, strings.Join(roomy, ", "))
+	} else if !limited {
+		c.ok("%s: no limits", service)
+	}
+}

@@ -1,0 +1,109 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/label"
+	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/cinder"
+	"github.com/moorline/moorline/pkg/openstack/nova"
+)
+
+func checkController(ctx context.Context, c check, s *site.Site) {
+	switch leader, err := s.Leader(ctx); {
+	case err != nil:
+		c.add(Warning, "Use an account that may read Leases.", "cannot tell whether the controller manager runs: %v", err)
+	case leader == "":
+		c.add(Warning, site.NoLeaderFix, "%s", site.NoLeader)
+	case s.Policy.ObserveOnly:
+		c.add(Warning, "Remove the flag to let it act.", "the controller manager runs with --observe-only")
+	default:
+		c.ok("%s leads cluster %s (%s)", leader, s.Cluster.Name, s.Cluster.ID)
+	}
+}
+
+func checkNodes(ctx context.Context, c check, s *site.Site) {
+	nodes, err := s.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if c.unanswered("Nodes", err) {
+		return
+	}
+	servers, matched := s.Inventory(), 0
+	for _, node := range nodes.Items {
+		switch _, err := servers.Find(ctx, &node, time.Hour); {
+		case err == nil:
+			matched++
+		case errors.Is(err, inventory.ErrElsewhere):
+			c.add(Warning, "Nothing, if it is meant to be there. Else check [Global] region.", "Node %s is left alone: %v", node.Name, err)
+		case errors.Is(err, inventory.ErrAmbiguous), errors.Is(err, inventory.ErrNoServer):
+			c.add(Error, site.NoServerFix(&node), "Node %s: %v", node.Name, err)
+		default:
+			c.unanswered("the server of Node "+node.Name, err)
+			return
+		}
+	}
+	if matched == len(nodes.Items) {
+		c.ok("%d of %d Nodes have a server", matched, len(nodes.Items))
+	}
+}
+
+// usedZones returns the zone labels of the Nodes. With none, every compute zone counts.
+func usedZones(ctx context.Context, s *site.Site, compute []string) ([]string, error) {
+	if s.Kube == nil {
+		return compute, nil
+	}
+	nodes, err := s.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	used := sets.New[string]()
+	for _, node := range nodes.Items {
+		used.Insert(label.Originals(node.Labels[v1.LabelTopologyZone], compute)...)
+	}
+	if used.Len() == 0 {
+		return compute, nil
+	}
+	return sets.List(used), nil
+}
+
+func checkZones(ctx context.Context, c check, s *site.Site, cloud *openstack.Client) {
+	compute, err := nova.New(cloud).Zones(ctx)
+	if c.unanswered("compute zones", err) {
+		return
+	}
+	storage, err := cinder.New(cloud).Zones(ctx)
+	if c.unanswered("volume zones", err) {
+		return
+	}
+	if compute, err = usedZones(ctx, s, compute); c.unanswered("the Nodes' zones", err) {
+		return
+	}
+	settings := s.Driver.Config.BlockStorage
+	unserved := slices.DeleteFunc(slices.Clone(compute), func(zone string) bool {
+		for _, from := range slices.Sorted(maps.Keys(settings.ZoneMap)) {
+			if label.Sanitize(from) == label.Sanitize(zone) {
+				return slices.Contains(storage, settings.ZoneMap[from])
+			}
+		}
+		return len(label.Originals(label.Sanitize(zone), storage)) == 1
+	})
+	switch {
+	case len(unserved) == 0:
+		c.ok("each compute zone has a volume zone: %s", strings.Join(compute, ", "))
+	case settings.IgnoreVolumeAZ:
+		c.ok("ignore-volume-az lets volumes attach across zones")
+	default:
+		c.add(Error, "Pair them with [BlockStorage] zone-map, or set ignore-volume-az=true if this cloud attaches volumes across zones.",
+			"no volume zone serves the compute zones %s; Cinder has %s", strings.Join(unserved, ", "), strings.Join(storage, ", "))
+	}
+}

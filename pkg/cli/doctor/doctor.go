@@ -1,0 +1,122 @@
+// Package doctor checks an installation against its cloud, and writes nothing.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/openstack"
+)
+
+// Level says how much a finding matters.
+type Level string
+
+// The levels. An Error is something that does not work now.
+const (
+	OK      Level = "ok"
+	Warning Level = "warning"
+	Error   Level = "error"
+)
+
+// Finding is the outcome of one check. Every one that is not OK has a Fix.
+type Finding struct {
+	Check   string `json:"check"`
+	Level   Level  `json:"level"`
+	Message string `json:"message"`
+	Fix     string `json:"fix,omitempty"`
+}
+
+// Report is all findings, in the order of the checks.
+type Report struct {
+	Findings []Finding `json:"findings"`
+}
+
+// Failed reports whether any finding is an Error.
+func (r Report) Failed() bool {
+	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Level == Error })
+}
+
+// check files findings under one name.
+type check struct {
+	name   string
+	report *Report
+}
+
+func (c check) add(level Level, fix, format string, args ...any) {
+	finding := Finding{c.name, level, fmt.Sprintf(format, args...), fix}
+	// The controller manager and the CSI driver often share a cloud, and its faults.
+	if !slices.Contains(c.report.Findings, finding) {
+		c.report.Findings = append(c.report.Findings, finding)
+	}
+}
+
+func (c check) ok(format string, args ...any) { c.add(OK, "", format, args...) }
+
+// unanswered files a request that failed, and reports whether it did.
+func (c check) unanswered(what string, err error) bool {
+	switch kind := openstack.KindOf(err); {
+	case err == nil:
+		return false
+	case kind == openstack.Forbidden || kind == openstack.NotFound:
+		c.add(Warning, "Check it by hand, or ask the cloud's operator to allow the request.", "cannot check %s: %v", what, err)
+	default:
+		c.add(Error, "Run doctor again. If it stays, give this message to the operator of the service.", "cannot check %s: %v", what, err)
+	}
+	return true
+}
+
+// Run goes on past a failure wherever later checks can still mean something.
+func Run(ctx context.Context, s *site.Site) Report {
+	var report Report
+	named := func(name string) check { return check{name, &report} }
+	checkConfiguration(named("configuration"), s.Manager)
+	checkConfiguration(named("configuration"), s.Driver)
+	if s.Kube != nil {
+		checkController(ctx, named("controller"), s)
+	}
+	if s.Manager.Err == nil && checkLogin(ctx, named("login"), s.Cloud()) {
+		cloud, cfg := s.Cloud(), s.Manager.Config
+		has := checkCatalog(ctx, named("catalog"), cloud, managerNeeds(cfg))
+		if has[openstack.Network] {
+			checkNetworks(ctx, named, cloud, cfg)
+		}
+		if has[openstack.LoadBalancer] {
+			checkProvider(ctx, named("provider"), cloud, cfg.LoadBalancer.Provider)
+		}
+		checkQuotas(ctx, named("quota"), cloud, has)
+		if s.Kube != nil && has[openstack.Compute] {
+			checkNodes(ctx, named("nodes"), s)
+		}
+	}
+	for _, cloud := range s.Driver.Clouds {
+		if !checkLogin(ctx, named("login"), cloud) {
+			continue
+		}
+		has := checkCatalog(ctx, named("catalog"), cloud, driverNeeds())
+		if has[openstack.Volume] && has[openstack.Compute] {
+			checkQuotas(ctx, named("quota"), cloud, map[openstack.Service]bool{openstack.Volume: true})
+			checkZones(ctx, named("zones"), s, cloud)
+		}
+	}
+	return report
+}
+
+func checkConfiguration(c check, settings *site.Settings) {
+	fix := "Edit " + settings.Origin + " as the message says."
+	if invalid, ok := errors.AsType[*config.InvalidError](settings.Err); ok {
+		for _, problem := range invalid.Problems {
+			c.add(Error, fix, "%s", problem)
+		}
+	} else if settings.Err != nil {
+		c.add(Error, fix, "%v", settings.Err)
+	} else {
+		c.ok("read from %s", settings.Origin)
+	}
+	for _, problem := range settings.Warnings {
+		c.add(Warning, fix, "%s", problem)
+	}
+}
