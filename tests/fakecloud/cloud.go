@@ -42,8 +42,9 @@ type Cloud struct {
 	requests   []Request
 	served     int
 
-	url    string
-	server *http.Server
+	url       string
+	server    *http.Server
+	forwarder *forwarder
 }
 
 // job is the end of an asynchronous operation.
@@ -61,10 +62,17 @@ func New(options Options) *Cloud {
 		tokens:  map[string]token{},
 		url:     unreachableURL,
 		routes: map[Service][]route{
-			Identity: keystoneRoutes(),
-			Compute:  novaRoutes(),
-			Network:  neutronRoutes(),
+			Identity:      keystoneRoutes(),
+			Compute:       novaRoutes(),
+			Network:       neutronRoutes(),
+			LoadBalancing: octaviaRoutes(),
+			BlockStorage:  cinderRoutes(),
+			KeyManager:    barbicanRoutes(),
+			Images:        glanceRoutes(),
 		},
+	}
+	if options.Forward {
+		c.forwarder = must(newForwarder())
 	}
 	c.seed()
 	return c
@@ -101,6 +109,13 @@ func (c *Cloud) Close() {
 	c.mu.Unlock()
 	if server != nil {
 		_ = server.Close()
+	}
+	if f := c.forwarder; f != nil {
+		c.mu.Lock()
+		f.stop()
+		c.mu.Unlock()
+		f.running.Wait()
+		_ = f.claim.Close()
 	}
 }
 
@@ -144,13 +159,21 @@ func (c *Cloud) Settle() {
 // lock takes the lock, brings the state up to the present and returns the way to unlock.
 func (c *Cloud) lock() (unlock func()) {
 	c.mu.Lock()
-	now := time.Now()
+	now, finished := time.Now(), false
 	for len(c.jobs) > 0 && !c.jobs[0].due.After(now) {
-		c.now = c.jobs[0].due
+		c.now, finished = c.jobs[0].due, true
 		c.runNextJob()
 	}
 	c.now = now
-	return c.mu.Unlock
+	if finished {
+		c.syncForwarder()
+	}
+	return c.unlock
+}
+
+func (c *Cloud) unlock() {
+	c.syncForwarder()
+	c.mu.Unlock()
 }
 
 func (c *Cloud) runNextJob() {
@@ -165,6 +188,10 @@ func (c *Cloud) after(delay time.Duration, run func()) {
 	due := c.now.Add(delay)
 	at := sort.Search(len(c.jobs), func(i int) bool { return c.jobs[i].due.After(due) })
 	c.jobs = slices.Insert(c.jobs, at, job{due, run})
+	if c.forwarder != nil {
+		// Traffic must follow a change even if nobody asks how it went.
+		time.AfterFunc(delay, func() { c.lock()() })
+	}
 }
 
 func (c *Cloud) newID() string {

@@ -89,7 +89,7 @@ func (l listing[T]) present(r *call, item *T) any {
 
 func (l listing[T]) afterMarker(r *call) ([]*row[T], error) {
 	rows := l.rows
-	if direction := r.Query.Get("sort_dir") + r.Query.Get("sort"); l.newestFirst && !strings.HasSuffix(direction, "asc") {
+	if direction, _, _ := strings.Cut(r.Query.Get("sort_dir")+r.Query.Get("sort"), ","); l.newestFirst && !strings.HasSuffix(direction, "asc") {
 		rows = slices.Clone(rows)
 		slices.Reverse(rows)
 	}

@@ -13,7 +13,7 @@ import (
 const maxNovaTag = 60
 
 func novaRoutes() []route {
-	return slices.Concat(novaCatalogRoutes(), []route{
+	return slices.Concat(novaCatalogRoutes(), novaVolumeRoutes(), []route{
 		on("GET servers", http.StatusOK, func(r *call) (any, error) {
 			return r.listServers(func(s *Server) any { return object{"id": s.ID, "name": s.Name, "links": []object{}} })
 		}),

@@ -46,7 +46,15 @@ func (c *Cloud) seed() {
 		name: ProjectName, projectID: ProjectID, userID: UserID, password: Password,
 		credentials: []applicationCredential{{ApplicationCredentialID, ApplicationCredentialName, ApplicationCredentialSecret}},
 	}}
-	c.seedNetworks(cmp.Or(c.options.PrivateCIDR, "10.0.0.0/20"), "198.18.0.0/20")
+	if c.forwarder != nil {
+		c.seedNetworks(c.forwarder.privateCIDR(), c.forwarder.publicCIDR())
+	} else {
+		c.seedNetworks(cmp.Or(c.options.PrivateCIDR, "10.0.0.0/20"), "198.18.0.0/20")
+	}
+	c.addImage(ImageID, "dummy")
+	c.addVolumeType(defaultVolumeType, false)
+	c.addVolumeType("fast", false)
+	c.addVolumeType("multiattach", true)
 	for i, flavor := range []Flavor{
 		{Name: "m1.tiny", VCPUs: 1, RAM: 512, Disk: 1},
 		{Name: "m1.small", VCPUs: 1, RAM: 2048, Disk: 20},

@@ -217,6 +217,7 @@ func (c *Cloud) refreshServer(id string) {
 }
 
 func (c *Cloud) removeServer(server *Server) {
+	c.releaseVolumes(server)
 	for _, id := range server.PortIDs {
 		c.unplug(server, c.state.Ports.mustGet(id))
 	}

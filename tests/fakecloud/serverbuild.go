@@ -79,7 +79,7 @@ func (r *call) checkServerRequest(wanted *serverRequest) error {
 		return invalid("Flavor %s could not be found.", wanted.FlavorID)
 	case wanted.ImageID == "" && len(wanted.BlockDevices) == 0:
 		return invalid("Missing imageRef attribute")
-	case wanted.ImageID != "" && wanted.ImageID != ImageID:
+	case wanted.ImageID != "" && r.state.Images.Get(wanted.ImageID) == nil:
 		return invalid("Image %s could not be found.", wanted.ImageID)
 	case wanted.Zone != "" && !slices.Contains(computeZones(), wanted.Zone):
 		return invalid("The requested availability zone is not available")
@@ -165,6 +165,11 @@ func (r *call) finishBuild(server *Server, wanted *serverRequest) {
 			return
 		}
 		r.plug(server, port)
+	}
+	if err := r.bootFrom(server, wanted.BlockDevices); err != nil {
+		fault.Message = "Build of instance " + server.ID + " aborted: " + err.Error()
+		server.Status, server.Fault = statusError, fault
+		return
 	}
 	server.Status = statusActive
 }

@@ -9,7 +9,6 @@ import (
 
 // State is everything in the cloud.
 type State struct {
-	// Servers keeps deleted ones out of sight, as Nova does, for changes-since.
 	Servers      Table[Server]
 	ServerGroups Table[ServerGroup]
 	Flavors      Table[Flavor]
@@ -23,6 +22,22 @@ type State struct {
 	FloatingIPs    Table[FloatingIP]
 	SecurityGroups Table[SecurityGroup]
 	Rules          Table[Rule]
+
+	LoadBalancers Table[LoadBalancer]
+	Listeners     Table[Listener]
+	// Pools hold their members.
+	Pools    Table[Pool]
+	Monitors Table[Monitor]
+
+	Volumes     Table[Volume]
+	Attachments Table[Attachment]
+	Snapshots   Table[Snapshot]
+	Backups     Table[Backup]
+	VolumeTypes Table[VolumeType]
+	Messages    Table[Message]
+
+	Certificates Table[Certificate]
+	Images       Table[Image]
 }
 
 func (s *State) clone() *State {
