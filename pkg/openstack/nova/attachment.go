@@ -7,7 +7,10 @@ import (
 	"github.com/moorline/moorline/pkg/openstack"
 )
 
-const multiattachMicroversion = 60
+const (
+	shelvedMicroversion     = 20
+	multiattachMicroversion = 60
+)
 
 // VolumeAttachment is Nova's record of a volume on a server.
 type VolumeAttachment struct {
@@ -36,7 +39,12 @@ func (c *Client) AttachVolume(ctx context.Context, serverID, volumeID string, mu
 
 // DetachVolume starts a detachment. NotFound may be about the server, the volume or the attachment.
 func (c *Client) DetachVolume(ctx context.Context, serverID, volumeID string) error {
-	return c.api.Do(ctx, request("volume_detach", http.MethodDelete, attachmentsPath(serverID, volumeID)), nil)
+	detach := request("volume_detach", http.MethodDelete, attachmentsPath(serverID, volumeID))
+	var err error
+	if detach.Microversion, err = c.upTo(ctx, shelvedMicroversion); err != nil {
+		return err
+	}
+	return c.api.Do(ctx, detach, nil)
 }
 
 // ListVolumeAttachments returns a server's attachments, those in progress too.
