@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/moorline/moorline/tests/cluster"
+	"github.com/moorline/moorline/tests/fakecloud"
 	"github.com/moorline/moorline/tests/stage"
 )
 
@@ -52,7 +53,25 @@ func installer() stage.Installer {
 // newStage sets the stage for a scenario that runs on any cloud.
 func newStage(t *testing.T) *stage.Stage {
 	t.Helper()
-	return stageOn(t, stage.NewRealCloud(t))
+	return newStageWith(t, fakecloud.Options{})
+}
+
+// newStageWith is newStage with options that apply if the cloud is the fake.
+func newStageWith(t *testing.T, options fakecloud.Options) *stage.Stage {
+	t.Helper()
+	if stage.RealCloudAsked() {
+		return stageOn(t, stage.NewRealCloud(t))
+	}
+	return stageOn(t, stage.NewFakeCloud(t, options))
+}
+
+// newFakeStage sets the stage for a scenario that needs Stage.Fake, and skips it on a real cloud.
+func newFakeStage(t *testing.T, options fakecloud.Options) *stage.Stage {
+	t.Helper()
+	if stage.RealCloudAsked() {
+		t.Skip("this scenario needs the fake cloud")
+	}
+	return newStageWith(t, options)
 }
 
 func stageOn(t *testing.T, cloud *stage.Cloud) *stage.Stage {

@@ -16,10 +16,15 @@ import (
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 	"github.com/moorline/moorline/tests/cloudproxy"
+	"github.com/moorline/moorline/tests/fakecloud"
 )
+
+const ownRateLimit = 10000
 
 // Cloud is one project of a fake or real cloud.
 type Cloud struct {
+	// Fake is nil on a real cloud.
+	Fake *fakecloud.Cloud
 	// Proxy sees the requests of the programs, and no others.
 	Proxy *cloudproxy.Proxy
 	// Login leads through Proxy.
@@ -72,6 +77,8 @@ func connect(t T, login config.Cloud, transport http.RoundTripper) *Cloud {
 	c.Proxy, c.Login = behindProxy(t, login, transport)
 	var own config.Cloud
 	c.ownProxy, own = behindProxy(t, login, transport)
+	// Only the programs are held to a rate, so that a scenario can set up a large project quickly.
+	own.RateLimit, own.RateBurst = ownRateLimit, ownRateLimit
 	var err error
 	c.API, err = openstack.NewClient(own, openstack.Options{UserAgent: "moorline-tests"})
 	check(t, err)
