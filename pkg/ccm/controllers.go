@@ -23,6 +23,9 @@ func (p *provider) controllers() (map[string]app.ControllerInitFuncConstructor, 
 	table, aliases := maps.Clone(app.DefaultInitFuncConstructors), names.CCMControllerAliases()
 	register(table, names.CloudNodeController, p.startNodes)
 	register(table, names.NodeRouteController, p.startRoutes)
+	register(table, instanceGroupController, p.startInstanceGroups)
+	aliases[instanceGroupAlias] = instanceGroupController
+	app.ControllersDisabledByDefault.Insert(instanceGroupController)
 	return table, aliases
 }
 

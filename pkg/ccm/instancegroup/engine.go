@@ -1,0 +1,107 @@
+// Package instancegroup keeps the servers of each InstanceGroup: it observes, lets package
+// plan decide, and applies the steps. No pass waits for the cloud.
+package instancegroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
+	"github.com/moorline/moorline/pkg/ccm/providerid"
+	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/glance"
+	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/openstack/nova"
+)
+
+// Engine is the cloud's side of instance groups.
+type Engine struct {
+	cloud   *openstack.Client
+	nova    *nova.Client
+	neutron *neutron.Client
+	glance  *glance.Client
+	config  *config.Config
+	cluster mark.Cluster
+}
+
+// NewEngine does no I/O.
+func NewEngine(cloud *openstack.Client, cfg *config.Config, cluster mark.Cluster) *Engine {
+	return &Engine{
+		cloud: cloud, nova: nova.New(cloud), neutron: neutron.New(cloud), glance: glance.New(cloud),
+		config: cfg, cluster: cluster,
+	}
+}
+
+// List reads every group from the API server. Its error is NotFound if the CRD is not installed.
+func List(ctx context.Context, client dynamic.Interface) ([]*api.InstanceGroup, error) {
+	list, err := client.Resource(api.Resource()).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("list instance groups: %w", err)
+	}
+	groups := make([]*api.InstanceGroup, len(list.Items))
+	for i := range list.Items {
+		if groups[i], err = api.Decode(&list.Items[i]); err != nil {
+			return nil, err
+		}
+	}
+	return groups, nil
+}
+
+// Plan is a dry run of the next pass over group, which is one of all. If the spec names
+// something that the cloud lacks, it returns the plan beside the error.
+func (e *Engine) Plan(ctx context.Context, group *api.InstanceGroup, all []*api.InstanceGroup, nodes []*corev1.Node) (plan.Plan, error) {
+	next, err := e.decide(ctx, group, all, nodes)
+	if err != nil {
+		return next, err
+	}
+	_, err = e.resolve(ctx, group, next)
+	return next, err
+}
+
+func (e *Engine) decide(ctx context.Context, group *api.InstanceGroup, all []*api.InstanceGroup, nodes []*corev1.Node) (plan.Plan, error) {
+	seen, err := e.observe(ctx, group)
+	if err != nil {
+		return plan.Plan{}, err
+	}
+	seen.Now = time.Now()
+	for _, other := range all {
+		if other.UID != group.UID {
+			seen.OthersServerGroups = append(seen.OthersServerGroups, other.Status.ServerGroups...)
+		}
+	}
+	for _, node := range nodes {
+		id, err := providerid.Parse(node.Spec.ProviderID)
+		if err == nil || node.Spec.ProviderID == "" {
+			seen.Nodes = append(seen.Nodes, plan.Node{Name: node.Name, ServerID: id.Server, Ready: isReady(node)})
+		}
+	}
+	return plan.Make(group, e.cluster, seen), nil
+}
+
+func isReady(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+func clusterOf(ctx context.Context, client kubernetes.Interface, name string) (mark.Cluster, error) {
+	service, err := client.CoreV1().Services(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
+	if err != nil {
+		return mark.Cluster{}, fmt.Errorf("identify the cluster: %w", err)
+	}
+	if service.UID == "" {
+		return mark.Cluster{}, errors.New("identify the cluster: the Service default/kubernetes has no UID")
+	}
+	return mark.Cluster{Name: name, ID: string(service.UID)}, nil
+}

@@ -1,0 +1,132 @@
+package plan
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/openstack/nova"
+)
+
+// Keys of a server's metadata, in which Nova allows no slash.
+const (
+	// OwnerKey holds the group's UID, and GroupKey its name.
+	OwnerKey    = mark.TagPrefix + "instance-group"
+	GroupKey    = mark.TagPrefix + "instance-group-name"
+	memberKey   = mark.TagPrefix + "member"
+	templateKey = mark.TagPrefix + "template"
+)
+
+const (
+	// maxNamePrefix leaves room for a hash and an ordinal in a host name of 63 characters.
+	maxNamePrefix  = 45
+	nameHashDigits = 5
+
+	floatingIPText = "Floating IP of server "
+)
+
+// Marks names a group's resources and recognises them.
+type Marks struct {
+	Owner   mark.Owner
+	Cluster mark.Cluster
+}
+
+// MarksOf gives the marks of a group in a cluster.
+func MarksOf(group *api.InstanceGroup, cluster mark.Cluster) Marks {
+	return Marks{Owner: mark.Owner{Kind: mark.InstanceGroup, UID: string(group.UID), Name: group.Name}, Cluster: cluster}
+}
+
+// Tags go on a member's server, ports and floating IP. The cluster's name proves nothing,
+// but is what [Networking] tagged-ports-only looks for.
+func (m Marks) Tags(member string) []string {
+	tags := []string{m.Cluster.Tag(), m.Owner.ShortTag(), mark.Short(mark.Tag("server", member))}
+	if m.Cluster.Name != "" {
+		tags = append(tags, mark.Short(m.Cluster.Name))
+	}
+	return tags
+}
+
+// Metadata goes on a member's server.
+func (m Marks) Metadata(member api.Member) map[string]string {
+	return map[string]string{OwnerKey: m.Owner.UID, GroupKey: m.Owner.Name, memberKey: member.Name, templateKey: member.Template}
+}
+
+// PortDescription is the same for all of a group's ports, so that one list finds those that
+// have no tags yet.
+func (m Marks) PortDescription() string {
+	return m.Owner.Stamp(m.Cluster).Describe("Port of instance group " + m.Owner.Name)
+}
+
+// FloatingIPDescription names the server that the address is for.
+func (m Marks) FloatingIPDescription(member string) string {
+	return m.Owner.Stamp(m.Cluster).Describe(floatingIPText + member)
+}
+
+// OwnsServer reports whether the server was made for the group.
+func (m Marks) OwnsServer(server nova.Server) bool {
+	return m.Owner.UID != "" && server.Metadata[OwnerKey] == m.Owner.UID
+}
+
+// Owns reports whether a port or floating IP was made for the group.
+func (m Marks) Owns(resource neutron.Standard) bool {
+	return m.Owner.Owns(resource.Description) || slices.Contains(resource.Tags, m.Owner.ShortTag())
+}
+
+// memberName is unique in the project, and is the server's host name.
+func (m Marks) memberName(ordinal int64) string {
+	prefix := strings.TrimRight(strings.ReplaceAll(mark.Cut(m.Owner.Name, maxNamePrefix), ".", "-"), "-")
+	return fmt.Sprintf("%s-%s-%d", prefix, mark.Hash(m.Owner.UID)[:nameHashDigits], ordinal)
+}
+
+// splitNumber takes the last number off a name such as workers-1a2b3-7. It is -1 if there is none.
+func splitNumber(name string) (string, int64) {
+	at := strings.LastIndexByte(name, '-')
+	number, err := strconv.ParseUint(name[at+1:], 10, 31)
+	if at < 0 || err != nil {
+		return name, -1
+	}
+	return name[:at], int64(number)
+}
+
+// PortName tells which member and which of its networks a port is for.
+func PortName(member string, network int) string { return fmt.Sprintf("%s-%d", member, network) }
+
+func memberOfFloatingIP(ip neutron.FloatingIP) string {
+	name, _, _ := strings.Cut(strings.TrimPrefix(ip.Description, floatingIPText), " ")
+	return name
+}
+
+// ServerGroupSuffix ends the name of each of a cluster's server groups. It is their only
+// mark, since Nova stores nothing else on them.
+func ServerGroupSuffix(cluster mark.Cluster) string { return "-" + mark.Hash(cluster.ID) }
+
+// ServerGroupName is the name of the group's server group, and empty if it wants none.
+func ServerGroupName(group *api.InstanceGroup, cluster mark.Cluster) string {
+	if Policy(group) == api.NoServerGroup {
+		return ""
+	}
+	name := cmp.Or(strings.TrimSpace(group.Annotations[api.ServerGroupAnnotation]), group.Name)
+	suffix := ServerGroupSuffix(cluster)
+	if len(name)+len(suffix) > mark.MaxText {
+		suffix = "-" + mark.Hash(name) + suffix
+	}
+	return mark.Cut(name, mark.MaxText-len(suffix)) + suffix
+}
+
+// Policy is the group's server group policy.
+func Policy(group *api.InstanceGroup) string {
+	return cmp.Or(group.Spec.ServerGroupPolicy, api.DefaultServerGroupPolicy)
+}
+
+func templateHash(group *api.InstanceGroup) string {
+	template := group.Spec.Template
+	template.ServerGroupPolicy = Policy(group)
+	content, _ := json.Marshal(template) //nolint:errchkjson // It holds only strings and numbers.
+	return mark.Hash(string(content), strings.TrimSpace(group.Annotations[api.ServerGroupAnnotation]))
+}

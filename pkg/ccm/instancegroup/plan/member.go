@@ -1,0 +1,172 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/openstack/nova"
+)
+
+// start makes the ports, then the floating IP, then the server, whose user data can so
+// hold every address.
+func (p planner) start(m *member) []Step {
+	steps := slices.Concat(p.tagPorts(m), p.createPorts(m), p.planFloatingIP(m))
+	return append(steps, Step{Action: CreateServer, Name: m.Name})
+}
+
+// repair gives a running server back what it has lost. What is missing altogether can be
+// made again only while the spec still says how.
+func (p planner) repair(m *member) []Step {
+	steps := p.tagPorts(m)
+	for _, port := range m.ownPorts() {
+		if port.DeviceID == "" {
+			m.Phase, m.Message = api.Impaired, "port "+port.Name+" is detached"
+			if m.server.Status == nova.StatusActive && m.server.TaskState == "" {
+				steps = append(steps, Step{Action: AttachPort, Name: port.Name, ID: port.ID})
+			}
+		}
+	}
+	if missing := p.createPorts(m); len(missing) > 0 {
+		m.Phase, m.Message = api.Impaired, "port "+missing[0].Name+" is missing"
+		if m.UnconfirmedSince == nil {
+			steps = append(steps, missing...)
+		}
+		return steps
+	}
+	if len(m.FixedAddresses()) == 0 {
+		m.Phase, m.Message = api.Impaired, "the server has no fixed IP"
+		return steps
+	}
+	for _, step := range p.planFloatingIP(m) {
+		if step.Action != TagFloatingIP {
+			m.Phase, m.Message = api.Impaired, "the server lacks its floating IP"
+		}
+		if !step.Creates() || m.UnconfirmedSince == nil {
+			steps = append(steps, step)
+		}
+	}
+	return steps
+}
+
+func (p planner) createPorts(m *member) []Step {
+	if m.borrowed || m.Template != p.template {
+		return nil
+	}
+	var steps []Step
+	for network := range p.group.Spec.Networks {
+		if network >= len(m.Ports) || m.Ports[network].ID == "" {
+			steps = append(steps, Step{Action: CreatePort, Name: PortName(m.Name, network), Network: network})
+		}
+	}
+	return steps
+}
+
+func (p planner) tagPorts(m *member) []Step {
+	var steps []Step
+	for _, port := range m.ownPorts() {
+		if tags := p.missingTags(m, port.Standard); len(tags) > 0 {
+			steps = append(steps, Step{Action: TagPort, Name: port.Name, ID: port.ID, Tags: tags})
+		}
+	}
+	return steps
+}
+
+func (p planner) missingTags(m *member, resource neutron.Standard) []string {
+	return slices.DeleteFunc(p.marks.Tags(m.Name), func(tag string) bool { return slices.Contains(resource.Tags, tag) })
+}
+
+func (p planner) planFloatingIP(m *member) []Step {
+	ip := m.FloatingIP
+	target, _ := m.Target()
+	// An address holds one floating IP, and one that somebody else put there stays.
+	taken := target != "" && slices.ContainsFunc(p.seen.FloatingIPs, func(other neutron.FloatingIP) bool {
+		return other.PortID == target && !p.marks.Owns(other.Standard)
+	})
+	if ip.ID == "" {
+		if p.group.Spec.FloatingIP == nil || m.Template != p.template || taken {
+			return nil
+		}
+		return []Step{{Action: CreateFloatingIP, Name: m.Name}}
+	}
+	var steps []Step
+	if tags := p.missingTags(m, ip.Standard); len(tags) > 0 {
+		steps = append(steps, Step{Action: TagFloatingIP, Name: ip.Address, ID: ip.ID, Tags: tags})
+	}
+	if !taken && (target != "" && ip.PortID != target || target == "" && m.server == nil) {
+		steps = append(steps, Step{Action: BindFloatingIP, Name: ip.Address, ID: ip.ID})
+	}
+	return steps
+}
+
+// tearDown deletes the server, and once that is gone what it used.
+func (m *member) tearDown() []Step {
+	var steps []Step
+	if m.server != nil {
+		if m.deleting() {
+			return nil
+		}
+		// Nothing runs on a failed server whose Node has gone quiet, so no budget protects anything.
+		if m.node != nil && (m.node.Ready || m.server.Status != nova.StatusError) {
+			steps = append(steps, Step{Action: DrainNode, Name: m.node.Name})
+		}
+		return append(steps, Step{Action: DeleteServer, Name: m.Name, ID: m.server.ID})
+	}
+	if len(m.spareServers) > 0 {
+		return nil
+	}
+	if m.FloatingIP.ID != "" {
+		steps = append(steps, Step{Action: DeleteFloatingIP, Name: m.FloatingIP.Address, ID: m.FloatingIP.ID})
+	}
+	for _, port := range m.ownPorts() {
+		steps = append(steps, Step{Action: DeletePort, Name: port.Name, ID: port.ID})
+	}
+	return steps
+}
+
+func (m *member) dropSpares() []Step {
+	var steps []Step
+	for _, server := range m.spareServers {
+		if !beingDeleted(server) {
+			steps = append(steps, Step{Action: DeleteServer, Name: server.Name, ID: server.ID})
+		}
+	}
+	for _, ip := range m.spareIPs {
+		steps = append(steps, Step{Action: DeleteFloatingIP, Name: ip.Address, ID: ip.ID})
+	}
+	for _, port := range m.sparePorts {
+		if m.server == nil || port.DeviceID != m.server.ID {
+			steps = append(steps, Step{Action: DeletePort, Name: port.Name, ID: port.ID})
+		}
+	}
+	return steps
+}
+
+// report adds the member to the status.
+func (p planner) report(m *member, status *api.Status) {
+	record := m.Member
+	record.Node, record.PortIDs = "", nil
+	record.FloatingIPID, record.Addresses = m.FloatingIP.ID, m.AllAddresses()
+	if !m.borrowed {
+		for _, port := range m.Ports {
+			record.PortIDs = append(record.PortIDs, port.ID)
+		}
+	}
+	if m.node != nil {
+		record.Node = m.node.Name
+		status.Nodes++
+	}
+	if m.server != nil {
+		status.Replicas++
+		if p.outdated(m) {
+			status.OutdatedReplicas++
+		}
+	}
+	if m.Phase == api.Running {
+		status.ReadyReplicas++
+	}
+	if m.Phase == api.Failed {
+		status.FailedReplicas++
+	}
+	status.Members = append(status.Members, record)
+}
