@@ -131,6 +131,8 @@ func (r *call) createVolume() (any, error) {
 	if wanted.BackupID != "" {
 		volume.Metadata["src_backup_id"] = wanted.BackupID
 	}
+	// The scheduler picks a host at once, which is the volume's first update.
+	r.after(0, func() { r.setStored(&volume.Stored, volume.Status) })
 	r.finishCreate(&volume.Stored, cmp.Or(wanted.SnapshotID, wanted.SourceVolumeID, wanted.BackupID), r.options.Delays.Volume,
 		"schedule allocate volume:Could not find any available weighted backend.")
 	return object{"volume": volume}, nil

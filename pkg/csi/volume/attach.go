@@ -58,6 +58,7 @@ func (a *attaching) confirm(ctx context.Context, v cinder.Volume) (bool, error) 
 		return false, err
 	}
 	if held {
+		a.forgetSuspects(v.ID)
 		return true, nil
 	}
 	a.sent = false

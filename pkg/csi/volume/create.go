@@ -71,6 +71,11 @@ func (c *creation) step(ctx context.Context) (v cinder.Volume, done bool, err er
 		return v, false, c.discardFailed(ctx, ours)
 	}
 	if v.ID != c.madeID {
+		// A list may still show a volume that has just been deleted.
+		if _, err := c.cinder.Volume(ctx, v.ID); err != nil {
+			c.op.awaiting = "Cinder's list to drop volume " + v.ID
+			return v, false, openstack.IgnoreNotFound(err)
+		}
 		if err := c.compare(ctx, v); err != nil {
 			return v, false, err
 		}

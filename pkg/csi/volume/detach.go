@@ -2,12 +2,16 @@ package volume
 
 import (
 	"context"
+	"time"
 
 	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 )
+
+// sharedDetachPolls is how long, in poll intervals, a multiattach volume may look idle while Nova detaches it.
+const sharedDetachPolls = 60
 
 // Detach returns once neither Nova nor Cinder has the volume on the server. An empty serverID
 // means every server. The error is NotFound if there is no such volume.
@@ -86,8 +90,8 @@ func (d *detaching) stepAttached(ctx context.Context, v cinder.Volume) error {
 		return err
 	case !d.sent:
 		return d.send(ctx, v)
-	case v.Multiattach:
-		// Its status also follows the other servers, so it says nothing about this one.
+	case v.Multiattach && time.Since(d.op.started) < sharedDetachPolls*d.options.PollInterval:
+		// Its status also follows the other servers, so at first it says nothing about this one.
 		return nil
 	}
 	v, err := d.Volume(ctx, v.ID)

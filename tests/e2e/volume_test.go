@@ -1,0 +1,118 @@
+package e2e
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/google/uuid"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/moorline/moorline/pkg/openstack/cinder"
+	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/tests/csicall"
+	"github.com/moorline/moorline/tests/stage"
+)
+
+func (v *volumeScene) twoServersInOneZone() (first, second, zone string) {
+	zone = v.Seed.Zones[0]
+	servers := v.BuildServers(nova.NewServer{Name: v.named("first"), Zone: zone}, nova.NewServer{Name: v.named("second"), Zone: zone})
+	return servers[0].ID, servers[1].ID, zone
+}
+
+func TestVolumeIsAttachedGrownRetypedMovedAndDeleted(t *testing.T) {
+	v := newVolumeScene(t, newStage(t))
+	first, second, zone := v.twoServersInOneZone()
+
+	refusedCSI(t, v.CreateVolume, csicall.Create(v.named("typo"), csicall.Class("type", "no-such-type")), codes.InvalidArgument, "no-such-type")
+	id := v.create("data", csicall.InZones(zone), csicall.Class("metadata/team", "storage"))
+	if volume := v.expect(id, cinder.Available, 0); volume.Zone != zone || volume.Metadata["team"] != "storage" {
+		t.Errorf("created %+v", volume)
+	}
+
+	refusedCSI(t, v.ControllerPublishVolume, csicall.Publish(id, uuid.NewString()), codes.NotFound, "")
+	callCSI(t, v.ControllerPublishVolume, csicall.Publish(id, first))
+	v.expect(id, cinder.InUse, 1)
+	refusedCSI(t, v.ControllerPublishVolume, csicall.Publish(id, second), codes.FailedPrecondition, first)
+	refusedCSI(t, v.DeleteVolume, csicall.Delete(id), codes.FailedPrecondition, first)
+	refusedCSI(t, v.CreateSnapshot, csicall.Snapshot(v.named("hot"), id), codes.FailedPrecondition, "force-create")
+	if !slices.ContainsFunc(callCSI(t, v.ListVolumes, &csi.ListVolumesRequest{}).GetEntries(), func(e *csi.ListVolumesResponse_Entry) bool {
+		return e.GetVolume().GetVolumeId() == id && slices.Equal(e.GetStatus().GetPublishedNodeIds(), []string{first})
+	}) {
+		t.Error("the list does not show the volume on its node")
+	}
+
+	callCSI(t, v.ControllerExpandVolume, csicall.Expand(id, 2))
+	callCSI(t, v.ControllerModifyVolume, csicall.Retype(id, secondVolumeType()))
+	if volume := v.expect(id, cinder.InUse, 1); volume.SizeGiB != 2 || volume.Type != secondVolumeType() {
+		t.Errorf("after growing and retyping: %+v", volume)
+	}
+
+	callCSI(t, v.ControllerUnpublishVolume, csicall.Unpublish(id, first))
+	v.expect(id, cinder.Available, 0)
+	callCSI(t, v.ControllerPublishVolume, csicall.Publish(id, second))
+	callCSI(t, v.ControllerUnpublishVolume, csicall.Unpublish(id, first))
+	v.expect(id, cinder.InUse, 1)
+	callCSI(t, v.ControllerUnpublishVolume, csicall.Unpublish(id, second))
+	callCSI(t, v.DeleteVolume, csicall.Delete(id))
+	v.expectNothingLeft()
+}
+
+func TestVolumeIsSharedByTwoServers(t *testing.T) {
+	v := newVolumeScene(t, newStage(t))
+	first, second, zone := v.twoServersInOneZone()
+	id := v.create("shared", csicall.InZones(zone), csicall.Class("type", multiattachVolumeType()), csicall.For(csicall.Block(csicall.ReadWriteMany)))
+
+	callCSI(t, v.ControllerPublishVolume, csicall.PublishShared(id, first))
+	callCSI(t, v.ControllerPublishVolume, csicall.PublishShared(id, second))
+	v.expect(id, cinder.InUse, 2)
+	callCSI(t, v.ControllerUnpublishVolume, csicall.Unpublish(id, first))
+	v.expect(id, cinder.InUse, 1)
+	callCSI(t, v.ControllerUnpublishVolume, csicall.Unpublish(id, ""))
+	v.expect(id, cinder.Available, 0)
+	callCSI(t, v.DeleteVolume, csicall.Delete(id))
+	v.expectNothingLeft()
+}
+
+func TestVolumeIsBackedUpIncrementallyAndRestored(t *testing.T) {
+	v := newVolumeScene(t, newStage(t))
+	source := v.create("source")
+	full := v.readySnapshot("full", source, "type", "backup", "incremental", "true")
+	later := v.readySnapshot("later", source, "type", "backup", "incremental", "true")
+	for id, want := range map[string]bool{full: false, later: true} {
+		if backup, err := v.cinder.Backup(t.Context(), id); err != nil || backup.Incremental != want {
+			t.Errorf("backup %+v (%v), want incremental: %t", backup, err, want)
+		}
+	}
+	// This also shows that the temporary snapshots are gone.
+	callCSI(t, v.DeleteVolume, csicall.Delete(source))
+
+	restored := v.create("restored", csicall.FromSnapshot(later), csicall.Size(2))
+	if again := v.create("restored", csicall.FromSnapshot(later), csicall.Size(2)); again != restored {
+		t.Errorf("a retry gave volume %s, not %s", again, restored)
+	}
+	v.expect(restored, cinder.Available, 0)
+	refusedCSI(t, v.DeleteSnapshot, csicall.DeleteSnapshot(full), codes.FailedPrecondition, "incremental")
+	callCSI(t, v.DeleteSnapshot, csicall.DeleteSnapshot(later))
+	callCSI(t, v.DeleteSnapshot, csicall.DeleteSnapshot(full))
+	callCSI(t, v.DeleteVolume, csicall.Delete(restored))
+	v.expectNothingLeft()
+}
+
+func TestVolumeThatCinderCannotPlaceIsRemovedWithItsReason(t *testing.T) {
+	if !stage.RealCloudAsked() {
+		t.Skip("it relies on Cinder's own scheduler; the controller's tests cover the same on the fake")
+	}
+	v := newVolumeScene(t, newStage(t))
+	// More than a back end of the lab can hold.
+	_, err := tryCSI(t, v.CreateVolume, csicall.Create(v.named("huge"), csicall.Size(2_000_000)))
+	if status.Code(err) == codes.ResourceExhausted {
+		t.Skipf("the project's quota stops the volume before the scheduler sees it: %v", err)
+	}
+	if status.Code(err) != codes.Internal || !strings.Contains(err.Error(), "Could not find any available weighted backend") {
+		t.Errorf("got %v, want the scheduler's reason", err)
+	}
+	v.expectNothingLeft()
+}

@@ -1,0 +1,96 @@
+package e2e
+
+import (
+	"errors"
+	"sync/atomic"
+	"testing"
+
+	"github.com/moorline/moorline/pkg/openstack/cinder"
+	"github.com/moorline/moorline/tests/cloudproxy"
+	"github.com/moorline/moorline/tests/csicall"
+	"github.com/moorline/moorline/tests/stage"
+)
+
+// dyingPlugin is killed after every write, before it hears the answer, and started again.
+type dyingPlugin struct {
+	*volumeScene
+	current atomic.Pointer[stage.Plugin]
+	deaths  int
+}
+
+func (d *dyingPlugin) start() {
+	plugin := d.StartCSIController(stage.Launch{})
+	d.current.Store(plugin)
+	d.ControllerClient = plugin.Controller
+}
+
+// until repeats a call until it succeeds. Only a death may make it fail.
+func (d *dyingPlugin) until(what string, call func() error) {
+	d.t.Helper()
+	d.Eventually(what, func() error {
+		err := call()
+		if len(d.Proxy.Writes()) > d.deaths {
+			<-d.current.Load().Exited()
+			d.deaths++
+			d.start()
+		} else if err != nil && !errors.Is(err, errSnapshotNotReady) {
+			d.t.Fatalf("%s: %v", what, err)
+		}
+		return err
+	})
+}
+
+var errSnapshotNotReady = errors.New("the snapshot is not ready")
+
+func TestVolumeWorkSurvivesADeathAfterEveryWrite(t *testing.T) {
+	s := newStage(t)
+	server := s.CreateServers(1)[0]
+	d := &dyingPlugin{volumeScene: &volumeScene{Stage: s, t: t, cinder: cinder.New(s.API)}}
+	s.Proxy.OnWrite(func(cloudproxy.Request) { d.current.Load().Kill() })
+	d.start()
+
+	var id, backup string
+	d.until("create", func() error {
+		reply, err := tryCSI(t, d.CreateVolume, csicall.Create(d.named("data"), csicall.InZones(server.Zone)))
+		id = reply.GetVolume().GetVolumeId()
+		return err
+	})
+	d.until("attach", func() error { return onlyError(tryCSI(t, d.ControllerPublishVolume, csicall.Publish(id, server.ID))) })
+	d.until("grow", func() error { return onlyError(tryCSI(t, d.ControllerExpandVolume, csicall.Expand(id, 2))) })
+	d.until("retype", func() error {
+		return onlyError(tryCSI(t, d.ControllerModifyVolume, csicall.Retype(id, secondVolumeType())))
+	})
+	d.until("back up", func() error {
+		reply, err := tryCSI(t, d.CreateSnapshot, csicall.Snapshot(d.named("backup"), id, "type", "backup", "force-create", "true"))
+		if backup = reply.GetSnapshot().GetSnapshotId(); err == nil && !reply.GetSnapshot().GetReadyToUse() {
+			return errSnapshotNotReady
+		}
+		return err
+	})
+	if volume := d.expect(id, cinder.InUse, 1); volume.SizeGiB != 2 || volume.Type != secondVolumeType() {
+		t.Errorf("the volume ended as %+v", volume)
+	}
+	if left := s.Leftovers(); len(left) != 2 {
+		t.Errorf("the cloud has %v, want one volume and one backup", left)
+	}
+
+	d.until("detach", func() error {
+		return onlyError(tryCSI(t, d.ControllerUnpublishVolume, csicall.Unpublish(id, server.ID)))
+	})
+	d.until("delete the backup", func() error { return onlyError(tryCSI(t, d.DeleteSnapshot, csicall.DeleteSnapshot(backup))) })
+	// A delete asks before it reads, so the retry sends one more, which changes nothing.
+	s.Proxy.OnWrite(func(cloudproxy.Request) { s.Proxy.OnWrite(nil); d.current.Load().Kill() })
+	if _, err := tryCSI(t, d.DeleteVolume, csicall.Delete(id)); err == nil {
+		t.Error("the delete outlived its write")
+	}
+	d.start()
+	callCSI(t, d.DeleteVolume, csicall.Delete(id))
+
+	d.expectNothingLeft()
+	// Create, attach, grow, retype, three for the backup, detach, and the backup's delete.
+	if d.deaths != 9 {
+		t.Errorf("%d deaths before the last, want 9; the writes were %v", d.deaths, s.Proxy.Writes())
+	}
+}
+
+func onlyError[Reply any](_ Reply, err error) error { return err }
