@@ -1,5 +1,6 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 PLATFORMS ?= linux/amd64 linux/arm64
+DIST ?= dist
 
 # One set of flags for every target, so that they share the build cache.
 export CGO_ENABLED := 0
@@ -64,15 +65,14 @@ lint: ## Run go vet, golangci-lint, shellcheck and ruff
 	linter=$$($(FETCH) ruff) && "$$linter" check --no-cache tests/lab
 
 dist: ## Build an archive for each of PLATFORMS, with checksums, into dist/
-	rm -rf dist
 	set -e; for platform in $(PLATFORMS); do \
 		name=moorline-$(VERSION)-$${platform%/*}-$${platform#*/}; \
-		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -ldflags '$(LDFLAGS)' -o dist/$$name/ ./cmd/...; \
-		cp -R LICENSE README.md charts docs manifests dist/$$name/; \
-		tar -C dist -czf dist/$$name.tar.gz $$name; \
-		rm -r dist/$$name; \
+		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -ldflags '$(LDFLAGS)' -o $(DIST)/$$name/ ./cmd/...; \
+		cp -R LICENSE README.md charts docs manifests $(DIST)/$$name/; \
+		tar -C $(DIST) -czf $(DIST)/$$name.tar.gz $$name; \
+		rm -r $(DIST)/$$name; \
 	done
-	cd dist && sha256sum *.tar.gz >SHA256SUMS
+	cd $(DIST) && sha256sum moorline-$(VERSION)-*.tar.gz >SHA256SUMS
 
 images: ## Build both images for PLATFORMS and push them to REGISTRY
 	$(if $(REGISTRY),,$(error name a registry, as in: make images REGISTRY=registry.example.com/moorline))

@@ -6,7 +6,7 @@ secret:
   # Also create it from data, which maps file names to their text.
   create: false
   data: {}
-  # Without a Secret, mount the host's /etc/config. The controller then runs as root, to read it.
+  # Without a Secret, mount the host's /etc/config.
   hostMount: true
   filename: cloud.conf
 
@@ -63,7 +63,7 @@ csi:
       hostAliases: []
       podLabels: {}
       podAnnotations: {}
-      # runAsUser defaults to 65532, or to 0 with secret.hostMount.
+      # runAsUser defaults to 65532, or without a Secret to 0, which can read a file on the host.
       podSecurityContext:
         seccompProfile: {type: RuntimeDefault}
       securityContext:

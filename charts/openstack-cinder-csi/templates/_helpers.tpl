@@ -64,7 +64,10 @@ imagePullPolicy: {{ .values.image.pullPolicy }}
 {{- $args = concat $args (tpl (kindIs "string" $extra | ternary $extra (toYaml $extra)) $.root | fromYamlArray | toStrings) }}
 {{- end }}
 {{ dict "args" $args | toYaml }}
-{{- range $field, $value := dict "env" .env "resources" .values.resources "securityContext" .securityContext }}
+{{- /* Helm merges our default into a privileged context, and Kubernetes refuses the two together. */}}
+{{- $security := .securityContext | default dict }}
+{{- if $security.privileged }}{{ $security = omit $security "allowPrivilegeEscalation" }}{{ end }}
+{{- range $field, $value := dict "env" .env "resources" .values.resources "securityContext" $security }}
 {{- with $value }}
 {{ dict $field . | toYaml }}
 {{- end }}

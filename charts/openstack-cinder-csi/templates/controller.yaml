@@ -2,7 +2,6 @@
 {{- $name := include "csi.workloadName" $workload }}
 {{- $plugin := .Values.csi.plugin }}
 {{- $values := $plugin.controllerPlugin }}
-{{- $fromHost := and .Values.secret.hostMount (not .Values.secret.enabled) }}
 {{- $serveMetrics := or $plugin.httpEndpoint.enabled $plugin.podMonitor.enabled }}
 
 {{- $args := list "/bin/cinder-csi-plugin" "--endpoint=unix://csi/csi.sock" "--provide-node-service=false" (print "--cloud-config=/etc/config/" .Values.secret.filename) (print "--cluster=" .Values.clusterID) }}
@@ -35,7 +34,7 @@ spec:
       serviceAccountName: csi-cinder-controller-sa
       {{- include "csi.placement" $workload | nindent 6 }}
       securityContext:
-        {{- mergeOverwrite (dict "runAsUser" ($fromHost | ternary 0 65532)) ($values.podSecurityContext | default dict) | toYaml | nindent 8 }}
+        {{- mergeOverwrite (dict "runAsUser" (.Values.secret.enabled | ternary 65532 0)) ($values.podSecurityContext | default dict) | toYaml | nindent 8 }}
       containers:
         - {{ include "csi.container" (dict "root" . "name" "cinder-csi-plugin" "values" $plugin "args" $args "extraArgs" (list $plugin.extraArgs $values.extraArgs) "env" $plugin.extraEnv "securityContext" $values.securityContext) | indent 10 | trim }}
           {{- if $serveMetrics }}
@@ -61,7 +60,7 @@ spec:
         - name: cloud-config
           secret:
             secretName: {{ .Values.secret.name }}
-        {{- else if $fromHost }}
+        {{- else if .Values.secret.hostMount }}
         - name: cloud-config
           hostPath:
             path: /etc/config
