@@ -200,7 +200,7 @@ func (p *Pool) Close() error {
 }
 
 func run(program string, args ...string) (string, error) {
-	output, err := exec.CommandContext(context.Background(), program, args...).CombinedOutput() //nolint:gosec // Our own files.
+	output, err := exec.CommandContext(context.Background(), program, args...).CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("%s %s: %w: %s", program, strings.Join(args, " "), err, output)
 	}

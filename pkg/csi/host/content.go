@@ -63,7 +63,7 @@ func (h *Host) Inspect(ctx context.Context, disk Disk) (Content, error) {
 
 // readEnds reads both ends of a disk past the page cache, and returns the first.
 func readEnds(path string, size int64) ([]byte, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECT, 0) //nolint:gosec // The path comes from sysfs.
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECT, 0)
 	if err != nil {
 		return nil, err
 	}

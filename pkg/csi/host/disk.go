@@ -113,7 +113,7 @@ func busOf(name string) Bus {
 }
 
 func serials(dir string) []string {
-	page, _ := os.ReadFile(filepath.Join(dir, "device/vpd_pg80")) //nolint:gosec // The path comes from sysfs.
+	page, _ := os.ReadFile(filepath.Join(dir, "device/vpd_pg80"))
 	return slices.DeleteFunc([]string{
 		attribute(dir, "serial"),        // virtio-blk
 		unitSerial(page),                // SCSI
@@ -194,7 +194,7 @@ func (h *Host) InUse(disk Disk) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	file, err := os.OpenFile(path, os.O_RDONLY|os.O_EXCL, 0) //nolint:gosec // The path comes from sysfs.
+	file, err := os.OpenFile(path, os.O_RDONLY|os.O_EXCL, 0)
 	if errors.Is(err, unix.EBUSY) {
 		return true, nil
 	}

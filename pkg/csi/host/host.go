@@ -46,7 +46,7 @@ func (h *Host) path(parts ...string) string {
 // than mkfs or a check of a large disk, which would otherwise start over for ever.
 func run(ctx context.Context, program string, args ...string) (string, error) {
 	klog.FromContext(ctx).V(4).Info("Running a program", "program", program)
-	command := exec.CommandContext(context.WithoutCancel(ctx), program, args...) //nolint:gosec // No shell is involved.
+	command := exec.CommandContext(context.WithoutCancel(ctx), program, args...)
 	command.Env = append(os.Environ(), "LC_ALL=C")
 	output, err := command.CombinedOutput()
 	if err != nil {
@@ -77,7 +77,7 @@ func trim(content []byte) string {
 
 // trigger writes to a sysfs file that starts an action.
 func trigger(path, value string) error {
-	file, err := os.OpenFile(path, os.O_WRONLY, 0) //nolint:gosec // The path comes from sysfs.
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}

@@ -188,7 +188,6 @@ func (h *Host) Usage(path string) (space, inodes Usage, err error) {
 		return Usage{}, Usage{}, &fs.PathError{Op: "statfs", Path: path, Err: err}
 	}
 	count := func(total, available, free uint64, unit int64) Usage {
-		//nolint:gosec // No filesystem has 2^63 blocks.
 		return Usage{Total: int64(total) * unit, Available: int64(available) * unit, Used: int64(total-free) * unit}
 	}
 	block := int64(stat.Bsize) //nolint:unconvert // Narrower on some platforms.

@@ -71,7 +71,7 @@ func (s *Server) diagnoseMount(volumeID string, mount host.Mount) (*problem, err
 		return nil, nil
 	}
 	if _, _, err := s.machine.Usage(mount.Path); err != nil {
-		return inaccessible("FilesystemFailed", err.Error()), nil //nolint:nilerr // The error is the finding.
+		return inaccessible("FilesystemFailed", err.Error()), nil
 	}
 	if mount.Halted {
 		return &problem{

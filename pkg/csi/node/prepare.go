@@ -67,7 +67,7 @@ func (s *Server) format(ctx context.Context, u use, disk host.Disk, content host
 	if err := s.recheck(disk); err != nil {
 		return "", err
 	}
-	klog.FromContext(ctx).Info("Formatting a blank volume", "volume", u.volumeID, "disk", disk.Name, "type", format.Type)
+	klog.FromContext(ctx).V(1).Info("Formatting a blank volume", "volume", u.volumeID, "disk", disk.Name, "type", format.Type)
 	return format.Type, s.machine.Format(ctx, disk, format)
 }
 
