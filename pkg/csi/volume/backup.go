@@ -27,7 +27,6 @@ func (t *taking) startBackup(ctx context.Context, key string) (Snapshot, error) 
 		err = fail(Failed, "the backup's temporary %s has status %s. %s", temporary, temporary.status, t.snapshotReason(ctx, temporary))
 	}
 	if err == nil {
-		t.unseen.forget(key)
 		klog.FromContext(ctx).V(2).Info("Creating a backup", "name", t.req.Name, "backup", backup.ID, "volume", t.req.VolumeID)
 		return backup, nil
 	}
@@ -50,9 +49,9 @@ func (t *taking) sendBackup(ctx context.Context, key string, temporary Snapshot)
 			return "", err
 		}
 	}
-	err = t.sendCreate(key, func() (err error) {
+	err = t.sendCreate(key, func() (string, error) {
 		id, err = t.cinder.CreateBackup(ctx, backup)
-		return err
+		return id, err
 	})
 	return id, err
 }

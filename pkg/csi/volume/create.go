@@ -61,7 +61,6 @@ func (c *creation) step(ctx context.Context) (v cinder.Volume, done bool, err er
 		}
 		return v, false, c.send(ctx)
 	}
-	c.unseen.forget(c.op.key)
 	v = ours[0]
 	switch {
 	case building(v.Status) || v.Status == cinder.Deleting:
@@ -100,15 +99,15 @@ func (c *creation) namesakes(ctx context.Context) ([]cinder.Volume, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.madeID != "" && !slices.ContainsFunc(named, func(v cinder.Volume) bool { return v.ID == c.madeID }) {
-		made, err := c.cinder.Volume(ctx, c.madeID)
-		if openstack.IsNotFound(err) {
-			c.unseen.forget(c.op.key)
-			return nil, fail(Failed, "volume %s was deleted while it was being created", c.madeID)
-		} else if err != nil {
+	if id := cmp.Or(c.madeID, c.sentID(c.op.key)); id != "" && !slices.ContainsFunc(named, func(v cinder.Volume) bool { return v.ID == id }) {
+		switch made, err := c.cinder.Volume(ctx, id); {
+		case err == nil:
+			named = append(named, made)
+		case !openstack.IsNotFound(err):
 			return nil, err
+		case id == c.madeID:
+			return nil, fail(Failed, "volume %s was deleted while it was being created", id)
 		}
-		named = append(named, made)
 	}
 	ours := slices.DeleteFunc(slices.Clone(named), func(v cinder.Volume) bool { return !c.madeHere(v) && v.ID != c.madeID })
 	if len(ours) == 0 && len(named) > 0 {
@@ -168,14 +167,14 @@ func (c *creation) send(ctx context.Context) error {
 }
 
 func (c *creation) post(ctx context.Context, volume cinder.NewVolume) error {
-	return c.sendCreate(c.op.key, func() error {
+	return c.sendCreate(c.op.key, func() (string, error) {
 		made, err := c.cinder.CreateVolume(ctx, volume)
 		if err == nil {
 			klog.FromContext(ctx).V(2).Info("Creating a volume", "name", volume.Name, "volume", made.ID, "sizeGiB", volume.SizeGiB, "zone", volume.Zone)
 			c.madeID = made.ID
 			c.op.awaitEndOf(made)
 		}
-		return err
+		return made.ID, err
 	})
 }
 

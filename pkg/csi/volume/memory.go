@@ -43,29 +43,43 @@ func (m *memory[V]) forgetWhere(matches func(key string, value V) bool) {
 	maps.DeleteFunc(m.entries, matches)
 }
 
-// unseenPolls is how long, in poll intervals, a create may take to show in a list. Cinder has no
+// sentPolls is how long, in poll intervals, a create may take to show in a list. Cinder has no
 // idempotency token, and goes on with a request whose sender has given up.
-const unseenPolls = 20
+const sentPolls = 20
+
+// sentCreate is a create that may have taken effect. It has no ID if the reply was lost.
+type sentCreate struct {
+	at time.Time
+	id string
+}
 
 // sendCreate sends a create and remembers it under key, unless Cinder clearly turned it down.
-func (s *Service) sendCreate(key string, send func() error) error {
-	err := send()
-	s.unseen.forgetWhere(func(_ string, sent time.Time) bool { return !s.recent(sent) })
+func (s *Service) sendCreate(key string, send func() (id string, err error)) error {
+	id, err := send()
+	s.sent.forgetWhere(func(k string, sent sentCreate) bool { return k == key || !s.recent(sent) })
 	if kind := openstack.KindOf(err); kind == openstack.Unavailable || kind == openstack.Unknown && !errors.Is(err, cinder.ErrTooOld) {
-		s.unseen.set(key, time.Now())
+		s.sent.set(key, sentCreate{at: time.Now(), id: id})
 	}
 	return err
 }
 
-// mayYetAppear reports whether a create that was sent under key could still take effect.
+// sentID returns the ID of what was just created under key, which a list may not show yet.
+func (s *Service) sentID(key string) string {
+	if sent := s.sent.get(key); s.recent(sent) {
+		return sent.id
+	}
+	return ""
+}
+
+// mayYetAppear reports whether a create under key went unanswered and could still take effect.
 func (s *Service) mayYetAppear(op *operation, key string) bool {
-	if !s.recent(s.unseen.get(key)) {
+	if sent := s.sent.get(key); !s.recent(sent) || sent.id != "" {
 		return false
 	}
 	op.awaiting = "the outcome of an earlier request to create it"
 	return true
 }
 
-func (s *Service) recent(sent time.Time) bool {
-	return time.Since(sent) < unseenPolls*s.options.PollInterval
+func (s *Service) recent(sent sentCreate) bool {
+	return time.Since(sent.at) < sentPolls*s.options.PollInterval
 }

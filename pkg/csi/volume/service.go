@@ -47,9 +47,9 @@ type Service struct {
 	zones     *zoneCache
 
 	// Losing any of these in a restart delays work or costs a duplicate that is cleared later.
-	unseen    memory[time.Time] // by lock key: when a create was sent that no list has shown yet
-	announced memory[string]    // by name: the ID of a snapshot that was reported as not ready
-	suspects  memory[time.Time] // by volume and record: when Nova first denied an attachment
+	sent      memory[sentCreate] // by kind and name: the creates of the last moments
+	announced memory[string]     // by name: the ID of a snapshot that was reported as not ready
+	suspects  memory[time.Time]  // by volume and record: when Nova first denied an attachment
 }
 
 // New returns a Service. It makes no request.

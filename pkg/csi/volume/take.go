@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -69,12 +70,11 @@ func (t *taking) report(ctx context.Context, snapshot Snapshot) error {
 func (t *taking) findOrStart(ctx context.Context, backup bool, announcedID string) (Snapshot, error) {
 	key := fmt.Sprintf("%s %q", Snapshot{backup: backup}.kind(), t.req.Name)
 	for {
-		ours, err := t.namesakes(ctx, backup, announcedID)
+		ours, err := t.namesakes(ctx, backup, announcedID, t.sentID(key))
 		if err != nil {
 			return Snapshot{}, err
 		}
 		if len(ours) > 0 {
-			t.unseen.forget(key)
 			for _, duplicate := range ours[1:] {
 				if err := t.removeSnapshot(ctx, t.op, duplicate); err != nil {
 					return Snapshot{}, err
@@ -92,20 +92,22 @@ func (t *taking) findOrStart(ctx context.Context, backup bool, announcedID strin
 }
 
 // namesakes returns those with the request's name, the one to keep first.
-func (t *taking) namesakes(ctx context.Context, backup bool, announcedID string) ([]Snapshot, error) {
+func (t *taking) namesakes(ctx context.Context, backup bool, announcedID, sentID string) ([]Snapshot, error) {
 	named, err := t.snapshotsNamed(ctx, t.req.Name, backup)
 	if err != nil {
 		return nil, err
 	}
-	isAnnounced := func(s Snapshot) bool { return s.ID == announcedID }
-	if announcedID != "" && !slices.ContainsFunc(named, isAnnounced) {
-		announced, err := t.Snapshot(ctx, announcedID)
-		if KindOf(err) == NotFound {
-			return nil, fail(Failed, "%s was deleted before it was ready: delete the VolumeSnapshot and take another", announcedID)
-		} else if err != nil {
+	knownID := cmp.Or(announcedID, sentID)
+	isKnown := func(s Snapshot) bool { return s.ID == knownID }
+	if knownID != "" && !slices.ContainsFunc(named, isKnown) {
+		switch known, err := t.Snapshot(ctx, knownID); {
+		case err == nil:
+			named = append(named, known)
+		case KindOf(err) != NotFound:
 			return nil, err
+		case announcedID != "":
+			return nil, fail(Failed, "%s was deleted before it was ready: delete the VolumeSnapshot and take another", announcedID)
 		}
-		named = append(named, announced)
 	}
 	for _, found := range named {
 		switch {
@@ -117,7 +119,7 @@ func (t *taking) namesakes(ctx context.Context, backup bool, announcedID string)
 	}
 	// As with volumes, the newest is the one whose ID can have been handed out.
 	slices.SortStableFunc(named, func(a, b Snapshot) int { return b.Taken.Compare(a.Taken) })
-	if i := slices.IndexFunc(named, isAnnounced); i > 0 {
+	if i := slices.IndexFunc(named, isKnown); i > 0 {
 		named[0], named[i] = named[i], named[0]
 	}
 	return named, nil
@@ -142,11 +144,11 @@ func (t *taking) start(ctx context.Context, backup bool, key string) (Snapshot, 
 		return t.startBackup(ctx, key)
 	}
 	var made cinder.Snapshot
-	err := t.sendCreate(key, func() (err error) {
+	err := t.sendCreate(key, func() (_ string, err error) {
 		made, err = t.cinder.CreateSnapshot(ctx, cinder.NewSnapshot{
 			Name: t.req.Name, Description: description, VolumeID: t.req.VolumeID, Force: t.req.Force, Metadata: t.marked(t.req.Metadata),
 		})
-		return err
+		return made.ID, err
 	})
 	switch {
 	case refused(err) && !t.req.Force:
@@ -156,7 +158,6 @@ func (t *taking) start(ctx context.Context, backup bool, key string) (Snapshot, 
 	case err != nil:
 		return Snapshot{}, explainNotFound(err)
 	}
-	t.unseen.forget(key)
 	klog.FromContext(ctx).V(2).Info("Creating a snapshot", "name", t.req.Name, "snapshot", made.ID, "volume", t.req.VolumeID)
 	return ofSnapshot(made), nil
 }
