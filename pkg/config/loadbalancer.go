@@ -38,6 +38,7 @@ type LoadBalancer struct {
 	ContainerStore         string
 
 	MaxSharedLB                    int
+	SharedLBSameNamespace          bool
 	ProviderRequiresSerialAPICalls bool
 }
 
@@ -91,6 +92,7 @@ func (l *LoadBalancer) settings() []setting {
 		{"default-tls-container-ref", text(&l.DefaultTLSContainerRef), "", "Certificate with which every Service terminates TLS."},
 		{"container-store", text(&l.ContainerStore), "barbican", "`barbican` checks that a certificate exists before using it; `external` does not."},
 		{"max-shared-lb", integer(&l.MaxSharedLB, noMinimum, noMaximum), "2", "Services on one load balancer, its owner included."},
+		{"shared-lb-same-namespace", boolean(&l.SharedLBSameNamespace), "false", "Let a Service join only a load balancer whose other Services are in its namespace."},
 		{"provider-requires-serial-api-calls", boolean(&l.ProviderRequiresSerialAPICalls), "false", "Create a load balancer's parts and members one at a time."},
 		retired("use-octavia", "Octavia is always used"),
 	})

@@ -17,6 +17,9 @@ type Kind string
 const (
 	Service       Kind = "service"
 	InstanceGroup Kind = "instance-group"
+	// LoadBalancer owns the floating IP of a shared load balancer whose first Service is gone.
+	// The UID is its ID in Octavia.
+	LoadBalancer Kind = "load-balancer"
 )
 
 // Cluster identifies a Kubernetes cluster.

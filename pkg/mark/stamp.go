@@ -34,6 +34,13 @@ func (s Stamp) Describe(text string) string {
 	return strings.TrimSpace(Cut(text, max(0, MaxText-len(suffix))) + suffix)
 }
 
+// KeepPrefix starts the description of a stamped resource that must outlive its owner, even
+// when the cluster is destroyed before the stamp can be taken off.
+const KeepPrefix = "To be kept: "
+
+// Kept reports whether a description says that the resource must never be deleted.
+func Kept(description string) bool { return strings.HasPrefix(description, KeepPrefix) }
+
 // ParseStamp reads the stamp that ends a description.
 func ParseStamp(description string) (Stamp, bool) {
 	match := stampPattern.FindStringSubmatch(description)

@@ -77,9 +77,10 @@ func (c *Client) Listeners(ctx context.Context, loadBalancerID string) ([]Listen
 	})
 }
 
-// CreateListener returns the new ID.
-func (c *Client) CreateListener(ctx context.Context, listener NewListener) (string, error) {
-	return create(ctx, c, listeners(), listener)
+// CreateListener adds a listener to a load balancer.
+func (c *Client) CreateListener(ctx context.Context, listener NewListener) error {
+	_, err := create(ctx, c, listeners(), listener)
+	return err
 }
 
 // UpdateListener changes the settings that are given.

@@ -68,9 +68,10 @@ func (c *Client) Pools(ctx context.Context, loadBalancerID string) ([]Pool, erro
 	})
 }
 
-// CreatePool returns the new ID.
-func (c *Client) CreatePool(ctx context.Context, pool NewPool) (string, error) {
-	return create(ctx, c, pools(), pool)
+// CreatePool adds a pool to a load balancer.
+func (c *Client) CreatePool(ctx context.Context, pool NewPool) error {
+	_, err := create(ctx, c, pools(), pool)
+	return err
 }
 
 // UpdatePool cannot change the protocol: that takes a new pool.

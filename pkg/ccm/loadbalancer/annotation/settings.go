@@ -4,6 +4,7 @@ package annotation
 
 import (
 	"net/netip"
+	"strings"
 
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
@@ -95,6 +96,19 @@ func (s Stream) Altered() bool {
 
 // Asks reports whether the Service has the loadbalancer.openstack.org annotation of that name.
 func (s Settings) Asks(name string) bool { return s.given[openstackPrefix+name] }
+
+// UnreadableNumbers returns the bad annotations that hold a number or a switch. Those are the
+// ones that cloud-provider-openstack passes over in silence.
+func (s Settings) UnreadableNumbers() []string {
+	var keys []string
+	for key, failed := range s.failed {
+		name, ours := strings.CutPrefix(key, openstackPrefix)
+		if failed && ours && (name == "connection-limit" || strings.HasPrefix(name, "timeout-") || strings.Contains(name, "health-monitor")) {
+			keys = append(keys, key)
+		}
+	}
+	return keys
+}
 
 // MembersAreKnown reports whether every setting that decides the members, and who may reach
 // them, could be read.

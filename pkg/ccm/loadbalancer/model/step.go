@@ -24,6 +24,11 @@ type Step struct {
 	Class   Class
 	// Destructive steps delete or replace something. The brake on drift repair counts them.
 	Destructive bool
+	// Chain groups the steps that depend on one another. When the cloud refuses a step, those
+	// whose Chain starts with its own are skipped and the rest go on; so "" skips all.
+	Chain string
+	// Optional steps may be refused without keeping a Service from getting its address.
+	Optional bool
 	// Action is the write itself, understood by the package that planned it.
 	Action Action
 }
