@@ -12,7 +12,8 @@ import (
 	"k8s.io/cloud-provider/app"
 	appconfig "k8s.io/cloud-provider/app/config"
 	"k8s.io/cloud-provider/options"
-	"k8s.io/component-base/version/verflag"
+
+	"github.com/moorline/moorline/pkg/version"
 )
 
 const (
@@ -49,11 +50,20 @@ func NewCommand(ctx context.Context) (*cobra.Command, error) {
 	// The configuration is read before the framework calls the API server, so that a mistake
 	// in it is the first thing reported.
 	command.PreRunE = func(*cobra.Command, []string) error {
-		verflag.PrintAndExitIfRequested()
+		if command.Flags().Lookup("version").Value.String() != "false" {
+			command.RunE = printVersion
+			return nil
+		}
 		if err := own.complete(); err != nil {
 			return err
 		}
 		return cloud.load(ctx, own)
 	}
 	return command, nil
+}
+
+// printVersion replaces the framework's answer, which is the version of Kubernetes.
+func printVersion(command *cobra.Command, _ []string) error {
+	_, err := fmt.Fprintln(command.OutOrStdout(), programName, version.String())
+	return err
 }

@@ -8,10 +8,10 @@ import (
 
 	"k8s.io/cloud-provider/options"
 	cliflag "k8s.io/component-base/cli/flag"
-	"k8s.io/component-base/version"
 
 	"github.com/moorline/moorline/pkg/ccm/service"
 	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/version"
 )
 
 const minDriftInterval = time.Second
@@ -75,5 +75,5 @@ func (f *flags) source() config.Source {
 }
 
 func (f *flags) userAgent() string {
-	return strings.TrimSpace(strings.Join(f.userAgents, " ") + " " + programName + "/" + version.Get().GitVersion)
+	return strings.TrimSpace(strings.Join(f.userAgents, " ") + " " + programName + "/" + version.String())
 }
