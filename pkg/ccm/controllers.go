@@ -22,6 +22,7 @@ type starter func(ctx context.Context, manager managerapp.ControllerContext, sto
 func (p *provider) controllers() (map[string]app.ControllerInitFuncConstructor, map[string]string) {
 	table, aliases := maps.Clone(app.DefaultInitFuncConstructors), names.CCMControllerAliases()
 	register(table, names.CloudNodeController, p.startNodes)
+	register(table, names.ServiceLBController, p.startServices)
 	register(table, names.NodeRouteController, p.startRoutes)
 	register(table, instanceGroupController, p.startInstanceGroups)
 	aliases[instanceGroupAlias] = instanceGroupController

@@ -16,9 +16,11 @@ import (
 	appconfig "k8s.io/cloud-provider/app/config"
 	"k8s.io/klog/v2"
 
+	"github.com/moorline/moorline/pkg/ccm/service"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/reload"
+	"github.com/moorline/moorline/pkg/version"
 )
 
 const (
@@ -54,6 +56,7 @@ type provider struct {
 
 	initialize sync.Once
 	client     kubernetes.Interface
+	services   atomic.Pointer[service.Controller]
 }
 
 func (p *provider) load(ctx context.Context, own *flags) error {
@@ -63,7 +66,7 @@ func (p *provider) load(ctx context.Context, own *flags) error {
 	}
 	p.flags, p.initial = own, cfg
 	p.cloud, err = openstack.NewClient(cfg.Cloud, openstack.Options{
-		UserAgent: own.userAgent(), Timeout: cfg.Metadata.RequestTimeout,
+		UserAgent: own.userAgent(), Timeout: cfg.Metadata.RequestTimeout, MayWrite: p.mayWrite,
 	})
 	return err
 }
@@ -73,6 +76,7 @@ func (p *provider) attach(ctx context.Context, manager *appconfig.CompletedConfi
 		p.fence = newLeaseFence(election)
 		manager.Kubeconfig.Wrap(p.fence.observe)
 	}
+	klog.FromContext(ctx).Info("Starting Moorline", "version", version.String())
 	p.manager = manager
 	p.nodes = manager.SharedInformers.Core().V1().Nodes()
 	if err := p.nodes.Informer().SetTransform(trimNode); err != nil {
@@ -128,5 +132,3 @@ func (p *provider) Zones() (cloudprovider.Zones, bool)       { return p.current.
 func (p *provider) Clusters() (cloudprovider.Clusters, bool) { return nil, false }
 func (p *provider) ProviderName() string                     { return providerName }
 func (p *provider) HasClusterID() bool                       { return true }
-
-func (p *provider) LoadBalancer() (cloudprovider.LoadBalancer, bool) { return nil, false }

@@ -149,17 +149,3 @@ func objectOf[T any](object any) T {
 	typed, _ := object.(T)
 	return typed
 }
-// signal never blocks: the channel holds one signal, and that stands for any number.
-func signal(signals chan struct{}) {
-	select {
-	case signals <- struct{}{}:
-	default:
-	}
-}
-
-func drain(signals chan struct{}) {
-	select {
-	case <-signals:
-	default:
-	}
-}

@@ -1,0 +1,150 @@
+// Package service is the Service controller. It decides when a load balancer is looked at,
+// and owns what is written to the Service: finalizer, annotations, status and Events. What
+// is written to the cloud is the business of package loadbalancer.
+package service
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+
+	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/openstack"
+)
+
+// Options are the parts of a Controller.
+type Options struct {
+	Policy
+	Client kubernetes.Interface
+	// Nodes is shared with other controllers. The caller runs it.
+	Nodes    coreinformers.NodeInformer
+	Recorder record.EventRecorder
+	// WatchEndpoints says that the Client may list and watch EndpointSlices.
+	WatchEndpoints bool
+
+	Cloud     *openstack.Client
+	Config    *config.Config
+	Inventory *inventory.Inventory
+}
+
+// Controller keeps a load balancer for each Service that asks for one.
+type Controller struct {
+	policy    Policy
+	cloud     *openstack.Client
+	writer    serviceWriter
+	recorder  record.EventRecorder
+	metrics   *controllerMetrics
+	deletions *deletionBudget
+
+	services  cache.SharedIndexInformer
+	nodes     *nodeSet
+	endpoints *endpointIndex
+	synced    []cache.InformerSynced
+	detach    func() error
+
+	engines *engineHolder
+	queue   workqueue.TypedDelayingInterface[types.UID]
+
+	mu sync.Mutex
+	// tracked is keyed by UID, so that a Service and its namesake never meet.
+	tracked map[types.UID]*tracked
+}
+
+// New does no I/O.
+func New(options Options) (*Controller, error) {
+	nodes := options.Nodes.Informer()
+	c := &Controller{
+		policy:    options.Policy,
+		cloud:     options.Cloud,
+		writer:    serviceWriter{options.Client.CoreV1()},
+		recorder:  options.Recorder,
+		metrics:   sharedMetrics(),
+		deletions: newDeletionBudget(options.Policy),
+		services:  coreinformers.NewServiceInformer(options.Client, metav1.NamespaceAll, 0, cache.Indexers{byUID: indexByUID}),
+		nodes:     newNodeSet(nodes.GetStore()),
+		engines:   newEngineHolder(options.Config, options.Inventory),
+		tracked:   map[types.UID]*tracked{},
+	}
+	if err := c.services.SetTransform(trimService); err != nil {
+		return nil, fmt.Errorf("watching Services: %w", err)
+	}
+	serviceHandler, err := c.services.AddEventHandler(c.serviceHandler())
+	if err != nil {
+		return nil, fmt.Errorf("watching Services: %w", err)
+	}
+	nodeHandler, err := nodes.AddEventHandler(c.nodes.handler())
+	if err != nil {
+		return nil, fmt.Errorf("watching Nodes: %w", err)
+	}
+	c.synced = []cache.InformerSynced{serviceHandler.HasSynced, nodeHandler.HasSynced}
+	c.detach = func() error { return nodes.RemoveEventHandler(nodeHandler) }
+	if options.WatchEndpoints {
+		if c.endpoints, err = newEndpointIndex(options.Client, c.endpointsChanged); err != nil {
+			return nil, err
+		}
+		c.synced = append(c.synced, c.endpoints.informer.HasSynced)
+	}
+	c.queue = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[types.UID]{Name: "service"})
+	return c, nil
+}
+
+// Run works until ctx ends, and returns once all its goroutines have. Call it once.
+func (c *Controller) Run(ctx context.Context) {
+	logger := klog.FromContext(ctx)
+	var running sync.WaitGroup
+	defer func() {
+		c.queue.ShutDown()
+		running.Wait()
+		c.forgetAll()
+		if err := c.detach(); err != nil {
+			logger.Error(err, "Could not stop watching Nodes")
+		}
+	}()
+
+	running.Go(func() { c.services.RunWithContext(ctx) })
+	if c.endpoints != nil {
+		running.Go(func() { c.endpoints.informer.RunWithContext(ctx) })
+	}
+	if !cache.WaitForNamedCacheSyncWithContext(ctx, c.synced...) {
+		return
+	}
+	c.nodes.refresh()
+	if !c.startEngine(ctx) {
+		return
+	}
+	for range c.policy.Workers {
+		running.Go(func() { c.work(ctx) })
+	}
+	running.Go(func() { c.nodes.run(ctx, func() { c.triggerAll(causeNodes) }) })
+	c.supervise(ctx)
+}
+
+func (c *Controller) work(ctx context.Context) {
+	for {
+		uid, stopped := c.queue.Get()
+		if stopped {
+			return
+		}
+		if ctx.Err() == nil {
+			c.reconcile(ctx, uid)
+		}
+		c.queue.Done(uid)
+	}
+}
+
+// trimService drops the managed fields, which are often most of a Service's size.
+func trimService(object any) (any, error) {
+	objectOf[*v1.Service](object).ManagedFields = nil
+	return object, nil
+}
