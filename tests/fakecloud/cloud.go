@@ -36,6 +36,7 @@ type Cloud struct {
 
 	accounts []*account
 	tokens   map[string]token
+	issued   []string
 
 	faults     []*activeFault
 	writeHooks []*func(Request)

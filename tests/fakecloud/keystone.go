@@ -86,6 +86,12 @@ func (c *Cloud) SetPassword(password string) {
 	clear(c.tokens)
 }
 
+// IssuedTokens returns every token ever issued, for a search of the logs.
+func (c *Cloud) IssuedTokens() []string {
+	defer c.lock()()
+	return slices.Clone(c.issued)
+}
+
 // RevokeTokens makes every token issued so far answer 401.
 func (c *Cloud) RevokeTokens() {
 	defer c.lock()()
@@ -195,7 +201,7 @@ func (r *call) login() (any, error) {
 		return nil, errUnauthorized()
 	}
 	text := "gAAAAA" + r.newHexID()
-	r.tokens[text] = issued
+	r.tokens[text], r.issued = issued, append(r.issued, text)
 	r.setHeader("X-Subject-Token", text)
 	document := r.tokenDocument(issued)
 	document["methods"] = body.Auth.Identity.Methods

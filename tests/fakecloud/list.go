@@ -99,7 +99,7 @@ func (l listing[T]) afterMarker(r *call) ([]*row[T], error) {
 	}
 	at := slices.IndexFunc(rows, func(row *row[T]) bool { return row.id == marker })
 	switch {
-	case at >= 0 && (r.Service != Network || l.shows(r, rows[at])):
+	case at >= 0 && (r.Service != Network && r.Service != BlockStorage || l.shows(r, rows[at])):
 		return rows[at+1:], nil
 	case r.Service == Network:
 		return nil, neutronError(http.StatusNotFound, "NotFound", "Marker %s could not be found.", marker)
@@ -163,7 +163,7 @@ func (l listing[T]) filter(r *call) (func(*T) bool, error) {
 		case r.Service == Network:
 			return nil, neutronError(http.StatusBadRequest, "HTTPBadRequest", "['%s'] is invalid attribute for filtering", name)
 		case r.Service == LoadBalancing:
-			return nil, invalid("Supplied filter key '%s' is not valid.", name)
+			return nil, invalid("One or more arguments are either duplicate or invalid")
 		}
 	}
 	return func(item *T) bool {

@@ -45,6 +45,7 @@ func loadBalancerRoutes() []route {
 		})),
 		on("PUT lbaas/loadbalancers/*", http.StatusOK, withLoadBalancer((*call).updateLoadBalancer)),
 		on("DELETE lbaas/loadbalancers/*", http.StatusNoContent, withLoadBalancer((*call).deleteLoadBalancer)),
+		on("GET lbaas/loadbalancers/*/statuses", http.StatusOK, withLoadBalancer((*call).statusTree)),
 		on("GET lbaas/loadbalancers/*/status", http.StatusOK, withLoadBalancer((*call).statusTree)),
 	}
 }
@@ -200,7 +201,7 @@ func (c *Cloud) addGraph(lb *LoadBalancer, children graph) (added []*Provisioned
 }
 
 // finishLoadBalancer leaves children that came with the load balancer in PENDING_CREATE where Zed
-// does: on amphora all but listeners, though they work; on OVN monitors, which are never made.
+// does: all of them on amphora, and the monitors on OVN.
 func (r *call) finishLoadBalancer(lb *LoadBalancer, port *Port, children graph) {
 	if lb.ProvisioningStatus != pendingCreate {
 		return
@@ -209,21 +210,31 @@ func (r *call) finishLoadBalancer(lb *LoadBalancer, port *Port, children graph) 
 		r.setStatus(&lb.Provisioned, statusError)
 		return
 	}
-	for _, listener := range children.listeners {
-		r.setStatus(&listener.Provisioned, statusActive)
-	}
-	if lb.Provider == ovn {
-		for _, pool := range children.pools {
-			r.setStatus(&pool.Provisioned, statusActive)
-			for _, member := range pool.Members {
-				r.setStatus(&member.Provisioned, statusActive)
-			}
-		}
-	} else {
+	if lb.Provider != ovn {
 		port.SecurityGroups = []string{r.addGroup(r.newID(), serviceProjectID, "lb-"+lb.ID).ID}
 		r.revise(&port.Meta)
 	}
+	if lb.Provider == ovn || r.options.CompleteGraphs {
+		r.activate(children)
+	}
 	r.setStatus(&lb.Provisioned, r.verdict(lb))
+}
+
+func (c *Cloud) activate(children graph) {
+	for _, listener := range children.listeners {
+		c.setStatus(&listener.Provisioned, statusActive)
+	}
+	for _, pool := range children.pools {
+		c.setStatus(&pool.Provisioned, statusActive)
+		for _, member := range pool.Members {
+			c.setStatus(&member.Provisioned, statusActive)
+		}
+	}
+	for _, monitor := range children.monitors {
+		if c.options.CompleteGraphs {
+			c.setStatus(&monitor.Provisioned, statusActive)
+		}
+	}
 }
 
 func errPending(lb *LoadBalancer) error {

@@ -75,8 +75,9 @@ func (r *call) readMembers(lb *LoadBalancer, list json.RawMessage, existing []*M
 		}
 		seen[endpoints[i]], members[i] = true, &Member{Weight: 1}
 		if old := known[endpoints[i]]; old != nil {
-			// A batch resets the weight and the administrative state unless it repeats them.
+			// A batch resets all but the name, subnet and tags unless it repeats them.
 			*members[i] = *old
+			members[i].MonitorAddress, members[i].MonitorPort = "", 0
 			members[i].Weight, members[i].AdminStateUp, members[i].Backup, members[i].ProvisioningStatus = 1, true, false, pendingUpdate
 		} else {
 			members[i].Provisioned = r.newProvisioned(lb.ProjectID)
@@ -137,11 +138,11 @@ func (r *call) createMember() (any, error) {
 		if member = members[0]; member.ProvisioningStatus != pendingCreate {
 			return errDuplicateMember(member.endpoint())
 		}
-		if err := r.checkMemberQuota(lb.ProjectID, 1); err != nil {
+		if err := cmp.Or(pool.checkMutable(), r.checkMemberQuota(lb.ProjectID, 1)); err != nil {
 			return err
 		}
 		pool.Members = append(pool.Members, member)
-		r.provision(lb, nil, &member.Provisioned, &pool.Provisioned)
+		r.provision(lb, nil, &member.Provisioned)
 		return nil
 	})(r)
 	return object{"member": member}, err
@@ -150,10 +151,10 @@ func (r *call) createMember() (any, error) {
 func (r *call) replaceMembers(lb *LoadBalancer, pool *Pool) error {
 	raw, _ := r.newChild("members")
 	members, err := r.readMembers(lb, raw, pool.Members)
-	if err != nil || len(members)+len(pool.Members) == 0 {
+	if err = cmp.Or(pool.checkMutable(), err); err != nil || len(members)+len(pool.Members) == 0 {
 		return err
 	}
-	wanted, changed := map[string]bool{}, []*Provisioned{&pool.Provisioned}
+	wanted, changed := map[string]bool{}, []*Provisioned{}
 	for _, member := range members {
 		wanted[member.ID], changed = true, append(changed, &member.Provisioned)
 	}
@@ -184,6 +185,9 @@ func (r *call) actOnMember() (any, error) {
 	}
 	member := pool.Members[at]
 	return r.actOnChild(pool.LoadBalancers[0].ID, object{"member": member}, func(lb *LoadBalancer) error {
+		if err := pool.checkMutable(); err != nil && r.IsWrite() {
+			return err
+		}
 		switch r.Method {
 		case http.MethodPut:
 			edited := *member
@@ -193,10 +197,10 @@ func (r *call) actOnMember() (any, error) {
 			}
 			*member = edited
 			r.setStatus(&member.Provisioned, pendingUpdate)
-			r.provision(lb, nil, &member.Provisioned, &pool.Provisioned)
+			r.provision(lb, nil, &member.Provisioned)
 		case http.MethodDelete:
 			r.setStatus(&member.Provisioned, pendingDelete)
-			r.provision(lb, func() { pool.Members = without(pool.Members, member) }, &member.Provisioned, &pool.Provisioned)
+			r.provision(lb, func() { pool.Members = without(pool.Members, member) }, &member.Provisioned)
 		}
 		return nil
 	})

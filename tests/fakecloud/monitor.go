@@ -44,7 +44,7 @@ func (r *call) createMonitor() (any, error) {
 	}
 	lb := r.state.LoadBalancers.mustGet(pool.LoadBalancers[0].ID)
 	var children graph
-	if err := cmp.Or(r.readMonitor(lb, pool, raw, &children), checkMutable(lb)); err != nil {
+	if err := cmp.Or(r.readMonitor(lb, pool, raw, &children), checkMutable(lb), pool.checkMutable()); err != nil {
 		return nil, err
 	}
 	if pool.MonitorID != "" {
@@ -93,6 +93,9 @@ func (r *call) actOnMonitor() (any, error) {
 	}
 	pool := r.state.Pools.mustGet(monitor.Pools[0].ID)
 	return r.actOnChild(pool.LoadBalancers[0].ID, object{"healthmonitor": monitor}, func(lb *LoadBalancer) error {
+		if err := pool.checkMutable(); err != nil && r.IsWrite() {
+			return err
+		}
 		switch r.Method {
 		case http.MethodPut:
 			edited := *monitor

@@ -161,6 +161,7 @@ func (c *Cloud) checkNeutronQuota(quota Quota, wanted func() int) error {
 
 func neutronRoutes() []route {
 	return slices.Concat(networkRoutes(), portRoutes(), routerRoutes(), floatingIPRoutes(), securityGroupRoutes(), []route{
+		neutronQuotaRoute(),
 		on("GET extensions", http.StatusOK, func(r *call) (any, error) {
 			var all []object
 			for _, alias := range r.extensions() {

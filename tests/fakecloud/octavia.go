@@ -148,6 +148,7 @@ func byParent[T any](parents func(*T) []Ref, names ...string) map[string]func(*T
 
 func octaviaRoutes() []route {
 	return slices.Concat(loadBalancerRoutes(), listenerRoutes(), poolRoutes(), memberRoutes(), monitorRoutes(), []route{
+		octaviaQuotaRoute(),
 		on("GET lbaas/providers", http.StatusOK, func(*call) (any, error) {
 			return object{"providers": []object{{"name": amphora}, {"name": "octavia"}, {"name": ovn}}}, nil
 		}),

@@ -54,6 +54,12 @@ type Options struct {
 	// MaxVersions replaces the newest version of Compute (2.93), LoadBalancing (2.26) and
 	// BlockStorage (3.70).
 	MaxVersions map[Service]string
+	// CompleteGraphs makes the children in a request for a load balancer ACTIVE with it. Without
+	// it they stay in PENDING_CREATE, as on Zed, and such a pool takes no member or monitor write.
+	CompleteGraphs bool
+	// SharePublicSubnets lets projects see public-v4 and public-v6, which the lab does not. Subnets
+	// that a test adds are always seen. It is fixed by New.
+	SharePublicSubnets bool
 	// VolumeZones replaces az1 and az2 as Cinder's zones. The first is the default.
 	VolumeZones []string
 	// CrossZoneAttach lets a volume attach to a server in another zone.

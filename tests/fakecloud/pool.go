@@ -15,7 +15,7 @@ type Pool struct {
 	Protocol           string       `json:"protocol"`
 	Algorithm          string       `json:"lb_algorithm"`
 	SessionPersistence *Persistence `json:"session_persistence"`
-	MonitorID          Nullable     `json:"healthmonitor_id"`
+	MonitorID          Nullable     `json:"healthmonitor_id,omitempty"`
 	LoadBalancers      []Ref        `json:"loadbalancers"`
 	Listeners          []Ref        `json:"listeners"`
 	Members            []*Member    `json:"-"`
@@ -67,6 +67,15 @@ func withPool(act func(*call, *LoadBalancer, *Pool) error) handler {
 		}
 		return r.actOnChild(pool.LoadBalancers[0].ID, object{"pool": pool}, func(lb *LoadBalancer) error { return act(r, lb, pool) })
 	}
+}
+
+// checkMutable guards writes to the pool's members and monitor. The pool itself can be updated,
+// which makes it ACTIVE, or deleted in any state.
+func (p *Pool) checkMutable() error {
+	if p.ProvisioningStatus != statusActive {
+		return conflict("Pool %s is immutable and cannot be updated.", p.ID)
+	}
+	return nil
 }
 
 func (r *call) createPool() (any, error) {

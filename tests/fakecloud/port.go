@@ -146,7 +146,7 @@ func (r *call) createPort() (any, error) {
 	if !given.has("security_groups") {
 		r.useDefaultGroup(port)
 	}
-	if err := r.checkPort(port, nil); err != nil {
+	if err := r.checkPort(port); err != nil {
 		return nil, err
 	}
 	return object{"port": port}, r.addPort(port)
@@ -169,7 +169,7 @@ func (r *call) updatePort(port *Port) error {
 	if !given.has("security_groups") {
 		checked.SecurityGroups = nil
 	}
-	if err := r.checkPort(&checked, port); err != nil {
+	if err := r.checkPort(&checked); err != nil {
 		return err
 	}
 	if err := r.completeAddresses(&edited, port.FixedIPs); err != nil {
@@ -184,9 +184,9 @@ func (r *call) updatePort(port *Port) error {
 }
 
 // checkPort validates groups and address pairs, and fills in the pairs' MAC addresses.
-func (r *call) checkPort(port, before *Port) error {
+func (r *call) checkPort(port *Port) error {
 	for i, id := range port.SecurityGroups {
-		if slices.Contains(port.SecurityGroups[:i], id) && before == nil {
+		if slices.Contains(port.SecurityGroups[:i], id) {
 			return invalid("Invalid input for security_groups. Reason: Duplicate items in the list: '%s'.", id)
 		}
 		if _, err := securityGroups().find(r, id); err != nil {

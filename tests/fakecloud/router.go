@@ -77,7 +77,7 @@ func (r *call) saveRouter(router *Router, edited Router) error {
 			"Unable to complete operation for %s. The number of routes exceeds the maximum %d.", router.ID, r.options.limit(RouterRoutes))
 	}
 	for i, route := range edited.Routes {
-		if prefix, err := netip.ParsePrefix(route.Destination); err != nil || prefix != prefix.Masked() {
+		if _, err := netip.ParsePrefix(route.Destination); err != nil {
 			return invalid("Invalid input for routes. Reason: '%s' is not a recognized CIDR.", route.Destination)
 		}
 		if slices.Contains(edited.Routes[:i], route) {

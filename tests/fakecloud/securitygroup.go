@@ -144,13 +144,16 @@ func (r *call) createRules() (any, error) {
 	if err := r.checkNeutronQuota(SecurityGroupRules, func() int { return r.state.Rules.oneMore(r.who.projectID)() + len(rules) - 1 }); err != nil {
 		return nil, err
 	}
-	for _, rule := range rules {
+	shown := make([]object, len(rules))
+	for i, rule := range rules {
 		r.addRule(r.state.SecurityGroups.mustGet(rule.GroupID), rule)
+		shown[i] = fieldsOf(rule)
+		delete(shown[i], "tags")
 	}
 	if body.One != nil {
-		return object{"security_group_rule": rules[0]}, nil
+		return object{"security_group_rule": shown[0]}, nil
 	}
-	return object{"security_group_rules": rules}, nil
+	return object{"security_group_rules": shown}, nil
 }
 
 func (r *call) readRule(raw json.RawMessage, earlier []*Rule) (*Rule, error) {

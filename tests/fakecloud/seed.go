@@ -72,6 +72,11 @@ func (c *Cloud) seedNetworks(privateCIDR, publicCIDR string) {
 	public := c.addNetwork(PublicNetworkID, ProjectID, "public", true)
 	c.addSubnet(public, PublicSubnetID, "public-v4", netip.MustParsePrefix(publicCIDR))
 	c.addSubnet(public, PublicSubnetV6ID, "public-v6", netip.MustParsePrefix("2001:db8:ffff::/64"))
+	if !c.options.SharePublicSubnets {
+		for _, id := range public.Subnets {
+			c.state.Subnets.byID[id].project = serviceProjectID
+		}
+	}
 	router := c.state.Routers.add(c.now, RouterID, ProjectID, &Router{
 		Meta: c.newMeta(RouterID, ProjectID), Name: "router", Status: statusActive, Gateway: &Gateway{PublicNetworkID}, Routes: []Route{},
 	})

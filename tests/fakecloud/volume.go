@@ -128,13 +128,13 @@ func (r *call) createVolume() (any, error) {
 	}
 	hints, _ := r.newChild("OS-SCH-HNT:scheduler_hints")
 	volume.SchedulerHints = string(hints)
-	if wanted.BackupID != "" {
-		volume.Metadata["src_backup_id"] = wanted.BackupID
-	}
 	// The scheduler picks a host at once, which is the volume's first update.
 	r.after(0, func() { r.setStored(&volume.Stored, volume.Status) })
 	r.finishCreate(&volume.Stored, cmp.Or(wanted.SnapshotID, wanted.SourceVolumeID, wanted.BackupID), r.options.Delays.Volume,
 		"schedule allocate volume:Could not find any available weighted backend.")
+	if wanted.BackupID != "" {
+		r.after(r.options.Delays.Volume, func() { volume.Metadata["src_backup_id"] = wanted.BackupID })
+	}
 	return object{"volume": volume}, nil
 }
 
