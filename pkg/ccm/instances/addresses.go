@@ -34,9 +34,9 @@ func (i *Instances) addresses(ctx context.Context, node *v1.Node, server invento
 // companions names the servers that are about to be asked for too. The framework takes Nodes
 // one at a time: all that are joining, or on its periodic pass all that have joined.
 func (i *Instances) companions(node *v1.Node, server inventory.Server) []string {
-	var ids []string
+	ids := []string{server.ID}
 	for _, other := range i.allNodes() {
-		if joining(other) != joining(node) {
+		if other.Name == node.Name || joining(other) != joining(node) {
 			continue
 		}
 		if id := i.inventory.CachedID(other); id != "" {

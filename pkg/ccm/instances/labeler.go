@@ -52,13 +52,15 @@ func (i *Instances) RunLabeler(ctx context.Context, client kubernetes.Interface,
 	if !cache.WaitForCacheSync(ctx.Done(), informer.Informer().HasSynced) {
 		return
 	}
-	if _, err := informer.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+	handler, err := informer.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc:    enqueueNew,
 		UpdateFunc: func(_, object any) { enqueueNew(object) },
-	}); err != nil {
+	})
+	if err != nil {
 		logger.Error(err, "Cannot watch Nodes")
 		return
 	}
+	defer informer.Informer().RemoveEventHandler(handler) //nolint:errcheck // It fails only for another informer's handler.
 	go wait.UntilWithContext(ctx, func(context.Context) {
 		for _, node := range i.allNodes() {
 			queue.Add(node.Name)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/moorline/moorline/pkg/mark"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
@@ -23,7 +24,8 @@ type Inventory struct {
 	client  *openstack.Client
 	nova    *nova.Client
 	neutron *neutron.Client
-	portTag string
+	// portTags is empty, or holds the port tag and the form of it that every Neutron can store.
+	portTags []string
 
 	servers *servers
 	// ports and floating are keyed by server ID.
@@ -37,8 +39,10 @@ type Inventory struct {
 // New does no I/O.
 func New(client *openstack.Client, options Options) *Inventory {
 	inv := &Inventory{
-		client: client, nova: nova.New(client), neutron: neutron.New(client), portTag: options.PortTag,
-		servers: newServers(client),
+		client: client, nova: nova.New(client), neutron: neutron.New(client), servers: newServers(client),
+	}
+	if options.PortTag != "" {
+		inv.portTags = []string{options.PortTag, mark.Short(options.PortTag)}
 	}
 	inv.ports = newShelf(inv.fetchPorts)
 	inv.floating = newShelf(inv.fetchFloatingIPs)

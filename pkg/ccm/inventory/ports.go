@@ -93,7 +93,7 @@ func (inv *Inventory) considered(ports []neutron.Port) []neutron.Port {
 }
 
 func (inv *Inventory) tagged(port neutron.Port) bool {
-	return inv.portTag != "" && slices.Contains(port.Tags, inv.portTag)
+	return slices.ContainsFunc(inv.portTags, func(tag string) bool { return slices.Contains(port.Tags, tag) })
 }
 
 func (inv *Inventory) fetchPorts(ctx context.Context, serverIDs []string) (map[string][]neutron.Port, error) {

@@ -1,0 +1,170 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/tests/cloudproxy"
+	"github.com/moorline/moorline/tests/cluster"
+	"github.com/moorline/moorline/tests/stage"
+)
+
+func staticRoute(destination, nextHop string) neutron.Route {
+	return neutron.Route{Destination: netip.MustParsePrefix(destination), NextHop: netip.MustParseAddr(nextHop)}
+}
+
+// newRouteScene borrows the router, which must have no routes, and hands it back with none.
+func newRouteScene(t *testing.T) nodeScene {
+	t.Helper()
+	s := nodeScene{newStage(t), t}
+	router, err := s.Neutron.GetRouter(t.Context(), s.Seed.RouterID)
+	s.must(err)
+	if len(router.Routes) > 0 || s.Seed.SubnetV6.ID == "" {
+		t.Skip("this needs a router with no routes and a network with both address families")
+	}
+	t.Cleanup(func() {
+		_, err := s.Neutron.SetRoutes(context.WithoutCancel(t.Context()), router.ID, neutron.AnyRevision, nil)
+		s.must(err)
+	})
+	return s
+}
+
+func (s nodeScene) startRoutes() {
+	manager := s.StartManager(stage.Launch{
+		Config: withoutLoadBalancers + "[Route]\nrouter-id = " + s.Seed.RouterID,
+		Args:   []string{"--controllers=route", "--cluster-cidr=10.244.0.0/16,fd00:244::/48", "--route-reconciliation-period=1s"},
+	})
+	s.t.Cleanup(manager.Kill)
+}
+
+// routedNode registers an initialised Node with two pod ranges, and returns the routes it needs.
+func (s nodeScene) routedNode(server nova.Server, number int) []neutron.Route {
+	port := s.portOf(server)
+	node := cluster.NewNode(server.Name, server.ID)
+	node.Spec = corev1.NodeSpec{
+		ProviderID: "openstack:///" + server.ID,
+		PodCIDRs:   []string{fmt.Sprintf("10.244.%d.0/24", number), fmt.Sprintf("fd00:244:0:%d::/64", number)},
+	}
+	var routes []neutron.Route
+	for i, subnet := range []neutron.Subnet{s.Seed.SubnetV4, s.Seed.SubnetV6} {
+		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: fixedIPOn(port, subnet)})
+		routes = append(routes, staticRoute(node.Spec.PodCIDRs[i], fixedIPOn(port, subnet)))
+	}
+	s.register(node)
+	return routes
+}
+
+func (s nodeScene) awaitRoutes(want ...neutron.Route) {
+	s.t.Helper()
+	s.Eventually(fmt.Sprint("the routes are ", want), func() error {
+		router, err := s.Neutron.GetRouter(s.t.Context(), s.Seed.RouterID)
+		missing := slices.ContainsFunc(want, func(route neutron.Route) bool { return !slices.Contains(router.Routes, route) })
+		if err == nil && (missing || len(router.Routes) != len(want)) {
+			err = fmt.Errorf("they are %v", router.Routes)
+		}
+		return err
+	})
+}
+
+func (s nodeScene) awaitPairs(portID string, want ...string) {
+	s.t.Helper()
+	s.Eventually(fmt.Sprint("the address pairs are ", want), func() error {
+		port, err := s.Neutron.GetPort(s.t.Context(), portID)
+		var got []string
+		for _, pair := range port.AddressPairs {
+			got = append(got, pair.Address)
+		}
+		if slices.Sort(got); err == nil && !slices.Equal(got, want) {
+			err = fmt.Errorf("they are %v", got)
+		}
+		return err
+	})
+}
+
+func (s nodeScene) wantRouterWrites(want int) {
+	s.t.Helper()
+	writes := slices.DeleteFunc(s.Proxy.Writes(), func(r cloudproxy.Request) bool { return !strings.Contains(r.Path, "/routers/") })
+	if len(writes) != want {
+		s.t.Errorf("router writes %v, want %d", writes, want)
+	}
+}
+
+func TestRoutesFollowTheNodes(t *testing.T) {
+	s := newRouteScene(t)
+	servers := s.CreateServers(2)
+	first, second := s.routedNode(servers[0], 1), s.routedNode(servers[1], 2)
+	neighbour := fixedIPOn(s.newPort(), s.Seed.SubnetV4)
+	foreign := []neutron.Route{staticRoute("172.31.0.0/24", first[0].NextHop.String()), staticRoute("10.244.77.0/24", neighbour)}
+	vanished := s.newPort()
+	s.must(s.Neutron.DeletePort(t.Context(), vanished.ID))
+	blackhole := staticRoute("10.244.78.0/24", fixedIPOn(vanished, s.Seed.SubnetV4))
+	_, err := s.Neutron.SetRoutes(t.Context(), s.Seed.RouterID, neutron.AnyRevision, append(foreign, blackhole))
+	s.must(err)
+
+	s.startRoutes()
+	s.awaitRoutes(slices.Concat(foreign, first, second)...)
+	oldPort := s.portOf(servers[0])
+	s.awaitPairs(oldPort.ID, "10.244.1.0/24", "fd00:244:0:1::/64")
+	s.wantRouterWrites(1)
+
+	newPort := s.newPort()
+	s.must(s.Nova.AttachInterface(t.Context(), servers[0].ID, newPort.ID))
+	first[0].NextHop = netip.MustParseAddr(fixedIPOn(newPort, s.Seed.SubnetV4))
+	s.patchStatus(servers[0].Name, fmt.Sprintf(
+		`{"addresses":[{"type":"InternalIP","address":%q},{"type":"InternalIP","address":%q}]}`, first[0].NextHop, first[1].NextHop))
+	s.awaitRoutes(slices.Concat(foreign, first, second)...)
+	s.awaitPairs(newPort.ID, "10.244.1.0/24")
+	s.awaitPairs(oldPort.ID, "fd00:244:0:1::/64")
+	s.wantRouterWrites(2)
+
+	s.must(s.Client.CoreV1().Nodes().Delete(t.Context(), servers[1].Name, metav1.DeleteOptions{}))
+	s.awaitRoutes(slices.Concat(foreign, first)...)
+	s.awaitPairs(s.portOf(servers[1]).ID)
+}
+
+func TestAFullRouterIsReported(t *testing.T) {
+	s := newRouteScene(t)
+	server := s.CreateServers(1)[0]
+	hop := s.routedNode(server, 1)[0].NextHop.String()
+	var filler []neutron.Route
+	for i := range 31 {
+		filler = append(filler, staticRoute(fmt.Sprintf("172.31.%d.0/24", i), hop))
+	}
+	if _, err := s.Neutron.SetRoutes(t.Context(), s.Seed.RouterID, neutron.AnyRevision, filler); err == nil {
+		t.Skip("this cloud allows more than the default of 30 routes")
+	}
+	_, err := s.Neutron.SetRoutes(t.Context(), s.Seed.RouterID, neutron.AnyRevision, filler[:29])
+	s.must(err)
+	s.startRoutes()
+	s.awaitWarning(server.Name, "RouteLimitReached")
+	if router, err := s.Neutron.GetRouter(t.Context(), s.Seed.RouterID); err != nil || len(router.Routes) != 30 {
+		t.Errorf("the last free place was not used: %d routes, %v", len(router.Routes), err)
+	}
+}
+
+// Replacing a next hop is safe only if a refused write leaves the routes as they were.
+func TestARevisionNumberGuardsTheRoutes(t *testing.T) {
+	s := newRouteScene(t)
+	before, err := s.Neutron.GetRouter(t.Context(), s.Seed.RouterID)
+	s.must(err)
+	theirs := staticRoute("172.31.0.0/24", fixedIPOn(s.newPort(), s.Seed.SubnetV4))
+	_, err = s.Neutron.AddRoutes(t.Context(), before.ID, []neutron.Route{theirs})
+	s.must(err)
+	ours := staticRoute("10.244.1.0/24", theirs.NextHop.String())
+	if _, err := s.Neutron.SetRoutes(t.Context(), before.ID, before.Revision, []neutron.Route{ours}); openstack.KindOf(err) != openstack.Stale {
+		t.Errorf("a write under an old revision: %v", err)
+	}
+	if after, err := s.Neutron.GetRouter(t.Context(), before.ID); err != nil || !slices.Equal(after.Routes, []neutron.Route{theirs}) {
+		t.Errorf("the routes are now %v, %v", after.Routes, err)
+	}
+}
