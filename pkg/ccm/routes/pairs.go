@@ -17,8 +17,6 @@ import (
 const (
 	// portAge bounds how long an address pair that someone removed stays missing.
 	portAge = 5 * time.Minute
-	// newPortAge applies when the cache shows no port with a next hop.
-	newPortAge = 2 * time.Second
 
 	concurrentPortWrites = 8
 )
@@ -59,7 +57,7 @@ func (r *Routes) addPairs(ctx context.Context, jobs []*job) {
 	if err == nil && slices.ContainsFunc(jobs, func(j *job) bool {
 		return !slices.ContainsFunc(ports[j.node.Name], func(port neutron.Port) bool { return port.Holds(j.route.NextHop) })
 	}) {
-		ports, err = r.nodePorts(ctx, nodes, newPortAge)
+		ports, err = r.nodePorts(ctx, nodes, 0) // The next hop may be on a port that is newer than the cache.
 	}
 	if err != nil {
 		fail(jobs, err)

@@ -99,7 +99,7 @@ func TestANextHopIsReplacedInOneWrite(t *testing.T) {
 	for _, restart := range []bool{false, true} {
 		scenario(t, func(_ *testing.T, f *fixture) {
 			f.join(1)
-			f.run(period)
+			f.run(time.Second)
 			second := f.cloud.AttachNetwork(f.servers[0].ID, fakecloud.PrivateNetworkID)
 			f.editNode(0, func(n *v1.Node) { n.Status.Addresses = internalIPs(second.FixedIPs[0].IPAddress) })
 			if restart {
