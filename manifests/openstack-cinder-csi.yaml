@@ -597,7 +597,7 @@ spec:
           - mountPath: /csi
             name: socket-dir
         - name: csi-provisioner
-          image: registry.k8s.io/sig-storage/csi-provisioner:v6.4.1
+          image: registry.k8s.io/sig-storage/csi-provisioner:v6.4.0
           imagePullPolicy: IfNotPresent
           args:
           - --csi-address=/csi/csi.sock

@@ -111,7 +111,7 @@ csi:
     extraRbac: []
     image:
       repository: registry.k8s.io/sig-storage/csi-provisioner
-      tag: v6.4.1
+      tag: v6.4.0
       pullPolicy: IfNotPresent
     resources:
       requests: {cpu: 10m, memory: 64Mi}

@@ -4,7 +4,7 @@ package version
 import "runtime/debug"
 
 // stamp is set by the linker: see LDFLAGS in the Makefile.
-var stamp string //nolint:gochecknoglobals // The linker can set nothing else.
+var stamp string // The linker can set nothing else.
 
 // String returns the stamped version, or else the module's, which `go install` records.
 func String() string {

@@ -44,9 +44,9 @@ func Run(c Command) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer log.Close() //nolint:errcheck // The child writes through its own descriptor.
+	defer log.Close()
 
-	cmd := exec.Command(c.Path, c.Args...) //nolint:noctx // It ends by Stop or Kill.
+	cmd := exec.Command(c.Path, c.Args...)
 	cmd.Dir = c.LogDir
 	cmd.Env = append([]string{"PATH=" + os.Getenv("PATH")}, c.Env...)
 	cmd.Stdout, cmd.Stderr = log, log
@@ -152,7 +152,7 @@ func FreePorts(count int) ([]int, error) {
 		if err != nil {
 			return nil, err
 		}
-		defer listener.Close() //nolint:errcheck // Held until the end, so that the ports differ.
+		defer listener.Close() // Held until the end, so that the ports differ.
 		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
 	}
 	return ports, nil

@@ -19,7 +19,7 @@ import (
 )
 
 // sharedCluster starts the cluster for the first scenario that asks.
-var sharedCluster func() (*cluster.Cluster, error) //nolint:gochecknoglobals // TestMain can pass it no other way.
+var sharedCluster func() (*cluster.Cluster, error) // TestMain can pass it no other way.
 
 func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "moorline-")

@@ -89,7 +89,7 @@ func connect(t T, login config.Cloud, transport http.RoundTripper) *Cloud {
 
 func transportTo(t T, login config.Cloud) http.RoundTripper {
 	t.Helper()
-	settings := &tls.Config{InsecureSkipVerify: login.TLSInsecure} //nolint:gosec // As clouds.yaml says.
+	settings := &tls.Config{InsecureSkipVerify: login.TLSInsecure} // As clouds.yaml says.
 	if login.CACertificates != "" {
 		settings.RootCAs = x509.NewCertPool()
 		settings.RootCAs.AppendCertsFromPEM([]byte(login.CACertificates))

@@ -45,7 +45,7 @@ func (p *Program) Get(ctx context.Context, path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	//nolint:gosec // The program is on loopback and makes up its certificate at each start.
+	// The program is on loopback and makes up its certificate at each start.
 	client := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
 	reply, err := client.Do(request)
 	if err != nil {

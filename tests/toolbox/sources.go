@@ -19,22 +19,25 @@ type source struct {
 	debian string
 	// goPackage is built in tests/tools, or on its own if it names a version.
 	goPackage string
+	ldflags   string
 	// unoptimised cuts the build time of a program that has little to do in a test.
 	unoptimised bool
 }
 
 func sourceOf(name string) (source, bool) {
 	const (
-		kubernetes  = "k8s.io/kubernetes/cmd/"
+		kubernetes = "k8s.io/kubernetes/cmd/"
+		// Without its version, an API server reports one that helm and kubectl cannot parse.
+		stamp       = "-X k8s.io/component-base/version.gitVersion=v1.37.2"
 		snapshotter = "github.com/kubernetes-csi/external-snapshotter/v8/cmd/"
 	)
 	switch name {
 	case Etcd:
 		return source{conda: "etcd", goPackage: "go.etcd.io/etcd/server/v3"}, true
 	case KubeAPIServer, KubeControllerManager:
-		return source{conda: "kubernetes-server>=1.34", goPackage: kubernetes + name}, true
+		return source{conda: "kubernetes-server>=1.34", goPackage: kubernetes + name, ldflags: stamp}, true
 	case Kubectl:
-		return source{conda: "kubernetes-client>=1.34", goPackage: kubernetes + name}, true
+		return source{conda: "kubernetes-client>=1.34", goPackage: kubernetes + name, ldflags: stamp}, true
 	case Helm:
 		return source{conda: "kubernetes-helm>=4", goPackage: "helm.sh/helm/v4/cmd/helm@v4.2.4", unoptimised: true}, true
 	case GolangciLint:
@@ -60,7 +63,7 @@ func (s source) install(ctx context.Context, cache, name string) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(staging) //nolint:errcheck // Only a leftover in the cache.
+	defer os.RemoveAll(staging)
 
 	if s.goPackage != "" {
 		err = s.build(ctx, staging, name)
@@ -106,7 +109,7 @@ func (s source) build(ctx context.Context, staging, name string) error {
 	if strings.Contains(s.goPackage, "@") {
 		args = []string{"install"}
 	}
-	args = append(args, "-trimpath", "-buildvcs=false", "-ldflags=-s -w")
+	args = append(args, "-trimpath", "-buildvcs=false", "-ldflags=-s -w "+s.ldflags)
 	if s.unoptimised {
 		args = append(args, "-gcflags=all=-N -l -dwarf=false")
 	}
