@@ -1,6 +1,10 @@
 package fakecloud
 
-import "net/http"
+import (
+	"maps"
+	"net/http"
+	"strings"
+)
 
 // Image is a Glance image.
 type Image struct {
@@ -25,6 +29,13 @@ func (c *Cloud) addImage(id, name string) *Image {
 func glanceRoutes() []route {
 	return []route{
 		on("GET images", http.StatusOK, func(r *call) (any, error) {
+			if operator, name, found := strings.Cut(r.Query.Get("name"), ":"); found {
+				if operator != "eq" {
+					return nil, invalid("Unable to filter by unknown operator '%s'.", operator)
+				}
+				r.Query = maps.Clone(r.Query)
+				r.Query.Set("name", name)
+			}
 			return listing[Image]{key: "images", rows: r.state.Images.rows, newestFirst: true}.serve(r)
 		}),
 		on("GET images/*", http.StatusOK, func(r *call) (any, error) {

@@ -76,14 +76,6 @@ func firstIn(status api.Status, phase api.Phase) (api.Member, bool) {
 	return status.Members[at], true
 }
 
-// unsettled reports whether the cloud is expected to change without anybody's help.
-func unsettled(next plan.Plan) bool {
-	return len(next.Steps) > 0 || slices.ContainsFunc(next.Status.Members, func(m api.Member) bool {
-		return m.Phase == api.Pending || m.Phase == api.Building || m.Phase == api.Removing || m.UnconfirmedSince != nil ||
-			m.Phase == api.Failed && len(m.PortIDs) > 0 && next.Status.FailedReplicas > 1
-	})
-}
-
 func setConditions(status *api.Status, generation int64, v verdict, progressing bool) {
 	for _, c := range []struct {
 		kind string

@@ -27,7 +27,7 @@ type patchOperation struct {
 }
 
 func operation[T any](op, path string, value T) patchOperation {
-	content, _ := json.Marshal(value) //nolint:errchkjson // Only our own API types get here.
+	content, _ := json.Marshal(value) // Only our own API types get here.
 	return patchOperation{Op: op, Path: path, Value: content}
 }
 

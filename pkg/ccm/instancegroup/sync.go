@@ -8,11 +8,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
@@ -104,13 +106,13 @@ func (c *Controller) carryOut(ctx context.Context, group *stored, next plan.Plan
 	}
 	unresolved := c.prepare(ctx, p)
 	if unresolved != nil {
-		p.Steps = slices.DeleteFunc(p.Steps, func(s plan.Step) bool { return s.Creates() })
+		p.Steps = slices.DeleteFunc(p.Steps, plan.Step.Creates)
 	}
 	trouble := worst([]error{unresolved, p.apply(ctx)})
 	if apierrors.IsConflict(trouble) {
 		trouble = nil // The group was edited, and the next pass is already queued.
 	}
-	v, busy := judge(p.group, p.Status, trouble), unsettled(p.Plan)
+	v, busy := judge(p.group, p.Status, trouble), p.Unsettled
 	if err := c.conclude(ctx, group, p.Status, v, busy && !v.warn); err != nil {
 		return waiting, err
 	}
@@ -134,7 +136,8 @@ func (c *Controller) prepare(ctx context.Context, p *pass) (err error) {
 	if name == "" || !p.Has(plan.CreateServer) {
 		return nil
 	}
-	secret, err := c.Client.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+	// At a high verbosity client-go logs each reply, through the logger of the context.
+	secret, err := c.Client.CoreV1().Secrets(namespace).Get(klog.NewContext(ctx, logr.Discard()), name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		return badSpec("spec.userDataSecret: there is no Secret %s/%s", namespace, name)

@@ -127,6 +127,6 @@ func Policy(group *api.InstanceGroup) string {
 func templateHash(group *api.InstanceGroup) string {
 	template := group.Spec.Template
 	template.ServerGroupPolicy = Policy(group)
-	content, _ := json.Marshal(template) //nolint:errchkjson // It holds only strings and numbers.
+	content, _ := json.Marshal(template) // It holds only strings and numbers.
 	return mark.Hash(string(content), strings.TrimSpace(group.Annotations[api.ServerGroupAnnotation]))
 }

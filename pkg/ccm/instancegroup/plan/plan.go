@@ -60,6 +60,8 @@ type Plan struct {
 	Conflict string
 	// Failures describes the servers that have failed since the last plan.
 	Failures []string
+	// Unsettled is true if there are steps, or the cloud is still at work on earlier ones.
+	Unsettled bool
 }
 
 // planner holds what every decision about one group needs.
@@ -88,6 +90,7 @@ func Make(group *api.InstanceGroup, cluster mark.Cluster, seen Observed) Plan {
 	members = p.grow(members, retries, &plan.Status.LastOrdinal)
 	p.planMembers(members, &plan)
 	p.planServerGroups(members, &plan)
+	plan.Unsettled = plan.Unsettled || len(plan.Steps) > 0
 	return plan
 }
 
@@ -101,6 +104,7 @@ func (p planner) planMembers(members []*member, plan *Plan) {
 			continue
 		case m.Phase == api.Removing, m.Phase == api.Failed && m != kept:
 			steps = append(steps, m.tearDown()...)
+			plan.Unsettled = plan.Unsettled || !m.empty()
 		case m.Phase == api.Pending:
 			if starts++; starts <= startsPerPass && m.UnconfirmedSince == nil {
 				steps = append(steps, p.start(m)...)
@@ -112,6 +116,7 @@ func (p planner) planMembers(members []*member, plan *Plan) {
 			step.Member = m.Name
 			plan.Steps = append(plan.Steps, step)
 		}
+		plan.Unsettled = plan.Unsettled || m.Phase == api.Pending || m.Phase == api.Building || m.UnconfirmedSince != nil
 		plan.Networks[m.Name] = &m.Network
 		p.report(m, &plan.Status)
 	}

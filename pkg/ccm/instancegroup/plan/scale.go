@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
 
@@ -130,11 +131,16 @@ func (p planner) worth(m, kept *member) int {
 		m.Phase == api.Failed && m != kept,
 		m.Phase == api.Failed,
 		m.Phase == api.Pending,
-		m.Phase == api.Impaired,
+		m.Phase == api.Impaired || m.Phase == api.Running && m.cutOff(),
 		m.Phase == api.Building,
 		m.node == nil || !m.node.Ready,
 		true,
 	}, true)*2 + oneIf(!p.outdated(m))
+}
+
+// cutOff reports whether a running server lacks an address or has a detached port.
+func (m *member) cutOff() bool {
+	return len(m.FixedAddresses()) == 0 || slices.ContainsFunc(m.Ports, func(port neutron.Port) bool { return port.DeviceID == "" })
 }
 
 func oneIf(condition bool) int {

@@ -1,0 +1,46 @@
+package instancegroup_test
+
+import (
+	"fmt"
+	"regexp"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/moorline/moorline/pkg/ccm/instancegroup"
+	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/config"
+)
+
+func TestADryRunWritesNothing(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.stop()
+		w.create("workers", 1, withFloatingIP)
+		next, err := instancegroup.NewEngine(w.connect(), config.Default(), w.cluster).Plan(t.Context(), w.get("workers"), nil, nil)
+		must(t, err)
+		equal(t, "steps", regexp.MustCompile(`workers-[0-9a-f]+`).ReplaceAllString(fmt.Sprint(next.Steps), "X"),
+			"[create server group X create port X-1-0 allocate a floating IP for X-1 create server X-1]")
+		equal(t, "writes", len(w.cloud.Writes()), 0)
+	})
+}
+
+func TestOrphansAreOnlyThoseOfAVanishedGroup(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		newWorld(t, w.cloud, "neighbour").create("vanished", 1, withFloatingIP)
+		w.create("alive", 1, withFloatingIP)
+		w.create("vanished", 2, withFloatingIP)
+		w.settle()
+		must(t, w.groups.Resource(api.Resource()).Delete(t.Context(), "vanished", metav1.DeleteOptions{}))
+
+		engine := instancegroup.NewEngine(w.connect(), config.Default(), w.cluster)
+		orphans, err := engine.Orphans(t.Context(), w.groups)
+		must(t, err)
+		equal(t, "orphans", len(orphans), 7)
+		for _, orphan := range orphans {
+			must(t, engine.Delete(t.Context(), orphan))
+		}
+		w.settle()
+		w.wantCloud(2, 2, 2, 2)
+		equal(t, "servers made", w.cloud.Count(serverCreates()), 4)
+	})
+}

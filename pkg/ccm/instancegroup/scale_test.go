@@ -1,0 +1,185 @@
+package instancegroup_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/tests/fakecloud"
+)
+
+func TestScalingLeavesNothing(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.create("workers", 0, withFloatingIP)
+		for _, size := range []struct {
+			replicas int
+			zones    string
+		}{{0, "0+0"}, {3, "2+1"}, {5, "3+2"}, {2, "1+1"}, {0, "0+0"}} {
+			w.scale("workers", int32(size.replicas))
+			w.wantReady("workers")
+			w.wantCloud(size.replicas, size.replicas, size.replicas, min(size.replicas, 1))
+			equal(t, "zones", w.zones(), size.zones)
+		}
+		equal(t, "servers made", w.cloud.Count(serverCreates()), 5)
+		equal(t, "warnings", len(w.warnings()), 0)
+		w.remove("workers")
+	})
+}
+
+func TestASettledGroupCostsLittle(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.create("workers", 35, withFloatingIP, func(g *api.InstanceGroup) { g.Spec.ServerGroupPolicy = "anti-affinity" })
+		w.cloud.Configure(func(o *fakecloud.Options) { o.Quotas = map[fakecloud.Quota]int{fakecloud.ServerGroupMembers: -1} })
+		w.settle()
+		w.wantReady("workers")
+		w.cloud.ResetRequests()
+		w.groups.ClearActions()
+		time.Sleep(10 * time.Minute)
+		passes := len(w.groups.Actions())
+		equal(t, "writes", len(w.cloud.Writes()), 0)
+		equal(t, "requests", len(w.cloud.Requests()), 4*passes)
+		if passes < 8 || passes > 10 {
+			t.Errorf("%d requests to Kubernetes in ten minutes, want one for each pass", passes)
+		}
+	})
+}
+
+func (w *world) addSecret(namespace, key, content string) {
+	_, err := w.client.CoreV1().Secrets(namespace).Create(w.t.Context(), &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: "join"}, Data: map[string][]byte{key: []byte(content)},
+	}, metav1.CreateOptions{})
+	must(w.t, err)
+}
+
+func withUserData(g *api.InstanceGroup) { g.Spec.UserDataSecret = "join" }
+
+func TestAServerIsMadeFromTheWholeTemplate(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		storage := w.cloud.AddNetwork(fakecloud.NetworkSpec{Name: "storage"})
+		w.cloud.AddSubnet(storage.ID, "storage-v4", "10.9.0.0/24")
+		w.cloud.AddNetwork(fakecloud.NetworkSpec{Name: "other-public", External: true})
+		firewall := w.cloud.AddSecurityGroup("nodes")
+		must(t, w.cloud.Do(fakecloud.Compute, "POST", "os-keypairs", map[string]any{"keypair": map[string]string{"name": "ops"}}, nil))
+		w.addSecret("kube-system", api.UserDataKey, "${MOORLINE_NAME} ${MOORLINE_ZONE} ${MOORLINE_ADDRESSES} ${HOME} {{ v1.id }}")
+		w.create("workers", 1, withFloatingIP, withUserData, func(g *api.InstanceGroup) {
+			g.Spec.Template.Flavor, g.Spec.Image, g.Spec.KeyPair = "3", fakecloud.ImageID, "ops"
+			g.Spec.Networks, g.Spec.SecurityGroups = []string{"private", storage.ID}, []string{"nodes", firewall.ID}
+			g.Spec.BootVolume = &api.BootVolume{SizeGiB: 30, Type: "fast"}
+		})
+		w.settle()
+		w.wantReady("workers")
+		w.wantCloud(1, 2, 1, 1)
+
+		server, ports, ip := w.servers()[0], w.ports(), w.cloud.Snapshot().FloatingIPs.All()[0]
+		addresses := []string{ports[0].FixedIPs[0].IPAddress, ports[0].FixedIPs[1].IPAddress, ports[1].FixedIPs[0].IPAddress, ip.Address}
+		equal(t, "user data", server.UserData, server.Name+" az1 "+strings.Join(addresses, ",")+" ${HOME} {{ v1.id }}")
+		equal(t, "flavor", server.Flavor.Name, "m1.medium")
+		equal(t, "key pair", server.KeyName, "ops")
+		equal(t, "security groups", strings.Join(ports[1].SecurityGroups, ","), firewall.ID)
+		equal(t, "external network", ip.NetworkID, fakecloud.PublicNetworkID)
+		equal(t, "the address names its server", strings.Contains(ip.Description, server.Name) && slices.Equal(ip.Tags, server.Tags), true)
+
+		claimed := w.cloud.AddVolume(fakecloud.VolumeSpec{Name: "pvc"})
+		w.cloud.AttachVolume(server.ID, claimed.ID)
+		equal(t, "volumes", w.cloud.Snapshot().Volumes.Len(), 2)
+		w.remove("workers")
+		w.wantCloud(0, 0, 0, 0)
+		if left := w.cloud.Snapshot().Volumes.All(); len(left) != 1 || left[0].ID != claimed.ID {
+			t.Errorf("the volumes left are %v, want only the claim's", left)
+		}
+	})
+}
+
+func TestAMistakeMakesNothing(t *testing.T) {
+	for text, arrange := range map[string]func(*world, *api.InstanceGroup){
+		`did you mean "m1.small"?; spec.image: the cloud has no "none"; spec.networks`: func(_ *world, g *api.InstanceGroup) {
+			g.Spec.Flavor, g.Spec.Image, g.Spec.Networks = "m1.smal", "none", []string{"nowhere"}
+		},
+		"give one ID":             func(w *world, _ *api.InstanceGroup) { w.cloud.AddImage("dummy") },
+		"spec.securityGroups":     func(_ *world, g *api.InstanceGroup) { g.Spec.SecurityGroups = []string{"none"} },
+		"spec.floatingIP.network": func(_ *world, g *api.InstanceGroup) { g.Spec.FloatingIP = &api.FloatingIP{Network: "private"} },
+		"no Secret kube-system/join": func(w *world, g *api.InstanceGroup) {
+			w.addSecret("default", api.UserDataKey, "x")
+			withUserData(g)
+		},
+		"nothing under the key user-data": func(w *world, g *api.InstanceGroup) {
+			w.addSecret("kube-system", "cloud.conf", "password")
+			withUserData(g)
+		},
+		"use ${MOORLINE_NAME}": func(w *world, g *api.InstanceGroup) {
+			w.addSecret("kube-system", api.UserDataKey, "${MOORLINE_NAEM}")
+			withUserData(g)
+		},
+		"Nova takes 49149": func(w *world, g *api.InstanceGroup) {
+			w.addSecret("kube-system", api.UserDataKey, strings.Repeat("x", 50000))
+			withUserData(g)
+		},
+	} {
+		t.Run(text, func(t *testing.T) {
+			inWorld(t, func(t *testing.T, w *world) {
+				w.create("workers", 2, func(g *api.InstanceGroup) { arrange(w, g) })
+				w.settle()
+				w.wantReason("workers", "InvalidSpec", text)
+				equal(t, "writes", len(w.cloud.Writes()), 0)
+				equal(t, "warnings", len(w.warnings()), 1)
+				w.remove("workers")
+			})
+		})
+	}
+}
+
+func TestAChangedTemplateAppliesToNewServers(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.create("workers", 2)
+		w.settle()
+		w.cloud.ResetRequests()
+		w.edit("workers", func(g *api.InstanceGroup) {
+			g.Spec.Flavor, g.Spec.ServerGroupPolicy, g.Spec.FloatingIP = "m1.large", "anti-affinity", &api.FloatingIP{}
+		})
+		w.settle()
+		w.wantReady("workers")
+		equal(t, "writes", len(w.cloud.Writes()), 0)
+		equal(t, "outdated", w.get("workers").Status.OutdatedReplicas, 2)
+
+		w.scale("workers", 4)
+		w.wantCloud(4, 4, 2, 2)
+		w.scale("workers", 2)
+		w.wantCloud(2, 2, 2, 1)
+		equal(t, "outdated", w.get("workers").Status.OutdatedReplicas, 0)
+		equal(t, "flavor", w.servers()[0].Flavor.Name, "m1.large")
+	})
+}
+
+func TestPause(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.create("workers", 1)
+		w.settle()
+		w.edit("workers", func(g *api.InstanceGroup) { g.Annotations = map[string]string{api.PausedAnnotation: "Yes"} })
+		w.scale("workers", 0)
+		w.wantReason("workers", "Paused", "")
+		w.wantCloud(1, 1, 0, 1)
+		w.edit("workers", func(g *api.InstanceGroup) { g.Annotations = nil })
+		w.settle()
+		w.wantCloud(0, 0, 0, 0)
+	})
+}
+
+func TestAGroupWithoutItsStatusFindsItsServers(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.create("workers", 3, withFloatingIP)
+		w.settle()
+		w.cloud.ResetRequests()
+		w.edit("workers", func(g *api.InstanceGroup) { g.Status = api.Status{} })
+		w.settle()
+		w.wantReady("workers")
+		equal(t, "writes", len(w.cloud.Writes()), 0)
+		equal(t, "outdated", w.get("workers").Status.OutdatedReplicas, 0)
+		w.scale("workers", 4)
+		equal(t, "the new name's end", strings.HasSuffix(w.servers()[3].Name, "-4"), true)
+	})
+}
