@@ -1,0 +1,110 @@
+// Command demo shows Moorline's main job, step by step, on a fake cloud and a real Kubernetes
+// control plane. Everything listens on loopback and is removed at the end.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/tests/cluster"
+	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/loopdisk"
+	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/toolbox"
+)
+
+const interruptedStatus = 130
+
+func main() {
+	keep := flag.Bool("keep", false, "leave everything running until Ctrl-C")
+	flag.Parse()
+
+	// A closed pipe, as with `make demo | head`, must not cut the clean-up short either.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	n := newNarrator(ctx)
+	d := &demo{narrator: n}
+	finished := n.run(func() {
+		d.show()
+		if *keep {
+			d.keepRunning()
+		}
+	})
+	stop()
+	switch {
+	case n.Failed():
+		os.Exit(1)
+	case !finished:
+		os.Exit(interruptedStatus)
+	}
+}
+
+type demo struct {
+	*narrator
+	stage   *stage.Stage
+	servers []nova.Server
+	// disks is nil where loop devices cannot be used.
+	disks *loopdisk.Pool
+}
+
+func (d *demo) show() {
+	d.fetchPrograms()
+	d.startCloudAndCluster()
+	d.initialiseNodes()
+	web := d.exposeService()
+	d.addPortUnderTraffic(web)
+	controller, volume := d.bindClaim()
+	d.moveVolume(controller, volume)
+}
+
+func (d *demo) fetchPrograms() {
+	d.step("Getting the programs")
+	d.stopProgress() // The toolbox reports its own.
+	for _, name := range []string{toolbox.Etcd, toolbox.KubeAPIServer, toolbox.KubeControllerManager, toolbox.CSIProvisioner} {
+		path, err := toolbox.Find(d.ctx, name)
+		d.check(err)
+		d.say("%s", path)
+	}
+	for _, name := range []string{toolbox.ControllerManager, toolbox.CinderPlugin} {
+		path, err := toolbox.Build(d.ctx, name)
+		d.check(err)
+		d.say("%s", path)
+	}
+}
+
+func (d *demo) startCloudAndCluster() {
+	d.step("Starting the fake cloud, etcd and kube-apiserver")
+	options := fakecloud.Options{
+		Forward: true,
+		Delays:  fakecloud.Delays{LoadBalancerBuild: 2 * time.Second, LoadBalancerChange: 300 * time.Millisecond, Volume: time.Second},
+	}
+	if loopdisk.Available() == nil {
+		d.disks, options.Disks = stage.NewLoopDisks(d)
+	}
+	d.stage = stage.New(d, stage.NewCluster(d, stage.Manifests), stage.NewFakeCloud(d, options))
+	d.say("Keystone is at %s and Kubernetes at %s", d.stage.Login.AuthURL, d.stage.Config.Host)
+}
+
+func (d *demo) initialiseNodes() {
+	d.step("Three nodes join")
+	d.servers = d.stage.AddNodes(3)
+	d.say("each has the taint %s and no address", cluster.UninitializedTaint)
+	d.stage.StartManager(stage.Launch{})
+	for _, node := range d.stage.AwaitNodes() {
+		d.say("%s  %s  %s  %s  taints: %d", node.Name, node.Status.Addresses[0].Address,
+			node.Labels["topology.kubernetes.io/zone"], node.Spec.ProviderID, len(node.Spec.Taints))
+	}
+}
+
+func (d *demo) keepRunning() {
+	d.stopProgress()
+	fmt.Printf("\nEverything is still running. In another terminal:\n\n"+
+		"    export KUBECONFIG=%s\n    kubectl --namespace %s get nodes,services,pvc\n\n"+
+		"The programs' logs are in %s. Ctrl-C stops them and cleans up.\n", d.stage.Kubeconfig, d.stage.Namespace, d.stage.Dir)
+	<-d.ctx.Done()
+}
