@@ -29,6 +29,10 @@ type lexeme struct {
 // parseINI builds on gcfg's scanner, which defines the dialect. gcfg's own reader stops at
 // the first problem and does not tell which line set what.
 func parseINI(name string, src []byte, r *report) []statement {
+	if !bytes.Contains(src, []byte("\n")) && bytes.Contains(bytes.TrimSpace(src), []byte("\r")) {
+		r.fail(place{file: name}, "", "its lines end in a carriage return alone; save it with LF or CRLF")
+		return nil
+	}
 	file := token.NewFileSet().AddFile(name, 1, len(src))
 	var (
 		scan       scanner.Scanner

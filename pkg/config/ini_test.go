@@ -56,6 +56,7 @@ func TestSyntaxErrorsNameTheCauseAndSpareTheNextLine(t *testing.T) {
 		})
 	}
 	fails(t, conf("region=r\nusername=u\n"+login), "cloud.conf:1: a key comes before any header")
+	fails(t, conf(strings.ReplaceAll(login, "\n", "\r")), "carriage return alone", "the section is missing")
 }
 
 // FuzzAgreesWithGcfg holds our reader to the one that existing files were written for.
