@@ -267,6 +267,8 @@ func cinderRoutes() []route {
 		on("GET os-availability-zone", http.StatusOK, func(r *call) (any, error) { return zoneList(r.volumeZones()), nil }),
 		on("GET limits", http.StatusOK, func(r *call) (any, error) {
 			return object{"limits": object{"rate": []object{}, "absolute": object{
+				"maxTotalSnapshots": r.options.limit(Snapshots), "totalSnapshotsUsed": r.state.Snapshots.oneMore(r.who.projectID)() - 1,
+				"maxTotalBackups": r.options.limit(Backups), "totalBackupsUsed": r.state.Backups.oneMore(r.who.projectID)() - 1,
 				"maxTotalVolumes": r.options.limit(Volumes), "totalVolumesUsed": r.state.Volumes.oneMore(r.who.projectID)() - 1,
 				"maxTotalVolumeGigabytes": r.options.limit(Gigabytes), "totalGigabytesUsed": r.gigabytesUsed(r.who.projectID),
 			}}}, nil

@@ -57,6 +57,7 @@ func novaCatalogRoutes() []route {
 		on("GET os-availability-zone", http.StatusOK, func(*call) (any, error) { return zoneList(computeZones()), nil }),
 		on("GET limits", http.StatusOK, func(r *call) (any, error) {
 			return object{"limits": object{"rate": []object{}, "absolute": object{
+				"maxTotalCores": -1, "maxTotalRAMSize": -1,
 				"maxTotalInstances": r.options.limit(Instances), "totalInstancesUsed": r.state.Servers.oneMore(r.who.projectID)() - 1,
 				"maxServerGroups": r.options.limit(ServerGroups), "maxServerGroupMembers": r.options.limit(ServerGroupMembers),
 			}}}, nil

@@ -106,7 +106,7 @@ func Run(ctx context.Context, s *site.Site) Report {
 }
 
 func checkConfiguration(c check, settings *site.Settings) {
-	fix := "Edit " + settings.Origin + " as the message says."
+	fix := "Do as the message says; the settings are in " + settings.Origin + "."
 	if invalid, ok := errors.AsType[*config.InvalidError](settings.Err); ok {
 		for _, problem := range invalid.Problems {
 			c.add(Error, fix, "%s", problem)

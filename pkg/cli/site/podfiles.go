@@ -84,6 +84,12 @@ func (f *podFiles) locate(file string) (volume v1.Volume, inside string) {
 	return volume, inside
 }
 
+// reaches reports whether a file is given or lies in a Secret or a ConfigMap.
+func (f *podFiles) reaches(file string) bool {
+	volume, _ := f.locate(file)
+	return f.local[file] != "" || len(projections(volume)) > 0
+}
+
 // outOfReachError counts as a missing file, so that a search goes on to the next place.
 type outOfReachError struct{ file string }
 

@@ -75,11 +75,8 @@ type Settings struct {
 // Cloud returns the cloud of the Nodes and load balancers.
 func (s *Site) Cloud() *openstack.Client { return s.Manager.Clouds[0] }
 
-// Usable returns an error if either configuration cannot be used.
-func (s *Site) Usable() error { return cmp.Or(s.Manager.Err, s.Driver.Err) }
-
 // Find makes no request to the cloud. A configuration that is unusable is no error here, so
-// that it can be diagnosed: see Usable.
+// that it can be diagnosed: see Settings.Err.
 func Find(ctx context.Context, kube *Kube, options Options) (*Site, error) {
 	s := &Site{Kube: kube, Policy: service.DefaultPolicy()}
 	var manager, driver *program
@@ -126,10 +123,14 @@ func (s *Site) loadSettings(ctx context.Context, options Options, manager, drive
 	}
 	s.Manager = fromPod(first)
 	s.Driver = s.Manager
-	if driver != nil && driver != first {
-		if own := fromPod(driver); !own.sameAs(s.Manager) {
-			s.Driver = own
-		}
+	if driver == nil || driver == first {
+		return
+	}
+	if file := driver.list("cloud-config")[0]; !newPodFiles(ctx, s.Kube, options, driver).reaches(file) {
+		s.Manager.Warnings = append(s.Manager.Warnings, config.Problem{File: file, Message: "the CSI driver has this from its host, so volumes are " +
+			"looked for with the controller manager's settings; give a copy with --pod-file " + file + "=FILE"})
+	} else if own := fromPod(driver); !own.sameAs(s.Manager) {
+		s.Driver = own
 	}
 }
 

@@ -1,0 +1,148 @@
+// Package gc finds what carries a cluster's mark and has no owner, and deletes it on request.
+package gc
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/openstack"
+)
+
+// minAge covers the time in which a controller may have made something for an owner that a
+// lagging API server does not show yet.
+const minAge = 10 * time.Minute
+
+// Orphan is a resource with the cluster's mark and no owner.
+type Orphan struct {
+	Kind string `json:"kind"`
+	ID   string `json:"id"`
+	Name string `json:"name,omitempty"`
+	// Owner is the object that it was made for: its name where the mark has it, else its UID.
+	Owner   string    `json:"owner,omitempty"`
+	Created time.Time `json:"created,omitzero"`
+	// Kept says why it is not to be deleted. It is empty for one that may be.
+	Kept    string `json:"kept,omitempty"`
+	Deleted bool   `json:"deleted,omitempty"`
+	Error   string `json:"error,omitempty"`
+
+	remove func(context.Context) error
+}
+
+// Report lists orphans in an order in which they can be deleted.
+type Report struct {
+	ClusterID string   `json:"clusterID"`
+	Orphans   []Orphan `json:"orphans"`
+	// OtherClusters are the IDs in the marks of the project's other resources.
+	OtherClusters []string `json:"otherClusters,omitempty"`
+}
+
+// Deletable counts the orphans that may be deleted and still exist.
+func (r Report) Deletable() int {
+	count := 0
+	for _, orphan := range r.Orphans {
+		if orphan.Kept == "" && !orphan.Deleted {
+			count++
+		}
+	}
+	return count
+}
+
+// Scope says whose orphans to look for.
+type Scope struct {
+	// ClusterID need not be that of the site's cluster, whose objects protect what they name
+	// all the same.
+	ClusterID string
+	// Volumes includes those with the site's VolumeCluster, which is a name and not the ID.
+	Volumes bool
+}
+
+// survey is one look at the cloud and the cluster.
+type survey struct {
+	site  *site.Site
+	scope Scope
+	cloud resources
+	live  owners
+
+	orphans []Orphan
+	// keptOwners gives, by owner UID, why one of its resources is kept. The rest serve that one.
+	keptOwners map[string]string
+	// doomed holds the IDs of what is to be deleted, and of the ports that go with it.
+	doomed map[string]bool
+}
+
+// Find writes nothing. Any list that fails is an error: unknown is not absent.
+func Find(ctx context.Context, s *site.Site, scope Scope) (Report, error) {
+	v := survey{site: s, scope: scope, orphans: []Orphan{}, keptOwners: map[string]string{}, doomed: map[string]bool{}}
+	var err error
+	// The cloud is read first, so that whatever it holds has an owner that is older still.
+	if v.cloud, err = readCloud(ctx, s, scope); err != nil {
+		return Report{}, fmt.Errorf("reading the cloud: %w", err)
+	}
+	if v.live, err = readOwners(ctx, s.Kube); err != nil {
+		return Report{}, fmt.Errorf("reading the cluster: %w", err)
+	}
+	if scope.ClusterID != "" {
+		v.loadBalancers()
+		v.groupResources()
+		v.floatingIPs()
+		v.securityGroups()
+		v.storage()
+	}
+	// An address goes before the port that it is bound to, so that none is left unbound by a failure.
+	slices.SortStableFunc(v.orphans, func(a, b Orphan) int { return rank(a) - rank(b) })
+	return Report{ClusterID: scope.ClusterID, Orphans: v.orphans, OtherClusters: v.cloud.otherClusters(scope.ClusterID)}, nil
+}
+
+func rank(o Orphan) int {
+	if o.Kind == kindFloatingIP {
+		return 0
+	}
+	return 1
+}
+
+func (v *survey) add(orphan Orphan) {
+	orphan.Owner = cmp.Or(v.cloud.ownerName(orphan.Owner), orphan.Owner)
+	v.orphans = append(v.orphans, orphan)
+	v.doomed[orphan.ID] = orphan.Kept == ""
+}
+
+// tooYoung goes by the cloud's clock, and takes an unknown age for a young one.
+func (v *survey) tooYoung(service openstack.Service, created time.Time) string {
+	if created.IsZero() || time.Since(created)+v.site.Cloud().Skew(service) < minAge {
+		return "younger than ten minutes"
+	}
+	return ""
+}
+
+// Delete deletes the deletable orphans of confirmed. It looks again first, since a person may
+// have taken long over the answer, and spares any that has found a use meanwhile.
+func Delete(ctx context.Context, s *site.Site, scope Scope, confirmed Report, progress func(Orphan)) (Report, error) {
+	report, err := Find(ctx, s, scope)
+	if err != nil {
+		return confirmed, err
+	}
+	var failures []error
+	for i := range report.Orphans {
+		orphan := &report.Orphans[i]
+		switch {
+		case orphan.Kept != "" || ctx.Err() != nil:
+			continue
+		case !slices.ContainsFunc(confirmed.Orphans, func(o Orphan) bool { return o.ID == orphan.ID && o.Kept == "" }):
+			orphan.Kept = "not in the list that was confirmed"
+			continue
+		}
+		if err := openstack.IgnoreNotFound(orphan.remove(ctx)); err != nil {
+			orphan.Error = err.Error()
+			failures = append(failures, fmt.Errorf("deleting %s %s: %w", orphan.Kind, orphan.ID, err))
+		} else {
+			orphan.Deleted = true
+		}
+		progress(*orphan)
+	}
+	return report, errors.Join(append(failures, ctx.Err())...)
+}

@@ -1,0 +1,41 @@
+package gc
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/moorline/moorline/pkg/ccm/instancegroup"
+	"github.com/moorline/moorline/pkg/openstack"
+)
+
+// groupResources relies on servers being listed before the ports and server groups that serve them.
+func (v *survey) groupResources() {
+	for _, r := range v.cloud.ofGroups {
+		if r.Kind == instancegroup.KindFloatingIP || v.live.uids.Has(r.GroupUID) ||
+			r.Kind == instancegroup.KindServerGroup && v.live.serverGroups.Has(r.Name) {
+			continue
+		}
+		v.add(Orphan{
+			Kind: r.Kind, ID: r.ID, Name: r.Name, Owner: r.GroupUID, Created: r.Created, Kept: v.whyKeep(r),
+			remove: func(ctx context.Context) error { return v.cloud.groupEngine.Delete(ctx, r) },
+		})
+	}
+}
+
+func (v *survey) whyKeep(r instancegroup.Resource) string {
+	if at := slices.IndexFunc(r.Users, func(id string) bool { return !v.doomed[id] }); at >= 0 {
+		return "server " + r.Users[at] + " uses it"
+	}
+	switch r.Kind {
+	case instancegroup.KindServerGroup:
+		// Nova does not date these. A group records the name before it makes one, which does as well.
+		return ""
+	case instancegroup.KindServer:
+		if node := cmp.Or(v.live.nodes[r.ID], v.live.nodes[r.Name]); node != "" {
+			return "it is Node " + node + "; drain and delete that first"
+		}
+		return v.tooYoung(openstack.Compute, r.Created)
+	}
+	return cmp.Or(v.live.naming(r.ID), v.tooYoung(openstack.Network, r.Created))
+}

@@ -1,0 +1,73 @@
+package status
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/openstack"
+)
+
+func (i inspector) groups(ctx context.Context) ([]Object, error) {
+	groups, err := i.Kube.Groups(ctx)
+	var objects []Object
+	for _, group := range groups {
+		if i.query.wants(group) {
+			objects = append(objects, i.group(ctx, group))
+		}
+	}
+	return objects, err
+}
+
+func (i inspector) group(ctx context.Context, group *api.InstanceGroup) Object {
+	o := newObject(api.Kind, group)
+	o.State = fmt.Sprintf("%d of %d ready", group.Status.ReadyReplicas, group.Spec.Replicas)
+	switch ready := meta.FindStatusCondition(group.Status.Conditions, api.Ready); {
+	case ready == nil || group.Status.ObservedGeneration < group.Generation:
+		o.because(Waiting, "the controller has not seen this version yet; --controllers must name instance-group")
+	case ready.Status == metav1.ConditionTrue:
+	case meta.IsStatusConditionTrue(group.Status.Conditions, api.Progressing):
+		o.because(Waiting, "%s", ready.Message)
+	default:
+		o.because(Failing, "%s", ready.Message)
+	}
+	if i.query.Name != "" {
+		for _, member := range group.Status.Members {
+			o.Children = append(o.Children, i.member(ctx, &o, member))
+		}
+		for _, name := range group.Status.ServerGroups {
+			o.Children = append(o.Children, Resource{Kind: "server group", Name: name, Health: Healthy})
+		}
+	}
+	i.explain(ctx, &o, group)
+	return o
+}
+
+func (i inspector) member(ctx context.Context, o *Object, member api.Member) Resource {
+	r := Resource{Kind: "server", Name: member.Name, ID: member.ServerID, State: string(member.Phase), Health: Waiting}
+	if member.Phase == api.Failed {
+		r.Health = Failing
+	}
+	if member.ServerID == "" {
+		return r
+	}
+	switch server, err := i.server(ctx, member.ServerID); {
+	case openstack.IsNotFound(err):
+		r.State = "gone"
+	case err != nil:
+		o.because(Failing, "cannot read the cloud: %v", err)
+		return r
+	default:
+		r = server
+	}
+	if r.Health != Healthy {
+		o.because(r.Health, "server %s is %s", member.Name, r.State)
+	}
+	if member.Node != "" {
+		r.Children = append(r.Children, Resource{Kind: "Node", Name: member.Node, State: "registered", Health: Healthy})
+	}
+	return r
+}

@@ -1,0 +1,170 @@
+// Package status describes Kubernetes objects with the cloud resources behind them, and
+// writes nothing.
+package status
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/cli/site"
+)
+
+// Kind is a kind of Kubernetes object, as the command line spells it.
+type Kind string
+
+// The kinds that have cloud resources.
+const (
+	Service       Kind = "service"
+	Claim         Kind = "pvc"
+	Node          Kind = "node"
+	InstanceGroup Kind = "instancegroup"
+)
+
+// Kinds lists them in the order in which they are shown.
+func Kinds() []Kind { return []Kind{Service, Claim, Node, InstanceGroup} }
+
+// ParseKind takes kubectl's spellings.
+func ParseKind(text string) (Kind, error) {
+	switch strings.TrimSuffix(strings.ToLower(text), "s") {
+	case "service", "svc":
+		return Service, nil
+	case "pvc", "persistentvolumeclaim":
+		return Claim, nil
+	case "node", "no":
+		return Node, nil
+	case "instancegroup", "ig":
+		return InstanceGroup, nil
+	}
+	return "", fmt.Errorf("unknown kind %q: write service, pvc, node or instancegroup", text)
+}
+
+// Health is a verdict on a resource.
+type Health string
+
+// The verdicts. Waiting needs only time; Failing needs someone.
+const (
+	Healthy Health = "ok"
+	Waiting Health = "waiting"
+	Failing Health = "failing"
+)
+
+func worse(a, b Health) Health {
+	if a == Failing || b == Healthy {
+		return a
+	}
+	return b
+}
+
+// Resource is a Kubernetes object or a cloud resource, with those that it stands on.
+type Resource struct {
+	Kind     string     `json:"kind"`
+	Name     string     `json:"name,omitempty"`
+	ID       string     `json:"id,omitempty"`
+	Health   Health     `json:"health"`
+	State    string     `json:"state,omitempty"`
+	Children []Resource `json:"children,omitempty"`
+}
+
+// Object is a Kubernetes object, with the reasons why it is not healthy, the gravest first.
+type Object struct {
+	Resource
+	Why []string `json:"why,omitempty"`
+}
+
+func (o *Object) because(health Health, format string, args ...any) {
+	reason := fmt.Sprintf(format, args...)
+	switch {
+	case slices.Contains(o.Why, reason):
+	case health == Failing && o.Health != Failing:
+		o.Why = slices.Insert(o.Why, 0, reason)
+	default:
+		o.Why = append(o.Why, reason)
+	}
+	o.Health = worse(o.Health, health)
+}
+
+// Report is what was asked for.
+type Report struct {
+	Objects []Object `json:"objects"`
+}
+
+// Healthy reports whether every object is.
+func (r Report) Healthy() bool {
+	return !slices.ContainsFunc(r.Objects, func(o Object) bool { return o.Health != Healthy })
+}
+
+// Query chooses objects. An empty field means all.
+type Query struct {
+	Kind            Kind
+	Namespace, Name string
+}
+
+func (q Query) wants(object metav1.Object) bool {
+	return (q.Name == "" || q.Name == object.GetName()) &&
+		(q.Namespace == "" || object.GetNamespace() == "" || q.Namespace == object.GetNamespace())
+}
+
+// inspector answers one query.
+type inspector struct {
+	*site.Site
+	query Query
+}
+
+// Run reports a cloud that cannot be read as a reason on each object, since that is often the
+// very answer. Its error is for a cluster that cannot be read, or a name that it lacks.
+func Run(ctx context.Context, s *site.Site, query Query) (Report, error) {
+	i := inspector{s, query}
+	readers := map[Kind]func(context.Context) ([]Object, error){Service: i.services, Claim: i.claims, Node: i.nodes, InstanceGroup: i.groups}
+	report := Report{Objects: []Object{}}
+	for _, kind := range Kinds() {
+		if query.Kind != "" && query.Kind != kind {
+			continue
+		}
+		objects, err := readers[kind](ctx)
+		if err != nil {
+			return Report{}, err
+		}
+		report.Objects = append(report.Objects, objects...)
+	}
+	switch {
+	case query.Name == "" || len(report.Objects) > 0:
+		return report, nil
+	case query.Kind == Service || query.Kind == Claim:
+		return Report{}, fmt.Errorf("no %s %q in namespace %s", query.Kind, query.Name, query.Namespace)
+	}
+	return Report{}, fmt.Errorf("no %s %q", query.Kind, query.Name)
+}
+
+// Names lists objects for shell completion, where an error has nowhere to go.
+func Names(ctx context.Context, kube *site.Kube, kind Kind, namespace string) []string {
+	resource := map[Kind]schema.GroupVersionResource{
+		Service:       v1.SchemeGroupVersion.WithResource("services"),
+		Claim:         v1.SchemeGroupVersion.WithResource("persistentvolumeclaims"),
+		Node:          v1.SchemeGroupVersion.WithResource("nodes"),
+		InstanceGroup: api.Resource(),
+	}[kind]
+	if kind == Node || kind == InstanceGroup {
+		namespace = ""
+	}
+	list, err := kube.Dynamic.Resource(resource).Namespace(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil
+	}
+	var names []string
+	for _, item := range list.Items {
+		names = append(names, item.GetName())
+	}
+	return names
+}
+
+func newObject(kind string, object metav1.Object) Object {
+	name := strings.TrimPrefix(object.GetNamespace()+"/"+object.GetName(), "/")
+	return Object{Resource: Resource{Kind: kind, Name: name, Health: Healthy}}
+}
