@@ -1,0 +1,149 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/cinder"
+	"github.com/moorline/moorline/tests/cloudproxy"
+	"github.com/moorline/moorline/tests/stage"
+)
+
+func (g groupScene) awaitVolumeGone(id string) {
+	g.Eventually("the boot volume is gone", func() error {
+		if _, err := cinder.New(g.API).Volume(g.t.Context(), id); !openstack.IsNotFound(err) {
+			return errors.Join(err, errors.New("it is still there"))
+		}
+		return nil
+	})
+}
+
+func TestInstanceGroupAttachesADetachedPortAgain(t *testing.T) {
+	g := newGroupScene(t)
+	g.StartManager(stage.Launch{Args: []string{"--drift-interval=2s"}})
+	g.Apply(g.manifest(g.Seed.Flavor.ID, "replicas: 1, floatingIP: {}"))
+	before := g.await("workers", allRunning).Status.Members[0]
+	start := len(g.Proxy.Writes())
+	g.check(g.Nova.DetachInterface(t.Context(), before.ServerID, before.PortIDs[0]))
+	g.Eventually("the port is attached again", func() error {
+		port, err := g.Neutron.GetPort(t.Context(), before.PortIDs[0])
+		if len(g.Proxy.Writes()) == start || port.DeviceID != before.ServerID {
+			return errors.Join(err, fmt.Errorf("its device is %q", port.DeviceID))
+		}
+		return nil
+	})
+	if after := g.await("workers", allRunning).Status.Members[0]; !slices.Equal(after.Addresses, before.Addresses) {
+		t.Errorf("the addresses were %v and are %v", before.Addresses, after.Addresses)
+	}
+	for _, write := range g.Proxy.Writes()[start:] {
+		if !strings.HasSuffix(write.Path, "/os-interface") {
+			t.Errorf("the repair took %s", write)
+		}
+	}
+	g.delete("workers")
+}
+
+func TestInstanceGroupSurvivesADeathAfterEveryWrite(t *testing.T) {
+	g := newGroupScene(t)
+	var manager atomic.Pointer[stage.Program]
+	deaths, started := 0, make(chan struct{}, 1)
+	start := func() {
+		manager.Store(g.StartManager(stage.Launch{NoWait: true, Args: []string{"--leader-elect=false", "--controllers=instance-group"}}))
+		started <- struct{}{}
+	}
+	g.Proxy.OnWrite(func(cloudproxy.Request) {
+		<-started
+		manager.Load().Kill()
+	})
+	until := func(what string, condition func() error) {
+		g.Eventually(what, func() error {
+			select {
+			case <-manager.Load().Exited():
+				deaths++
+				start()
+			default:
+			}
+			return condition()
+		})
+	}
+	start()
+	g.Apply(g.manifest(g.Seed.Flavor.Name, "replicas: 1, floatingIP: {}"))
+	until("the group is ready", func() error { return g.rests("workers", allRunning) })
+	g.wantLeft(4)
+	g.kubectl("delete", "instancegroup/workers", "--wait=false")
+	until("the group is gone", func() error { return g.isGone("workers") })
+	g.wantLeft(0)
+	for _, collection := range []string{"servers", "ports", "floatingips", "os-server-groups"} {
+		if made := g.created(collection); made != 1 {
+			t.Errorf("made %d %s, want 1", made, collection)
+		}
+	}
+	if writes := len(g.Proxy.Writes()); deaths != writes {
+		t.Errorf("died %d times in %d writes", deaths, writes)
+	}
+	t.Logf("died %d times", deaths)
+}
+
+const guardedPod = `
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: web}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: web, labels: {app: web}}
+spec: {nodeName: %s, serviceAccountName: web, terminationGracePeriodSeconds: 0, containers: [{name: web, image: web}]}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: web}
+spec: {minAvailable: 1, selector: {matchLabels: {app: web}}}
+`
+
+func TestInstanceGroupHonoursADisruptionBudget(t *testing.T) {
+	g := newGroupScene(t)
+	g.StartManager(stage.Launch{})
+	g.Apply(g.manifest(g.Seed.Flavor.Name, "replicas: 1"))
+	server := g.servers(g.await("workers", allRunning))[0]
+	g.RegisterNodes(server)
+	g.AwaitNodes()
+	g.Apply(fmt.Sprintf(guardedPod, server.Name))
+	for object, status := range map[string]string{
+		"pod/web": `{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}`,
+		"pdb/web": `{"observedGeneration":1,"disruptionsAllowed":0,"currentHealthy":1,"desiredHealthy":1,"expectedPods":1}`,
+	} {
+		g.kubectl("patch", object, "--namespace", g.Namespace, "--subresource=status", "--type=merge", "--patch", `{"status":`+status+`}`)
+	}
+
+	g.kubectl("scale", "instancegroup/workers", "--replicas=0")
+	g.Eventually("the budget holds the drain", func() error {
+		group, err := g.get("workers")
+		if err == nil && !strings.Contains(meta.FindStatusCondition(group.Status.Conditions, api.Ready).Message, "a disruption budget holds") {
+			err = fmt.Errorf("its status is %+v", group.Status)
+		}
+		return err
+	})
+	g.wantLeft(3)
+	if !g.AwaitNodes()[0].Spec.Unschedulable {
+		t.Error("the Node is not cordoned")
+	}
+
+	g.kubectl("delete", "pdb/web", "--namespace", g.Namespace)
+	g.await("workers", allRunning)
+	g.wantLeft(0)
+	pods, err := g.Client.CoreV1().Pods(g.Namespace).List(t.Context(), metav1.ListOptions{})
+	if err != nil || slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool { return p.Name == "web" }) {
+		t.Errorf("the pod was not evicted: %v", err)
+	}
+	g.delete("workers")
+}
