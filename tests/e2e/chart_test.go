@@ -1,0 +1,90 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/stage"
+)
+
+const scraperAndService = `
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: scraper}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: scraper}
+rules: [{nonResourceURLs: [/metrics], verbs: [get]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: scraper}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: scraper}
+subjects: [{kind: ServiceAccount, name: scraper, namespace: %s}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec: {type: LoadBalancer, ports: [{port: 80}]}
+`
+
+// Two options of the chart add rights that no other scenario uses.
+func TestChartRightsServeAScraperAndAnAccountPerController(t *testing.T) {
+	if underPreviousRoles() {
+		t.Skip("this scenario is about our chart")
+	}
+	s := newFakeStage(t, fakecloud.Options{})
+	kinds, err := os.ReadFile("../deploy/testdata/prometheus-operator.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.Apply(string(kinds))
+	s.Apply(fmt.Sprintf(scraperAndService, s.Namespace))
+	s.SetValues(stage.ManagerChart, "serviceMonitor.enabled=true", "controllerExtraArgs={--use-service-account-credentials=true}")
+	s.AddNodes(1)
+
+	manager := s.StartManager(stage.Launch{Args: []string{"--authorization-always-allow-paths=/healthz"}, NoWait: true})
+
+	s.AwaitNodes()
+	scraper := scraperOf(t, s, manager)
+	s.Eventually("the scraper sees the Service ready", func() error {
+		metrics, err := scraper.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(t.Context())
+		if err == nil && !strings.Contains(string(metrics), `moorline_loadbalancer_services{state="ready"} 1`) {
+			err = errors.New("the metric says otherwise")
+		}
+		return err
+	})
+	if _, err := manager.Get(t.Context(), "/metrics"); err == nil {
+		t.Error("the metrics are served without a token")
+	}
+	if _, err := manager.Get(t.Context(), "/healthz"); err != nil {
+		t.Errorf("the probe fails: %v", err)
+	}
+	if _, err := s.Client.CoreV1().ServiceAccounts(metav1.NamespaceSystem).Get(t.Context(), "node-controller", metav1.GetOptions{}); err != nil {
+		t.Errorf("the controllers have no accounts of their own: %v", err)
+	}
+}
+
+// scraperOf returns a client that calls the program as the ServiceMonitor tells Prometheus to.
+func scraperOf(t *testing.T, s *stage.Stage, program *stage.Program) kubernetes.Interface {
+	t.Helper()
+	kubeconfig, err := s.KubeconfigFor(t.Context(), s.Namespace, "scraper")
+	if err != nil {
+		t.Fatal(err)
+	}
+	config, err := clientcmd.BuildConfigFromFlags(program.URL, kubeconfig)
+	if err != nil {
+		t.Fatal(err)
+	}
+	config.CAData, config.Insecure = nil, true
+	return kubernetes.NewForConfigOrDie(config)
+}
