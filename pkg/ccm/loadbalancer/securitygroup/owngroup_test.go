@@ -23,7 +23,7 @@ func TestGroupFollowsItsService(t *testing.T) {
 
 		web.Ports = []model.AccessPort{{Protocol: "udp", Port: 53, NodePort: 30053}, {Protocol: "tcp", Port: 1}}
 		web.HealthCheckNodePort, web.Backends = 0, w.backends[:2]
-		if edit := w.converge(web); len(edit.Open) != 1 || len(edit.Close) != 3 {
+		if edit := w.converge(web); len(edit.Open) != 1 || len(edit.Close) != 3 || edit.Close[0].Destructive {
 			w.Errorf("opens with %v and closes with %v", edit.Open, edit.Close)
 		}
 		w.wantAdmitted(w.backends[0].PortID, "udp/30053"+fromSubnet)

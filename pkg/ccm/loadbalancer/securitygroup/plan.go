@@ -74,7 +74,12 @@ func (p *planner) planOwnGroupOnNodes(wanted []opening) {
 	}
 	p.Open = append(steps, attach(group, missing)...)
 
-	p.Close = slices.Concat(detach(group, p.strays(holders)), deleteRules(group, stale.forNodes))
+	p.Close = detach(group, p.strays(holders))
+	for i := range p.Close {
+		// These nodes are members no longer, so the brake on deletions has had its say.
+		p.Close[i].Destructive = false
+	}
+	p.Close = append(p.Close, deleteRules(group, stale.forNodes)...)
 	p.leaveNodeGroups("")
 	p.retire(spare)
 }
