@@ -98,6 +98,8 @@ func (r *runner) createLoadBalancer(ctx context.Context, action plan.CreateLoadB
 	}
 	if err == nil {
 		r.memory.createdID = id
+	} else if openstack.KindOf(err) == openstack.Unavailable {
+		r.memory.maybeCreated = time.Now()
 	}
 	return err
 }
@@ -119,9 +121,12 @@ func (r *runner) whileTagsAre(ctx context.Context, id string, seen []string, wri
 // createListener brings the old listener back if the one that it made room for is refused.
 // Only Octavia can tell whether it can use a certificate, and only when the port is free.
 func (r *runner) createListener(ctx context.Context, step model.Step, action plan.CreateListener) error {
-	err := r.octavia.CreateListener(ctx, action.Spec)
 	old, replaces := r.memory.undo[step.Chain]
-	if replaces && isRefusal(err) && old.LoadBalancerID == action.LoadBalancerID {
+	if replaces = replaces && old.LoadBalancerID == action.LoadBalancerID; replaces {
+		action.Spec.Enabled = old.Enabled
+	}
+	err := r.octavia.CreateListener(ctx, action.Spec)
+	if replaces && isRefusal(err) {
 		old.AllowedCIDRs = action.Spec.AllowedCIDRs
 		r.memory.refused[step.Chain] = refusal{fmt.Errorf("%s: %w; the %s listener was put back", step.Summary, err, old.Protocol), time.Now()}
 		if undoErr := r.octavia.CreateListener(ctx, old); undoErr != nil {

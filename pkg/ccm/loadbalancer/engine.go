@@ -36,10 +36,11 @@ type Engine struct {
 	barbican *barbican.Client
 	firewall model.Firewall
 
-	memories  memories
-	subnets   subnetCache
-	backends  backendCache
-	adoptions adoptionGate
+	memories   memories
+	subnets    subnetCache
+	backends   backendCache
+	nodePrints nodePrints
+	adoptions  adoptionGate
 	// tagLocks keep Services that share a load balancer from overwriting each other's tags.
 	tagLocks keyedLocks
 }

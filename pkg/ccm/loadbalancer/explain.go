@@ -10,6 +10,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/mark"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
@@ -44,7 +45,7 @@ func (p *pass) explain(ctx context.Context, lb *model.Balancer) error {
 			if misplaced, err := p.floatingSubnetDiffers(ctx, *ip); err != nil {
 				return err
 			} else if misplaced {
-				fixed = append(fixed, fmt.Sprintf("floating IP %s is not from the subnet asked for", ip.Address))
+				fixed = append(fixed, fmt.Sprintf("floating IP %s was not allocated from the subnet now asked for", ip.Address))
 			}
 		} else if !lb.Claim.Owns {
 			differs("the floating IP", asked.String(), ip.Address)
@@ -70,13 +71,28 @@ func (p *pass) floatingSubnetDiffers(ctx context.Context, ip neutron.FloatingIP)
 	address, _ := netip.ParseAddr(ip.Address)
 	i := slices.IndexFunc(subnets, func(subnet neutron.Subnet) bool { return subnet.CIDR.Contains(address) })
 	if i < 0 {
-		return false, err
+		// Most clouds hide the subnets of an external network, so only the edit itself shows.
+		return p.floatingSubnetAtBinding(ip) != p.floatingSubnetAsked(), err
 	}
 	if level.FloatingSubnetID != "" {
 		return subnets[i].ID != level.FloatingSubnetID, nil
 	}
 	filter, err := annotation.ParseSubnetFilter(level.FloatingSubnet, level.FloatingSubnetTags)
 	return err == nil && !filter.Matches(subnets[i].Name, subnets[i].Tags), err
+}
+
+func (p *pass) floatingSubnetAsked() string {
+	if level, fromService := p.floatingLevel(); fromService {
+		return mark.Hash(level.FloatingSubnetID, level.FloatingSubnet, level.FloatingSubnetTags)
+	}
+	return ""
+}
+
+func (p *pass) floatingSubnetAtBinding(ip neutron.FloatingIP) string {
+	if ip.ID == p.published.FloatingIPID {
+		return p.published.FloatingSubnet
+	}
+	return p.floatingSubnetAsked()
 }
 
 func (p *pass) explainFamilies(lb *model.Balancer) {

@@ -1,19 +1,13 @@
 package loadbalancer
 
 import (
-	"encoding/json"
 	"maps"
-	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
@@ -24,13 +18,17 @@ type memory struct {
 	nodesChanged bool
 	// createdID is a new load balancer, which a lagging list may not show yet.
 	createdID string
+	// maybeCreated is when a request for one got no answer.
+	maybeCreated time.Time
 	// access is what the security groups were last asked for.
 	access  *model.Access
 	settled *settlement
 	wait    *wait
 
-	carried      carry
-	pendingSince time.Time
+	carried carry
+	// pendingSince is when a child was first seen pending, busySince when a write was first
+	// turned away as too early.
+	pendingSince, busySince time.Time
 	// attempts counts the writes since the Service last settled, by summary.
 	attempts map[string]backoff
 	rebuilds backoff
@@ -114,33 +112,4 @@ func (m *memories) forget(uid types.UID) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	delete(m.byUID, uid)
-}
-
-// fingerprint stands for the inputs of a pass, without what the controller itself writes back.
-type fingerprint struct{ service, nodes string }
-
-func fingerprintOf(request Request) fingerprint {
-	annotations := maps.Clone(request.Service.Annotations)
-	for _, key := range []string{annotation.LoadBalancerID, annotation.Address, annotation.State} {
-		delete(annotations, key)
-	}
-	if len(annotations) == 0 {
-		annotations = nil
-	}
-	nodes := []string{strconv.FormatUint(request.NodesVersion, 10)}
-	if request.NodesVersion == 0 {
-		for _, node := range request.Nodes {
-			nodes = append(nodes, node.Name, node.Spec.ProviderID, encode(node.Labels), encode(node.Status.Addresses))
-		}
-	}
-	if request.ReadyNodes != nil {
-		nodes = slices.Concat(nodes, []string{"ready"}, sets.List(request.ReadyNodes))
-	}
-	return fingerprint{service: mark.Hash(encode(request.Service.Spec), encode(annotations)), nodes: mark.Hash(nodes...)}
-}
-
-// encode is for plain data, which always has a JSON form.
-func encode[T any](value T) string {
-	text, _ := json.Marshal(value)
-	return string(text)
 }

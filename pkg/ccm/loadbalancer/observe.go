@@ -184,8 +184,8 @@ func (p *pass) readPool(ctx context.Context, pool *model.Pool) (err error) {
 }
 
 // awaitChildren reports whether OVN is still at work on a child, though it calls the load
-// balancer ACTIVE. One that it has forgotten is planned for as if it had failed. Amphora is not
-// asked: some releases leave the children of a populated request PENDING_CREATE for good.
+// balancer ACTIVE. One that it has forgotten is planned for as if it had failed. An amphora's
+// children are never at work by then, whatever their status says.
 func (p *pass) awaitChildren(lb *model.Balancer) bool {
 	var pending []*octavia.Status
 	note := func(status *octavia.Status) {

@@ -58,7 +58,7 @@ func (e *Engine) newPass(request Request) *pass {
 	p := &pass{
 		Engine: e, request: request, service: service, config: cfg, source: live{e}, began: time.Now(),
 		id: model.Identify(service, e.options.Cluster), published: publishedBy(service),
-		memory: e.memories.recall(service.UID, fingerprintOf(request)),
+		memory: e.memories.recall(service.UID, e.fingerprint(request)),
 	}
 	var unknown []string
 	if p.settings, unknown, p.invalid = annotation.Parse(service, e.options.Config); len(unknown) > 0 {

@@ -14,9 +14,11 @@ import (
 
 // state is the content of the state annotation. Its format never changes.
 type state struct {
-	LoadBalancerID string   `json:"loadBalancer"`
-	Guest          bool     `json:"borrowed,omitempty"`
-	FloatingIPID   string   `json:"floatingIP,omitempty"`
+	LoadBalancerID string `json:"loadBalancer"`
+	Guest          bool   `json:"borrowed,omitempty"`
+	FloatingIPID   string `json:"floatingIP,omitempty"`
+	// FloatingSubnet stands for the subnet settings under which the floating IP was first published.
+	FloatingSubnet string   `json:"floatingSubnet,omitempty"`
 	Held           []string `json:"held,omitempty"`
 }
 
@@ -25,7 +27,7 @@ func publishedBy(service *v1.Service) model.Published {
 	readable := json.Unmarshal([]byte(service.Annotations[annotation.State]), &recorded) == nil
 	published := model.Published{
 		Recorded: readable, Guest: recorded.Guest, Held: recorded.Held,
-		LoadBalancerID: recorded.LoadBalancerID, FloatingIPID: recorded.FloatingIPID,
+		LoadBalancerID: recorded.LoadBalancerID, FloatingIPID: recorded.FloatingIPID, FloatingSubnet: recorded.FloatingSubnet,
 	}
 	texts := []string{service.Annotations[annotation.Address]}
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
@@ -126,7 +128,7 @@ func (p *pass) publish() {
 	}
 	recorded := state{LoadBalancerID: lb.ID, Guest: !lb.Claim.Owns, Held: p.want.Held}
 	if lb.Floating != nil {
-		recorded.FloatingIPID = lb.Floating.ID
+		recorded.FloatingIPID, recorded.FloatingSubnet = lb.Floating.ID, p.floatingSubnetAtBinding(*lb.Floating)
 	}
 	p.result.Status = p.status(lb)
 	p.result.Annotations = map[string]string{

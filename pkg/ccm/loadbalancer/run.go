@@ -21,6 +21,9 @@ const (
 	freeAttempts = 3
 	// floatingRounds covers allocating an address, swapping it in and releasing the old one.
 	floatingRounds = 4
+	// creationDoubt is how long a load balancer may take to appear in a list.
+	creationDoubt = 20 * time.Second
+	busyPatience  = 3 * time.Minute
 )
 
 var (
@@ -50,12 +53,7 @@ func (p *pass) applyEnsure(ctx context.Context) error {
 		p.awaitLoadBalancer(p.plan.Busy.ID, p.plan.Busy.Status)
 		return nil
 	}
-	if pause := p.memory.rebuilds.remaining(0); pause > 0 && p.creating() {
-		p.notify(plan.BuildFailed())
-		p.result.Waiting, p.result.RetryAfter = "the pause after a failed build to end", pause
-		return nil
-	}
-	if !p.takeTurn() {
+	if p.pausesBeforeCreating() || !p.takeTurn() {
 		return nil
 	}
 	if err := run.applyGroups(ctx, p.groups.Open); err != nil || run.stopped {
@@ -91,6 +89,19 @@ func (r *runner) finish(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+func (p *pass) pausesBeforeCreating() bool {
+	if !p.creating() {
+		return false
+	}
+	if pause := p.memory.rebuilds.remaining(0); pause > 0 {
+		p.notify(plan.BuildFailed())
+		p.result.Waiting, p.result.RetryAfter = "the pause after a failed build to end", pause
+	} else if pause := creationDoubt - time.Since(p.memory.maybeCreated); pause > 0 {
+		p.result.Waiting, p.result.RetryAfter = "a request that got no answer to show its effect", min(pause, busyPoll)
+	}
+	return p.result.Waiting != ""
 }
 
 // takeTurn makes an adoption wait unless the Service also needs real work.
@@ -182,23 +193,35 @@ func (r *runner) apply(ctx context.Context, steps []model.Step) error {
 				r.wrote(step, write.On(), i == len(steps)-1)
 				return nil
 			}
-		case kind == openstack.Busy && onOctavia:
-			r.stopped = true
-			r.awaitLoadBalancer(write.On().LoadBalancerID, octavia.PendingUpdate)
+		case kind == openstack.Busy && onOctavia && r.yield(write.On().LoadBalancerID):
 			return nil
 		case kind == openstack.Stale || errors.Is(err, errChanged):
 			r.stopped = true
 			r.awaitAgreement(errChanged.Error())
 			return nil
-		case isRefusal(err):
-			if r.refuse(step, err); r.stopped {
-				return nil
-			}
+		case isRefusal(err) || kind == openstack.Busy:
+			r.refuse(step, err)
 		default:
 			return fmt.Errorf("%s: %w", step.Summary, err)
 		}
 	}
 	return nil
+}
+
+// yield waits for somebody else's write to end. It declines when a load balancer that is ACTIVE
+// whenever we look has been turning us away for long.
+func (r *runner) yield(loadBalancerID string) bool {
+	if r.memory.busySince.IsZero() {
+		r.memory.busySince = time.Now()
+	}
+	waited := time.Since(r.memory.busySince)
+	if waited > busyPatience {
+		return false
+	}
+	r.stopped = true
+	r.awaitLoadBalancer(loadBalancerID, octavia.PendingUpdate)
+	r.result.RetryAfter = pollAfter(waited)
+	return true
 }
 
 // isRefusal reports whether the cloud has said no, as opposed to not having answered.
@@ -221,7 +244,7 @@ func (r *runner) refuse(step model.Step, err error) {
 
 // wrote ends the pass after a write that Octavia now has to carry out.
 func (r *runner) wrote(step model.Step, on plan.Target, last bool) {
-	r.stopped, r.memory.wait = true, nil
+	r.stopped, r.memory.wait, r.memory.busySince = true, nil, time.Time{}
 	id, status := on.LoadBalancerID, octavia.PendingUpdate
 	switch action := step.Action.(type) {
 	case plan.CreateLoadBalancer:
@@ -232,10 +255,8 @@ func (r *runner) wrote(step model.Step, on plan.Target, last bool) {
 		if action.Failed {
 			r.memory.rebuilds = r.memory.rebuilds.next()
 		}
-		r.memory.attempts[step.Summary] = r.memory.attempts[step.Summary].next()
-	default:
-		r.memory.attempts[step.Summary] = r.memory.attempts[step.Summary].next()
 	}
+	r.memory.attempts[step.Summary] = r.memory.attempts[step.Summary].next()
 	r.awaitLoadBalancer(id, status).last = last && !r.deleting
 
 	if len(r.borrowedPools) == 0 {

@@ -35,8 +35,9 @@ type settlement struct {
 	outline        outline
 	trusted        bool
 	// borrowed load balancers lack our cluster's tag, so only a list of the project shows them.
-	borrowed bool
-	frozen   bool
+	borrowed       bool
+	frozen         bool
+	needsEndpoints bool
 	// named is load-balancer-id as it should now be. The other two are nil if nothing is published.
 	named       string
 	annotations map[string]string
@@ -61,7 +62,7 @@ func outlineOf(lb *model.Balancer) outline {
 func (p *pass) settle() {
 	settled := settlement{
 		at: p.began, frozen: p.invalid != nil, named: p.service.Annotations[annotation.LoadBalancerID],
-		annotations: p.result.Annotations, status: p.result.Status,
+		annotations: p.result.Annotations, status: p.result.Status, needsEndpoints: p.result.NeedsEndpoints,
 	}
 	if lb := p.have.Target; lb != nil {
 		settled.loadBalancerID, settled.outline = lb.ID, outlineOf(lb)
@@ -74,7 +75,12 @@ func (p *pass) settle() {
 	if p.result.Status != nil {
 		settled.named = settled.loadBalancerID
 	}
-	p.memory.settled, p.memory.attempts = &settled, nil
+	p.memory.settled, p.memory.attempts, p.memory.undo, p.memory.busySince = &settled, nil, nil, time.Time{}
+}
+
+// follows reports whether the inputs that mattered are still the same.
+func (s *settlement) follows(then, now fingerprint) bool {
+	return then.service == now.service && then.nodes == now.nodes && (then.ready == now.ready || !s.needsEndpoints)
 }
 
 // published reports whether the Service still shows what was written back to it.
@@ -117,7 +123,7 @@ func (e *Engine) Survey(ctx context.Context, requests []Request) ([]types.UID, e
 		switch last := e.memories.peek(service.UID); {
 		case last == nil && service.Annotations[annotation.LoadBalancerID] != "":
 			s.fresh = append(s.fresh, e.newPass(request))
-		case last != nil && last.settled != nil && last.inputs == fingerprintOf(request) && last.settled.published(service):
+		case last != nil && last.settled != nil && last.settled.follows(last.inputs, e.fingerprint(request)) && last.settled.published(service):
 			s.known = append(s.known, knownService{service, last})
 		default:
 			s.suspect(service)

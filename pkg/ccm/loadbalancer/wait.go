@@ -118,6 +118,7 @@ func (p *pass) stillWaiting(ctx context.Context) (bool, error) {
 		return false, err
 	case found && lb.Status.Pending():
 		resume()
+		p.memory.busySince = time.Time{}
 		p.awaitLoadBalancer(lb.ID, lb.Status).last = last.last
 		return true, nil
 	case found && last.last && p.untilTrusted(lb) > 0:

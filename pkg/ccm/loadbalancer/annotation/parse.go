@@ -71,6 +71,16 @@ func Paused(service *v1.Service) bool {
 	return given && (paused || !ok)
 }
 
+// SelectorOf gives the Service's node selector alone. One that cannot be read selects all.
+func SelectorOf(service *v1.Service, cfg *config.Config) Selector {
+	text, given := service.Annotations[openstackPrefix+"node-selector"]
+	if !given {
+		text = cfg.LoadBalancer.NodeSelector
+	}
+	chosen, _ := parseSelector(mark.Cut(text, maxValueBytes))
+	return chosen
+}
+
 // IsFalse reports whether the text is one of the ways to write false.
 func IsFalse(text string) bool {
 	value, ok := parseBool(strings.TrimSpace(text))

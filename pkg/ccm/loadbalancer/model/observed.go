@@ -108,6 +108,7 @@ type Published struct {
 	Guest          bool
 	LoadBalancerID string
 	FloatingIPID   string
+	FloatingSubnet string
 	Held           []string
 	Addresses      []netip.Addr
 }

@@ -34,7 +34,6 @@ func (p *planner) addListener(want model.Listener, old *octavia.Listener, poolID
 	create := CreateListener{target, p.newListener(want, poolID)}
 	var steps []model.Step
 	if old != nil {
-		create.Spec.Enabled = disabled(old.Enabled)
 		steps = append(steps, removal(model.Gap, DeleteListener{target, old.ID, p.copyOf(*old, want)},
 			"delete listener %s, to change it from %s to %s", want.Slot, old.Protocol, want.Protocol))
 		p.Notices = append(p.Notices, model.Normal("LoadBalancerListenerReplaced",
@@ -42,6 +41,16 @@ func (p *planner) addListener(want model.Listener, old *octavia.Listener, poolID
 	}
 	steps = append(steps, seamless(create, "create listener %s", want.Slot))
 	p.Build = append(p.Build, chained(ChainOf(want.Slot), false, steps...)...)
+}
+
+// restrictMeanwhile gives new source ranges to a listener whose replacement may be refused.
+func (p *planner) restrictMeanwhile(want model.Listener, old octavia.Listener) {
+	if cidrs := want.Settings.AllowedCIDRs; !covers(cidrs, old.AllowedCIDRs) {
+		action := UpdateListener{p.target(), old.ID, octavia.ListenerSettings{AllowedCIDRs: cidrs}}
+		step := seamless(action, "update listener %s (source ranges)", want.Slot)
+		step.Class = model.Resets
+		p.Build = slices.Insert(p.Build, 0, chained(ChainOf(want.Slot)+"settings/", false, step)...)
+	}
 }
 
 // copyOf gives the request that brings a listener back, with today's source ranges.

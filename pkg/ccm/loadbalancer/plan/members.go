@@ -27,7 +27,9 @@ type memberDiff struct {
 // followNodes keeps the members current on a port whose other settings must stay as they are.
 // Otherwise one bad annotation would become an outage at the next node replacement.
 func (p *planner) followNodes(want model.Listener, pool *model.Pool) {
-	p.Build = append(p.Build, chained(ChainOf(want.Slot)+"members/", true, p.members(keepingMonitorPort(want, pool), pool, pool)...)...)
+	steps := p.members(keepingMonitorPort(want, pool), pool, pool)
+	p.activate(want.Slot, pool, len(steps) > 0)
+	p.Build = append(p.Build, chained(ChainOf(want.Slot)+"members/", true, steps...)...)
 }
 
 func keepingMonitorPort(want model.Listener, pool *model.Pool) model.Listener {

@@ -72,6 +72,7 @@ func (p *planner) servePool(want model.Listener, candidates []*model.Pool, servi
 	// The old monitor goes before the members name a port that it cannot probe.
 	before, after := p.monitor(want, pool)
 	members := p.members(want, pool, serving)
+	p.activate(want.Slot, pool, len(before)+len(members)+len(after) > 0)
 	p.Build = append(p.Build, chained(chain+"monitor/", true, before...)...)
 	if pool == serving {
 		p.Build = append(p.Build, chained(chain+"members/", true, members...)...)
@@ -106,10 +107,24 @@ func (p *planner) updatePool(want model.Listener, pool *model.Pool) {
 	}
 }
 
+// activate finishes what some releases of Octavia leave undone after a populated request: the
+// pool stays PENDING_CREATE, is not sent to the amphora, and refuses writes to its members. Any
+// update ends that. An adopted pool is left so until it has to be written to.
+func (p *planner) activate(slot model.Slot, pool *model.Pool, written bool) {
+	if pool.ID != "" && pool.Status != octavia.Active && (written || slices.Contains(pool.Tags, p.want.Owner.Tag()) && !p.want.Frozen) {
+		action := UpdatePool{p.onPool(pool.ID), octavia.PoolUpdate{Tags: p.poolTags(slot, pool)}}
+		p.Build = append(p.Build, chained(ChainOf(slot), false, seamless(action, "activate the pool of %s", slot))...)
+	}
+}
+
+func (p *planner) poolTags(slot model.Slot, pool *model.Pool) []string {
+	others := without(pool.Tags, func(tag string) bool { return hasKey(tag, string(mark.Service)) })
+	return with(others, p.want.Owner.Tag(), slotTag(slot))
+}
+
 // keepTrack marks an adopted pool before it loses the listener that shows it to be ours.
 func (p *planner) keepTrack(slot model.Slot, pool *model.Pool) {
-	others := without(pool.Tags, func(tag string) bool { return hasKey(tag, string(mark.Service)) })
-	if tags := with(others, p.want.Owner.Tag(), slotTag(slot)); !sameSet(tags, pool.Tags) {
+	if tags := p.poolTags(slot, pool); !sameSet(tags, pool.Tags) {
 		action := UpdatePool{p.onPool(pool.ID), octavia.PoolUpdate{Tags: tags}}
 		p.Build = append(p.Build, chained(ChainOf(slot), false, seamless(action, "mark pool %s", pool.ID))...)
 	}

@@ -45,6 +45,9 @@ func (p *planner) port(want model.Listener) []*model.Pool {
 		accounted = append(accounted, serving)
 	}
 	needsListener := listener == nil || listener.Protocol != want.Protocol
+	if listener != nil && listener.Protocol != want.Protocol && !p.want.Frozen {
+		p.restrictMeanwhile(want, *listener)
+	}
 	if p.want.Frozen || want.Frozen || needsListener && (p.want.Sealed || !p.slotIsFree(want.Slot)) {
 		if serving != nil {
 			p.followNodes(want, serving)
@@ -52,6 +55,10 @@ func (p *planner) port(want model.Listener) []*model.Pool {
 		return accounted
 	}
 
+	// The cloud may refuse the new protocol for days, during which the old pool still serves.
+	if serving != nil && serving.Protocol != want.PoolProtocol {
+		p.followNodes(want, serving)
+	}
 	spares := p.sparePools(want.Slot)
 	accounted = append(accounted, spares...)
 	pool := p.servePool(want, accounted, serving)
