@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/plan"
 )
 
 // brake is what kept a pass from writing, and a metric label.
@@ -49,11 +50,20 @@ func (p *pass) allow(step model.Step) bool {
 	switch {
 	case p.policy.ObserveOnly:
 		return false
-	case !step.Destructive, p.job.cause == causeEdit, p.job.cause == causeNodes && step.Action.Resource() == "member":
+	case !step.Destructive, p.job.cause == causeEdit, p.job.cause == causeNodes && followsNodes(step):
 		return true
 	}
 	p.job.mayDelete = p.job.mayDelete || p.deletions.take()
 	return p.job.mayDelete
+}
+
+func followsNodes(step model.Step) bool {
+	switch step.Action.(type) {
+	case plan.SetMembers, plan.DeleteMember:
+		return true
+	}
+	// The step takes a security group off a Node's port.
+	return step.Action.Resource() == "port"
 }
 
 // held explains which brake stopped the steps, and says when to look again.

@@ -126,7 +126,7 @@ func (c *Controller) Run(ctx context.Context) {
 	for range c.policy.Workers {
 		running.Go(func() { c.work(ctx) })
 	}
-	running.Go(func() { c.nodes.run(ctx, func() { c.triggerAll(causeNodes) }) })
+	running.Go(func() { c.nodes.run(ctx, func() { c.nodesChanged(ctx) }) })
 	c.supervise(ctx)
 }
 

@@ -46,24 +46,28 @@ func (c *Controller) supervise(ctx context.Context) {
 	}
 }
 
-// firstSurvey lets a few lists stand in for a reading of each load balancer.
-func (c *Controller) firstSurvey(ctx context.Context, engine *loadbalancer.Engine) {
-	if err := c.survey(ctx, engine, causeStart); err != nil {
-		klog.FromContext(ctx).Error(err, "Could not list the load balancers; looking at each by itself")
-		c.triggerAll(causeStart)
+func (c *Controller) nodesChanged(ctx context.Context) {
+	c.engines.use(func(engine *loadbalancer.Engine) { c.review(ctx, engine, causeNodes) })
+}
+
+// review follows a change that may concern every Service. A few lists rule most of them out.
+func (c *Controller) review(ctx context.Context, engine *loadbalancer.Engine, why cause) {
+	err := c.survey(ctx, engine, why)
+	if err != nil {
+		klog.FromContext(ctx).V(2).Info("Could not list the load balancers; looking at each by itself", "err", err)
 	}
-	// Unfinished work may hang on the old settings, or have been dropped while they were off.
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, t := range c.tracked {
-		if t.state != stateReady || t.pending != causeNone {
-			c.trigger(t, causeStart, 0)
+		// Unfinished work may hang on what has changed.
+		if err != nil || t.state != stateReady || t.pending != causeNone {
+			c.trigger(t, why, 0)
 		}
 	}
 }
 
-// survey queues the settled Services that may differ from the cloud. The others have a
-// timer of their own, which it must not cut short.
+// survey queues the Services that may differ from the cloud. It leaves out those that failed
+// or are held, whose timers it must not cut short.
 func (c *Controller) survey(ctx context.Context, engine *loadbalancer.Engine, why cause) error {
 	services := c.wantedServices()
 	if len(services) == 0 {
@@ -83,7 +87,7 @@ func (c *Controller) survey(ctx context.Context, engine *loadbalancer.Engine, wh
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, uid := range suspects {
-		if t := c.tracked[uid]; t != nil && t.state == stateReady {
+		if t := c.tracked[uid]; t != nil && (t.state == stateReady || t.state == stateWaiting) {
 			c.trigger(t, why, 0)
 		}
 	}

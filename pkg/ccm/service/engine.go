@@ -103,7 +103,7 @@ func (c *Controller) startEngine(ctx context.Context) bool {
 		AdoptRestored: c.policy.AdoptRestored,
 		ServiceIsLive: c.isLive,
 	})
-	c.firstSurvey(ctx, c.engines.engine)
+	c.review(ctx, c.engines.engine, causeStart)
 	return true
 }
 

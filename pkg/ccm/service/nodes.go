@@ -89,14 +89,22 @@ func (s *nodeSet) current() ([]*v1.Node, uint64) {
 	return s.nodes, s.version
 }
 
-// refresh catches up with the informer, and reports whether that changed anything.
-func (s *nodeSet) refresh() bool {
+func (s *nodeSet) latest() []*v1.Node {
 	var all []*v1.Node
 	for _, object := range s.store.List() {
 		all = append(all, objectOf[*v1.Node](object))
 	}
-	nodes := EligibleNodes(all)
+	return EligibleNodes(all)
+}
 
+// outdates reports whether the Nodes have changed since the list was taken.
+func (s *nodeSet) outdates(list []*v1.Node) bool {
+	return !slices.EqualFunc(list, s.latest(), sameMember)
+}
+
+// refresh catches up with the informer, and reports whether that changed anything.
+func (s *nodeSet) refresh() bool {
+	nodes := s.latest()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.version > 0 && slices.EqualFunc(s.nodes, nodes, sameMember) {

@@ -6,12 +6,14 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/cloud-provider/service/helpers"
 	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/openstack"
 )
 
 const (
@@ -21,7 +23,9 @@ const (
 	// the client lets one probe through at a time and refuses the other calls itself.
 	maxOutageDelay = 15 * time.Second
 	minPollDelay   = 200 * time.Millisecond
-	retryJitter    = 0.2
+	// triesPerNodeBatch is how many of the first retries fit into maxNodeBatchGap.
+	triesPerNodeBatch = 4
+	retryJitter       = 0.2
 )
 
 // conclude turns a pass's result into Events, metrics and the time of the next pass.
@@ -51,17 +55,17 @@ func (p *pass) conclude(ctx context.Context, result loadbalancer.Result, err err
 
 func (p *pass) fail(ctx context.Context, err error) {
 	p.job.failures++
-	p.job.hindered = true
 	p.enter(stateFailing)
-	p.queue.AddAfter(p.service.UID, retryDelay(err, p.job.failures))
-
-	// The API server refuses a patch of a Service that has just changed type or gone. The
-	// watch is about to say so, and the owner need not hear of it.
-	overtaken := p.job.failures == 1 && (apierrors.IsNotFound(err) || apierrors.IsConflict(err) || apierrors.IsInvalid(err) || apierrors.IsForbidden(err))
-	if overtaken || !p.tracked.events.isNews(failureKey(err), v1.EventTypeWarning) {
+	passing, delay := p.mayPass(err), retryDelay(err, p.job.failures)
+	if passing {
+		delay = firstRetryDelay << (p.job.failures - 1)
+	}
+	p.queue.AddAfter(p.service.UID, delay)
+	if passing || !p.tracked.events.isNews(failureKey(err), v1.EventTypeWarning) {
 		klog.FromContext(ctx).V(4).Info("Pass failed", "err", err, "failures", p.job.failures)
 		return
 	}
+	p.job.hindered = true
 	klog.FromContext(ctx).Error(err, "Could not reconcile the load balancer")
 	switch p.operation() {
 	case operationDelete:
@@ -71,6 +75,18 @@ func (p *pass) fail(ctx context.Context, err error) {
 	case operationEnsure:
 		p.event(model.Warning(reasonSyncFailed, "Error syncing load balancer: %v", err))
 	}
+}
+
+// mayPass reports whether the failure may come from our trailing the cluster. If so, the
+// owner need not hear of it yet.
+func (p *pass) mayPass(err error) bool {
+	if apierrors.ReasonForError(err) != metav1.StatusReasonUnknown {
+		// The API server refuses a patch of a Service that has just changed type or gone.
+		return p.job.failures == 1
+	}
+	// The Nodes that a new Service needs may be in the next batch.
+	return p.job.failures <= triesPerNodeBatch && !p.job.deleting && openstack.KindOf(err) == openstack.Unknown &&
+		p.nodes.outdates(p.members)
 }
 
 func retryDelay(err error, failures int) time.Duration {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
-	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/openstack"
 )
 
@@ -27,6 +26,8 @@ type pass struct {
 	// These are as they were when the pass began.
 	service       *v1.Service
 	gone, claimed bool
+	// members are the Nodes that the engine was given.
+	members []*v1.Node
 }
 
 func (c *Controller) reconcile(ctx context.Context, uid types.UID) {
@@ -96,7 +97,7 @@ func (p *pass) operation() operation {
 
 func (p *pass) request() loadbalancer.Request {
 	request := p.Controller.request(p.service)
-	request.Allow = p.allow
+	request.Allow, p.members = p.allow, request.Nodes
 	return request
 }
 
@@ -104,14 +105,11 @@ func (p *pass) ensure(ctx context.Context) (loadbalancer.Result, error) {
 	if p.job.cause == causeEdit {
 		p.announce(reasonEnsuring, "Ensuring load balancer")
 	}
+	request := p.request()
 	if err := p.claim(ctx); err != nil {
 		return loadbalancer.Result{}, err
 	}
-	request := p.request()
 	result, err := p.engine.Ensure(ctx, request)
-	if len(request.Nodes) == 0 {
-		result.Notices = append(result.Notices, model.Warning(reasonNoNodes, "There are no available nodes for LoadBalancer"))
-	}
 	if err == nil && result.Done() {
 		p.noteEndpointUse(request, result.NeedsEndpoints)
 	}

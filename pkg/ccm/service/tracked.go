@@ -87,16 +87,6 @@ func (c *Controller) trigger(t *tracked, why cause, delay time.Duration) {
 	c.queue.AddAfter(t.service.UID, delay)
 }
 
-func (c *Controller) triggerAll(why cause) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, t := range c.tracked {
-		if c.wanted(t) {
-			c.trigger(t, why, 0)
-		}
-	}
-}
-
 // takePending folds what happened since the last pass into the job. It needs c.mu.
 func (t *tracked) takePending(deleting bool) {
 	if t.job.cause == causeNone || t.job.deleting != deleting {
