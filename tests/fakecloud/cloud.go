@@ -13,6 +13,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"reflect"
 	"slices"
 	"sort"
 	"sync"
@@ -147,6 +148,17 @@ func (c *Cloud) Snapshot() *State {
 func (c *Cloud) Edit(edit func(*State)) {
 	defer c.lock()()
 	edit(&c.state)
+}
+
+// Forget drops the request log and every trace of deleted resources, so that a test of memory
+// growth measures the product and not the fake.
+func (c *Cloud) Forget() {
+	defer c.lock()()
+	c.requests = nil
+	tables := reflect.ValueOf(&c.state).Elem()
+	for i := range tables.NumField() {
+		tables.Field(i).Addr().Interface().(interface{ dropDeleted() }).dropDeleted()
+	}
 }
 
 // Settle finishes every asynchronous operation now, whatever its delay.

@@ -147,6 +147,16 @@ func (t *Table[T]) mustGet(id string) *T {
 	return value
 }
 
+func (t *Table[T]) dropDeleted() {
+	rows := t.rows
+	*t = Table[T]{byID: map[string]*row[T]{}}
+	for _, r := range rows {
+		if r.live() {
+			t.rows, t.byID[r.id] = append(t.rows, r), r
+		}
+	}
+}
+
 func (t *Table[T]) clone() reflect.Value {
 	var copied Table[T]
 	for _, r := range t.rows {

@@ -1,0 +1,180 @@
+package simulation
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/tests/fakecloud"
+)
+
+const (
+	internalKey = "service.beta.kubernetes.io/openstack-internal-load-balancer"
+	proxyKey    = "loadbalancer.openstack.org/proxy-protocol"
+	httpKey     = "loadbalancer.openstack.org/x-forwarded-for"
+	monitorKey  = "loadbalancer.openstack.org/enable-health-monitor"
+	balancerKey = "loadbalancer.openstack.org/load-balancer-id"
+	replaceKey  = "moorline.io/replace-on-error"
+
+	// The Service in reservingSlot may ask for the reserved address. The one in guestSlot always
+	// borrows the handmade load balancer.
+	reservingSlot, guestSlot = 0, 3
+)
+
+// serviceRecord is what the checks remember of one Service, from its creation.
+type serviceRecord struct {
+	slot int
+	// latest is the Service as the user last left it.
+	latest *v1.Service
+	// restrictedSince and internalSince are zero while the Service is not so.
+	restrictedSince, internalSince time.Time
+	// open is the ways by which a stranger could get in, when last looked at.
+	open []string
+	// address is the last public one that was published, and mayMove says that somebody has asked
+	// for, or caused, a change since the cloud last settled.
+	address string
+	mayMove bool
+}
+
+func serviceName(slot int) string { return []string{"web", "shop", "db", "guest"}[slot] }
+
+func (r *serviceRecord) wanted() bool {
+	return r != nil && r.latest.DeletionTimestamp == nil && r.latest.Spec.Type == v1.ServiceTypeLoadBalancer
+}
+
+func (r *serviceRecord) is(key string) bool { return r.latest.Annotations[key] == "true" }
+
+func (r *serviceRecord) owns(tags []string) bool {
+	return slices.ContainsFunc(mark.Owners(tags, mark.Service), func(o mark.Owner) bool { return o.UID == string(r.latest.UID) })
+}
+
+func (r *serviceRecord) listeners(state *fakecloud.State) []*fakecloud.Listener {
+	return state.Listeners.Where(func(l *fakecloud.Listener) bool { return r.owns(l.Tags) })
+}
+
+func (r *serviceRecord) balancers(state *fakecloud.State) []*fakecloud.LoadBalancer {
+	return state.LoadBalancers.Where(func(lb *fakecloud.LoadBalancer) bool { return r.owns(lb.Tags) })
+}
+
+func (w *world) nodePort() int32 { return int32(30000 + w.next()%2768) } //nolint:gosec // It is in range.
+
+// editService creates the Service if there is none. The variant's edit then applies from the start.
+func (w *world) editService(slot, variant int) {
+	service, record := w.api.service(serviceName(slot)), w.services[slot]
+	isNew := service == nil
+	if isNew {
+		service, record = w.newService(slot), &serviceRecord{slot: slot}
+	} else if service.DeletionTimestamp != nil {
+		return
+	}
+	what := w.applyEdit(service, record, variant)
+	w.journal.note("Service %s (new: %t): %s", service.Name, isNew, what)
+	w.services[slot], record.latest = record, service
+	since := time.Now()
+	if isNew {
+		w.api.core.add(servicesResource(), service)
+		since = since.Add(-inFlightLimit)
+	} else {
+		w.check(w.api.core.Update(servicesResource(), service, service.Namespace))
+	}
+	track := func(start *time.Time, holds bool) {
+		if !holds {
+			*start = time.Time{}
+		} else if start.IsZero() {
+			*start = since
+		}
+	}
+	track(&record.restrictedSince, len(service.Spec.LoadBalancerSourceRanges) > 0)
+	track(&record.internalSince, record.is(internalKey))
+}
+
+func (w *world) newService(slot int) *v1.Service {
+	service := &v1.Service{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: serviceName(slot), Annotations: map[string]string{}},
+		Spec: v1.ServiceSpec{
+			Type: v1.ServiceTypeLoadBalancer, IPFamilies: []v1.IPFamily{v1.IPv4Protocol}, SessionAffinity: v1.ServiceAffinityNone,
+			ExternalTrafficPolicy: v1.ServiceExternalTrafficPolicyCluster,
+			Ports:                 []v1.ServicePort{{Name: "first", Protocol: v1.ProtocolTCP, Port: 80, NodePort: w.nodePort()}},
+		},
+	}
+	if slot == guestSlot {
+		service.Annotations[balancerKey] = w.neighbour.lent.balancer
+	} else if slot > 0 {
+		service.Annotations[replaceKey] = "true"
+	}
+	return service
+}
+
+func (w *world) applyEdit(service *v1.Service, record *serviceRecord, variant int) string {
+	spec, ownsAddress, proxies := &service.Spec, record.slot != guestSlot, w.provider == "amphora"
+	toggle := func(key string) string {
+		metav1.SetMetaDataAnnotation(&service.ObjectMeta, key, strconv.FormatBool(service.Annotations[key] != "true"))
+		return key + "=" + service.Annotations[key]
+	}
+	switch choice := variant % 16; {
+	case choice == 0:
+		return "no change"
+	case choice <= 3:
+		spec.LoadBalancerSourceRanges = [][]string{{"198.51.100.0/24"}, {"198.51.100.0/25", "192.0.2.0/24"}, nil}[choice-1]
+		return fmt.Sprint("source ranges ", spec.LoadBalancerSourceRanges)
+	case choice <= 5 && ownsAddress:
+		record.mayMove = true
+		return toggle(internalKey)
+	case choice == 6 && record.slot == reservingSlot:
+		record.mayMove, spec.LoadBalancerIP = true, flip(spec.LoadBalancerIP, "", w.neighbour.lent.address)
+		return "loadBalancerIP " + spec.LoadBalancerIP
+	case choice == 7:
+		record.mayMove, spec.Type = true, flip(spec.Type, v1.ServiceTypeLoadBalancer, v1.ServiceTypeNodePort)
+		service.Status = v1.ServiceStatus{}
+		return "type " + string(spec.Type)
+	case choice == 8 && proxies:
+		delete(service.Annotations, httpKey)
+		return toggle(proxyKey)
+	case choice == 9 && proxies:
+		delete(service.Annotations, proxyKey)
+		return toggle(httpKey)
+	case choice == 10 && proxies:
+		spec.SessionAffinity = flip(spec.SessionAffinity, v1.ServiceAffinityNone, v1.ServiceAffinityClientIP)
+		return "affinity " + string(spec.SessionAffinity)
+	case choice == 11:
+		return toggle(monitorKey)
+	case choice == 12:
+		spec.Ports[0].NodePort = w.nodePort()
+	case choice == 13:
+		spec.Ports[0].Port = flip(spec.Ports[0].Port, 80, 8080)
+	case len(spec.Ports) > 1:
+		spec.Ports = spec.Ports[:1]
+	default:
+		protocol := []v1.Protocol{v1.ProtocolTCP, v1.ProtocolUDP}[choice%2]
+		spec.Ports = append(spec.Ports, v1.ServicePort{Name: "second", Protocol: protocol, Port: 443, NodePort: w.nodePort()})
+	}
+	return "ports " + encode(spec.Ports)
+}
+
+func flip[T comparable](value, one, other T) T {
+	if value == one {
+		return other
+	}
+	return one
+}
+
+func (w *world) deleteService(slot, _ int) {
+	if record := w.services[slot]; record != nil && record.latest.DeletionTimestamp == nil {
+		w.journal.note("Service %s is deleted", record.latest.Name)
+		record.mayMove, record.latest.DeletionTimestamp = true, new(metav1.Now())
+		w.check(w.api.core.Delete(servicesResource(), "default", record.latest.Name))
+	}
+}
+
+// needsFailover says whether the product is right to leave a load balancer in ERROR: it may still
+// carry traffic, its Service wants it, and replacing it is not allowed or would change its address.
+func (w *world) needsFailover(lb *fakecloud.LoadBalancer) bool {
+	return lb.ID == w.neighbour.lent.balancer || w.served[lb.ID] && slices.ContainsFunc(w.services[:], func(r *serviceRecord) bool {
+		return r.wanted() && r.owns(lb.Tags) && (!r.is(replaceKey) || r.is(internalKey) || r.mayMove)
+	})
+}

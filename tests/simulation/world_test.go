@@ -1,0 +1,233 @@
+package simulation
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/memdisk"
+)
+
+const (
+	// recoveryLimit is how long the product gets once the faults stop. It allows for the ten minutes
+	// for which a stale attachment is watched, twice.
+	recoveryLimit = 30 * time.Minute
+	checkInterval = 20 * time.Second
+	// quietPeriod is how long a converged cloud must then go without a write: more than a drift pass.
+	quietPeriod = 80 * time.Second
+	// busyLoop is how many requests in one checkInterval mean that only the rate limit holds them back.
+	busyLoop = 950
+)
+
+// world is a cloud, a cluster, the product's processes and what the test knows about them.
+type world struct {
+	scenario
+	t       *testing.T
+	journal *journal
+	cloud   *fakecloud.Cloud
+	config  *config.Config
+	disks   *memdisk.Store
+	// inUse holds the IDs of volumes and snapshots that the cluster was given and has not asked to
+	// delete. It needs no lock, because the cloud's hooks may not take the world's.
+	inUse sync.Map
+
+	ctx     context.Context //nolint:containedctx // It is the lifetime of the run.
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+
+	// mu guards all below. It may be held while calling the cloud, but never while time passes.
+	mu        sync.Mutex
+	api       *apiServer
+	neighbour neighbour
+	services  [4]*serviceRecord
+	nodes     [4]*nodeRecord
+	claims    [2]*claim
+	processes map[string]*process
+	plugin    *plugin
+
+	// served holds the load balancers that were ever seen ACTIVE.
+	served map[string]bool
+	// undeletable holds the volumes and snapshots whose delete the backend once failed.
+	undeletable  map[string]bool
+	writes       int
+	crashAtWrite int
+	settleNext   bool
+	sequence     int
+}
+
+func newWorld(t *testing.T, s scenario) *world {
+	w := &world{
+		scenario: s, t: t, journal: &journal{start: time.Now(), repeats: map[string]int{}}, disks: memdisk.NewStore(),
+		processes: map[string]*process{}, served: map[string]bool{}, undeletable: map[string]bool{},
+	}
+	w.ctx, w.cancel = context.WithCancel(context.Background())
+	options := fakecloud.Options{
+		Latency: 20 * time.Millisecond, CompleteGraphs: w.has(quirkCompleteGraphs), DependentClones: true, Disks: w.diskHooks(),
+		Delays: fakecloud.Delays{
+			Server: 8 * time.Second, LoadBalancerBuild: 20 * time.Second, LoadBalancerChange: time.Second,
+			Volume: 2 * time.Second, Attach: 2 * time.Second, Snapshot: 3 * time.Second,
+		},
+	}
+	if w.has(quirkNoAtomicRoutes) {
+		options.WithoutExtensions = []string{"extraroute-atomic"}
+	}
+	w.cloud = fakecloud.New(options)
+	w.api = newAPIServer(w)
+	w.addNeighbour()
+	w.config = w.loadConfig()
+	// The neighbour has been there for long enough to be in a stale list.
+	time.Sleep(time.Minute)
+	w.journal.start = time.Now()
+	w.addNode(0)
+	w.addNode(1)
+	w.cloud.OnWrite(w.afterWrite)
+	w.running.Go(func() { w.supervise("manager", w.runManager) })
+	w.running.Go(func() { w.supervise("plugin", w.runPlugin) })
+	return w
+}
+
+func (w *world) has(quirk int) bool { return w.quirks&quirk != 0 }
+
+func (w *world) stop() {
+	w.cancel()
+	w.running.Wait()
+	// The framework's controllers leave goroutines that end only after a last sleep.
+	time.Sleep(time.Hour)
+}
+
+func (w *world) loadConfig() *config.Config {
+	text := w.cloud.CloudConf() + fmt.Sprintf(
+		"[LoadBalancer]\nlb-provider=%s\ncreate-monitor=%t\nprovider-requires-serial-api-calls=%t\ncascade-delete=%t\nmax-shared-lb=4\n",
+		w.provider, w.has(quirkMonitors), w.has(quirkSerialCalls), !w.has(quirkNoCascade))
+	if w.groups != "none" {
+		text += "manage-security-groups=true\n"
+	}
+	if w.groups == "node" {
+		text += "manage-node-security-group=true\nnode-security-group=" + w.neighbour.nodeGroup + "\n"
+	}
+	path := filepath.Join(w.t.TempDir(), "cloud.conf")
+	w.check(os.WriteFile(path, []byte(text), 0o600))
+	loaded, _, err := config.Load(path)
+	w.check(err)
+	return loaded
+}
+
+// check is for what can go wrong only by a mistake in the test.
+func (w *world) check(err error) {
+	if err != nil {
+		panic(fmt.Sprintf("%v, in\n%s", err, w.scenario))
+	}
+}
+
+func (w *world) locked(do func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	do()
+}
+
+// next gives a number that has not been given before.
+func (w *world) next() int {
+	w.sequence++
+	return w.sequence
+}
+
+func (w *world) newUID() string { return fmt.Sprintf("%08d-0000-4000-8000-000000000000", w.next()) }
+
+func (w *world) take(s step) {
+	if w.journal.failed() {
+		return
+	}
+	synctest.Wait()
+	w.locked(func() {
+		w.observe("")
+		actions()[s.action].run(w, s.target, s.variant)
+		w.observe("")
+	})
+	if w.settleNext {
+		w.settleNext = false
+		w.settle()
+	}
+	time.Sleep(s.pause)
+}
+
+// afterWrite runs between a write by the product and its reply.
+func (w *world) afterWrite(request fakecloud.Request) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.writes++
+	w.journal.note("  %s", request)
+	w.checkWriteIsOurs(request)
+	w.observe(request.Method + " " + request.Path)
+	if w.writes == w.crashAtWrite {
+		name, _, _ := strings.Cut(request.UserAgent, " ")
+		w.crash(name)
+	}
+}
+
+// settle stops the faults, and waits until the cloud matches the cluster and stays so.
+func (w *world) settle() {
+	if w.journal.failed() {
+		return
+	}
+	w.journal.note("the faults stop")
+	w.locked(w.heal)
+	var matchedAt time.Time
+	var differences []string
+	for deadline, writes := time.Now().Add(recoveryLimit), -1; !w.journal.failed(); {
+		w.cloud.ResetRequests()
+		time.Sleep(checkInterval)
+		synctest.Wait()
+		w.locked(func() {
+			w.observe("")
+			w.administer()
+			if differences = w.differences(); len(differences) > 0 || writes != w.writes {
+				matchedAt, writes = time.Now(), w.writes
+			}
+		})
+		if time.Since(matchedAt) >= quietPeriod {
+			w.locked(w.forgetLicences)
+			return
+		}
+		if requests := w.cloud.Requests(); len(requests) > busyLoop {
+			w.journal.violate(converges, "a busy loop, ending in %v: %s", requests[len(requests)-8:], strings.Join(differences, "; "))
+		} else if time.Now().After(deadline) {
+			w.journal.violate(converges, "%s", cmp.Or(strings.Join(differences, "; "), "the writes never stop"))
+		}
+	}
+}
+
+func (w *world) differences() (found []string) {
+	for _, loss := range w.disks.Losses() {
+		w.journal.violate(nothingLost, "%s", loss)
+	}
+	w.cloud.Edit(func(state *fakecloud.State) {
+		w.checkNeighbourIsIntact(state)
+		found = slices.Concat(w.serviceDifferences(state), w.nodeDifferences(state), w.claimDifferences(state),
+			w.groupDifferences(state), w.orphans(state))
+	})
+	return found
+}
+
+// removeEverything is the end of every run: what the cluster asked for must go without a trace.
+func (w *world) removeEverything() {
+	w.journal.note("everything is deleted")
+	w.locked(func() {
+		for slot := range w.services {
+			w.deleteService(slot, 0)
+		}
+		for _, claim := range w.claims {
+			claim.remove()
+		}
+		w.deleteGroup()
+	})
+}
