@@ -33,7 +33,7 @@ func (a *app) planCommand() *cobra.Command {
 			var proposal *plan.Proposal
 			if file != "" {
 				if proposal, err = a.propose(ctx, s.Kube, file); err != nil {
-					return fmt.Errorf("%s: %w", file, err)
+					return fmt.Errorf("-f %s: %w", file, err)
 				}
 			}
 			if _, err := s.Cloud().Identity(ctx); err != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,6 +20,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/cli/site"
 )
 
@@ -110,11 +112,30 @@ func dryRun(ctx context.Context, client dynamic.ResourceInterface, object *unstr
 	if err != nil {
 		return nil, err
 	}
+	if _, applied := live.GetAnnotations()[v1.LastAppliedConfigAnnotation]; !applied {
+		return client.Update(ctx, replacement(object, live), metav1.UpdateOptions{DryRun: dry, FieldValidation: metav1.FieldValidationStrict})
+	}
 	patchType, patch, err := applyPatch(object, live)
 	if err != nil {
 		return nil, err
 	}
 	return client.Patch(ctx, object.GetName(), patchType, patch, metav1.PatchOptions{DryRun: dry, FieldValidation: metav1.FieldValidationStrict})
+}
+
+// replacement takes the file as the whole truth about an object that Helm or the like keeps.
+// With no record of an earlier apply a patch would only add, and hide what closing a port costs.
+func replacement(object, live *unstructured.Unstructured) *unstructured.Unstructured {
+	annotations := map[string]string{}
+	for _, writtenBack := range []string{annotation.LoadBalancerID, annotation.Address, annotation.State} {
+		if value, ok := live.GetAnnotations()[writtenBack]; ok {
+			annotations[writtenBack] = value
+		}
+	}
+	maps.Copy(annotations, object.GetAnnotations())
+	object.SetAnnotations(annotations)
+	object.SetFinalizers(live.GetFinalizers())
+	object.SetResourceVersion(live.GetResourceVersion())
+	return object
 }
 
 // applyPatch is the three-way patch that kubectl apply sends.

@@ -73,6 +73,9 @@ func (i inspector) claims(ctx context.Context) ([]Object, error) {
 		switch {
 		case volume != nil && site.CinderID(volume) != "":
 			i.boundClaim(ctx, &o, volume, known.attachments)
+			if claim.Status.Phase == v1.ClaimPending {
+				o.because(Waiting, "Kubernetes has not bound it to %s; compare their size, access modes and class", volume.Name)
+			}
 		case volume == nil && (class == nil || class.Provisioner == contract.DriverName || class.Provisioner == inTreeProvisioner):
 			i.pendingClaim(ctx, &o, &claim, class)
 		case i.query.Name == "":
