@@ -43,6 +43,17 @@ func TestInternalAndBack(t *testing.T) {
 	})
 }
 
+func TestAKeptAddressSurvivesADeleteWithoutAnnotations(t *testing.T) {
+	onFake(t, func(w *world) {
+		web := annotate(w.service("web"), "keep-floatingip", "true")
+		w.ensure(web)
+		public := address(web)
+		clear(web.Annotations)
+		w.delete(web)
+		w.expectFloatingIP(public, "unbound")
+	})
+}
+
 func TestARequestedAddressIsSwappedInAndNeverReleased(t *testing.T) {
 	onAnyCloud(t, func(w *world) {
 		web, mine, other := w.service("web"), w.reserveFloatingIP(), w.reserveFloatingIP()

@@ -171,11 +171,11 @@ func TestIgnoredSettingsAreHeldUntilEdited(t *testing.T) {
 		web, edge, stale := named["web"], named["edge"], w.reserveFloatingIP()
 		annotate(web, "proxy-protocol", "True", "timeout-client-data", "soon")
 		annotate(edge, annotation.Internal, "True")
-		web.Spec.LoadBalancerIP = stale.Address
+		web.Spec.LoadBalancerIP, edge.Spec.LoadBalancerSourceRanges = stale.Address, []string{"192.0.2.0/24"}
 		w.cloud.ResetRequests()
 		public := address(web)
 		w.ensure(web).said("LoadBalancerSettingsHeld", "proxy-protocol=True").said("LoadBalancerSettingsHeld", stale.Address)
-		w.ensure(edge).said("LoadBalancerSettingsHeld", "internal-load-balancer=True")
+		w.ensure(edge).said("LoadBalancerSettingsHeld", "internal-load-balancer=True").said("LoadBalancerSettingsHeld", "192.0.2.0/24")
 		w.onlyMarks()
 
 		unannotate(web, annotation.State)
@@ -186,6 +186,7 @@ func TestIgnoredSettingsAreHeldUntilEdited(t *testing.T) {
 
 		w.ensure(annotate(edge, annotation.ApplyHeldSettings, "true")).quiet()
 		expect(w, "the address", address(edge), w.loadBalancer(edge).VIPAddress.String())
+		expect(w, "the ranges", fmt.Sprint(w.served(edge)[0].AllowedCIDRs), "[192.0.2.0/24]")
 	})
 }
 
@@ -195,6 +196,9 @@ func TestAdoptionStopsAtAnError(t *testing.T) {
 		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Method: http.MethodPut, Path: idOf(db)}, EndInError: true, Times: 1})
 		w.try(db).said("LoadBalancerInError", "failover")
 		w.try(edge).wrote().said("LoadBalancerAdoptionHalted", idOf(db))
+		w.addNodes(1)
+		w.ensure(named["shop"])
+		w.has(named["shop"], "80 HTTP>HTTP 3 TCP")
 
 		w.cloud.SetLoadBalancerStatus(idOf(db), "ACTIVE")
 		w.ensure(db)

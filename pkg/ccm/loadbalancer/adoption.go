@@ -2,12 +2,14 @@ package loadbalancer
 
 import (
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/plan"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
@@ -49,31 +51,62 @@ func (g *adoptionGate) stateLocked(uid types.UID) (open bool, failedID string) {
 	return started || len(g.turns) < adoptionsAtOnce, ""
 }
 
-func (g *adoptionGate) enter(uid types.UID, loadBalancerID string) (entered bool, failedID string) {
+// enter with urgent set always succeeds, and still counts as a turn.
+func (g *adoptionGate) enter(uid types.UID, loadBalancerID string, urgent bool) (entered bool, failedID string) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	if entered, failedID = g.stateLocked(uid); entered {
-		if g.turns == nil {
-			g.turns = map[types.UID]turn{}
-		}
-		g.turns[uid] = turn{loadBalancerID: loadBalancerID, since: time.Now()}
+	if entered, failedID = g.stateLocked(uid); !entered && !urgent {
+		return false, failedID
 	}
-	return entered, failedID
+	if g.turns == nil {
+		g.turns = map[types.UID]turn{}
+	}
+	g.turns[uid] = turn{loadBalancerID: loadBalancerID, since: time.Now()}
+	return true, ""
 }
 
-// observe learns how a turn went.
+// observe learns how a turn is going.
 func (g *adoptionGate) observe(uid types.UID, lb *model.Balancer) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	t, started := g.turns[uid]
-	switch {
-	case !started:
-	case lb == nil || lb.ID != t.loadBalancerID || lb.Status == octavia.Active && lb.Claim.Marked:
-		delete(g.turns, uid)
-	case !lb.Status.Pending():
-		t.failed = lb.Status == octavia.Error
+	if t, started := g.turns[uid]; started && !lb.Status.Pending() {
+		t.failed = lb.ID == t.loadBalancerID && lb.Status == octavia.Error
 		g.turns[uid] = t
 	}
 }
 
-func (g *adoptionGate) release(uid types.UID) { g.observe(uid, nil) }
+func (g *adoptionGate) release(uid types.UID) {
+	g.mutex.Lock()
+	defer g.mutex.Unlock()
+	delete(g.turns, uid)
+}
+
+// takeTurn makes an adoption wait, unless traffic depends on what else the pass would write.
+func (p *pass) takeTurn() bool {
+	lb := p.have.Target
+	if len(p.plan.Marks) == 0 || lb.Claim.Marked || !lb.Claim.Joined() {
+		return true
+	}
+	entered, failedID := p.adoptions.enter(p.service.UID, lb.ID, len(p.plan.Expose) > 0 || slices.ContainsFunc(p.plan.Build, movesTraffic))
+	if entered {
+		return true
+	}
+	p.memory.wait = nil
+	p.await(wait{what: "its turn to be adopted", forTurn: true})
+	p.result.RetryAfter = turnPoll
+	if failedID != "" {
+		p.notify(model.Warning("LoadBalancerAdoptionHalted", "Adoption has stopped, because load balancer %s went to ERROR while it was being marked. "+
+			"This Service's ports and members are still kept current. Adoption goes on when that one is repaired, or the controller is restarted", failedID))
+	}
+	return false
+}
+
+func movesTraffic(step model.Step) bool {
+	switch action := step.Action.(type) {
+	case plan.SetMembers:
+		return !action.SameEndpoints
+	case plan.CreateListener, plan.UpdateListener, plan.DeleteListener, plan.CreateMember, plan.DeleteMember:
+		return true
+	}
+	return false
+}

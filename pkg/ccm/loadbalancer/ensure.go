@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
 // Ensure does what can be done now to give the Service its load balancer.
@@ -32,13 +33,18 @@ func (p *pass) ensure(ctx context.Context) error {
 	if p.access != nil {
 		p.memory.access = p.access
 	}
-	if p.version.Major != 0 && (err == nil || p.have.Target != nil) {
-		p.adoptions.observe(p.service.UID, p.have.Target)
+	lb := p.have.Target
+	if lb != nil {
+		p.adoptions.observe(p.service.UID, lb)
 	}
 	if err != nil {
 		return err
 	}
-	return p.applyEnsure(ctx)
+	err = p.applyEnsure(ctx)
+	if lb == nil || lb.Status == octavia.Active && p.result.Waiting == "" && err == nil {
+		p.adoptions.release(p.service.UID)
+	}
+	return err
 }
 
 func (p *pass) delete(ctx context.Context) (err error) {
@@ -55,6 +61,9 @@ func (p *pass) delete(ctx context.Context) (err error) {
 	}
 	if p.plan.Busy != nil {
 		p.awaitLoadBalancer(p.plan.Busy.ID, p.plan.Busy.Status)
+		return nil
+	}
+	if p.doubtsCreation() {
 		return nil
 	}
 	if p.groups, err = p.firewall.Plan(ctx, *p.access); err != nil {

@@ -1,6 +1,7 @@
 package loadbalancer
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -9,10 +10,15 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/plan"
 	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
-const loadBalancerIPField = "spec.loadBalancerIP"
+const (
+	loadBalancerIPField = "spec.loadBalancerIP"
+	sourceRangesField   = "spec.loadBalancerSourceRanges"
+)
 
 // hold sets aside the settings that cloud-provider-openstack ignored, so that swapping the
 // controller changes nothing a client can see. A hold names the value, so an edit ends it.
@@ -37,6 +43,7 @@ func (p *pass) hold() {
 	}
 
 	values := map[string]string{loadBalancerIPField: p.service.Spec.LoadBalancerIP}
+	values[sourceRangesField] = cmp.Or(strings.Join(p.service.Spec.LoadBalancerSourceRanges, ","), p.service.Annotations[annotation.SourceRanges])
 	maps.Copy(values, p.service.Annotations)
 	effective := p.service.DeepCopy()
 	var described []string
@@ -55,10 +62,25 @@ func (p *pass) hold() {
 }
 
 func unset(service *v1.Service, key string) {
-	if key == loadBalancerIPField {
+	switch key {
+	case loadBalancerIPField:
 		service.Spec.LoadBalancerIP = ""
+	case sourceRangesField:
+		service.Spec.LoadBalancerSourceRanges = nil
+		delete(service.Annotations, annotation.SourceRanges)
+	default:
+		delete(service.Annotations, key)
 	}
-	delete(service.Annotations, key)
+}
+
+// rangesWereIgnored reports whether every listener admits everyone, though it could and
+// should not. That happens when lb-provider or Octavia's version was not what it is now.
+func (p *pass) rangesWereIgnored(lb *model.Balancer) bool {
+	restricts := func(listener octavia.Listener) bool {
+		return slices.ContainsFunc(listener.AllowedCIDRs, func(cidr string) bool { return !strings.HasSuffix(cidr, "/0") })
+	}
+	return model.FeaturesOf(lb.Provider, p.version).Ranges && plan.Expose(p.settings.SourceRanges, servedFamilies(lb)).Restricted &&
+		len(lb.Own) > 0 && !slices.ContainsFunc(lb.Own, restricts)
 }
 
 func (p *pass) ignoredBefore(lb *model.Balancer) []string {
@@ -72,6 +94,9 @@ func (p *pass) ignoredBefore(lb *model.Balancer) []string {
 	}
 	if misread(annotation.ProxyProtocol, "true", "v1", "v2", "none", "") {
 		ignored = append(ignored, annotation.ProxyProtocol)
+	}
+	if p.rangesWereIgnored(lb) {
+		ignored = append(ignored, sourceRangesField)
 	}
 	if lb.Floating == nil {
 		return ignored

@@ -136,6 +136,6 @@ func (p *pass) merits(lb *model.Balancer) []int {
 		return 0
 	}
 	failed := lb.Status == octavia.Error
-	outgoing := failed && lb.Served(p.published) || p.outgrown(lb)
+	outgoing := p.failedInService(lb) || p.outgrown(lb)
 	return []int{score(!outgoing), score(!failed), score(lb.Floating != nil), score(lb.ID == p.settings.LoadBalancerID)}
 }

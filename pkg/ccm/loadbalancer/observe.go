@@ -15,6 +15,8 @@ import (
 const (
 	// carryLimit bounds how old the members of a pool may be between the writes of one edit.
 	carryLimit = time.Minute
+	// manyPools is where carrying them is worth its memory.
+	manyPools = 4
 	// childPatience is how long a child may stay pending under an ACTIVE load balancer.
 	childPatience = 2 * time.Minute
 )
@@ -105,9 +107,10 @@ func (p *pass) readLooseFloatingIPs(ctx context.Context) error {
 func (p *pass) looseFilters() []neutron.FloatingIPFilter {
 	keep := p.want.Floating.Keep
 	filters := []neutron.FloatingIPFilter{{Filter: neutron.Filter{Description: p.id.FloatingDescription(keep)}}}
-	if p.deleting {
+	if p.deleting || p.published.Recorded {
 		filters = append(filters, neutron.FloatingIPFilter{Filter: neutron.Filter{Description: p.id.FloatingDescription(!keep)}})
-	} else if asked := p.want.Floating.Address; asked.IsValid() {
+	}
+	if asked := p.want.Floating.Address; asked.IsValid() {
 		filters = append(filters, neutron.FloatingIPFilter{Address: asked.String()})
 	}
 	for _, address := range p.published.Addresses {

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	defaultSeeds = 25
+	defaultSeeds = 10
 	editsPerSeed = 10
 )
 

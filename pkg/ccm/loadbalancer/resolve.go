@@ -31,8 +31,13 @@ func (p *pass) resolve(ctx context.Context) error {
 	if err := p.locate(ctx); err != nil {
 		return err
 	}
-	p.hold()
 	lb := p.have.Target
+	if lb != nil {
+		if err := p.readChildren(ctx, lb); err != nil {
+			return err
+		}
+	}
+	p.hold()
 	if p.invalid != nil && (lb == nil || !lb.Claim.Joined() || !p.settings.MembersAreKnown()) {
 		return invalidError{p.invalid}
 	}
@@ -45,10 +50,7 @@ func (p *pass) resolve(ctx context.Context) error {
 		if lb.Status.Pending() || lb.Claim.Restored {
 			return nil
 		}
-		if err := p.readChildren(ctx, lb); err != nil {
-			return err
-		}
-		p.want.Replace = !p.want.Frozen && p.replaceable(lb) && (p.outgrown(lb) || lb.Status == octavia.Error && p.settings.ReplaceOnError)
+		p.want.Replace = !p.want.Frozen && p.replaceable(lb) && (p.outgrown(lb) || p.failedInService(lb) && p.settings.ReplaceOnError)
 	}
 	return p.resolveTraffic(ctx)
 }
@@ -74,13 +76,17 @@ func (p *pass) refusalOf(chain string) error {
 
 // replaceable needs the floating IP to stay, and the VIP not to be tied to one port.
 func (p *pass) replaceable(lb *model.Balancer) bool {
-	return plan.Irreplaceable(lb) == "" && !p.settings.Internal && p.settings.PortID == "" && p.families()[0] == v1.IPv4Protocol
+	return plan.Irreplaceable(lb, p.published) == "" && !p.settings.Internal && p.settings.PortID == "" && p.families()[0] == v1.IPv4Protocol
+}
+
+func (p *pass) failedInService(lb *model.Balancer) bool {
+	return lb.Status == octavia.Error && lb.Served(p.published)
 }
 
 // outgrown reports whether a dual-stack load balancer has been given source ranges, which
 // only one with a single address can enforce.
 func (p *pass) outgrown(lb *model.Balancer) bool {
-	return len(servedFamilies(lb)) > 1 && model.FeaturesOf(lb.Provider, p.version).Ranges && p.replaceable(lb) &&
+	return len(servedFamilies(lb)) > 1 && lb.Served(p.published) && model.FeaturesOf(lb.Provider, p.version).Ranges && p.replaceable(lb) &&
 		plan.Expose(p.settings.SourceRanges, servedFamilies(lb)).Restricted &&
 		len(plan.Expose(p.settings.SourceRanges, p.families()[:1]).Ranges) > 0
 }

@@ -21,9 +21,7 @@ const (
 	freeAttempts = 3
 	// floatingRounds covers allocating an address, swapping it in and releasing the old one.
 	floatingRounds = 4
-	// creationDoubt is how long a load balancer may take to appear in a list.
-	creationDoubt = 20 * time.Second
-	busyPatience  = 3 * time.Minute
+	busyPatience   = 3 * time.Minute
 )
 
 var (
@@ -89,32 +87,6 @@ func (r *runner) finish(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-func (p *pass) pausesBeforeCreating() bool {
-	if !p.creating() {
-		return false
-	}
-	if pause := p.memory.rebuilds.remaining(0); pause > 0 {
-		p.notify(plan.BuildFailed())
-		p.result.Waiting, p.result.RetryAfter = "the pause after a failed build to end", pause
-	} else if pause := creationDoubt - time.Since(p.memory.maybeCreated); pause > 0 {
-		p.result.Waiting, p.result.RetryAfter = "a request that got no answer to show its effect", min(pause, busyPoll)
-	}
-	return p.result.Waiting != ""
-}
-
-// takeTurn makes an adoption wait unless the Service also needs real work.
-func (p *pass) takeTurn() bool {
-	lb := p.have.Target
-	if len(p.plan.Marks) == 0 || lb.Claim.Marked || !lb.Claim.Joined() || len(p.plan.Build)+len(p.plan.Expose) > 0 {
-		return true
-	}
-	entered, failedID := p.adoptions.enter(p.service.UID, lb.ID)
-	if !entered {
-		p.awaitTurn(failedID)
-	}
-	return entered
 }
 
 // applyAndReplan is for floating IPs. Neutron's answer to each write is the new state, so the
@@ -263,7 +235,7 @@ func (r *runner) wrote(step model.Step, on plan.Target, last bool) {
 		r.memory.carried.since = time.Now()
 	}
 	r.memory.carried.pools = nil
-	if lb := r.have.Target; lb != nil && !last && !r.deleting {
+	if lb := r.have.Target; lb != nil && len(lb.OwnPools) >= manyPools && !last && !r.deleting {
 		r.memory.carried.pools = slices.DeleteFunc(slices.Clone(lb.OwnPools), func(pool *model.Pool) bool { return pool.ID == on.PoolID })
 	}
 }

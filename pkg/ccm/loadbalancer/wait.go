@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/plan"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
@@ -18,6 +19,8 @@ const (
 	blockedPoll = 10 * time.Minute
 	// turnPoll costs no request. A Service that waits its turn is still read every turnPatience.
 	turnPoll, turnPatience = 2 * time.Second, 2 * time.Minute
+	// creationDoubt is how long a load balancer may take to appear in a list.
+	creationDoubt = 20 * time.Second
 	// longestTick bounds the wait for the cloud's clock, whatever it says.
 	longestTick = 2 * time.Second
 )
@@ -82,14 +85,24 @@ func (p *pass) awaitAgreement(what string) {
 	}
 }
 
-func (p *pass) awaitTurn(failedID string) {
-	p.memory.wait = nil
-	p.await(wait{what: "its turn to be adopted", forTurn: true})
-	p.result.RetryAfter = turnPoll
-	if failedID != "" {
-		p.notify(model.Warning("LoadBalancerAdoptionHalted", "Adoption has stopped, because load balancer %s went to ERROR while it was being marked. "+
-			"This Service is still served and its edits are applied. Adoption goes on when that one is repaired, or the controller is restarted", failedID))
+func (p *pass) pausesBeforeCreating() bool {
+	if !p.creating() {
+		return false
 	}
+	if pause := p.memory.rebuilds.remaining(0); pause > 0 {
+		p.notify(plan.BuildFailed())
+		p.result.Waiting, p.result.RetryAfter = "the pause after a failed build to end", pause
+		return true
+	}
+	return p.doubtsCreation()
+}
+
+func (p *pass) doubtsCreation() bool {
+	pause := creationDoubt - time.Since(p.memory.maybeCreated)
+	if pause > 0 {
+		p.result.Waiting, p.result.RetryAfter = "a request that got no answer to show its effect", min(pause, busyPoll)
+	}
+	return pause > 0
 }
 
 // stillWaiting ends the pass early if what it last waited for has not happened.

@@ -84,6 +84,8 @@ type (
 	SetMembers struct {
 		Target
 		Members []octavia.MemberSpec
+		// SameEndpoints is set when no member comes or goes.
+		SameEndpoints bool
 	}
 	// CreateMember adds one member.
 	CreateMember struct {

@@ -65,7 +65,7 @@ func (p *planner) members(want model.Listener, pool, serving *model.Pool) []mode
 	case p.want.Serial:
 		return p.serialMembers(want.Slot, pool.ID, diff)
 	}
-	step := seamless(SetMembers{p.onPool(pool.ID), diff.all}, "set the members of %s (%d added, %d changed, %d removed)",
+	step := seamless(SetMembers{p.onPool(pool.ID), diff.all, len(diff.added)+len(diff.removed) == 0}, "set the members of %s (%d added, %d changed, %d removed)",
 		want.Slot, len(diff.added), len(diff.changed), len(diff.removed))
 	if len(diff.removed) > 0 {
 		step.Class, step.Destructive = model.Resets, true

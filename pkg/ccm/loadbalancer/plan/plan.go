@@ -100,7 +100,7 @@ func (p *planner) failed() {
 		return
 	}
 	remedy := fmt.Sprintf("Or set %s=true to have it replaced behind the same floating IP.", annotation.ReplaceOnError)
-	if obstacle := Irreplaceable(lb); obstacle != "" {
+	if obstacle := Irreplaceable(lb, p.want.Published); obstacle != "" {
 		remedy = "It cannot be replaced, because " + obstacle + "."
 	}
 	p.Blocked = "the repair of load balancer " + lb.ID
@@ -109,7 +109,7 @@ func (p *planner) failed() {
 }
 
 // Irreplaceable says why a new load balancer cannot take this one's place, or returns "".
-func Irreplaceable(lb *model.Balancer) string {
+func Irreplaceable(lb *model.Balancer, published model.Published) string {
 	switch {
 	case !lb.Claim.Owns:
 		return "it is borrowed"
@@ -117,7 +117,7 @@ func Irreplaceable(lb *model.Balancer) string {
 		return "it was in ERROR before it could be adopted"
 	case lb.Shared():
 		return "it is shared"
-	case lb.Floating == nil || !lb.VIPAddress.Is4():
+	case lb.Floating == nil && published.FloatingIPID == "" || !lb.VIPAddress.Is4():
 		return "it is published by its own address"
 	}
 	return ""

@@ -44,12 +44,17 @@ func (p *planner) strays(unwanted, final bool) {
 		case ip.PortID != "":
 			p.warn("LoadBalancerFloatingIPMoved", "Somebody bound floating IP %s to port %s. It is left there, and is no longer this Service's", ip.Address, ip.PortID)
 			p.Retire = append(p.Retire, p.keep(ip))
-		case final && p.want.Floating.Keep:
+		case final && p.keeps(ip):
 			p.Retire = append(p.Retire, p.keep(ip))
 		case unwanted:
 			p.Retire = append(p.Retire, release(ip, model.Seamless))
 		}
 	}
+}
+
+// keeps goes by the address too, because a Service that is gone no longer has annotations.
+func (p *planner) keeps(ip neutron.FloatingIP) bool {
+	return p.want.Floating.Keep || mark.Kept(ip.Description)
 }
 
 // keep takes every controller's mark off an address, so that no later Service releases it.
@@ -89,7 +94,7 @@ func (p *planner) isLastUser(lb *model.Balancer) bool {
 func (p *planner) demolish(lb *model.Balancer) {
 	if ip := lb.Floating; ip != nil {
 		switch ours := p.ownsFloatingIP(*ip) || isBequeathed(*ip, lb); {
-		case ours && p.want.Floating.Keep:
+		case ours && p.keeps(*ip):
 			change := neutron.FloatingIPChange{Description: new(p.want.KeptDescription())}
 			p.Retire = append(p.Retire, removal(model.Gap, UpdateFloatingIP{IP: *ip, Change: change}, "unbind and keep floating IP %s", ip.Address))
 		case ours:
@@ -125,7 +130,7 @@ func (p *planner) dismantle(lb *model.Balancer) {
 // vacate leaves a load balancer that others still use.
 func (p *planner) vacate(lb *model.Balancer) {
 	if ip := lb.Floating; ip != nil && p.ownsFloatingIP(*ip) {
-		if p.want.Floating.Keep {
+		if p.keeps(*ip) {
 			p.Retire = append(p.Retire, p.keep(*ip))
 		} else {
 			p.Retire = append(p.Retire, describe(*ip, p.want.BequeathedDescription(lb.ID), "hand floating IP %s to the shared load balancer"))
