@@ -134,7 +134,9 @@ func TestDetachSucceedsWhenTheVolumeIsTrulyOffTheNode(t *testing.T) {
 }
 
 func TestSuccessNeedsNovasWord(t *testing.T) {
-	each(t, map[string]fakecloud.Fault{"500": {Status: 500}, "a proxy's 404": {ProxyPage: true}}, func(f *fixture, fault fakecloud.Fault) {
+	each(t, map[string]fakecloud.Fault{
+		"500": {Status: 500}, "a proxy's 404": {ProxyPage: true}, "a 404 about something else": {Status: 404},
+	}, func(f *fixture, fault fakecloud.Fault) {
 		id := f.attached()
 		fault.Match = novaCall("")
 		f.cloud.Inject(fault)

@@ -137,3 +137,15 @@ func TestHealthFollowsCindersStatus(t *testing.T) {
 		}
 	})
 }
+
+func TestExpansionThatLosesARaceWithAnAttachGoesOn(t *testing.T) {
+	run(t, fakecloud.Options{}, func(f *fixture) {
+		id := f.create("a")
+		f.cloud.Inject(fakecloud.Fault{Match: cinderCall("POST", "action"), Times: 1, Delay: 2 * time.Second})
+		time.AfterFunc(time.Second, func() { f.cloud.AttachVolume(f.first, id) })
+		must(f, f.ControllerExpandVolume, csicall.Expand(id, 2))
+		if size := f.volume(id).Size; size != 2 {
+			t.Errorf("the volume has %d GiB", size)
+		}
+	})
+}

@@ -20,7 +20,7 @@ func (f *fixture) addCloud(name string) *fakecloud.Cloud {
 func TestWrongCloudIsNoSuccess(t *testing.T) {
 	run(t, fakecloud.Options{}, func(f *fixture) {
 		east := f.addCloud("east")
-		inEast := csicall.Pairs("cloud", "east")
+		inEast := csicall.Pairs("cloud", "east\n")
 		id := f.create("a", func(req *csi.CreateVolumeRequest) { req.Secrets = inEast })
 		take := csicall.Snapshot("s", id)
 		take.Secrets = inEast

@@ -205,6 +205,16 @@ func TestDuplicatesAreResolvedInFavourOfTheOneInUse(t *testing.T) {
 	})
 }
 
+func TestUndeletableDuplicateDoesNotHoldUpTheClaim(t *testing.T) {
+	run(t, fakecloud.Options{}, func(f *fixture) {
+		sound := f.addNamesake("a")
+		f.setStatus(f.addNamesake("a"), "error_deleting")
+		if id := f.create("a"); id != sound {
+			t.Errorf("got %s, not %s", id, sound)
+		}
+	})
+}
+
 func TestDeletedVolumeInALaggingListIsNotHandedOut(t *testing.T) {
 	run(t, fakecloud.Options{ListLag: 20 * time.Second}, func(f *fixture) {
 		gone := f.addNamesake("a")

@@ -57,9 +57,9 @@ They take effect only if Cinder's scheduler has the matching filter.
 
 func TestUnknownParameterIsLoggedWithTheNearestName(t *testing.T) {
 	logger := ktesting.NewLogger(t, ktesting.NewConfig(ktesting.BufferLogs(true)))
-	_, err := parseStorageClass(klog.NewContext(t.Context(), logger), csicall.Pairs("availabilty", "az1", sidecarPrefix+"fstype", "xfs"))
+	_, err := parseStorageClass(klog.NewContext(t.Context(), logger), csicall.Pairs("Availability", "az1", sidecarPrefix+"fstype", "xfs"))
 	log := logger.GetSink().(ktesting.Underlier).GetBuffer().String()
-	if err != nil || !strings.Contains(log, "did you mean") || !strings.Contains(log, "availability") || strings.Contains(log, "fstype") {
+	if err != nil || !strings.Contains(log, "did you mean") || !strings.Contains(log, `"availability`) || strings.Contains(log, "fstype") {
 		t.Errorf("got %v and the log %q", err, log)
 	}
 }

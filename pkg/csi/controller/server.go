@@ -6,6 +6,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -86,7 +87,7 @@ func (*Server) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapa
 
 // cloud returns the cloud that a request's secrets choose.
 func (s *Server) cloud(secrets map[string]string) (*volume.Service, error) {
-	if cloud, ok := s.clouds[secrets[cloudSecret]]; ok {
+	if cloud, ok := s.clouds[strings.TrimSpace(secrets[cloudSecret])]; ok {
 		return cloud, nil
 	}
 	// The value is left out, in case someone has put a credential there.

@@ -160,3 +160,27 @@ func TestSnapshotsOfOneVolumeArePagedEvenIfTheFilterIsIgnored(t *testing.T) {
 		}
 	})
 }
+
+func TestBackupWithNoServiceSaysSo(t *testing.T) {
+	run(t, fakecloud.Options{}, func(f *fixture) {
+		req := csicall.Snapshot("s", f.create("a"), "type", "backup")
+		id := must(f, f.CreateSnapshot, req).GetSnapshot().GetSnapshotId()
+		time.Sleep(time.Minute)
+		f.cloud.Edit(func(state *fakecloud.State) {
+			backup := state.Backups.Get(id)
+			backup.Status, backup.FailReason = "error", "Service not found for creating backup."
+			state.Snapshots.Get(string(backup.SnapshotID)).Status = "backing-up"
+		})
+		fails(f, f.CreateSnapshot, req, codes.FailedPrecondition, "Service not found", "openstack volume snapshot set")
+	})
+}
+
+func TestBackupSparesASnapshotThatItDidNotTake(t *testing.T) {
+	run(t, fakecloud.Options{}, func(f *fixture) {
+		source := f.create("a")
+		kept, backup := f.readySnapshot("kept", source), f.readySnapshot("s", source, "type", "backup")
+		f.cloud.Edit(func(state *fakecloud.State) { state.Backups.Get(backup).SnapshotID = fakecloud.Nullable(kept) })
+		must(f, f.DeleteSnapshot, csicall.DeleteSnapshot(backup))
+		f.expectCounts(1, 1, 0)
+	})
+}

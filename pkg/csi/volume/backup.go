@@ -77,5 +77,10 @@ func (s *Service) removeTemporary(ctx context.Context, op *operation, backup Sna
 	if err != nil || temporary.name != backup.name || temporary.description != description {
 		return openstack.IgnoreNotFound(err)
 	}
+	if backup.failed() && temporary.status == cinder.BackingUp {
+		// Cinder's scheduler does not release the snapshot when it finds no backup service.
+		return fail(Blocked, "%s failed and left its temporary %s in status %s: %s. %s",
+			backup, temporary, temporary.status, resetRemedy(temporary.kind(), temporary.ID), s.snapshotReason(ctx, backup))
+	}
 	return s.removeSnapshot(ctx, op, temporary)
 }

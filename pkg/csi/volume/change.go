@@ -61,7 +61,9 @@ func (s *Service) apply(ctx context.Context, id string, c change) (cinder.Volume
 			if sent {
 				return false, s.checkUndone(ctx, id, c)
 			}
-			if err := c.send(ctx, v); err != nil {
+			if err := c.send(ctx, v); refused(err) && s.movedOn(ctx, v) {
+				return false, nil
+			} else if err != nil {
 				return false, explainNotFound(err)
 			}
 			klog.FromContext(ctx).V(2).Info("Changing a volume", "volume", id, "status", c.status)
@@ -69,6 +71,13 @@ func (s *Service) apply(ctx context.Context, id string, c change) (cinder.Volume
 			return false, nil
 		})
 	})
+}
+
+// movedOn tells a request that lost a race with an attachment from one that can never work. The
+// resizer all but gives up on the second kind.
+func (s *Service) movedOn(ctx context.Context, seen cinder.Volume) bool {
+	v, err := s.Volume(ctx, seen.ID)
+	return err == nil && v.Status != seen.Status
 }
 
 // checkUndone reads the volume itself, because a list may lag behind the request.

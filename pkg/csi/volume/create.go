@@ -79,7 +79,7 @@ func (c *creation) step(ctx context.Context) (v cinder.Volume, done bool, err er
 			return v, false, err
 		}
 	}
-	if err := c.discard(ctx, ours[1:]); err != nil {
+	if err := c.discardDuplicates(ctx, ours[1:]); err != nil {
 		return v, false, err
 	}
 	return v, true, c.restoreMetadata(ctx, v)
@@ -185,18 +185,21 @@ func (c *creation) discardFailed(ctx context.Context, ours []cinder.Volume) erro
 		return c.unusable(ctx, v)
 	}
 	reason := c.reason(ctx, v.ID)
-	if err := c.discard(ctx, ours); err != nil {
+	if err := cmp.Or(c.discardDuplicates(ctx, ours[1:]), c.remove(ctx, c.op, v.ID)); err != nil && KindOf(err) != NotFound {
 		return fmt.Errorf("volume %s ended in status %s. %s. Removing it: %w", v.ID, v.Status, reason, err)
 	}
 	return fail(Failed, "volume %s ended in status %s and was removed. %s", v.ID, v.Status, reason)
 }
 
-func (c *creation) discard(ctx context.Context, volumes []cinder.Volume) error {
+// discardDuplicates leaves one that Cinder cannot delete: that is no reason to hold up the claim.
+func (c *creation) discardDuplicates(ctx context.Context, volumes []cinder.Volume) error {
 	for _, v := range volumes {
 		if inUse(v) {
 			return fail(Blocked, "several volumes named %q are in use: rename or delete the one that no PersistentVolume refers to", v.Name)
 		}
-		if err := c.remove(ctx, c.op, v.ID); err != nil && KindOf(err) != NotFound {
+		if err := c.remove(ctx, c.op, v.ID); KindOf(err) == Blocked {
+			klog.FromContext(ctx).Error(err, "Leaving a duplicate volume behind", "duplicate", v.ID)
+		} else if err != nil && KindOf(err) != NotFound {
 			return err
 		}
 	}

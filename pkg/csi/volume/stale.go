@@ -24,6 +24,10 @@ const everyServer = ""
 // novaHolds is Nova's account of an attachment. A server that it says is gone holds nothing.
 func (s *Service) novaHolds(ctx context.Context, serverID, volumeID string) (bool, error) {
 	attachments, err := s.nova.ListVolumeAttachments(ctx, serverID)
+	if openstack.IsNotFound(err) && !strings.Contains(err.Error(), serverID) {
+		// Not wrapped, so that no caller takes it for an answer.
+		return false, fmt.Errorf("a \"not found\" that does not name server %s: %s", serverID, err.Error())
+	}
 	held := slices.ContainsFunc(attachments, func(a nova.VolumeAttachment) bool { return a.VolumeID == volumeID })
 	return held, openstack.IgnoreNotFound(err)
 }

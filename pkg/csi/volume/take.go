@@ -48,22 +48,19 @@ type taking struct {
 // report decides what the caller hears. A failed snapshot is not replaced: the snapshotter keeps
 // the first ID that it was given, and a second try would hold the data of another moment.
 func (t *taking) report(ctx context.Context, snapshot Snapshot) error {
-	if snapshot.backup && snapshot.status != cinder.Creating {
-		if err := t.removeTemporary(ctx, t.op, snapshot); err != nil {
-			return err
-		}
-	}
-	switch {
-	case snapshot.Ready():
-		t.announced.forget(t.req.Name)
-		return nil
-	case snapshot.status == cinder.Creating || t.announced.get(t.req.Name) == "":
+	if snapshot.status == cinder.Creating || !snapshot.Ready() && t.announced.get(t.req.Name) == "" {
 		// Even for a failed one, since the caller can delete only what it knows the ID of.
 		t.announced.set(t.req.Name, snapshot.ID)
 		return nil
-	default:
+	}
+	if err := t.removeTemporary(ctx, t.op, snapshot); err != nil {
+		return err
+	}
+	if !snapshot.Ready() {
 		return fail(Failed, "%s has status %s: delete the VolumeSnapshot and take another. %s", snapshot, snapshot.status, t.snapshotReason(ctx, snapshot))
 	}
+	t.announced.forget(t.req.Name)
+	return nil
 }
 
 // findOrStart returns the one snapshot, or backup, with the request's name.
