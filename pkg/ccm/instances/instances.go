@@ -88,6 +88,10 @@ func New(options Options) *Instances {
 // InstanceMetadata returns the provider ID, addresses, type, zone and region of a Node.
 func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudprovider.InstanceMetadata, error) {
 	match, err := i.inventory.Find(ctx, node, refreshAge)
+	if err == nil && joining(node) && match.Status != nova.StatusActive {
+		// It was last seen before it booted, perhaps with no zone yet, and labels are set only once.
+		match, err = i.inventory.Find(ctx, node, retryAge)
+	}
 	if err != nil {
 		i.reportUnmatched(node, err)
 		return nil, err

@@ -93,6 +93,19 @@ func TestAReplacedServerIsNotMistakenForItsPredecessor(t *testing.T) {
 	})
 }
 
+func TestAServerLastSeenWhileBuildingGivesItsZone(t *testing.T) {
+	scenario(t, func(t *testing.T, f *fixture) {
+		server := f.cloud.AddServer(fakecloud.ServerSpec{Name: "a", Status: "BUILD"})
+		f.cloud.EditServer(server.ID, func(s *fakecloud.Server) { s.Zone = "" })
+		f.metadata(joined(f.join(1)[0]))
+		time.Sleep(20 * time.Second)
+		f.cloud.EditServer(server.ID, func(s *fakecloud.Server) { s.Status, s.Zone = "ACTIVE", "az2" })
+		if got := f.metadata(newNode("a", server.ID)).Zone; got != "az2" {
+			t.Errorf("zone %q", got)
+		}
+	})
+}
+
 func TestInstanceType(t *testing.T) {
 	for name, c := range map[string]struct {
 		flavor, novaVersion, want string
