@@ -16,6 +16,7 @@ import (
 	"github.com/moorline/moorline/tests/cluster"
 	"github.com/moorline/moorline/tests/fakecloud"
 	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/toolbox"
 )
 
 const (
@@ -45,7 +46,9 @@ func newRun(b *testing.B, options fakecloud.Options) run {
 		options.Latency = latency
 		cloud = stage.NewFakeCloud(b, options)
 	}
-	return run{stage.New(b, stage.NewCluster(b, stage.Manifests), cloud), b}
+	r := run{stage.New(b, stage.NewCluster(b, stage.Manifests), cloud), b}
+	r.Binary(toolbox.ControllerManager) // It is built now, not while a clock runs.
+	return r
 }
 
 func (r run) must(err error) {
