@@ -68,6 +68,7 @@ dist: ## Build an archive for each of PLATFORMS, with checksums, into dist/
 	set -e; for platform in $(PLATFORMS); do \
 		name=moorline-$(VERSION)-$${platform%/*}-$${platform#*/}; \
 		GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -ldflags '$(LDFLAGS)' -o $(DIST)/$$name/ ./cmd/...; \
+		ln -s kubectl-openstack $(DIST)/$$name/kubectl_complete-openstack; \
 		cp -R LICENSE README.md charts docs manifests $(DIST)/$$name/; \
 		tar -C $(DIST) -czf $(DIST)/$$name.tar.gz $$name; \
 		rm -r $(DIST)/$$name; \
