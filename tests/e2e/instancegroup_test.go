@@ -127,6 +127,7 @@ func (g groupScene) created(collection string) int {
 
 func TestInstanceGroupScalesAcrossZones(t *testing.T) {
 	g := newGroupScene(t)
+	g.schemaRefusesBadSpecs()
 	g.StartManager(stage.Launch{Config: "[LoadBalancer]\nenabled = false\n"})
 	g.Apply(g.manifest(g.Seed.Flavor.Name, "replicas: 0, floatingIP: {}"))
 	for _, replicas := range []int{0, 3, 5, 2, 0} {
@@ -203,8 +204,8 @@ func TestInstanceGroupPageExamples(t *testing.T) {
 	g.awaitVolumeGone(edge.Volumes[0].ID)
 }
 
-func TestInstanceGroupSchemaRefusesBadSpecs(t *testing.T) {
-	g := newGroupScene(t)
+func (g groupScene) schemaRefusesBadSpecs() {
+	t := g.t
 	for spec, text := range map[string]string{
 		"replicas: -1":                                "spec.replicas",
 		"replicas: 1, serverGroupPolicy: spread":      "spec.serverGroupPolicy",
@@ -212,8 +213,8 @@ func TestInstanceGroupSchemaRefusesBadSpecs(t *testing.T) {
 		"replicas: 1, userDataSecret: default/secret": "spec.userDataSecret",
 		"replicas: 1, serverGroupPolicy: affinity":    "only one zone",
 	} {
-		g.Seed.Zones = []string{"one", "two"}
-		if err := g.Cluster.Apply(t.Context(), "", g.manifest("any", spec)); err == nil || !strings.Contains(err.Error(), text) {
+		manifest := strings.Replace(g.manifest("any", spec), "zones: [", "zones: [another, ", 1)
+		if err := g.Cluster.Apply(t.Context(), "", manifest); err == nil || !strings.Contains(err.Error(), text) {
 			t.Errorf("%s: got %v, want an error with %q", spec, err, text)
 		}
 	}

@@ -13,9 +13,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
+	"github.com/moorline/moorline/pkg/openstack/octavia"
 	"github.com/moorline/moorline/tests/cloudproxy"
+	"github.com/moorline/moorline/tests/cluster"
 	"github.com/moorline/moorline/tests/stage"
 )
 
@@ -28,10 +31,45 @@ func (g groupScene) awaitVolumeGone(id string) {
 	})
 }
 
-func TestInstanceGroupAttachesADetachedPortAgain(t *testing.T) {
+func TestInstanceGroupServersServeAndLeave(t *testing.T) {
 	g := newGroupScene(t)
 	g.StartManager(stage.Launch{Args: []string{"--drift-interval=2s"}})
 	g.Apply(g.manifest(g.Seed.Flavor.ID, "replicas: 1, floatingIP: {}"))
+	g.detachedPortIsAttachedAgain()
+	g.Apply("apiVersion: v1\nkind: Service\nmetadata: {name: web}\nspec: {type: LoadBalancer, ports: [{port: 80}]}\n")
+	g.newestJoinsTheLoadBalancer()
+	g.kubectl("scale", "instancegroup/workers", "--replicas=2")
+	newest := g.newestJoinsTheLoadBalancer()
+	g.kubectl("delete", "service/web", "--namespace", g.Namespace, "--timeout=5m")
+	g.budgetHoldsTheDrainOf(newest)
+	g.delete("workers")
+}
+
+// newestJoinsTheLoadBalancer registers a Node that, like a kubelet's, has only a name.
+func (g groupScene) newestJoinsTheLoadBalancer() (name string) {
+	members := g.await("workers", allRunning).Status.Members
+	newest := members[len(members)-1]
+	_, err := g.Client.CoreV1().Nodes().Create(g.t.Context(), cluster.NewNode(newest.Name, ""), metav1.CreateOptions{})
+	g.check(err)
+	if node := g.AwaitNodes()[len(members)-1]; node.Spec.ProviderID != "openstack:///"+newest.ServerID {
+		g.t.Errorf("the provider ID is %q, and the server %s", node.Spec.ProviderID, newest.ServerID)
+	}
+	g.Eventually(newest.Name+" is a member of the load balancer", func() error {
+		service, err := g.Client.CoreV1().Services(g.Namespace).Get(g.t.Context(), "web", metav1.GetOptions{})
+		if err != nil || len(service.Status.LoadBalancer.Ingress) == 0 {
+			return errors.Join(err, errors.New("the Service has no address"))
+		}
+		pools, err := octavia.New(g.API).Pools(g.t.Context(), service.Annotations[annotation.LoadBalancerID])
+		if len(pools) != 1 || len(pools[0].Members) != len(members) {
+			return errors.Join(err, fmt.Errorf("the pools are %+v", pools))
+		}
+		return nil
+	})
+	return newest.Name
+}
+
+func (g groupScene) detachedPortIsAttachedAgain() {
+	t := g.t
 	before := g.await("workers", allRunning).Status.Members[0]
 	start := len(g.Proxy.Writes())
 	g.check(g.Nova.DetachInterface(t.Context(), before.ServerID, before.PortIDs[0]))
@@ -50,7 +88,6 @@ func TestInstanceGroupAttachesADetachedPortAgain(t *testing.T) {
 			t.Errorf("the repair took %s", write)
 		}
 	}
-	g.delete("workers")
 }
 
 func TestInstanceGroupSurvivesADeathAfterEveryWrite(t *testing.T) {
@@ -110,14 +147,9 @@ metadata: {name: web}
 spec: {minAvailable: 1, selector: {matchLabels: {app: web}}}
 `
 
-func TestInstanceGroupHonoursADisruptionBudget(t *testing.T) {
-	g := newGroupScene(t)
-	g.StartManager(stage.Launch{})
-	g.Apply(g.manifest(g.Seed.Flavor.Name, "replicas: 1"))
-	server := g.servers(g.await("workers", allRunning))[0]
-	g.RegisterNodes(server)
-	g.AwaitNodes()
-	g.Apply(fmt.Sprintf(guardedPod, server.Name))
+func (g groupScene) budgetHoldsTheDrainOf(node string) {
+	t := g.t
+	g.Apply(fmt.Sprintf(guardedPod, node))
 	for object, status := range map[string]string{
 		"pod/web": `{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}`,
 		"pdb/web": `{"observedGeneration":1,"disruptionsAllowed":0,"currentHealthy":1,"desiredHealthy":1,"expectedPods":1}`,
@@ -125,7 +157,7 @@ func TestInstanceGroupHonoursADisruptionBudget(t *testing.T) {
 		g.kubectl("patch", object, "--namespace", g.Namespace, "--subresource=status", "--type=merge", "--patch", `{"status":`+status+`}`)
 	}
 
-	g.kubectl("scale", "instancegroup/workers", "--replicas=0")
+	g.kubectl("scale", "instancegroup/workers", "--replicas=1")
 	g.Eventually("the budget holds the drain", func() error {
 		group, err := g.get("workers")
 		if err == nil && !strings.Contains(meta.FindStatusCondition(group.Status.Conditions, api.Ready).Message, "a disruption budget holds") {
@@ -133,17 +165,16 @@ func TestInstanceGroupHonoursADisruptionBudget(t *testing.T) {
 		}
 		return err
 	})
-	g.wantLeft(3)
-	if !g.AwaitNodes()[0].Spec.Unschedulable {
+	g.wantLeft(7)
+	if !g.AwaitNodes()[1].Spec.Unschedulable {
 		t.Error("the Node is not cordoned")
 	}
 
 	g.kubectl("delete", "pdb/web", "--namespace", g.Namespace)
 	g.await("workers", allRunning)
-	g.wantLeft(0)
+	g.wantLeft(4)
 	pods, err := g.Client.CoreV1().Pods(g.Namespace).List(t.Context(), metav1.ListOptions{})
 	if err != nil || slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool { return p.Name == "web" }) {
 		t.Errorf("the pod was not evicted: %v", err)
 	}
-	g.delete("workers")
 }

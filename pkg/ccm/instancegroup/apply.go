@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -132,10 +133,9 @@ func (p *pass) run(ctx context.Context, member *api.Member, wanted func(plan.Ste
 func (p *pass) step(ctx context.Context, member *api.Member, step plan.Step) error {
 	switch step.Action {
 	case plan.CreateServerGroup:
-		group, err := p.nova.CreateServerGroup(ctx, step.Name, plan.Policy(p.group))
-		p.ServerGroupID = group.ID
-		return err
+		return p.createServerGroup(ctx, step.Name)
 	case plan.DeleteServerGroup:
+		p.fresh = slices.DeleteFunc(p.fresh, func(g freshServerGroup) bool { return g.ID == step.ID })
 		return openstack.IgnoreNotFound(p.nova.DeleteServerGroup(ctx, step.ID))
 	case plan.CreatePort:
 		return p.createPort(ctx, member, step)
@@ -165,6 +165,17 @@ func (p *pass) step(ctx context.Context, member *api.Member, step plan.Step) err
 		return openstack.IgnoreNotFound(err)
 	}
 	return errors.ErrUnsupported
+}
+
+func (p *pass) createServerGroup(ctx context.Context, name string) error {
+	group, err := p.nova.CreateServerGroup(ctx, name, plan.Policy(p.group))
+	if err != nil {
+		return err
+	}
+	now := time.Now()
+	p.fresh = slices.DeleteFunc(p.fresh, func(g freshServerGroup) bool { return now.After(g.until) })
+	p.ServerGroupID, p.fresh = group.ID, append(p.fresh, freshServerGroup{group, now.Add(plan.ConfirmWithin)})
+	return nil
 }
 
 // noteDoubt holds back the member's next create if this one may have taken effect.

@@ -31,7 +31,7 @@ func (e *drainingError) Error() string { return fmt.Sprintf("pods left: %d; %s",
 func drain(ctx context.Context, client kubernetes.Interface, name string) error {
 	node, err := client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err == nil && !node.Spec.Unschedulable {
-		_, err = client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
+		err = patchNode(ctx, client, name, `{"spec":{"unschedulable":true}}`)
 	}
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -66,7 +66,16 @@ func drain(ctx context.Context, client kubernetes.Interface, name string) error 
 	if waiting.left > 0 {
 		return waiting
 	}
-	return nil
+	// Load balancers would otherwise keep the Node until its server is found to be gone.
+	if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; !excluded {
+		err = patchNode(ctx, client, name, `{"metadata":{"labels":{"`+corev1.LabelNodeExcludeBalancers+`":""}}}`)
+	}
+	return err
+}
+
+func patchNode(ctx context.Context, client kubernetes.Interface, name, patch string) error {
+	_, err := client.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	return err
 }
 
 // holdsNode is false for a pod that has ended, that belongs to the Node itself, or whose end

@@ -33,6 +33,13 @@ type Engine struct {
 	glance  *glance.Client
 	config  *config.Config
 	cluster mark.Cluster
+	// fresh holds the server groups that were just made, which a stale list may lack.
+	fresh []freshServerGroup
+}
+
+type freshServerGroup struct {
+	nova.ServerGroup
+	until time.Time
 }
 
 // NewEngine does no I/O.

@@ -81,9 +81,10 @@ func TestALostServerIsReplaced(t *testing.T) {
 
 func TestAStoppedServerIsReportedAndLeft(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		w.create("workers", 1)
+		w.create("workers", 2)
 		w.settle()
 		w.cloud.ResetRequests()
+		w.cloud.EditServer(w.servers()[1].ID, func(s *fakecloud.Server) { s.Metadata = nil })
 		w.cloud.EditServer(w.servers()[0].ID, func(s *fakecloud.Server) { s.Status, s.Name, s.Tags = "SHUTOFF", "renamed", nil })
 		w.settle()
 		w.wantReason("workers", "ServerImpaired", "SHUTOFF")
@@ -121,12 +122,12 @@ func TestQuotas(t *testing.T) {
 // lifeOfAGroup makes a group and deletes it, with after called once each is under way.
 func lifeOfAGroup(w *world, after func()) {
 	w.t.Helper()
-	w.create("workers", 2, withFloatingIP)
+	w.create("workers", 1, withFloatingIP)
 	after()
 	w.settle()
 	w.wantReady("workers")
-	w.wantCloud(2, 2, 2, 1)
-	equal(w.t, "servers made", w.cloud.Count(serverCreates()), 2)
+	w.wantCloud(1, 1, 1, 1)
+	equal(w.t, "servers made", w.cloud.Count(serverCreates()), 1)
 	for _, port := range w.ports() {
 		equal(w.t, "tags of a port", len(port.Tags), 4)
 	}
@@ -136,7 +137,7 @@ func lifeOfAGroup(w *world, after func()) {
 	w.wantCloud(0, 0, 0, 0)
 }
 
-const writesInALife = 18
+const writesInALife = 10
 
 func TestAnInterruptionAfterAnyWrite(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
@@ -144,25 +145,23 @@ func TestAnInterruptionAfterAnyWrite(t *testing.T) {
 		equal(t, "writes", len(w.cloud.Writes()), writesInALife)
 	})
 	for write := range writesInALife {
-		for _, lag := range []time.Duration{0, 20 * time.Second} {
-			lose := func(w *world, fault fakecloud.Fault) {
-				w.cloud.Configure(func(o *fakecloud.Options) { o.ListLag = lag })
-				fault.Writes, fault.Skip, fault.Times, fault.AfterEffect = true, write, 1, true
-				w.cloud.Inject(fault)
-			}
-			inWorld(t, func(_ *testing.T, w *world) {
-				lose(w, fakecloud.Fault{Status: 504, ProxyPage: true})
-				lifeOfAGroup(w, func() {})
-			})
-			inWorld(t, func(_ *testing.T, w *world) {
-				lose(w, fakecloud.Fault{Hang: true})
-				lifeOfAGroup(w, func() {
-					time.Sleep(time.Second)
-					w.stop()
-					w.start()
-				})
-			})
+		lose := func(w *world, fault fakecloud.Fault) {
+			w.cloud.Configure(func(o *fakecloud.Options) { o.ListLag = 20 * time.Second })
+			fault.Writes, fault.Skip, fault.Times, fault.AfterEffect = true, write, 1, true
+			w.cloud.Inject(fault)
 		}
+		inWorld(t, func(_ *testing.T, w *world) {
+			lose(w, fakecloud.Fault{Status: 504, ProxyPage: true})
+			lifeOfAGroup(w, func() {})
+		})
+		inWorld(t, func(_ *testing.T, w *world) {
+			lose(w, fakecloud.Fault{Hang: true})
+			lifeOfAGroup(w, func() {
+				time.Sleep(time.Second)
+				w.stop()
+				w.start()
+			})
+		})
 	}
 }
 

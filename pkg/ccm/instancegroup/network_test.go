@@ -2,6 +2,7 @@ package instancegroup_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
@@ -114,6 +115,7 @@ func sharing(policy string) func(*api.InstanceGroup) {
 
 func TestGroupsShareAServerGroup(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
+		w.cloud.Configure(func(o *fakecloud.Options) { o.ListLag = 20 * time.Second })
 		w.create("first", 3, sharing("anti-affinity"))
 		w.create("second", 3, sharing("anti-affinity"))
 		w.create("apart", 1, sharing(api.NoServerGroup))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
@@ -163,8 +164,13 @@ func (o *observation) serverGroups(ctx context.Context) (err error) {
 	if len(recorded) == 0 && (plan.Wanted(o.group) == 0 || plan.Policy(o.group) == api.NoServerGroup) {
 		return nil
 	}
-	if o.ServerGroups, err = o.nova.ListServerGroups(ctx); err != nil || len(o.Servers) > 0 {
+	if o.ServerGroups, err = o.nova.ListServerGroups(ctx); err != nil {
 		return err
+	}
+	for _, made := range o.fresh {
+		if time.Now().Before(made.until) && !slices.ContainsFunc(o.ServerGroups, func(g nova.ServerGroup) bool { return g.ID == made.ID }) {
+			o.ServerGroups = append(o.ServerGroups, made.ServerGroup)
+		}
 	}
 	// This is the last chance to delete a group, so a member that is long gone must not save it.
 	for _, group := range o.ServerGroups {

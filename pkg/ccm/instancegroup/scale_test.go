@@ -174,6 +174,7 @@ func TestAGroupWithoutItsStatusFindsItsServers(t *testing.T) {
 		w.create("workers", 3, withFloatingIP)
 		w.settle()
 		w.cloud.ResetRequests()
+		w.cloud.Edit(func(s *fakecloud.State) { s.FloatingIPs.All()[0].Description = "for the firewall" })
 		w.edit("workers", func(g *api.InstanceGroup) { g.Status = api.Status{} })
 		w.settle()
 		w.wantReady("workers")

@@ -57,7 +57,7 @@ func (p planner) gather() roster {
 	var members roster
 	for _, recorded := range p.group.Status.Members {
 		m := &member{Member: recorded}
-		if m.UnconfirmedSince != nil && p.seen.Now.Sub(m.UnconfirmedSince.Time).Abs() >= confirmWithin {
+		if m.UnconfirmedSince != nil && p.seen.Now.Sub(m.UnconfirmedSince.Time).Abs() >= ConfirmWithin {
 			m.UnconfirmedSince = nil
 		}
 		members = append(members, m)
@@ -108,7 +108,7 @@ func (p planner) gatherPorts(members *roster) {
 		recorded := m != nil
 		if recorded {
 			network = slices.Index(m.PortIDs, port.ID)
-		} else {
+		} else if m = members.find(func(m *member) bool { return m.server != nil && m.server.ID == port.DeviceID }); m == nil {
 			m = members.named(name, p.group.Status.LastOrdinal)
 		}
 		// Nova cannot attach a port that still names a deleted server.
@@ -140,6 +140,11 @@ func (p planner) gatherFloatingIPs(members *roster) {
 			continue
 		}
 		m := members.find(func(m *member) bool { return m.FloatingIPID == ip.ID })
+		if m == nil {
+			m = members.find(func(m *member) bool {
+				return slices.ContainsFunc(m.ownPorts(), func(port neutron.Port) bool { return port.ID == ip.PortID })
+			})
+		}
 		if m == nil {
 			m = members.named(memberOfFloatingIP(ip), p.group.Status.LastOrdinal)
 		}

@@ -68,9 +68,10 @@ func (m Marks) FloatingIPDescription(member string) string {
 	return m.Owner.Stamp(m.Cluster).Describe(floatingIPText + member)
 }
 
-// OwnsServer reports whether the server was made for the group.
+// OwnsServer reports whether the server was made for the group. Either mark is enough, since
+// one call can replace all of a server's tags or all of its metadata.
 func (m Marks) OwnsServer(server nova.Server) bool {
-	return m.Owner.UID != "" && server.Metadata[OwnerKey] == m.Owner.UID
+	return m.Owner.UID != "" && (server.Metadata[OwnerKey] == m.Owner.UID || slices.Contains(server.Tags, m.Owner.ShortTag()))
 }
 
 // Owns reports whether a port or floating IP was made for the group.

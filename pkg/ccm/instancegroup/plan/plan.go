@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// confirmWithin is how long a create with an unknown outcome is given to show up.
-	confirmWithin = 30 * time.Second
+	// ConfirmWithin is how long a create with an unknown outcome is given to show up.
+	ConfirmWithin = 30 * time.Second
 	// buildLimit is long enough for bare metal.
 	buildLimit = time.Hour
 	// startsPerPass bounds the ports and addresses that a group holds while Nova refuses its servers.

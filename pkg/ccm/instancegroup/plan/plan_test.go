@@ -1,0 +1,123 @@
+package plan_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
+	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/openstack/nova"
+)
+
+func newGroup(replicas int32) *api.InstanceGroup {
+	return &api.InstanceGroup{ObjectMeta: metav1.ObjectMeta{Name: "workers", UID: "uid"}, Spec: api.Spec{
+		Replicas: replicas,
+		Template: api.Template{Flavor: "m1.small", Image: "dummy", Networks: []string{"private"}, ServerGroupPolicy: api.NoServerGroup},
+	}}
+}
+
+// running returns a group whose servers, s0 and so on, all run.
+func running(replicas int32) (*api.InstanceGroup, plan.Observed) {
+	group, seen := newGroup(replicas), plan.Observed{}
+	marks := plan.MarksOf(group, mark.Cluster{})
+	group.Status = plan.Make(group, mark.Cluster{}, seen).Status
+	for i, member := range group.Status.Members {
+		id := fmt.Sprint("s", i)
+		seen.Servers = append(seen.Servers, nova.Server{ID: id, Status: nova.StatusActive, Metadata: marks.Metadata(member)})
+		seen.Ports = append(seen.Ports, neutron.Port{
+			Standard: neutron.Standard{ID: fmt.Sprint("p", i), Tags: marks.Tags(member.Name)},
+			Name:     plan.PortName(member.Name, 0), DeviceID: id, FixedIPs: []neutron.FixedIP{{Address: "10.0.0.1"}},
+		})
+	}
+	group.Status = plan.Make(group, mark.Cluster{}, seen).Status
+	return group, seen
+}
+
+func wantSteps(t *testing.T, group *api.InstanceGroup, seen plan.Observed, want ...string) {
+	t.Helper()
+	var got []string
+	for _, step := range plan.Make(group, mark.Cluster{}, seen).Steps {
+		got = append(got, string(step.Action)+" "+step.ID)
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got the steps %q, want %q", got, want)
+	}
+}
+
+func TestOfDuplicatesTheRecordedOnesStay(t *testing.T) {
+	group, seen := running(1)
+	wantSteps(t, group, seen)
+	twin, port := seen.Servers[0], seen.Ports[0]
+	twin.ID, port.ID, port.DeviceID = "twin", "spare", ""
+	seen.Servers, seen.Ports = slices.Insert(seen.Servers, 0, twin), slices.Insert(seen.Ports, 0, port)
+	wantSteps(t, group, seen, "delete server twin", "delete port spare")
+}
+
+func TestARemovedServerInAStaleListDisplacesNoOther(t *testing.T) {
+	group, seen := running(2)
+	group.Spec.Replicas, group.Status.Members = 1, group.Status.Members[1:]
+	wantSteps(t, group, seen, "delete server s0")
+}
+
+func TestADrainIsNotCalledOff(t *testing.T) {
+	group, seen := running(1)
+	group.Status.Members[0].Phase = api.Removing
+	seen.Nodes = []plan.Node{{Name: group.Status.Members[0].Name}}
+	wantSteps(t, group, seen, "cordon and drain Node ", "delete server s0", "create port ", "create server ")
+}
+
+// Names and hashes are stored in the cloud: a change would orphan or outdate every server.
+func TestStoredFormsNeverChange(t *testing.T) {
+	group, cluster := newGroup(1), mark.Cluster{Name: "prod", ID: "id"}
+	group.Spec.ServerGroupPolicy = ""
+	member, marks := plan.Make(group, cluster, plan.Observed{}).Status.Members[0], plan.MarksOf(group, cluster)
+	got := strings.Join(append(marks.Tags(member.Name), member.Template, plan.ServerGroupName(group, cluster), marks.PortDescription()), "\n")
+	const want = `moorline.io:cluster=id
+moorline.io:instance-group=uid
+moorline.io:server=workers-17b78-1
+prod
+dd5aba3b1f32
+workers-a56145270ce6
+Port of instance group workers [moorline.io/instance-group=uid cluster=id]`
+	if got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
+func FuzzServerGroupName(f *testing.F) {
+	f.Add("spread")
+	f.Add(strings.Repeat("ü", 200))
+	f.Fuzz(func(t *testing.T, text string) {
+		cluster := mark.Cluster{ID: "id"}
+		name := func(annotation string) string {
+			group := &api.InstanceGroup{}
+			group.Annotations = map[string]string{api.ServerGroupAnnotation: annotation}
+			return plan.ServerGroupName(group, cluster)
+		}
+		got := name(text + "a")
+		if len(got) > mark.MaxText || !strings.HasSuffix(got, plan.ServerGroupSuffix(cluster)) || got == name(text+"b") ||
+			utf8.ValidString(text) && !utf8.ValidString(got) {
+			t.Errorf("%q gives %q", text, got)
+		}
+	})
+}
+
+func FuzzUserData(f *testing.F) {
+	for _, text := range []string{"#cloud-config\r\n${HOME} $1 {{ v1.id }}", "${MOORLINE_NAME", "${MOORLINE_X}", "\x1f\x8b\x08"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		got, err := plan.UserData(config.Secret("\ufeff${MOORLINE_ZONE} "+text), "workers", api.Member{Zone: "$1"}, plan.Network{})
+		if !strings.Contains(text, "${MOORLINE_") && len(text) < 49000 && (err != nil || string(got) != "$1 "+text) {
+			t.Errorf("%q became %q, %v", text, string(got), err)
+		}
+	})
+}
