@@ -42,6 +42,8 @@ func codeOf(err error) codes.Code {
 		return codes.Aborted
 	case volume.Pending:
 		return codes.DeadlineExceeded
+	case volume.Unfinished:
+		return codes.Unavailable
 	case volume.Failed:
 		return codes.Internal
 	default:

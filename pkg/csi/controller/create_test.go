@@ -200,7 +200,7 @@ func TestDuplicatesAreResolvedInFavourOfTheOneInUse(t *testing.T) {
 		f.expectCounts(1, 0, 0)
 
 		f.cloud.AttachVolume(f.second, f.addNamesake("a"))
-		fails(f, f.CreateVolume, csicall.Create("a"), codes.FailedPrecondition, "several volumes")
+		fails(f, f.CreateVolume, csicall.Create("a"), codes.Unavailable, "several volumes")
 		f.expectCounts(2, 0, 0)
 	})
 }

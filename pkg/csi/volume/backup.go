@@ -12,33 +12,30 @@ import (
 
 // startBackup copies a temporary snapshot, which leaves the volume free while the backup runs.
 // It must wait for that snapshot: until then there is no backup, and so no ID to answer with.
-func (t *taking) startBackup(ctx context.Context, key string) (Snapshot, error) {
+func (t *taking) startBackup(ctx context.Context, key string) error {
 	temporary, err := t.findOrStart(ctx, false, "")
 	if err == nil {
 		temporary, err = t.awaitIdle(ctx, t.op, temporary)
 	}
 	if err != nil {
-		return Snapshot{}, err
+		return err
 	}
-	backup := Snapshot{VolumeID: temporary.VolumeID, SizeGiB: temporary.SizeGiB, Taken: temporary.Taken, backup: true, status: cinder.Creating}
 	if temporary.Ready() {
-		backup.ID, err = t.sendBackup(ctx, key, temporary)
+		err = t.sendBackup(ctx, key, temporary)
 	} else {
 		err = fail(Failed, "the backup's temporary %s has status %s. %s", temporary, temporary.status, t.snapshotReason(ctx, temporary))
 	}
-	if err == nil {
-		klog.FromContext(ctx).V(2).Info("Creating a backup", "name", t.req.Name, "backup", backup.ID, "volume", t.req.VolumeID)
-		return backup, nil
+	if err == nil || t.mayYetAppear(t.op, key) {
+		return err
 	}
-	if !t.mayYetAppear(t.op, key) {
-		if cleanup := t.removeSnapshot(ctx, t.op, temporary); cleanup != nil {
-			return Snapshot{}, fmt.Errorf("%s. Removing the temporary snapshot: %w", err.Error(), cleanup)
-		}
+	if cleanup := t.removeSnapshot(ctx, t.op, temporary); cleanup != nil {
+		return fmt.Errorf("%s. Removing the temporary snapshot: %w", err.Error(), cleanup)
 	}
-	return Snapshot{}, err
+	t.clean = true
+	return err
 }
 
-func (t *taking) sendBackup(ctx context.Context, key string, temporary Snapshot) (id string, err error) {
+func (t *taking) sendBackup(ctx context.Context, key string, temporary Snapshot) (err error) {
 	backup := cinder.NewBackup{
 		Name: t.req.Name, Description: description, VolumeID: temporary.VolumeID, SnapshotID: temporary.ID,
 		Zone: t.req.Zone, Metadata: t.marked(t.req.Metadata),
@@ -46,14 +43,11 @@ func (t *taking) sendBackup(ctx context.Context, key string, temporary Snapshot)
 	backup.Metadata["type"] = "backup"
 	if t.req.Incremental {
 		if backup.Incremental, err = t.hasParent(ctx, temporary); err != nil {
-			return "", err
+			return err
 		}
 	}
-	err = t.sendCreate(key, func() (string, error) {
-		id, err = t.cinder.CreateBackup(ctx, backup)
-		return id, err
-	})
-	return id, err
+	klog.FromContext(ctx).V(2).Info("Creating a backup", "name", t.req.Name, "volume", t.req.VolumeID, "incremental", backup.Incremental)
+	return t.sendCreate(key, func() (string, error) { return t.cinder.CreateBackup(ctx, backup) })
 }
 
 // hasParent reports whether the backup that Cinder would build on, the last before the snapshot, is sound.

@@ -35,7 +35,10 @@ func (s *Service) Create(ctx context.Context, req CreateRequest) (cinder.Volume,
 	return exclusively(ctx, s, fmt.Sprintf("volume %q", req.Name), func(ctx context.Context, op *operation) (cinder.Volume, error) {
 		c := creation{Service: s, op: op, req: req}
 		for {
-			if v, done, err := c.step(ctx); done || err != nil {
+			switch v, done, err := c.step(ctx); {
+			case err != nil && !c.clean:
+				return v, unfinished(ctx, err)
+			case done || err != nil:
 				return v, err
 			}
 		}
@@ -48,9 +51,14 @@ type creation struct {
 	req CreateRequest
 	// madeID is the volume that this call asked for.
 	madeID string
+	// unlisted is true while the list lacks the volume that was just asked for.
+	unlisted bool
+	// clean is true while it is known that nothing of ours has the name.
+	clean bool
 }
 
 func (c *creation) step(ctx context.Context) (v cinder.Volume, done bool, err error) {
+	c.clean = false
 	ours, err := c.namesakes(ctx)
 	if err != nil {
 		return v, false, err
@@ -59,10 +67,15 @@ func (c *creation) step(ctx context.Context) (v cinder.Volume, done bool, err er
 		if c.mayYetAppear(c.op, c.op.key) {
 			return v, false, nil
 		}
+		c.clean = true
 		return v, false, c.send(ctx)
 	}
 	v = ours[0]
 	switch {
+	case c.unlisted && c.sentID(c.op.key) != "":
+		// A list that lags also hides the twin that a process may have made just before it died.
+		c.op.awaiting = "Cinder's list to show volume " + v.ID
+		return v, false, nil
 	case building(v.Status) || v.Status == cinder.Deleting:
 		c.op.awaitEndOf(v)
 		return v, false, nil
@@ -99,13 +112,15 @@ func (c *creation) namesakes(ctx context.Context) ([]cinder.Volume, error) {
 	if err != nil {
 		return nil, err
 	}
+	c.unlisted = false
 	if id := cmp.Or(c.madeID, c.sentID(c.op.key)); id != "" && !slices.ContainsFunc(named, func(v cinder.Volume) bool { return v.ID == id }) {
 		switch made, err := c.cinder.Volume(ctx, id); {
 		case err == nil:
-			named = append(named, made)
+			named, c.unlisted = append(named, made), true
 		case !openstack.IsNotFound(err):
 			return nil, err
 		case id == c.madeID:
+			c.clean = len(named) == 0
 			return nil, fail(Failed, "volume %s was deleted while it was being created", id)
 		}
 	}
@@ -188,6 +203,7 @@ func (c *creation) discardFailed(ctx context.Context, ours []cinder.Volume) erro
 	if err := cmp.Or(c.discardDuplicates(ctx, ours[1:]), c.remove(ctx, c.op, v.ID)); err != nil && KindOf(err) != NotFound {
 		return fmt.Errorf("volume %s ended in status %s. %s. Removing it: %w", v.ID, v.Status, reason, err)
 	}
+	c.clean = true
 	return fail(Failed, "volume %s ended in status %s and was removed. %s", v.ID, v.Status, reason)
 }
 

@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"context"
 	"errors"
 	"fmt"
 )
@@ -28,6 +29,8 @@ const (
 	LostPlace
 	// Pending means that the cloud is still at work, and the same request will pick that up.
 	Pending
+	// Unfinished is a failed create that may have left something, which only a retry will find.
+	Unfinished
 	// Failed is work that the cloud accepted and then gave up.
 	Failed
 )
@@ -41,6 +44,14 @@ func (f failure) Unwrap() error { return f.error }
 
 func fail(kind Kind, format string, args ...any) error {
 	return failure{error: fmt.Errorf(format, args...), kind: kind}
+}
+
+// unfinished keeps a create's error from sounding final, at which its caller would forget the name.
+func unfinished(ctx context.Context, err error) error {
+	if err == nil || ctx.Err() != nil || KindOf(err) == Exists {
+		return err
+	}
+	return fail(Unfinished, "%w", err)
 }
 
 // KindOf returns the kind of err, or zero.

@@ -32,10 +32,13 @@ func (s *Service) TakeSnapshot(ctx context.Context, req SnapshotRequest) (Snapsh
 	return exclusively(ctx, s, fmt.Sprintf("snapshot %q", req.Name), func(ctx context.Context, op *operation) (Snapshot, error) {
 		t := taking{Service: s, op: op, req: req}
 		snapshot, err := t.findOrStart(ctx, req.Backup, s.announced.get(req.Name))
-		if err != nil {
-			return snapshot, err
+		if err == nil {
+			err = t.report(ctx, snapshot)
 		}
-		return snapshot, t.report(ctx, snapshot)
+		if !t.clean && s.announced.get(req.Name) == "" {
+			err = unfinished(ctx, err)
+		}
+		return snapshot, err
 	})
 }
 
@@ -43,6 +46,8 @@ type taking struct {
 	*Service
 	op  *operation
 	req SnapshotRequest
+	// clean is true while it is known that nothing of ours has the name.
+	clean bool
 }
 
 // report decides what the caller hears. A failed snapshot is not replaced: the snapshotter keeps
@@ -66,21 +71,25 @@ func (t *taking) report(ctx context.Context, snapshot Snapshot) error {
 // findOrStart returns the one snapshot, or backup, with the request's name.
 func (t *taking) findOrStart(ctx context.Context, backup bool, announcedID string) (Snapshot, error) {
 	key := fmt.Sprintf("%s %q", Snapshot{backup: backup}.kind(), t.req.Name)
-	for {
-		ours, err := t.namesakes(ctx, backup, announcedID, t.sentID(key))
-		if err != nil {
+	for started := false; ; {
+		t.clean = false
+		ours, listed, err := t.namesakes(ctx, backup, announcedID, t.sentID(key))
+		switch {
+		case err != nil:
 			return Snapshot{}, err
-		}
-		if len(ours) > 0 {
-			for _, duplicate := range ours[1:] {
-				if err := t.removeSnapshot(ctx, t.op, duplicate); err != nil {
-					return Snapshot{}, err
-				}
+		case len(ours) > 0 && (listed || t.sentID(key) == ""):
+			return ours[0], t.discardDuplicates(ctx, ours[1:])
+		case len(ours) > 0:
+			// A list that lags also hides the twin that a process may have made just before it died.
+			t.op.awaiting = "Cinder's list to show " + ours[0].String()
+		case started:
+			return Snapshot{}, fail(Failed, "%s was deleted while it was being created", key)
+		case !t.mayYetAppear(t.op, key):
+			t.clean, started = true, true
+			if err := t.start(ctx, backup, key); err != nil {
+				return Snapshot{}, err
 			}
-			return ours[0], nil
-		}
-		if !t.mayYetAppear(t.op, key) {
-			return t.start(ctx, backup, key)
+			continue
 		}
 		if err := t.snapshots.rest(ctx, t.op); err != nil {
 			return Snapshot{}, err
@@ -88,30 +97,42 @@ func (t *taking) findOrStart(ctx context.Context, backup bool, announcedID strin
 	}
 }
 
-// namesakes returns those with the request's name, the one to keep first.
-func (t *taking) namesakes(ctx context.Context, backup bool, announcedID, sentID string) ([]Snapshot, error) {
-	named, err := t.snapshotsNamed(ctx, t.req.Name, backup)
+func (t *taking) discardDuplicates(ctx context.Context, duplicates []Snapshot) error {
+	for _, duplicate := range duplicates {
+		if err := t.removeSnapshot(ctx, t.op, duplicate); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// namesakes returns those with the request's name, the one to keep first. listed is false if
+// the list lacked one that is known to exist.
+func (t *taking) namesakes(ctx context.Context, backup bool, announcedID, sentID string) (named []Snapshot, listed bool, err error) {
+	named, err = t.snapshotsNamed(ctx, t.req.Name, backup)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	knownID := cmp.Or(announcedID, sentID)
 	isKnown := func(s Snapshot) bool { return s.ID == knownID }
-	if knownID != "" && !slices.ContainsFunc(named, isKnown) {
+	if listed = knownID == "" || slices.ContainsFunc(named, isKnown); !listed {
 		switch known, err := t.Snapshot(ctx, knownID); {
 		case err == nil:
 			named = append(named, known)
 		case KindOf(err) != NotFound:
-			return nil, err
+			return nil, false, err
 		case announcedID != "":
-			return nil, fail(Failed, "%s was deleted before it was ready: delete the VolumeSnapshot and take another", announcedID)
+			return nil, false, fail(Failed, "%s was deleted before it was ready: delete the VolumeSnapshot and take another", announcedID)
+		default:
+			listed = true
 		}
 	}
 	for _, found := range named {
 		switch {
 		case !strings.EqualFold(found.VolumeID, t.req.VolumeID):
-			return nil, fail(Exists, "%s has the name %q but is of another volume, %s", found, t.req.Name, found.VolumeID)
+			return nil, false, fail(Exists, "%s has the name %q but is of another volume, %s", found, t.req.Name, found.VolumeID)
 		case !t.tookHere(found):
-			return nil, fail(Exists, "%s has the name %q and was not made by cluster %q", found, t.req.Name, t.options.Cluster)
+			return nil, false, fail(Exists, "%s has the name %q and was not made by cluster %q", found, t.req.Name, t.options.Cluster)
 		}
 	}
 	// As with volumes, the newest is the one whose ID can have been handed out.
@@ -119,7 +140,7 @@ func (t *taking) namesakes(ctx context.Context, backup bool, announcedID, sentID
 	if i := slices.IndexFunc(named, isKnown); i > 0 {
 		named[0], named[i] = named[i], named[0]
 	}
-	return named, nil
+	return named, listed, nil
 }
 
 func (s *Service) snapshotsNamed(ctx context.Context, name string, backup bool) ([]Snapshot, error) {
@@ -136,7 +157,7 @@ func (s *Service) tookHere(snapshot Snapshot) bool {
 	return s.hasMark(snapshot.metadata) || snapshot.backup && snapshot.description == description
 }
 
-func (t *taking) start(ctx context.Context, backup bool, key string) (Snapshot, error) {
+func (t *taking) start(ctx context.Context, backup bool, key string) error {
 	if backup {
 		return t.startBackup(ctx, key)
 	}
@@ -149,12 +170,12 @@ func (t *taking) start(ctx context.Context, backup bool, key string) (Snapshot, 
 	})
 	switch {
 	case refused(err) && !t.req.Force:
-		return Snapshot{}, fail(Blocked, "%w; an attached volume needs force-create: \"true\" in the VolumeSnapshotClass", err)
+		return fail(Blocked, "%w; an attached volume needs force-create: \"true\" in the VolumeSnapshotClass", err)
 	case refused(err):
-		return Snapshot{}, fail(Blocked, "%w", err)
+		return fail(Blocked, "%w", err)
 	case err != nil:
-		return Snapshot{}, explainNotFound(err)
+		return explainNotFound(err)
 	}
 	klog.FromContext(ctx).V(2).Info("Creating a snapshot", "name", t.req.Name, "snapshot", made.ID, "volume", t.req.VolumeID)
-	return ofSnapshot(made), nil
+	return nil
 }
