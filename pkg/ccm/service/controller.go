@@ -53,8 +53,10 @@ type Controller struct {
 	synced    []cache.InformerSynced
 	detach    func() error
 
-	engines *engineHolder
-	queue   workqueue.TypedDelayingInterface[types.UID]
+	// surveying keeps a drift survey from seeing a batch of Nodes first, and calling it drift.
+	surveying sync.Mutex
+	engines   *engineHolder
+	queue     workqueue.TypedDelayingInterface[types.UID]
 
 	mu sync.Mutex
 	// tracked is keyed by UID, so that a Service and its namesake never meet.
@@ -126,7 +128,7 @@ func (c *Controller) Run(ctx context.Context) {
 	for range c.policy.Workers {
 		running.Go(func() { c.work(ctx) })
 	}
-	running.Go(func() { c.nodes.run(ctx, func() { c.nodesChanged(ctx) }) })
+	running.Go(func() { c.nodes.run(ctx, func() bool { return c.takeNodeBatch(ctx) }) })
 	c.supervise(ctx)
 }
 

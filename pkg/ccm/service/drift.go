@@ -39,15 +39,27 @@ func (c *Controller) supervise(ctx context.Context) {
 		case <-c.engines.changed:
 			c.startEngine(ctx)
 		case <-due:
-			var err error
-			c.engines.use(func(engine *loadbalancer.Engine) { err = c.survey(ctx, engine, causeDrift) })
-			failures = c.afterSurvey(ctx, failures, err)
+			failures = c.afterSurvey(ctx, failures, c.checkDrift(ctx))
 		}
 	}
 }
 
-func (c *Controller) nodesChanged(ctx context.Context) {
-	c.engines.use(func(engine *loadbalancer.Engine) { c.review(ctx, engine, causeNodes) })
+// takeNodeBatch reports whether the Nodes have changed.
+func (c *Controller) takeNodeBatch(ctx context.Context) bool {
+	c.surveying.Lock()
+	defer c.surveying.Unlock()
+	changed := c.nodes.refresh()
+	if changed {
+		c.engines.use(func(engine *loadbalancer.Engine) { c.review(ctx, engine, causeNodes) })
+	}
+	return changed
+}
+
+func (c *Controller) checkDrift(ctx context.Context) (err error) {
+	c.surveying.Lock()
+	defer c.surveying.Unlock()
+	c.engines.use(func(engine *loadbalancer.Engine) { err = c.survey(ctx, engine, causeDrift) })
+	return err
 }
 
 // review follows a change that may concern every Service. A few lists rule most of them out.
@@ -66,8 +78,7 @@ func (c *Controller) review(ctx context.Context, engine *loadbalancer.Engine, wh
 	}
 }
 
-// survey queues the Services that may differ from the cloud. It leaves out those that failed
-// or are held, whose timers it must not cut short.
+// survey queues the Services that may differ from the cloud.
 func (c *Controller) survey(ctx context.Context, engine *loadbalancer.Engine, why cause) error {
 	services := c.wantedServices()
 	if len(services) == 0 {
@@ -87,7 +98,7 @@ func (c *Controller) survey(ctx context.Context, engine *loadbalancer.Engine, wh
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, uid := range suspects {
-		if t := c.tracked[uid]; t != nil && (t.state == stateReady || t.state == stateWaiting) {
+		if t := c.tracked[uid]; t != nil && !t.state.backsOff() {
 			c.trigger(t, why, 0)
 		}
 	}

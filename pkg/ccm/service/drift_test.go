@@ -157,3 +157,20 @@ func TestLeavingNodesPassTheDeletionLimit(t *testing.T) {
 		})
 	}
 }
+
+func TestALoadBalancerInErrorCountsAsFailingUntilItIsRepaired(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(t *testing.T, w *world) {
+		w.serve("web")
+		for _, step := range []struct {
+			status string
+			want   state
+		}{{"ERROR", stateFailing}, {"ACTIVE", stateReady}} {
+			w.cloud.SetLoadBalancerStatus(w.service("web").Annotations[annotation.LoadBalancerID], step.status)
+			w.wait(repairTime)
+			if count, err := testutil.GetGaugeMetricValue(sharedMetrics().services.WithLabelValues(string(step.want))); count != 1 {
+				t.Errorf("%s: %v Services count as %s (%v)", step.status, count, step.want, err)
+			}
+		}
+		w.wantEvents("web Warning", "web Normal EnsuredLoadBalancer")
+	})
+}

@@ -100,9 +100,9 @@ func (m *controllerMetrics) countPass(op operation, start time.Time, err error) 
 // moveService counts a Service under its new state. The empty state is not counted.
 func (m *controllerMetrics) moveService(from, to state) {
 	if from != "" {
-		m.services.WithLabelValues(string(from)).Dec()
+		m.services.WithLabelValues(from.label()).Dec()
 	}
 	if to != "" {
-		m.services.WithLabelValues(string(to)).Inc()
+		m.services.WithLabelValues(to.label()).Inc()
 	}
 }

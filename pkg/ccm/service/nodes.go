@@ -115,8 +115,8 @@ func (s *nodeSet) refresh() bool {
 	return true
 }
 
-// run calls onBatch after each batch of changes, until ctx ends.
-func (s *nodeSet) run(ctx context.Context, onBatch func()) {
+// run says when it is time for a batch, until ctx ends. takeBatch calls refresh.
+func (s *nodeSet) run(ctx context.Context, takeBatch func() (changed bool)) {
 	var lastBatch time.Time
 	gap := nodeSettleTime
 	for {
@@ -132,9 +132,8 @@ func (s *nodeSet) run(ctx context.Context, onBatch func()) {
 			return
 		}
 		drain(s.changed)
-		if s.refresh() {
+		if takeBatch() {
 			lastBatch, gap = time.Now(), min(3*gap, maxNodeBatchGap)
-			onBatch()
 		}
 	}
 }

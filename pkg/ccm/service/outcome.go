@@ -23,6 +23,8 @@ const (
 	// the client lets one probe through at a time and refuses the other calls itself.
 	maxOutageDelay = 15 * time.Second
 	minPollDelay   = 200 * time.Millisecond
+	// stuckPollDelay and more is what the engine asks for when it expects no progress.
+	stuckPollDelay = 30 * time.Second
 	// triesPerNodeBatch is how many of the first retries fit into maxNodeBatchGap.
 	triesPerNodeBatch = 4
 	retryJitter       = 0.2
@@ -41,16 +43,24 @@ func (p *pass) conclude(ctx context.Context, result loadbalancer.Result, err err
 		p.hold(name, notice)
 		p.queue.AddAfter(p.service.UID, wait.Jitter(delay, retryJitter))
 	case result.Waiting != "":
-		klog.FromContext(ctx).V(4).Info("Waiting for the cloud", "for", result.Waiting)
-		if len(result.Applied) > 0 {
-			p.job.failures = 0
-		}
-		p.enter(stateWaiting)
-		p.queue.AddAfter(p.service.UID, max(result.RetryAfter, minPollDelay))
+		p.await(ctx, result)
 	default:
 		p.tracked.events.keepOnly(result.Notices)
 		p.finish(ctx)
 	}
+}
+
+func (p *pass) await(ctx context.Context, result loadbalancer.Result) {
+	klog.FromContext(ctx).V(4).Info("Waiting for the cloud", "for", result.Waiting)
+	if len(result.Applied) > 0 {
+		p.job.failures = 0
+	}
+	next := stateWaiting
+	if result.RetryAfter >= stuckPollDelay {
+		next, p.job.hindered = stateStuck, true
+	}
+	p.enter(next)
+	p.queue.AddAfter(p.service.UID, max(result.RetryAfter, minPollDelay))
 }
 
 func (p *pass) fail(ctx context.Context, err error) {

@@ -22,7 +22,7 @@ const (
 	causeEdit
 )
 
-// state is the outcome of a Service's last pass, and a metric label.
+// state is the outcome of a Service's last pass.
 type state string
 
 const (
@@ -30,7 +30,20 @@ const (
 	stateWaiting state = "waiting"
 	stateFailing state = "failing"
 	stateHeld    state = "held"
+	// stateStuck is a wait that takes a person to end, such as for a load balancer in ERROR.
+	stateStuck state = "stuck"
 )
+
+// label counts a stuck Service as failing, so that one alert covers both.
+func (s state) label() string {
+	if s == stateStuck {
+		return string(stateFailing)
+	}
+	return string(s)
+}
+
+// backsOff reports whether the Service has a timer that a survey must not cut short.
+func (s state) backsOff() bool { return s == stateFailing || s == stateHeld }
 
 // tracked is all that is remembered of one Service. Nothing in it is needed after a restart.
 type tracked struct {
