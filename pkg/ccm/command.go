@@ -54,6 +54,9 @@ func NewCommand(ctx context.Context) (*cobra.Command, error) {
 			command.RunE = printVersion
 			return nil
 		}
+		if err := limitVerbosity(ctx, command.Flags()); err != nil {
+			return err
+		}
 		if err := own.complete(); err != nil {
 			return err
 		}
