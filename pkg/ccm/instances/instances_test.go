@@ -49,7 +49,8 @@ func TestFindingTheServer(t *testing.T) {
 		"regional provider ID":      {servers: []string{"x"}, node: "a", providerID: "openstack://RegionOne/" + uuid},
 		"system UUID before name":   {servers: []string{"x", "a"}, node: "a", systemUUID: strings.ToUpper(uuid)},
 		"system UUID, bytes turned": {servers: []string{"x"}, node: "a", systemUUID: swapped},
-		"name, UUID unknown":        {servers: []string{"a", "ab"}, node: "a", systemUUID: "none"},
+		"name, UUID unknown":        {servers: []string{"a", "ab"}, node: "a", systemUUID: "99999999-0000-4000-8000-000000000001"},
+		"name, UUID malformed":      {servers: []string{"a"}, node: "a", systemUUID: "Not Settable"},
 		"name in another case":      {servers: []string{"Web-1"}, node: "web-1"},
 		"FQDN Node":                 {servers: []string{"a", "a.other.org"}, node: "a.example.org"},
 		"FQDN server":               {servers: []string{"a.example.org"}, node: "a"},
@@ -89,6 +90,23 @@ func TestAReplacedServerIsNotMistakenForItsPredecessor(t *testing.T) {
 		fresh := f.cloud.AddServer(fakecloud.ServerSpec{Name: "a"})
 		if got := f.metadata(newNode("a", fresh.ID)).ProviderID; got != "openstack:///"+fresh.ID {
 			t.Errorf("matched %s, want %s", got, fresh.ID)
+		}
+	})
+}
+
+func TestANamesakeDoesNotStandInForAServerThatListsMiss(t *testing.T) {
+	scenario(t, func(t *testing.T, f *fixture) {
+		f.cloud.AddServer(fakecloud.ServerSpec{Name: "a"})
+		time.Sleep(time.Hour)
+		f.cloud.Configure(func(o *fakecloud.Options) { o.ListLag = time.Minute })
+		own := f.cloud.AddServer(fakecloud.ServerSpec{Name: "a"})
+		heal := f.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Path: own.ID}, Status: http.StatusForbidden})
+		if got, err := f.InstanceMetadata(t.Context(), newNode("a", own.ID)); err == nil {
+			t.Errorf("matched %s without an answer about the system UUID", got.ProviderID)
+		}
+		heal()
+		if got := f.metadata(newNode("a", own.ID)).ProviderID; got != "openstack:///"+own.ID {
+			t.Errorf("matched %s, want %s", got, own.ID)
 		}
 	})
 }

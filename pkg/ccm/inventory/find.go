@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/uuid"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/providerid"
@@ -23,9 +24,13 @@ var (
 	ErrElsewhere = errors.New("the Node is not in this cloud")
 )
 
-// nameAge is the most that a match by name may rely on the cache: the provider ID that comes
-// of it can never be changed, and names are reused.
-const nameAge = 10 * time.Second
+const (
+	// nameAge is the most that a match by name may rely on the cache: the provider ID that
+	// comes of it can never be changed, and names are reused.
+	nameAge = 10 * time.Second
+	// unknownUUIDAge is how long a system UUID is taken to be no server's ID.
+	unknownUUIDAge = 10 * time.Minute
+)
 
 // Match is a Node's server.
 type Match struct {
@@ -51,11 +56,20 @@ func (inv *Inventory) Find(ctx context.Context, node *v1.Node, maxAge time.Durat
 	// The server of a new Node may be newer than the cache. The longer a Node has been around,
 	// the less another look will show.
 	patience := max(time.Since(node.CreationTimestamp.Time)/4, time.Second)
-	if err == nil && node.Status.NodeInfo.SystemUUID == "" {
+	if err == nil && len(systemIDs(node)) == 0 {
 		patience = nameAge
 	}
 	if err := inv.servers.refresh(ctx, min(maxAge, patience)); err != nil {
 		return Match{}, err
+	}
+	if match, err := inv.servers.match(node); err == nil && !match.ByName {
+		return match, nil
+	}
+	// A list can lag or skip a cell, and a namesake must not stand in for the server it missed.
+	for _, id := range systemIDs(node) {
+		if server, err := inv.servers.confirm(ctx, id, min(patience, unknownUUIDAge)); !errors.Is(err, ErrNoServer) {
+			return Match{Server: server}, err
+		}
 	}
 	return inv.servers.match(node)
 }
@@ -96,11 +110,14 @@ func (inv *Inventory) byProviderID(ctx context.Context, text string, maxAge time
 func (s *servers) match(node *v1.Node) (Match, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	uuid := strings.ToLower(node.Status.NodeInfo.SystemUUID)
-	for _, id := range []string{uuid, swapByteOrder(uuid)} {
+	ids := systemIDs(node)
+	for _, id := range ids {
 		if server, found := s.byID[id]; found {
 			return Match{Server: server}, nil
 		}
+	}
+	if slices.ContainsFunc(ids, func(id string) bool { return s.absent[id].IsZero() }) {
+		return Match{}, fmt.Errorf("%w: the system UUID %s has yet to be looked up", ErrNoServer, ids[0])
 	}
 
 	name := strings.ToLower(node.Name)
@@ -118,7 +135,7 @@ func (s *servers) match(node *v1.Node) (Match, error) {
 	}
 	switch len(exact) {
 	case 0:
-		return Match{}, fmt.Errorf("%w: none has the system UUID %q or the name %q", ErrNoServer, uuid, node.Name)
+		return Match{}, fmt.Errorf("%w: none has the system UUID %q or the name %q", ErrNoServer, node.Status.NodeInfo.SystemUUID, node.Name)
 	case 1:
 		return Match{Server: s.byID[exact[0]], ByName: true}, nil
 	}
@@ -131,12 +148,16 @@ func shortName(name string) string {
 	return short
 }
 
-// swapByteOrder reverses the bytes of the first three fields of a UUID, on whose order
-// firmware and kernels disagree depending on the SMBIOS version.
-func swapByteOrder(uuid string) string {
-	if len(uuid) != len("00000000-0000-0000-0000-000000000000") {
-		return uuid
+// systemIDs returns the server IDs that a Node's system UUID may stand for. Firmware and kernels
+// disagree on the byte order of its first three fields, depending on the SMBIOS version.
+func systemIDs(node *v1.Node) []string {
+	id, err := uuid.Parse(node.Status.NodeInfo.SystemUUID)
+	if err != nil {
+		return nil
 	}
-	return uuid[6:8] + uuid[4:6] + uuid[2:4] + uuid[0:2] + "-" + uuid[11:13] + uuid[9:11] + "-" +
-		uuid[16:18] + uuid[14:16] + uuid[18:]
+	swapped := id
+	slices.Reverse(swapped[0:4])
+	slices.Reverse(swapped[4:6])
+	slices.Reverse(swapped[6:8])
+	return []string{id.String(), swapped.String()}
 }

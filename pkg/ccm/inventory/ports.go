@@ -3,6 +3,7 @@ package inventory
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -29,7 +30,7 @@ func (inv *Inventory) NodePorts(ctx context.Context, nodes []*v1.Node, maxAge ti
 	names, ids := make([]string, 0, len(nodes)), make([]string, 0, len(nodes))
 	for _, node := range nodes {
 		if node.Spec.ProviderID == "" {
-			if err := inv.servers.refresh(ctx, maxAge); err != nil {
+			if _, err := inv.Find(ctx, node, maxAge); err != nil && !errors.Is(err, ErrNoServer) && !errors.Is(err, ErrAmbiguous) {
 				return nil, err
 			}
 		}

@@ -15,7 +15,7 @@ import (
 const (
 	// A change is stamped before it is committed, and by a host whose clock may be off. So each
 	// list of changes overlaps the last a little, and now and then one looks much further back.
-	overlap       = 5 * time.Second
+	overlap       = 10 * time.Second
 	sweepInterval = 15 * time.Minute
 	sweepOverlap  = 5 * time.Minute
 
