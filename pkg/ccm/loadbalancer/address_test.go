@@ -237,6 +237,20 @@ func TestMembersUseTheChosenSubnet(t *testing.T) {
 	})
 }
 
+func TestOddNodesDisturbNoOther(t *testing.T) {
+	onFake(t, func(w *world) {
+		hidden := w.cloud.AddNetwork(fakecloud.NetworkSpec{Name: "hidden", CIDRs: []string{"172.16.0.0/24"}})
+		server := w.cloud.AddServer(fakecloud.ServerSpec{Name: "hidden", NetworkIDs: []string{hidden.ID}})
+		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Path: hidden.Subnets[0]}, Status: http.StatusNotFound})
+		w.addNode(server.ID, server.Address())
+		w.addNode("5e3c1f0a-0000-4000-8000-000000000001")
+		w.addNode("5e3c1f0a-0000-4000-8000-000000000002", w.addressOf(w.nodes[0]).String())
+		web := w.service("web")
+		w.ensure(web).quiet()
+		w.has(web, "80 TCP>TCP 3")
+	})
+}
+
 func TestVIPPlacement(t *testing.T) {
 	onFake(t, func(w *world) {
 		subnet := func(name, cidr string) string {

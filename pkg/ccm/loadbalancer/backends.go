@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
@@ -72,16 +73,18 @@ func (p *pass) resolveBackends(ctx context.Context, family v1.IPFamily, chosen n
 		return nil, err
 	}
 	var backends []model.Backend
-	taken := map[netip.Addr]bool{}
+	taken, subnets := map[netip.Addr]bool{}, map[string]neutron.Subnet{"": {}}
 	for _, node := range nodes {
 		backend := backendOf(node, ports[node.Name], family, chosen)
-		if backend.SubnetID != "" {
-			subnet, err := p.subnets.get(ctx, backend.SubnetID)
-			if err != nil {
+		subnet, known := subnets[backend.SubnetID]
+		if !known {
+			// One Node on a subnet that the project cannot see must not stop every Service.
+			if subnet, err = p.subnets.get(ctx, backend.SubnetID); openstack.IgnoreNotFound(err) != nil {
 				return nil, err
 			}
-			backend.Subnet = subnet.CIDR
+			subnets[backend.SubnetID] = subnet
 		}
+		backend.SubnetID, backend.Subnet = subnet.ID, subnet.CIDR
 		// A Node that is not cleaned up yet may have the address of its successor.
 		if !taken[backend.Address] {
 			backends, taken[backend.Address] = append(backends, backend), true

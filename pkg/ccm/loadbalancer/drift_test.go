@@ -11,6 +11,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
@@ -262,6 +263,8 @@ func TestRequestBudgets(t *testing.T) {
 		w.restart()
 		w.spent("a restart", 34, idle)
 		w.spent("the survey after it", 5, idle)
+		w.nodes[0].Labels["unrelated"], w.version, w.ready = "true", w.version+1, sets.New("node-0001")
+		w.spent("a survey after changes that matter to no Service", 5, idle)
 		expect(w, "writes", w.transport.writes.Load(), writes)
 	})
 }

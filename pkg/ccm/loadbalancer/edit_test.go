@@ -221,7 +221,7 @@ func TestBadValuesFreezeAllButTheMembers(t *testing.T) {
 		web := w.service("web")
 		w.ensure(web)
 		web.Spec.Ports = append(web.Spec.Ports, tcp(443))
-		out := w.try(annotate(web, "proxy-protocol", "v3", "connection-limit", "many", "proxy-protocl", "v1")).wrote().
+		out := w.try(annotate(web, "proxy-protocol", "v3", "connection-limit", "many", "proxy_protocol", "v1")).wrote().
 			failed(`proxy-protocol: "v3" is not true, v1, v2 or false`, `connection-limit: "many"`).
 			said("LoadBalancerUnknownAnnotation", "did you mean loadbalancer.openstack.org/proxy-protocol?")
 		expect(w, "IsInvalid", loadbalancer.IsInvalid(out.err), true)

@@ -19,6 +19,7 @@ import (
 func (p *pass) explain(ctx context.Context, lb *model.Balancer) error {
 	s := p.settings
 	p.explainFamilies(lb)
+	p.explainInternal()
 	var fixed []string
 	differs := func(name, asked, actual string) {
 		if asked != "" && asked != actual {
@@ -36,7 +37,7 @@ func (p *pass) explain(ctx context.Context, lb *model.Balancer) error {
 		differs("subnet-id", cmp.Or(levels[0].SubnetID, levels[1].SubnetID), lb.VIPSubnetID)
 		differs("network-id", cmp.Or(levels[0].NetworkID, levels[1].NetworkID), lb.VIPNetworkID)
 	}
-	if asked := s.LoadBalancerIP; asked.IsValid() && (s.Internal || !asked.Is4()) && !slices.Contains(lb.VIPs(), asked) {
+	if asked := s.LoadBalancerIP; asked.IsValid() && (s.Internal || !asked.Is4() || !lb.VIP4().IsValid()) && !slices.Contains(lb.VIPs(), asked) {
 		differs(loadBalancerIPField, asked.String(), lb.VIPAddress.String())
 	}
 	if ip := lb.Floating; ip != nil && !s.Internal {
@@ -93,6 +94,15 @@ func (p *pass) floatingSubnetAtBinding(ip neutron.FloatingIP) string {
 		return p.published.FloatingSubnet
 	}
 	return p.floatingSubnetAsked()
+}
+
+func (p *pass) explainInternal() {
+	if p.config.Internal && annotation.IsFalse(p.service.Annotations[annotation.Internal]) {
+		p.notify(model.Normal("LoadBalancerSettingIgnored", "The Service is internal whatever its annotation says, because cloud.conf sets internal-lb"))
+	}
+	if p.settings.Internal && p.settings.FloatingIP.IsValid() {
+		p.notify(model.Normal("LoadBalancerSettingIgnored", "%s is not used while the Service is internal", annotation.FloatingIP))
+	}
 }
 
 func (p *pass) explainFamilies(lb *model.Balancer) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
@@ -17,6 +18,11 @@ func (p *pass) locate(ctx context.Context) error {
 	found, err := p.findByMarkOrID(ctx)
 	if err != nil {
 		return err
+	}
+	if p.namedIsMissing && p.published.Guest && p.published.LoadBalancerID == p.settings.LoadBalancerID {
+		if found, err = p.followOwner(ctx, found); err != nil {
+			return err
+		}
 	}
 	byName := len(found) == 0 && (len(p.published.Addresses) > 0 || len(p.service.Status.LoadBalancer.Ingress) > 0)
 	if byName {
@@ -74,6 +80,28 @@ func (p *pass) findByMarkOrID(ctx context.Context) ([]octavia.LoadBalancer, erro
 		p.namedIsMissing = p.namedIsMissing || id == named && !exists
 	}
 	return found, nil
+}
+
+// followOwner adds the load balancer that an owner in this cluster has rebuilt behind the
+// floating IP that its guest published.
+func (p *pass) followOwner(ctx context.Context, found []octavia.LoadBalancer) ([]octavia.LoadBalancer, error) {
+	if p.published.FloatingIPID == "" {
+		return found, nil
+	}
+	ip, err := p.neutron.GetFloatingIP(ctx, p.published.FloatingIPID)
+	if err != nil || ip.PortID == "" {
+		return found, openstack.IgnoreNotFound(err)
+	}
+	ours, err := p.source.loadBalancers(ctx, octavia.Filter{Tag: p.options.Cluster.Tag()})
+	for _, lb := range ours {
+		if lb.VIPPortID == ip.PortID {
+			p.settings.LoadBalancerID, p.namedIsMissing = lb.ID, false
+			if !slices.ContainsFunc(found, func(known octavia.LoadBalancer) bool { return known.ID == lb.ID }) {
+				found = append(found, lb)
+			}
+		}
+	}
+	return found, err
 }
 
 // read spares the request if this pass has just polled that load balancer.

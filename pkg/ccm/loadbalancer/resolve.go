@@ -114,7 +114,7 @@ func (p *pass) resolveTraffic(ctx context.Context) error {
 	served := p.families()
 	if !p.creating() {
 		served, p.features = servedFamilies(p.have.Target), model.FeaturesOf(p.have.Target.Provider, p.version)
-	} else if !p.features.Multi || p.settings.PortID != "" || p.rangesRuleOutDualStack() {
+	} else if !p.features.AdditionalVIPs || p.settings.PortID != "" || p.rangesRuleOutDualStack() {
 		served = served[:1]
 	}
 	p.inputs = plan.Inputs{

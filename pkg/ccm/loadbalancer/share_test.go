@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -47,6 +48,22 @@ func TestTheOwnersWishToKeepItsAddressOutlivesIt(t *testing.T) {
 		w.ensure(guest)
 		w.deleteAll()
 		w.expectFloatingIP(public, "unbound")
+	})
+}
+
+func TestAGuestFollowsItsOwnersRebuild(t *testing.T) {
+	onFake(t, func(w *world) {
+		owner := w.service("owner")
+		w.ensure(owner)
+		guest, public := annotate(w.service("guest", tcp(81)), "load-balancer-id", strings.ToUpper(idOf(owner))), address(owner)
+		w.ensure(guest)
+		w.byHand(owner, func(ctx context.Context) error { return w.octavia.DeleteLoadBalancer(ctx, idOf(owner), true) })
+		w.try(guest).wrote().failed("no load balancer")
+		w.ensure(owner)
+		w.ensure(guest)
+		w.has(guest, "80 TCP>TCP 2", "81 TCP>TCP 2")
+		expect(w, "the address", address(guest), public)
+		w.deleteAll()
 	})
 }
 

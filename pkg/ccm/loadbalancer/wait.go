@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/plan"
 	"github.com/moorline/moorline/pkg/openstack"
@@ -45,7 +46,7 @@ type question struct {
 }
 
 func (p *pass) question() question {
-	return question{p.memory.inputs.service, p.settings.LoadBalancerID, p.deleting}
+	return question{p.memory.inputs.service, p.service.Annotations[annotation.LoadBalancerID], p.deleting}
 }
 
 func waitingFor(id string, status octavia.Status) string {

@@ -82,8 +82,15 @@ func text(accepts string, field *string) kind {
 var idPattern = regexp.MustCompile(`^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$`)
 
 // id takes an empty value too, which overrides the configuration where that is possible.
+// OpenStack finds a UUID in any letter case, and answers in lower case.
 func id(field *string) kind {
-	return parsed("an OpenStack ID", field, func(text string) (string, bool) { return text, text == "" || idPattern.MatchString(text) })
+	const uuidLength = 36
+	return parsed("an OpenStack ID", field, func(text string) (string, bool) {
+		if len(text) == uuidLength {
+			text = strings.ToLower(text)
+		}
+		return text, text == "" || idPattern.MatchString(text)
+	})
 }
 
 func oneOf[T ~string](field *T, choices ...string) kind {

@@ -104,9 +104,11 @@ type Listener struct {
 type Features struct {
 	Provider string
 	// Proxies is unset for OVN, which only rewrites packets.
-	Proxies                             bool
-	Tags, Flavors, Zones, Ranges        bool
-	UDPHealthPort, ProxyV2, SCTP, Multi bool
+	Proxies                                      bool
+	Tags, Flavors, Zones, Ranges                 bool
+	UDPHealthPort, ProxyV2, SCTP, AdditionalVIPs bool
+	// Affinity is unset where the provider may accept session persistence and ignore it, as Zed's OVN does.
+	Affinity bool
 }
 
 // FeaturesOf goes by the release in which Octavia's API gained each feature.
@@ -115,13 +117,14 @@ func FeaturesOf(provider string, version openstack.Version) Features {
 	proxies := provider != "ovn"
 	return Features{
 		Provider: provider, Proxies: proxies,
-		Tags:          since(5),
-		Flavors:       proxies && since(6),
-		Ranges:        proxies && since(12),
-		Zones:         proxies && since(14),
-		UDPHealthPort: proxies && since(16),
-		ProxyV2:       proxies && since(22),
-		SCTP:          since(23),
-		Multi:         since(26),
+		Tags:           since(5),
+		Flavors:        proxies && since(6),
+		Ranges:         proxies && since(12),
+		Zones:          proxies && since(14),
+		UDPHealthPort:  proxies && since(16),
+		ProxyV2:        proxies && since(22),
+		SCTP:           since(23),
+		AdditionalVIPs: since(26),
+		Affinity:       proxies || since(27),
 	}
 }

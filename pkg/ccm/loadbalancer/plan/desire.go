@@ -189,6 +189,9 @@ func (w *Wishes) explainIgnored(in Inputs) {
 			w.Notices = append(w.Notices, model.Normal("LoadBalancerSettingIgnored", "The provider %q on this cloud has no %s", features.Provider, name))
 		}
 	}
+	if in.Service.Spec.SessionAffinity == v1.ServiceAffinityClientIP && !features.Affinity {
+		w.Notices = append(w.Notices, model.Normal("LoadBalancerSettingIgnored", "Session affinity is requested, but releases of the provider ovn this old may ignore it"))
+	}
 	for _, port := range in.Service.Spec.Ports {
 		if port.NodePort == 0 {
 			w.Notices = append(w.Notices, model.Normal("LoadBalancerNoNodePort", "Port %d has no node port, so its pool has no members", port.Port))
