@@ -37,8 +37,11 @@ func (w *world) serviceDifferences(state *fakecloud.State) (found []string) {
 
 func (w *world) balancerDifferences(state *fakecloud.State, record *serviceRecord, service *v1.Service) (found []string) {
 	balancers := record.balancers(state)
-	if record.slot == guestSlot {
-		balancers = []*fakecloud.LoadBalancer{state.LoadBalancers.Get(w.neighbour.lent.balancer)}
+	if record.borrows != "" {
+		// A sharer can come too late, when its host has already taken the load balancer away.
+		if balancers = []*fakecloud.LoadBalancer{state.LoadBalancers.Get(record.borrows)}; balancers[0] == nil {
+			return nil
+		}
 	}
 	if len(balancers) != 1 || balancers[0].ProvisioningStatus != "ACTIVE" {
 		return []string{fmt.Sprintf("has %d load balancers, or one that is not ACTIVE", len(balancers))}
@@ -172,8 +175,11 @@ func (w *world) partsOfService(state *fakecloud.State, record *serviceRecord) (i
 	}
 	for _, lb := range record.balancers(state) {
 		ids = append(ids, lb.ID, lb.VIPPortID)
+		if ip := floatingIPOf(state, lb); ip != nil {
+			ids = append(ids, ip.ID)
+		}
 	}
-	for _, ip := range state.FloatingIPs.Where(func(ip *fakecloud.FloatingIP) bool { return isOwners(ip.Description) && (ip.PortID != "" || refused) }) {
+	for _, ip := range state.FloatingIPs.Where(func(ip *fakecloud.FloatingIP) bool { return isOwners(ip.Description) && refused }) {
 		ids = append(ids, ip.ID)
 	}
 	for _, listener := range record.listeners(state) {

@@ -46,7 +46,7 @@ const viaFloatingIP = "a floating IP"
 // keeps the client's address, so there the members' security groups are the only filter.
 func (w *world) openings(state *fakecloud.State, record *serviceRecord) (open []string) {
 	for _, lb := range record.balancers(state) {
-		if floatingIPOf(state, lb) != nil && record.slot != guestSlot {
+		if floatingIPOf(state, lb) != nil {
 			open = append(open, viaFloatingIP)
 		}
 	}

@@ -28,11 +28,11 @@ func reconciles(t *testing.T) (count uint64) {
 
 // churn replaces every Service by a namesake, edits it, and moves a volume and replaces it.
 func (w *world) churn(round int) {
-	for slot := range w.services {
+	for slot := range sharerSlot {
 		w.take(step{action: "service", target: slot})
 	}
 	w.take(step{action: "claim", pause: time.Minute})
-	for slot := range w.services {
+	for slot := range sharerSlot {
 		w.take(step{action: "service", target: slot, variant: []int{1, 8, 14, 4}[(slot+round)%4]})
 	}
 	w.take(step{action: "refuse", target: round, pause: 30 * time.Second})

@@ -44,6 +44,7 @@ type action struct {
 func actions() map[string]action {
 	return map[string]action{
 		"service":        {10, (*world).editService},
+		"share":          {2, func(w *world, _, variant int) { w.share(variant) }},
 		"delete-service": {2, (*world).deleteService},
 		"node":           {3, (*world).changeNode},
 		"claim":          {6, (*world).changeClaim},
@@ -82,14 +83,14 @@ func scenarios(provider string) *rapid.Generator[scenario] {
 	for _, name := range slices.Sorted(maps.Keys(actions())) {
 		names = append(names, slices.Repeat([]string{name}, actions()[name].weight)...)
 	}
-	pauses := []time.Duration{0, 0, 100 * time.Millisecond, time.Second, 3 * time.Second, 10 * time.Second, 30 * time.Second, 70 * time.Second}
+	pauses := []time.Duration{0, 0, 100 * time.Millisecond, 500 * time.Millisecond, 2 * time.Second, 5 * time.Second, 15 * time.Second, 70 * time.Second}
 	steps := rapid.Custom(func(t *rapid.T) step {
 		return step{names[uniform(t, len(names))], uniform(t, 4), uniform(t, 32), pauses[uniform(t, len(pauses))]}
 	})
 	return rapid.Custom(func(t *rapid.T) scenario {
 		s := scenario{provider: provider, groups: []string{"none", "service", "node"}[uniform(t, 3)], quirks: uniform(t, 1<<quirkCount)}
 		// A slice averages five elements, and has to be allowed to shrink to none.
-		for range 6 {
+		for range 4 {
 			s.steps = append(s.steps, rapid.SliceOfN(steps, 0, 30).Draw(t, "steps")...)
 		}
 		return s

@@ -24,11 +24,15 @@ const (
 	// The Service in reservingSlot may ask for the reserved address. The one in guestSlot always
 	// borrows the handmade load balancer.
 	reservingSlot, guestSlot = 0, 3
+	// The Service in sharerSlot joins the load balancer of the one in hostSlot.
+	hostSlot, sharerSlot = 1, 4
 )
 
 // serviceRecord is what the checks remember of one Service, from its creation.
 type serviceRecord struct {
 	slot int
+	// borrows is the ID of the load balancer that a guest or a sharer names.
+	borrows string
 	// latest is the Service as the user last left it.
 	latest *v1.Service
 	// restrictedSince and internalSince are zero while the Service is not so.
@@ -41,7 +45,7 @@ type serviceRecord struct {
 	mayMove bool
 }
 
-func serviceName(slot int) string { return []string{"web", "shop", "db", "guest"}[slot] }
+func serviceName(slot int) string { return []string{"web", "shop", "db", "guest", "sharer"}[slot] }
 
 func (r *serviceRecord) wanted() bool {
 	return r != nil && r.latest.DeletionTimestamp == nil && r.latest.Spec.Type == v1.ServiceTypeLoadBalancer
@@ -72,6 +76,9 @@ func (w *world) editService(slot, variant int) {
 	} else if service.DeletionTimestamp != nil {
 		return
 	}
+	if isNew {
+		record.borrows = service.Annotations[balancerKey]
+	}
 	what := w.applyEdit(service, record, variant)
 	w.journal.note("Service %s (new: %t): %s", service.Name, isNew, what)
 	w.services[slot], record.latest = record, service
@@ -93,6 +100,25 @@ func (w *world) editService(slot, variant int) {
 	track(&record.internalSince, record.is(internalKey))
 }
 
+// share edits or deletes the sharer, or creates it if its host is public and has a load balancer.
+func (w *world) share(variant int) {
+	host, record := w.api.service(serviceName(hostSlot)), w.services[hostSlot]
+	switch {
+	case w.api.service(serviceName(sharerSlot)) != nil && variant >= 24:
+		w.deleteService(sharerSlot, 0)
+	case w.api.service(serviceName(sharerSlot)) != nil,
+		record.wanted() && !record.mayMove && record.address != "" && host.Annotations[balancerKey] != "":
+		w.editService(sharerSlot, variant)
+	case host == nil:
+		w.editService(hostSlot, 0)
+	}
+}
+
+// isShared reports whether a sharer has named the load balancer.
+func (w *world) isShared(id string) bool {
+	return w.services[sharerSlot] != nil && w.services[sharerSlot].borrows == id
+}
+
 func (w *world) newService(slot int) *v1.Service {
 	service := &v1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: serviceName(slot), Annotations: map[string]string{}},
@@ -104,6 +130,9 @@ func (w *world) newService(slot int) *v1.Service {
 	}
 	if slot == guestSlot {
 		service.Annotations[balancerKey] = w.neighbour.lent.balancer
+	} else if slot == sharerSlot {
+		service.Annotations[balancerKey] = w.api.service(serviceName(hostSlot)).Annotations[balancerKey]
+		service.Spec.Ports[0].Port = 5080
 	} else if slot > 0 {
 		service.Annotations[replaceKey] = "true"
 	}
@@ -111,7 +140,7 @@ func (w *world) newService(slot int) *v1.Service {
 }
 
 func (w *world) applyEdit(service *v1.Service, record *serviceRecord, variant int) string {
-	spec, ownsAddress, proxies := &service.Spec, record.slot != guestSlot, w.provider == "amphora"
+	spec, ownsAddress, proxies := &service.Spec, record.borrows == "" && (record.slot != hostSlot || w.services[sharerSlot] == nil), w.provider == "amphora"
 	toggle := func(key string) string {
 		metav1.SetMetaDataAnnotation(&service.ObjectMeta, key, strconv.FormatBool(service.Annotations[key] != "true"))
 		return key + "=" + service.Annotations[key]
@@ -146,12 +175,12 @@ func (w *world) applyEdit(service *v1.Service, record *serviceRecord, variant in
 	case choice == 12:
 		spec.Ports[0].NodePort = w.nodePort()
 	case choice == 13:
-		spec.Ports[0].Port = flip(spec.Ports[0].Port, 80, 8080)
+		spec.Ports[0].Port ^= 1
 	case len(spec.Ports) > 1:
 		spec.Ports = spec.Ports[:1]
 	default:
 		protocol := []v1.Protocol{v1.ProtocolTCP, v1.ProtocolUDP}[choice%2]
-		spec.Ports = append(spec.Ports, v1.ServicePort{Name: "second", Protocol: protocol, Port: 443, NodePort: w.nodePort()})
+		spec.Ports = append(spec.Ports, v1.ServicePort{Name: "second", Protocol: protocol, Port: spec.Ports[0].Port/1000*1000 + 443, NodePort: w.nodePort()})
 	}
 	return "ports " + encode(spec.Ports)
 }
@@ -175,6 +204,6 @@ func (w *world) deleteService(slot, _ int) {
 // carry traffic, its Service wants it, and replacing it is not allowed or would change its address.
 func (w *world) needsFailover(lb *fakecloud.LoadBalancer) bool {
 	return lb.ID == w.neighbour.lent.balancer || w.served[lb.ID] && slices.ContainsFunc(w.services[:], func(r *serviceRecord) bool {
-		return r.wanted() && r.owns(lb.Tags) && (!r.is(replaceKey) || r.is(internalKey) || r.mayMove)
+		return r.wanted() && r.owns(lb.Tags) && (!r.is(replaceKey) || r.is(internalKey) || r.mayMove || w.isShared(lb.ID))
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -24,6 +25,8 @@ func TestMain(m *testing.M) {
 	// One of the stock handlers compares clocks, which jump back with each run.
 	utilruntime.ErrorHandlers = nil //nolint:reassign // It is how that package is configured.
 	utilruntime.Must(features.SetupCurrentKubernetesSpecificFeatureGates(feature.DefaultMutableFeatureGate))
+	// Runs make much garbage and keep little.
+	debug.SetGCPercent(400)
 	// The command line overrides these. A seed of 0 is a new one each time.
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
 		if err := flag.Set(name, value); err != nil {

@@ -53,7 +53,7 @@ func (w *world) tamperWithBalancer(slot, variant int) {
 	case variant%8 == 6 && balancerID != "":
 		w.journal.note("outside: %s drops to ERROR", balancerID)
 		w.cloud.SetLoadBalancerStatus(balancerID, "ERROR")
-	case variant%8 == 7 && balancerID != "" && record.slot != guestSlot:
+	case variant%8 == 7 && balancerID != "" && record.borrows == "" && !w.isShared(balancerID):
 		w.tamper([]edit{{fakecloud.LoadBalancing, http.MethodDelete, "lbaas/loadbalancers/" + balancerID + "?cascade=true", ""}}, 0)
 	default:
 		w.tamper(edits, variant)
@@ -94,7 +94,7 @@ func (w *world) tamperWithNetwork(slot, variant int) {
 		if len(rules) > 0 {
 			edits = append(edits, edit{neutron, http.MethodDelete, "security-group-rules/" + rules[slot%len(rules)].ID, ""})
 		}
-		if record == nil || record.slot == guestSlot {
+		if record == nil || record.borrows != "" {
 			return
 		}
 		for _, lb := range record.balancers(state) {
@@ -108,18 +108,22 @@ func (w *world) tamperWithNetwork(slot, variant int) {
 	})
 	slices.Reverse(edits)
 	if e := edits[variant%len(edits)]; e.method == http.MethodDelete && strings.HasPrefix(e.path, "floatingips/") {
-		record.mayMove = true
+		for _, user := range w.services {
+			if user != nil && (user == record || record.slot == hostSlot && user.slot == sharerSlot) {
+				user.mayMove = true
+			}
+		}
 	}
 	w.tamper(edits, variant)
 }
 
-// abandonedParts deletes what a guest had to leave on the lent load balancer, which was in ERROR
-// when the Service went. The product says so in an Event, and nothing else excuses such leftovers.
+// abandonedParts deletes what a Service had to leave on a shared load balancer that was in ERROR
+// when it went. The product says so in an Event, and nothing else excuses such leftovers.
 func (w *world) abandonedParts(state *fakecloud.State) (edits []edit) {
 	abandoned := func(tags []string) bool {
 		return slices.ContainsFunc(mark.Owners(tags, mark.Service), func(owner mark.Owner) bool {
-			guest := w.services[guestSlot]
-			return w.journal.raised(owner.UID, "LoadBalancerListenersLeft") && (!guest.wanted() || !guest.owns(tags))
+			return w.journal.raised(owner.UID, "LoadBalancerListenersLeft") &&
+				!slices.ContainsFunc(w.services[:], func(r *serviceRecord) bool { return r.wanted() && r.owns(tags) })
 		})
 	}
 	for _, listener := range state.Listeners.Where(func(l *fakecloud.Listener) bool { return abandoned(l.Tags) }) {

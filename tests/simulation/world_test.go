@@ -49,7 +49,7 @@ type world struct {
 	mu        sync.Mutex
 	api       *apiServer
 	neighbour neighbour
-	services  [4]*serviceRecord
+	services  [5]*serviceRecord
 	nodes     [4]*nodeRecord
 	claims    [2]*claim
 	processes map[string]*process
@@ -74,8 +74,8 @@ func newWorld(t *testing.T, s scenario) *world {
 	options := fakecloud.Options{
 		Latency: 20 * time.Millisecond, CompleteGraphs: w.has(quirkCompleteGraphs), DependentClones: true, Disks: w.diskHooks(),
 		Delays: fakecloud.Delays{
-			Server: 8 * time.Second, LoadBalancerBuild: 20 * time.Second, LoadBalancerChange: time.Second,
-			Volume: 2 * time.Second, Attach: 2 * time.Second, Snapshot: 3 * time.Second,
+			Server: 2 * time.Second, LoadBalancerBuild: 3 * time.Second, LoadBalancerChange: 150 * time.Millisecond,
+			Volume: time.Second, Attach: time.Second, Snapshot: 2 * time.Second,
 		},
 	}
 	if w.has(quirkNoAtomicRoutes) {

@@ -1,0 +1,115 @@
+package simulation
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+var withMutations = flag.Bool("mutations", false, "run TestChecksCanFail, which builds a broken copy of the product") //nolint:gochecknoglobals // It is a flag.
+
+// mutation breaks the product by running a statement ahead of one function's body.
+type mutation struct {
+	name, folder, function, statement string
+	// declarations are added to the function's file.
+	declarations string
+	caughtBy     guarantee
+}
+
+func mutations() []mutation {
+	return []mutation{{
+		name: "own by name", folder: "ccm/loadbalancer", function: "findByMarkOrID", caughtBy: onlyOurs,
+		statement: "return p.findByName(ctx)",
+	}, {
+		name: "create without a lookup", folder: "ccm/loadbalancer", function: "findByMarkOrID", caughtBy: converges,
+		statement: "real := p.source; p.source = blind{real}; defer func() { p.source = real }()",
+		declarations: "type blind struct{ source }\n" +
+			"func (blind) loadBalancers(context.Context, octavia.Filter) ([]octavia.LoadBalancer, error) { return nil, nil }",
+	}, {
+		name: "take an error for absence", folder: "ccm/instances", function: "InstanceExists", caughtBy: nothingLost,
+		statement: "_, err := i.inventory.Confirm(ctx, provenServerID(node), 0); return err == nil, nil",
+	}, {
+		name: "drop source ranges", folder: "ccm/loadbalancer/plan", function: "allowedCIDRs", caughtBy: neverOpen,
+		statement: "return nil",
+	}, {
+		name: "forget an unbound address", folder: "ccm/loadbalancer/plan", function: "candidates", caughtBy: addressStable,
+		statement: "return nil",
+	}}
+}
+
+// TestChecksCanFail breaks the product in one way for each guarantee, and expects the simulation to
+// name that guarantee. The breakage exists only in a build overlay.
+func TestChecksCanFail(t *testing.T) {
+	if !*withMutations {
+		t.Skip("needs -mutations, as in make soak")
+	}
+	program := filepath.Join(t.TempDir(), "simulation")
+	if output, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-overlay", writeOverlay(t), "-o", program).CombinedOutput(); err != nil {
+		t.Fatalf("building the broken product: %v\n%s", err, output)
+	}
+	for _, m := range mutations() {
+		t.Run(m.name, func(t *testing.T) {
+			run := exec.CommandContext(t.Context(), program, "-test.run=TestSimulation/amphora", "-rapid.checks=1000", "-rapid.shrinktime=20s")
+			run.Env = append(os.Environ(), "MUTATION="+m.name)
+			output, err := run.CombinedOutput()
+			report, _, _ := strings.Cut(string(output), "node-0 joins")
+			if err == nil || !strings.Contains(report, "guarantee "+string(m.caughtBy)) {
+				t.Errorf("guarantee %s did not catch it", m.caughtBy)
+			}
+			t.Logf("%.2500s", report)
+		})
+	}
+}
+
+// writeOverlay puts every mutation behind an environment variable, so that one build serves all.
+func writeOverlay(t *testing.T) string {
+	contents := map[string]string{}
+	for _, m := range mutations() {
+		folder, err := filepath.Abs(filepath.Join("../../pkg", m.folder))
+		if err != nil {
+			t.Fatal(err)
+		}
+		contents[filepath.Join(folder, "mutated.go")] = fmt.Sprintf(
+			"package %s\nimport \"os\"\nfunc mutated(name string) bool { return os.Getenv(\"MUTATION\") == name }\n", filepath.Base(folder))
+		if !m.apply(t, folder, contents) {
+			t.Fatalf("%s no longer has a method %s: point the mutation %q at its successor", m.folder, m.function, m.name)
+		}
+	}
+	scratch, replace := t.TempDir(), map[string]string{}
+	write := func(content string) string {
+		path := filepath.Join(scratch, fmt.Sprint(len(replace)))
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return path
+	}
+	for path, content := range contents {
+		replace[path] = write(content)
+	}
+	return write(`{"Replace":` + encode(replace) + `}`)
+}
+
+func (m mutation) apply(t *testing.T, folder string, contents map[string]string) bool {
+	heading := regexp.MustCompile(`(?m)^func \(.*?\) ` + m.function + `\(.*\{$`)
+	paths, _ := filepath.Glob(filepath.Join(folder, "*.go"))
+	for _, path := range paths {
+		text, edited := contents[path]
+		if !edited {
+			original, err := os.ReadFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			text = string(original)
+		}
+		if at := heading.FindStringIndex(text); at != nil {
+			contents[path] = fmt.Sprintf("%s\nif mutated(%q) { %s }%s\n%s\n", text[:at[1]], m.name, m.statement, text[at[1]:], m.declarations)
+			return true
+		}
+	}
+	return false
+}
