@@ -23,8 +23,9 @@ build: ## Build the three programs into bin/
 tools: ## Fetch or build the programs that the tests run
 	@$(FETCH) etcd kube-apiserver kube-controller-manager kubectl helm csi-provisioner csi-snapshotter snapshot-controller
 
+# go cannot see what the programs and charts under test depend on, so no result is cached.
 test: tools ## Run all tests with the race detector
-	CGO_ENABLED=1 go test -race -timeout 40m ./...
+	CGO_ENABLED=1 go test -race -count=1 -timeout 40m ./...
 
 test-roles: tools ## Run the scenarios under cloud-provider-openstack's roles
 	MOORLINE_E2E_ROLES=previous go test -count=1 -timeout 40m -run '$(RUN)' ./tests/e2e

@@ -29,10 +29,10 @@ type size struct{ nodes, services int }
 func (s size) String() string { return fmt.Sprintf("%dx%d", s.nodes, s.services) }
 
 // ownPages is one reading of the cluster's own resources at 100 to a request: the ports and
-// floating IPs of Nodes, and the load balancers, floating IPs and security groups of Services.
+// floating IPs of Nodes, and the load balancers and floating IPs of Services.
 func (s size) ownPages() int {
 	pages := func(items int) int { return (items + 99) / 100 }
-	return 2*pages(s.nodes) + 3*pages(s.services)
+	return 2*pages(s.nodes) + 2*pages(s.services)
 }
 
 // BenchmarkScale runs on the fake, in a project that is mostly other people's servers. Each
@@ -87,7 +87,7 @@ func (r run) initialise(nodes int) (manager *stage.Program) {
 	requests := r.during(func() {
 		// With a status period of one minute, every idle minute is the dearest kind.
 		manager = r.StartManager(stage.Launch{
-			Config: r.loadBalancerSection(withGroupsAndMonitors), Args: []string{"--v=2", "--node-status-update-frequency=60s"},
+			Config: r.loadBalancerSection("create-monitor = true"), Args: []string{"--v=2", "--node-status-update-frequency=60s"},
 		})
 		start = time.Now()
 		r.AwaitNodes()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -142,18 +141,4 @@ func Poll(ctx context.Context, check func() error) error {
 		case <-time.After(pause):
 		}
 	}
-}
-
-// FreePorts returns distinct loopback TCP ports that nothing listened on a moment ago.
-func FreePorts(count int) ([]int, error) {
-	var ports []int
-	for range count {
-		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-		if err != nil {
-			return nil, err
-		}
-		defer listener.Close() // Held until the end, so that the ports differ.
-		ports = append(ports, listener.Addr().(*net.TCPAddr).Port)
-	}
-	return ports, nil
 }

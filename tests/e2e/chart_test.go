@@ -74,6 +74,37 @@ func TestChartRightsServeAScraperAndAnAccountPerController(t *testing.T) {
 	}
 }
 
+// `make test-roles` runs every scenario this way. This one keeps the main path in `make test`.
+func TestSwappingOnlyTheImageNeedsNoNewRight(t *testing.T) {
+	if underPreviousRoles() || stage.RealCloudAsked() {
+		t.Skip("this scenario brings its own roles and cloud")
+	}
+	s := stage.New(t, stage.NewCluster(t, stage.PreviousCharts), stage.NewFakeCloud(t, fakecloud.Options{}))
+	s.AddNodes(1)
+	s.StartManager(stage.Launch{})
+	s.AwaitNodes()
+
+	s.Apply(`
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec: {type: LoadBalancer, externalTrafficPolicy: Local, ports: [{port: 80}]}
+`)
+
+	services := s.Client.CoreV1().Services(s.Namespace)
+	s.Eventually("the Service has an address", func() error {
+		service, err := services.Get(t.Context(), "web", metav1.GetOptions{})
+		if err == nil && len(service.Status.LoadBalancer.Ingress) == 0 {
+			err = errors.New("it is pending")
+		}
+		return err
+	})
+	if err := services.Delete(t.Context(), "web", metav1.DeleteOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	s.AwaitNothingLeft()
+}
+
 // scraperOf returns a client that calls the program as the ServiceMonitor tells Prometheus to.
 func scraperOf(t *testing.T, s *stage.Stage, program *stage.Program) kubernetes.Interface {
 	t.Helper()

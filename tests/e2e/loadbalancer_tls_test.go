@@ -1,0 +1,93 @@
+package e2e
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"math/big"
+	"net/http"
+	"path"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
+	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/tests/stage"
+)
+
+// storeInBarbican creates a secret or a container until the scenario ends, and returns its URL.
+func (b *balancers) storeInBarbican(collection string, body any) string {
+	b.t.Helper()
+	var reply struct {
+		Secret    string `json:"secret_ref"`
+		Container string `json:"container_ref"`
+	}
+	request := openstack.Request{Service: openstack.KeyManager, Op: "store", Method: http.MethodPost, Path: collection, Body: body}
+	b.check(b.API.Do(b.t.Context(), request, &reply))
+	ref := reply.Secret + reply.Container
+	b.t.Cleanup(func() {
+		request := openstack.Request{Service: openstack.KeyManager, Op: "discard", Method: http.MethodDelete, Path: openstack.Path(collection, path.Base(ref))}
+		if err := b.API.Do(context.Background(), request, nil); err != nil {
+			b.t.Errorf("removing %s: %v", ref, err)
+		}
+	})
+	return ref
+}
+
+// addCertificate returns the URL of a self-signed certificate that Octavia can use.
+func (b *balancers) addCertificate(host string) string {
+	b.t.Helper()
+	if b.Fake != nil {
+		return b.Fake.AddCertificateContainer(host)
+	}
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	b.check(err)
+	template := &x509.Certificate{SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: host}, DNSNames: []string{host},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour)}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
+	b.check(err)
+
+	var parts []map[string]string
+	for name, block := range map[string]*pem.Block{
+		"certificate": {Type: "CERTIFICATE", Bytes: certificate},
+		"private_key": {Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)},
+	} {
+		ref := b.storeInBarbican("secrets", map[string]string{"payload": string(pem.EncodeToMemory(block)), "payload_content_type": "text/plain"})
+		parts = append(parts, map[string]string{"name": name, "secret_ref": ref})
+	}
+	return b.storeInBarbican("containers", map[string]any{"type": "certificate", "name": host, "secret_refs": parts})
+}
+
+func TestLoadBalancerTLSAndProxyProtocol(t *testing.T) {
+	b := newBalancers(t, newStage(t))
+	if has, err := b.API.Has(t.Context(), openstack.KeyManager); err == nil && !has {
+		t.Skip("the cloud has no Barbican")
+	}
+	shop, blog := b.addCertificate("shop.example.com"), b.addCertificate("blog.example.com")
+	b.start(1, stage.Launch{})
+	b.create("web", withPorts("80", "443", "443/UDP"))
+	first := b.service("web")
+
+	b.edit("web", withAnnotation("moorline.io/port.443.tls-container-ref", shop), withAnnotation("moorline.io/port.443.sni-container-refs", blog))
+	b.awaitShape("web", "TCP:80 > TCP x1", "TERMINATED_HTTPS:443 > HTTP x1", "UDP:443 > UDP x1")
+	for _, listener := range b.inCloud("web").listeners {
+		if listener.Protocol == "TERMINATED_HTTPS" && (listener.Certificate != shop || !slices.Equal(listener.SNICertificates, []string{blog})) {
+			t.Errorf("the listener has %s and %v", listener.Certificate, listener.SNICertificates)
+		}
+	}
+
+	b.edit("web", withAnnotation(annotation.ProxyProtocol, "v2"))
+	b.awaitShape("web", "TCP:80 > PROXYV2 x1", "TERMINATED_HTTPS:443 > PROXYV2 x1", "UDP:443 > UDP x1")
+	if mode := b.service("web").Status.LoadBalancer.Ingress[0].IPMode; *mode != corev1.LoadBalancerIPModeProxy {
+		t.Errorf("ipMode is %s", *mode)
+	}
+	b.wantIdentity("web", first)
+	b.delete("web")
+	b.AwaitNothingLeft()
+}
