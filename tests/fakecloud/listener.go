@@ -123,7 +123,20 @@ func (r *call) createListener() (any, error) {
 	if err := cmp.Or(checkMutable(lb), r.readListener(lb, raw, &children)); err != nil {
 		return nil, err
 	}
-	return object{"listener": children.listeners[0]}, r.addChildren(lb, children)
+	listener := children.listeners[0]
+	if r.options.FragileOVN && lb.Provider == ovn && r.monitors(lb, listener.Protocol) {
+		r.addGraph(lb, children)
+		r.setStatus(&lb.Provisioned, pendingUpdate)
+		return object{"listener": listener}, nil
+	}
+	return object{"listener": listener}, r.addChildren(lb, children)
+}
+
+func (c *Cloud) monitors(lb *LoadBalancer, protocol string) bool {
+	return slices.Contains(lb.orphanedMonitors, protocol) || slices.ContainsFunc(lb.Pools, func(ref Ref) bool {
+		pool := c.state.Pools.mustGet(ref.ID)
+		return pool.Protocol == protocol && pool.MonitorID != ""
+	})
 }
 
 func (r *call) listenerAttributes() string {

@@ -25,6 +25,8 @@ type LoadBalancer struct {
 
 	// borrowedPort says that the VIP port was handed in, and outlives the load balancer.
 	borrowedPort bool
+	// orphanedMonitors are the protocols of the pools that were deleted with their monitor.
+	orphanedMonitors []string
 }
 
 // graph is the children that come in the request for a load balancer.

@@ -57,6 +57,9 @@ type Options struct {
 	// CompleteGraphs makes the children in a request for a load balancer ACTIVE with it. Without
 	// it they stay in PENDING_CREATE, as on Zed, and such a pool takes no member or monitor write.
 	CompleteGraphs bool
+	// FragileOVN leaves an OVN load balancer pending for good, as Zed's provider does, when it gets
+	// a listener beside a monitor of the same transport, even one whose pool was deleted with it.
+	FragileOVN bool
 	// SharePublicSubnets lets projects see public-v4 and public-v6, which the lab does not. Subnets
 	// that a test adds are always seen. It is fixed by New.
 	SharePublicSubnets bool

@@ -180,6 +180,9 @@ func (c *Cloud) removePool(lb *LoadBalancer, pool *Pool) {
 		c.state.Listeners.mustGet(ref.ID).DefaultPoolID = ""
 	}
 	lb.Pools, pool.Members = without(lb.Pools, Ref{pool.ID}), nil
+	if pool.MonitorID != "" {
+		lb.orphanedMonitors = append(slices.Clip(lb.orphanedMonitors), pool.Protocol)
+	}
 	c.state.Monitors.remove(c.now, string(pool.MonitorID))
 	c.state.Pools.remove(c.now, pool.ID)
 }

@@ -52,19 +52,6 @@ func TestDriftIsNoticedAndRepaired(t *testing.T) {
 	})
 }
 
-func TestMonitorsOnOVN(t *testing.T) {
-	onAnyCloud(t, func(w *world) {
-		w.configure(func(c *config.LoadBalancer) { c.Provider, c.CreateMonitor = "ovn", true })
-		web := w.service("web", tcp(80), udp(53))
-		w.ensure(web).quiet()
-		w.has(web, "53 UDP>UDP 2 UDP-CONNECT", "80 TCP>TCP 2 TCP")
-		web.Spec.Ports = web.Spec.Ports[:1]
-		w.dropNode()
-		w.ensure(web).quiet()
-		w.has(web, "80 TCP>TCP 1 TCP")
-	})
-}
-
 func TestAWriteInTheSameSecondIsNotMissed(t *testing.T) {
 	onFake(t, func(w *world) {
 		w.cloud.Configure(func(o *fakecloud.Options) { o.Delays = fakecloud.Delays{} })

@@ -203,6 +203,7 @@ func (p *pass) wish(ctx context.Context) error {
 	}
 	// OVN loses parts of a populated request, and an unnamed provider may turn out to be OVN.
 	p.want.Stepwise = p.want.Serial || !p.features.Proxies || p.config.Provider == ""
+	p.want.MonitorsBlockListeners = p.features.MonitorsBlockListeners
 	if p.creating() {
 		return p.place(ctx)
 	}

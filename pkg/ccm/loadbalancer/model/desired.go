@@ -29,6 +29,8 @@ type Desired struct {
 	Sealed bool
 	// Replace asks for a new load balancer beside the one that serves.
 	Replace bool
+	// MonitorsBlockListeners is the provider's feature of that name.
+	MonitorsBlockListeners bool
 
 	Policy
 }
@@ -100,6 +102,9 @@ type Listener struct {
 	MemberSubnetID string
 }
 
+// OVN is the provider that only rewrites packets.
+const OVN = "ovn"
+
 // Features are what one provider can do on one cloud.
 type Features struct {
 	Provider string
@@ -109,12 +114,15 @@ type Features struct {
 	UDPHealthPort, ProxyV2, SCTP, AdditionalVIPs bool
 	// Affinity is unset where the provider may accept session persistence and ignore it, as Zed's OVN does.
 	Affinity bool
+	// MonitorsBlockListeners is set where a listener that is added beside any monitor of its
+	// transport is never finished, as in Zed's OVN provider.
+	MonitorsBlockListeners bool
 }
 
 // FeaturesOf goes by the release in which Octavia's API gained each feature.
 func FeaturesOf(provider string, version openstack.Version) Features {
 	since := func(minor int) bool { return version.AtLeast(openstack.Version{Major: 2, Minor: minor}) }
-	proxies := provider != "ovn"
+	proxies := provider != OVN
 	return Features{
 		Provider: provider, Proxies: proxies,
 		Tags:           since(5),
@@ -126,5 +134,7 @@ func FeaturesOf(provider string, version openstack.Version) Features {
 		SCTP:           since(23),
 		AdditionalVIPs: since(26),
 		Affinity:       proxies || since(27),
+
+		MonitorsBlockListeners: !proxies && !since(27),
 	}
 }

@@ -23,6 +23,7 @@ func (p *planner) create() {
 	}
 	p.have.Target, p.have.Leftovers = nil, p.have.All()
 	p.lb = &model.Balancer{Claim: model.Claim{Identity: want.Identity, Owns: true, Marked: true}}
+	p.lb.Provider = want.Placement.Provider
 
 	action := CreateLoadBalancer{Spec: p.newLoadBalancer(want.Placement)}
 	if want.Fallback != nil {

@@ -40,7 +40,8 @@ func (p *planner) addListener(want model.Listener, old *octavia.Listener, poolID
 			"Octavia cannot change a listener from %s to %s, so port %s is closed briefly while it is replaced", old.Protocol, want.Protocol, want.Slot))
 	}
 	steps = append(steps, seamless(create, "create listener %s", want.Slot))
-	p.Build = append(p.Build, chained(ChainOf(want.Slot), false, steps...)...)
+	chain := p.clearWayFor(want.Slot)
+	p.Build = append(p.Build, chained(chain, false, steps...)...)
 }
 
 // restrictMeanwhile gives new source ranges to a listener whose replacement may be refused.

@@ -42,6 +42,10 @@ type planner struct {
 	have model.Observed
 	// lb is have.Target, or an empty stand-in for one that is yet to be created.
 	lb *model.Balancer
+	// lastMonitors are the steps that wait for every listener.
+	lastMonitors []model.Step
+	// clearedBy holds the chain that takes away the monitors of a transport.
+	clearedBy map[octavia.Protocol]string
 }
 
 // Ensure plans for a Service that should have a load balancer.

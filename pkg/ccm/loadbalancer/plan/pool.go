@@ -79,7 +79,7 @@ func (p *planner) servePool(want model.Listener, candidates []*model.Pool, servi
 	} else {
 		p.Build = append(p.Build, chained(chain, false, members...)...)
 	}
-	p.Build = append(p.Build, chained(chain+"monitor/", true, after...)...)
+	p.addMonitorSteps(chained(chain+"monitor/", true, after...))
 	return pool
 }
 

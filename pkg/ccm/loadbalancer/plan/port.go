@@ -30,6 +30,7 @@ func (p *planner) ports() {
 			p.Build = append(p.Build, chained(pool.ID, true, dropPool(p.lb, pool, model.Seamless)...)...)
 		}
 	}
+	p.Build = append(p.Build, p.lastMonitors...)
 }
 
 // port plans one port and returns the pools that it accounts for.
@@ -99,5 +100,19 @@ func dropPool(lb *model.Balancer, pool *model.Pool, class model.Class) []model.S
 	if slices.ContainsFunc(lb.Foreign, func(listener octavia.Listener) bool { return listener.PoolID == pool.ID }) {
 		return nil
 	}
-	return []model.Step{removal(class, DeletePool{Target{LoadBalancerID: lb.ID, PoolID: pool.ID}}, "delete pool %s", pool.ID)}
+	var steps []model.Step
+	if lb.Provider == model.OVN {
+		// The provider would keep the monitor in its own database, where no request can reach it.
+		steps = dropMonitor(lb, pool)
+	}
+	return append(steps, removal(class, DeletePool{Target{LoadBalancerID: lb.ID, PoolID: pool.ID}}, "delete pool %s", pool.ID))
+}
+
+// dropMonitor is for a pool that is about to go. Only an ACTIVE one lets its monitor be deleted.
+func dropMonitor(lb *model.Balancer, pool *model.Pool) []model.Step {
+	if pool.MonitorID == "" || pool.Status != octavia.Active {
+		return nil
+	}
+	action := DeleteMonitor{Target{LoadBalancerID: lb.ID, PoolID: pool.ID}, pool.MonitorID}
+	return []model.Step{removal(model.Seamless, action, "delete monitor %s", pool.MonitorID)}
 }

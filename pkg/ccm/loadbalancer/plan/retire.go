@@ -116,9 +116,8 @@ func (p *planner) demolish(lb *model.Balancer) {
 func (p *planner) dismantle(lb *model.Balancer) {
 	for _, pool := range lb.OwnPools {
 		steps := dropPool(lb, pool, model.Resets)
-		if len(steps) > 0 && pool.MonitorID != "" && !p.want.Cascade && pool.Status == octavia.Active {
-			action := DeleteMonitor{Target{LoadBalancerID: lb.ID, PoolID: pool.ID}, pool.MonitorID}
-			p.Retire = append(p.Retire, removal(model.Seamless, action, "delete monitor %s", pool.MonitorID))
+		if len(steps) == 1 && !p.want.Cascade {
+			p.Retire = append(p.Retire, dropMonitor(lb, pool)...)
 		}
 		p.Retire = append(p.Retire, steps...)
 	}

@@ -1,0 +1,89 @@
+package loadbalancer_test
+
+import (
+	"context"
+	"net/http"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/tests/fakecloud"
+)
+
+func (w *world) monitorOnOVN() {
+	w.configure(func(c *config.LoadBalancer) { c.Provider, c.CreateMonitor = "ovn", true })
+	if w.cloud != nil {
+		w.cloud.Configure(func(o *fakecloud.Options) { o.FragileOVN = true })
+	}
+}
+
+func TestMonitorsOnOVN(t *testing.T) {
+	onAnyCloud(t, func(w *world) {
+		w.monitorOnOVN()
+		web := w.service("web", tcp(80), tcp(443), udp(53))
+		w.ensure(web).quiet()
+		w.has(web, "53 UDP>UDP 2 UDP-CONNECT", "80 TCP>TCP 2 TCP", "443 TCP>TCP 2 TCP")
+
+		web.Spec.Ports = web.Spec.Ports[:1]
+		w.dropNode()
+		w.ensure(web).quiet()
+		w.has(web, "80 TCP>TCP 1 TCP")
+
+		web.Spec.Ports = []v1.ServicePort{tcp(80), tcp(8080), udp(54)}
+		w.ensure(web).quiet()
+		w.has(web, "54 UDP>UDP 1 UDP-CONNECT", "80 TCP>TCP 1 TCP", "8080 TCP>TCP 1 TCP")
+
+		w.byHand(web, func(ctx context.Context) error { return w.octavia.DeleteListener(ctx, w.served(web)[1].ID) })
+		w.ensure(web).quiet()
+		w.has(web, "54 UDP>UDP 1 UDP-CONNECT", "80 TCP>TCP 1 TCP", "8080 TCP>TCP 1 TCP")
+	})
+}
+
+func TestOVNGetsAMonitorOnlyOnceItsPoolServes(t *testing.T) {
+	onFake(t, func(w *world) {
+		w.monitorOnOVN()
+		web := w.service("web")
+		w.ensure(web).wrote("create load balancer", "create TCP pool", "set the members", "create listener", "create a TCP monitor", "allocate")
+
+		w.cloud.Edit(func(s *fakecloud.State) { s.Pools.All()[0].ProvisioningStatus = "ERROR" })
+		w.ensure(web).wrote("create TCP pool", "set the members", "switch listener", "delete pool", "create a TCP monitor")
+	})
+}
+
+func TestOnlyAnEarlyOVNLosesItsMonitorsWhileAPortIsAdded(t *testing.T) {
+	for version, want := range map[string][]string{
+		"2.26": {"create TCP pool", "set the members", "delete monitor", "create listener", "create a TCP monitor", "create a TCP monitor"},
+		"2.27": {"create TCP pool", "set the members", "create listener", "create a TCP monitor"},
+	} {
+		t.Run(version, func(t *testing.T) {
+			onFake(t, func(w *world) {
+				w.monitorOnOVN()
+				w.cloud.Configure(func(o *fakecloud.Options) {
+					o.MaxVersions, o.FragileOVN = map[fakecloud.Service]string{fakecloud.LoadBalancing: version}, version == "2.26"
+				})
+				web := w.service("web", tcp(80), udp(53))
+				w.ensure(web)
+				web.Spec.Ports = append(web.Spec.Ports, tcp(443))
+				outcome{t: w.t, steps: must(w.engine.Plan(w.t.Context(), w.request(web))).Steps}.wrote(want...)
+				w.ensure(web).wrote(want...).seamless()
+			})
+		})
+	}
+}
+
+func TestOVNGetsNoListenerBesideAMonitorThatWouldNotGo(t *testing.T) {
+	onFake(t, func(w *world) {
+		w.monitorOnOVN()
+		web := w.service("web")
+		w.ensure(web)
+		web.Spec.Ports = append(web.Spec.Ports, tcp(443), tcp(8080))
+		allow := w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Method: http.MethodDelete, Path: "healthmonitors"}, Status: http.StatusForbidden})
+		w.try(web).failed("delete monitor")
+		expect(w, "the number of listeners", len(w.served(web)), 1)
+
+		allow()
+		w.ensure(web)
+		w.has(web, "80 TCP>TCP 2 TCP", "443 TCP>TCP 2 TCP", "8080 TCP>TCP 2 TCP")
+	})
+}
