@@ -14,6 +14,8 @@ type FloatingIP struct {
 	PortID    Nullable `json:"port_id"`
 	FixedIP   Nullable `json:"fixed_ip_address"`
 	Status    string   `json:"status"`
+	// QoSPolicyID is lost in any update that does not repeat it.
+	QoSPolicyID Nullable `json:"qos_policy_id,omitempty"`
 	// SubnetID can be asked for, but Neutron never shows it.
 	SubnetID string `json:"-"`
 }
@@ -25,6 +27,7 @@ type floatingIPRequest struct {
 	PortID      string `json:"port_id"`
 	FixedIP     string `json:"fixed_ip_address"`
 	Description string `json:"description"`
+	QoSPolicyID string `json:"qos_policy_id"`
 }
 
 func floatingIPRoutes() []route {
@@ -97,7 +100,7 @@ func (r *call) addFloatingIP(wanted floatingIPRequest) (*FloatingIP, error) {
 
 func (r *call) updateFloatingIP(ip *FloatingIP) error {
 	wanted := floatingIPRequest{Description: ip.Description}
-	given, err := r.decode("floatingip", &wanted, "port_id fixed_ip_address description")
+	given, err := r.decode("floatingip", &wanted, "port_id fixed_ip_address description qos_policy_id")
 	if err != nil {
 		return err
 	}
@@ -110,7 +113,7 @@ func (r *call) updateFloatingIP(ip *FloatingIP) error {
 	case given.has("port_id") || len(given) == 0:
 		r.unbind(ip)
 	}
-	ip.Description = wanted.Description
+	ip.Description, ip.QoSPolicyID = wanted.Description, Nullable(wanted.QoSPolicyID)
 	r.revise(&ip.Meta)
 	r.refreshServerOfPort(previousPort)
 	r.refreshServerOfPort(wanted.PortID)

@@ -238,7 +238,7 @@ func (p *pass) bindFloatingIP(ctx context.Context, member *api.Member) error {
 		return errNoTarget
 	}
 	_, err := p.neutron.UpdateFloatingIP(ctx, network.FloatingIP.ID, neutron.AnyRevision,
-		neutron.FloatingIPChange{PortID: portID, FixedAddress: address})
+		neutron.FloatingIPChange{PortID: portID, FixedAddress: address, QoSPolicyID: network.FloatingIP.QoSPolicyID})
 	return err
 }
 

@@ -288,3 +288,23 @@ func TestAnInternalAddressSurvivesARebuild(t *testing.T) {
 		expect(w, "the address", address(db), vip)
 	})
 }
+
+func TestAnAddressKeepsItsQoSPolicy(t *testing.T) {
+	inherited(t, func(w *world, named map[string]*v1.Service) {
+		edge, reserved := named["edge"], w.reserveFloatingIP()
+		w.cloud.Edit(func(s *fakecloud.State) {
+			for _, ip := range s.FloatingIPs.All() {
+				ip.QoSPolicyID = "limited"
+			}
+		})
+		w.ensure(edge)
+		adopted, _ := w.floatingIP(address(edge))
+		expect(w, "the adopted address's policy", adopted.QoSPolicyID, "limited")
+
+		edge.Spec.LoadBalancerIP = reserved.Address
+		w.ensure(edge)
+		w.delete(edge)
+		returned, _ := w.floatingIP(reserved.Address)
+		expect(w, "the borrowed address's policy", returned.QoSPolicyID, "limited")
+	})
+}

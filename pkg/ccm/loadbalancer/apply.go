@@ -146,12 +146,12 @@ func (r *runner) writeFloatingIP(ctx context.Context, step model.Step) error {
 	case plan.AllocateFloatingIP:
 		return r.allocate(ctx, action)
 	case plan.UpdateFloatingIP:
-		err := r.updateFloatingIP(ctx, action.IP.ID, action.IP.Revision, action.Change)
+		err := r.updateFloatingIP(ctx, action.IP, action.IP.Revision, action.Change)
 		if old := action.Undo; old != nil && isRefusal(err) {
 			r.memory.refused[step.Chain] = refusal{fmt.Errorf("%s: %w; %s was put back", step.Summary, err, old.Address), time.Now()}
 			r.want.Floating.Address = netip.Addr{}
 			back := neutron.FloatingIPChange{PortID: old.PortID, FixedAddress: old.FixedAddress}
-			return errors.Join(err, r.updateFloatingIP(ctx, old.ID, neutron.AnyRevision, back))
+			return errors.Join(err, r.updateFloatingIP(ctx, *old, neutron.AnyRevision, back))
 		}
 		return err
 	case plan.ReleaseFloatingIP:
@@ -164,8 +164,9 @@ func (r *runner) writeFloatingIP(ctx context.Context, step model.Step) error {
 	return errUnplanned
 }
 
-func (r *runner) updateFloatingIP(ctx context.Context, id string, revision int, change neutron.FloatingIPChange) error {
-	ip, err := r.neutron.UpdateFloatingIP(ctx, id, revision, change)
+func (r *runner) updateFloatingIP(ctx context.Context, seen neutron.FloatingIP, revision int, change neutron.FloatingIPChange) error {
+	change.QoSPolicyID = seen.QoSPolicyID
+	ip, err := r.neutron.UpdateFloatingIP(ctx, seen.ID, revision, change)
 	if err == nil {
 		r.noteFloatingIP(ip)
 	}

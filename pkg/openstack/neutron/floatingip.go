@@ -11,6 +11,7 @@ type FloatingIP struct {
 	PortID       string `json:"port_id"`
 	FixedAddress string `json:"fixed_ip_address"`
 	Status       string `json:"status"`
+	QoSPolicyID  string `json:"qos_policy_id"`
 }
 
 // FloatingIPFilter narrows a list of floating IPs.
@@ -55,6 +56,8 @@ type FloatingIPChange struct {
 	PortID       string
 	FixedAddress string
 	Description  *string
+	// QoSPolicyID is the policy that the address has. Neutron drops one that an update leaves out.
+	QoSPolicyID string
 }
 
 // UpdateFloatingIP fails as Stale if the address has changed since it was read at that revision.
@@ -63,7 +66,8 @@ func (c *Client) UpdateFloatingIP(ctx context.Context, id string, revision int, 
 		PortID       *string `json:"port_id"`
 		FixedAddress string  `json:"fixed_ip_address,omitempty"`
 		Description  *string `json:"description,omitempty"`
-	}{Description: change.Description}
+		QoSPolicyID  string  `json:"qos_policy_id,omitempty"`
+	}{Description: change.Description, QoSPolicyID: change.QoSPolicyID}
 	if change.PortID != "" {
 		body.PortID, body.FixedAddress = &change.PortID, change.FixedAddress
 	}
