@@ -59,6 +59,7 @@ func (s Source) Load() (*Config, []Problem, error) {
 		case slices.Contains([]string{".yaml", ".yml"}, strings.ToLower(filepath.Ext(path))):
 			d.useCloudsFile(path)
 		default:
+			warnNoBreakSpace(path, src, &d.report)
 			d.apply(parseINI(path, src, &d.report))
 		}
 	}
@@ -91,6 +92,16 @@ func (s Source) read(path string) ([]byte, error) {
 	}
 	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
 	return decoded, err
+}
+
+// warnNoBreakSpace names a cause that the eye cannot find, and that breaks a file in many ways.
+func warnNoBreakSpace(path string, src []byte, r *report) {
+	for i, line := range strings.Split(string(src), "\n") {
+		if strings.Contains(line, "\u00a0") && strings.IndexAny(strings.TrimLeft(line, " \t"), "#;") != 0 {
+			r.warn(place{path, i + 1}, "", "has a no-break space, as text copied from a web page may; retype the blanks")
+			return
+		}
+	}
 }
 
 func withoutPath(err error) error {

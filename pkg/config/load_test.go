@@ -161,6 +161,12 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestNoBreakSpacesAreNamed(t *testing.T) {
+	loads(t, conf(login+"# a\u00a0comment\nregion =\u00a0one\n"), "cloud.conf:8: has a no-break space")
+	_, warnings, _ := yamlFile("clouds:\n\u00a0\u00a0one:\n\u00a0\u00a0\u00a0\u00a0auth:\n").Load()
+	expectProblems(t, warnings, []string{"clouds.yaml:2: has a no-break space"})
+}
+
 func TestAllProblemsComeTogether(t *testing.T) {
 	fails(t, conf(`[Global]
 username = demo

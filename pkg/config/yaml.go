@@ -67,6 +67,7 @@ func (s Source) readClouds(path string, r *report) (map[string]yamlValue, error)
 		}
 		return nil, err
 	}
+	warnNoBreakSpace(path, src, r)
 	var root yaml.Node
 	if err := yaml.Unmarshal(src, &root); err != nil {
 		failYAML(r, path, err)
