@@ -44,6 +44,8 @@ type session struct {
 	identity  Identity
 	endpoints map[Service]endpoint
 	versions  map[Service]*discovery
+	// regions are all that the catalog has.
+	regions []string
 
 	obtained, renewAt, expires time.Time
 }
@@ -127,14 +129,17 @@ func (a *account) sessionFor(ctx context.Context, service Service) (*session, er
 		s = a.renew(ctx, s)
 	}
 	if !s.has(service) {
-		return nil, a.missing(service)
+		return nil, a.missing(s, service)
 	}
 	return s, nil
 }
 
-func (a *account) missing(service Service) error {
-	return &Error{Kind: NoService, Service: service, Message: fmt.Sprintf(
-		"the catalog has no %s endpoint of type %s in region %q", a.visibility(), service.facts().types[0], a.cloud.Region)}
+func (a *account) missing(s *session, service Service) error {
+	message := fmt.Sprintf("the catalog has no %s endpoint of type %s in region %q", a.visibility(), service.facts().types[0], a.cloud.Region)
+	if a.cloud.Region != "" && len(s.endpoints) == 0 {
+		message += fmt.Sprintf("; its regions are %q", s.regions)
+	}
+	return &Error{Kind: NoService, Service: service, Message: message}
 }
 
 func (a *account) visibility() string { return cmp.Or(a.cloud.EndpointType, "public") }

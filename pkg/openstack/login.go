@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -70,6 +71,11 @@ func (a *account) newSession(token config.Secret, granted grant) *session {
 			s.versions[service] = &discovery{asking: newTurn()}
 		}
 	}
+	for _, entry := range granted.catalog {
+		if !slices.Contains(s.regions, entry.region) {
+			s.regions = append(s.regions, entry.region)
+		}
+	}
 	s.identity.Region = cmp.Or(a.cloud.Region, s.endpoints[Compute].region)
 	return s
 }
@@ -98,7 +104,7 @@ func authOptions(cloud config.Cloud) gophercloud.AuthOptions {
 	options := gophercloud.AuthOptions{TenantID: cloud.ProjectID, TenantName: cloud.ProjectName, Scope: authScope(cloud)}
 	userID, password := cloud.UserID, cloud.Password
 	switch {
-	case cloud.TrustID != "":
+	case cloud.TrustID != "" && cmp.Or(cloud.TrusteePassword, password) != "":
 		userID, password = cmp.Or(cloud.TrusteeID, userID), cmp.Or(cloud.TrusteePassword, password)
 	case cloud.Token != "":
 		options.TokenID = string(cloud.Token)

@@ -31,7 +31,11 @@ func TestLoginMethods(t *testing.T) {
 			config.Cloud{ApplicationCredentialID: "a", ApplicationCredentialSecret: "s", ProjectID: "p"},
 			`{"application_credential":{"id":"a","secret":"s"},"methods":["application_credential"]}`,
 		},
-		"trust, which takes no token": {
+		"trust with only a token": {
+			config.Cloud{TrustID: "t", Token: "tok"},
+			`{"methods":["token"],"token":{"id":"tok"}},"scope":{"OS-TRUST:trust":{"id":"t"}}`,
+		},
+		"trust, which prefers a password to a token": {
 			config.Cloud{UserID: "u", Password: "pw", TrustID: "t", TrusteeID: "ee", TrusteePassword: "pw2", ProjectID: "p", Token: "tok"},
 			`{"methods":["password"],"password":{"user":{"id":"ee","password":"pw2"}}},"scope":{"OS-TRUST:trust":{"id":"t"}}`,
 		},
@@ -145,6 +149,19 @@ func TestServiceAddedToTheCatalogIsFound(t *testing.T) {
 				t.Errorf("Has = %v, %v; want %v", has, err, want)
 			}
 			time.Sleep(catalogRecheck)
+		}
+	})
+}
+
+func TestAMistypedRegionGetsTheCatalogsRegions(t *testing.T) {
+	withStub(t, func(t *testing.T, s *stub) {
+		cloud := testCloud()
+		cloud.Region = "elsewhere"
+		if err := s.Reconfigure(t.Context(), cloud); err != nil {
+			t.Fatal(err)
+		}
+		if err := s.send(t, http.MethodGet); err == nil || !strings.HasSuffix(err.Error(), `"elsewhere"; its regions are ["One"]`) {
+			t.Errorf("got %v", err)
 		}
 	})
 }

@@ -33,7 +33,7 @@ func (c *call) run(ctx context.Context) error {
 	loggedInAgain := false
 	for attempt := 1; ; attempt++ {
 		if !s.has(c.Service) {
-			return c.account.missing(c.Service)
+			return c.account.missing(s, c.Service)
 		}
 		if err := c.awaitTurn(ctx, giveUp); err != nil {
 			return err
