@@ -88,6 +88,9 @@ func (r *call) serve() (int, any, error) {
 	if len(r.segments) == 0 {
 		return r.versionDocument()
 	}
+	if r.Service == Network && (r.segments[0] == "floatingips" || r.segments[0] == "routers") && slices.Contains(r.options.WithoutExtensions, "router") {
+		return 0, nil, errNoRoute
+	}
 	if r.Service != Identity || r.Method != http.MethodPost {
 		if r.who = r.holderOf(r.header.Get("X-Auth-Token")); r.who == nil {
 			return 0, nil, errUnauthorized()

@@ -308,3 +308,24 @@ func TestAnAddressKeepsItsQoSPolicy(t *testing.T) {
 		expect(w, "the borrowed address's policy", returned.QoSPolicyID, "limited")
 	})
 }
+
+func TestInternalServicesWorkOnACloudWithoutRouters(t *testing.T) {
+	onFake(t, func(w *world) {
+		w.cloud.Configure(func(o *fakecloud.Options) { o.WithoutExtensions = []string{"router"} })
+		db := annotate(w.service("db"), annotation.Internal, "true")
+		w.ensure(db).quiet()
+		expect(w, "the address", address(db), w.loadBalancer(db).VIPAddress.String())
+		expect(w, "Services that the survey returns", len(w.survey()), 0)
+		w.delete(db)
+		expect(w, "load balancers left", len(w.loadBalancers()), 0)
+	})
+}
+
+func TestAStray404IsNotTakenForAnUnboundAddress(t *testing.T) {
+	onFake(t, func(w *world) {
+		web := w.service("web")
+		w.ensure(web)
+		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Method: http.MethodGet, Path: "floatingips"}, Status: http.StatusNotFound})
+		w.try(web).wrote().failed("404")
+	})
+}

@@ -70,6 +70,9 @@ func (p *pass) findByMarkOrID(ctx context.Context) ([]octavia.LoadBalancer, erro
 			continue
 		}
 		lb, exists, err := p.read(ctx, id)
+		if openstack.KindOf(err) == openstack.Forbidden && id == named && p.mayNameAStranger(listed) {
+			err = nil
+		}
 		if err != nil {
 			return nil, fmt.Errorf("read load balancer %s: %w", id, err)
 		}
@@ -80,6 +83,14 @@ func (p *pass) findByMarkOrID(ctx context.Context) ([]octavia.LoadBalancer, erro
 		p.namedIsMissing = p.namedIsMissing || id == named && !exists
 	}
 	return found, nil
+}
+
+// mayNameAStranger decides whether a 403, Octavia's answer about another project's load balancer,
+// means that the annotation is wrong. For the one that serves the Service, the login may be.
+func (p *pass) mayNameAStranger(own []octavia.LoadBalancer) bool {
+	named := p.settings.LoadBalancerID
+	serves := len(p.service.Status.LoadBalancer.Ingress) > 0 && (!p.published.Recorded || p.published.LoadBalancerID == named)
+	return !serves && !slices.ContainsFunc(own, func(lb octavia.LoadBalancer) bool { return lb.ID == named })
 }
 
 // followOwner adds the load balancer that an owner in this cluster has rebuilt behind the

@@ -91,7 +91,7 @@ func (p *pass) readLooseFloatingIPs(ctx context.Context) error {
 			continue
 		}
 		filter.ProjectID = identity.ProjectID
-		ips, err := p.neutron.ListFloatingIPs(ctx, filter)
+		ips, err := p.listFloatingIPs(ctx, filter)
 		if err != nil {
 			return err
 		}

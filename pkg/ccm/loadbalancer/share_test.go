@@ -3,6 +3,8 @@ package loadbalancer_test
 import (
 	"context"
 	"fmt"
+	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -10,6 +12,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
@@ -176,6 +179,32 @@ func TestAnAdministratorsLoginStaysInItsProject(t *testing.T) {
 	})
 }
 
+func TestAnotherProjectsLoadBalancerBlocksNoService(t *testing.T) {
+	onFake(t, func(w *world) {
+		theirs := w.service("web")
+		w.ensure(theirs)
+		w.check(w.neutron.DeleteFloatingIP(w.t.Context(), w.cloud.Snapshot().FloatingIPs.All()[0].ID))
+		w.cloud.Edit(func(s *fakecloud.State) { s.LoadBalancers.Get(idOf(theirs)).ProjectID = "other" })
+		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Path: idOf(theirs)}, Status: http.StatusForbidden})
+		w.restart()
+
+		// To the Service that it serves, it looks as if the login were for the wrong project.
+		w.try(theirs).wrote().failed("403")
+		w.drive(w.t.Context(), theirs, (*loadbalancer.Engine).Delete).wrote().failed("403")
+
+		guest := w.guestOf(theirs, "guest", tcp(81))
+		w.try(guest).wrote().failed("no load balancer")
+		w.delete(guest).wrote()
+
+		copied := w.service("web")
+		copied.Annotations = maps.Clone(theirs.Annotations)
+		w.ensure(copied)
+		expect(w, "the copied manifest has the same load balancer", idOf(copied) == idOf(theirs), false)
+
+		w.delete(annotate(copied, "load-balancer-id", idOf(theirs))).wrote("release floating IP", "delete load balancer")
+	})
+}
+
 func TestWhatTheOperatorMadeStays(t *testing.T) {
 	onAnyCloud(t, func(w *world) {
 		web := w.service("web")
@@ -208,5 +237,29 @@ func TestWhatTheOperatorMadeStays(t *testing.T) {
 		left, _ := w.floatingIP(ip)
 		w.check(w.neutron.DeleteFloatingIP(w.t.Context(), left.ID))
 		w.byHand(annotate(web, "load-balancer-id", lb.ID), func(ctx context.Context) error { return w.octavia.DeleteLoadBalancer(ctx, lb.ID, true) })
+	})
+}
+
+func TestAnUnknownVersionTakesNoSharedLoadBalancerAway(t *testing.T) {
+	onFake(t, func(w *world) {
+		owner := w.service("owner")
+		w.ensure(owner)
+		w.ensure(w.guestOf(owner, "guest", tcp(81)))
+		w.restart()
+		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Service: fakecloud.LoadBalancing, Path: "^$"}, Status: http.StatusBadGateway, Times: 3})
+		w.drive(w.t.Context(), owner, (*loadbalancer.Engine).Delete).wrote().failed("version")
+		w.has(owner, "80 TCP>TCP 2", "81 TCP>TCP 2")
+	})
+}
+
+func TestAGuestTakesAlongAListenerThatItsSpecNoLongerHas(t *testing.T) {
+	onFake(t, func(w *world) {
+		owner := w.service("owner")
+		w.ensure(owner)
+		guest := w.guestOf(owner, "guest", tcp(81), tcp(82))
+		w.ensure(guest)
+		guest.Spec.Ports = []v1.ServicePort{tcp(80)}
+		w.delete(guest)
+		w.has(owner, "80 TCP>TCP 2")
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
@@ -42,7 +43,19 @@ func (l live) monitor(ctx context.Context, id string) (octavia.Monitor, error) {
 }
 
 func (l live) floatingIPs(ctx context.Context, portIDs []string) ([]neutron.FloatingIP, error) {
-	return l.neutron.ListFloatingIPs(ctx, neutron.FloatingIPFilter{PortIDs: portIDs})
+	return l.listFloatingIPs(ctx, neutron.FloatingIPFilter{PortIDs: portIDs})
+}
+
+// listFloatingIPs finds none on a cloud without routers, whose Neutron has no such collection.
+func (e *Engine) listFloatingIPs(ctx context.Context, filter neutron.FloatingIPFilter) ([]neutron.FloatingIP, error) {
+	ips, err := e.neutron.ListFloatingIPs(ctx, filter)
+	if !openstack.IsNotFound(err) {
+		return ips, err
+	}
+	if extensions, lookup := e.neutron.Extensions(ctx); lookup != nil || slices.Contains(extensions, "router") {
+		return nil, err
+	}
+	return nil, nil
 }
 
 // snapshot holds the lists of one survey. It can show that a Service is settled, never that
