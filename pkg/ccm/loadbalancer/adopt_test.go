@@ -103,6 +103,19 @@ func TestAdoptionOnlyAddsMarks(t *testing.T) {
 	})
 }
 
+func TestMarksJoinTheOperatorsTags(t *testing.T) {
+	inherited(t, func(w *world, named map[string]*v1.Service) {
+		edge := named["edge"]
+		w.cloud.Edit(func(s *fakecloud.State) {
+			lb := s.LoadBalancers.Get(idOf(edge))
+			listener := s.Listeners.Get(lb.Listeners[0].ID)
+			lb.Tags, listener.Tags = append(lb.Tags, "billing"), append(listener.Tags, "audited")
+		})
+		w.ensure(edge)
+		expect(w, "their tags are there", slices.Contains(w.loadBalancer(edge).Tags, "billing") && slices.Contains(w.served(edge)[0].Tags, "audited"), true)
+	})
+}
+
 func TestServicesDeletedBeforeAdoptionLeaveNothing(t *testing.T) {
 	for _, reversed := range []bool{false, true} {
 		inherited(t, func(w *world, named map[string]*v1.Service) {

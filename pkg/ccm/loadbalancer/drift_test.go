@@ -207,6 +207,18 @@ func TestALostReplyOrALaggingListMakesNoDuplicate(t *testing.T) {
 	})
 }
 
+func TestAMemberUpdateThatTimesOutIsReadAndNotRepeated(t *testing.T) {
+	onFake(t, func(w *world) {
+		web := w.service("web", tcp(80), tcp(443))
+		w.ensure(web)
+		w.addNodes(1)
+		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Method: http.MethodPut, Path: "members"}, Hang: true, AfterEffect: true, Times: 1})
+		w.try(web).failed("set the members of TCP:80")
+		w.ensure(web).wrote("set the members of TCP:443")
+		w.has(web, "80 TCP>TCP 3", "443 TCP>TCP 3")
+	})
+}
+
 func TestAStuckLoadBalancerIsPolledCheaplyAndReported(t *testing.T) {
 	onFake(t, func(w *world) {
 		web := w.service("web")

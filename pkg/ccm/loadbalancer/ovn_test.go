@@ -87,3 +87,18 @@ func TestOVNGetsNoListenerBesideAMonitorThatWouldNotGo(t *testing.T) {
 		w.has(web, "80 TCP>TCP 2 TCP", "443 TCP>TCP 2 TCP", "8080 TCP>TCP 2 TCP")
 	})
 }
+
+func TestANodeThatJoinsOnOVNCostsNoRuleAndNoLaterWrite(t *testing.T) {
+	onFake(t, func(w *world) {
+		w.monitorOnOVN()
+		w.configure(func(c *config.LoadBalancer) { c.ManageSecurityGroups = true })
+		web := makeLocal(w.service("web"))
+		web.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24"}
+		w.ensure(web)
+		rules := w.cloud.Snapshot().Rules.Len()
+
+		w.addNodes(1)
+		w.ensure(web).quiet().wrote("put security group", "set the members of TCP:80 (1 added, 0 changed")
+		expect(w, "the number of rules", w.cloud.Snapshot().Rules.Len(), rules)
+	})
+}

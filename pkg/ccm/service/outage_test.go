@@ -83,6 +83,19 @@ func TestASecondOutageIsNewsAgain(t *testing.T) {
 	})
 }
 
+func TestAFailureIsNamedAfterWhatWasTried(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(_ *testing.T, w *world) {
+		w.serve("web")
+		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Service: fakecloud.LoadBalancing, Writes: true}, Status: http.StatusForbidden})
+		w.addNode("late")
+		w.wait(time.Minute)
+		w.wantEvents("web Warning UpdateLoadBalancerFailed")
+		w.edit("web", deleted)
+		w.wait(time.Minute)
+		w.wantEvents("web Normal DeletingLoadBalancer", "web Warning DeleteLoadBalancerFailed")
+	})
+}
+
 func TestACloudWithoutOctaviaBlocksNoDeletion(t *testing.T) {
 	inWorld(t, fakecloud.Options{Without: []fakecloud.Service{fakecloud.LoadBalancing}}, func(t *testing.T, w *world) {
 		w.start()
