@@ -43,6 +43,27 @@ func TestTheLastUserDeletesASharedLoadBalancer(t *testing.T) {
 	})
 }
 
+func TestTheLastGuestReplacesALostAddress(t *testing.T) {
+	onFake(t, func(w *world) {
+		w.configure(func(c *config.LoadBalancer) { c.MaxSharedLB = 3 })
+		owner := w.service("owner")
+		w.ensure(owner)
+		guest, other := w.guestOf(owner, "guest", tcp(81)), w.guestOf(owner, "other", tcp(82))
+		w.ensure(guest)
+		w.ensure(other)
+		w.delete(owner)
+		lost := w.cloud.Snapshot().FloatingIPs.All()[0]
+		expect(w, "deleting the address", w.cloud.Do(fakecloud.Network, "DELETE", "floatingips/"+lost.ID, nil, nil) == nil, true)
+		w.try(guest).wrote().failed("no floating IP")
+		w.delete(other)
+		w.ensure(guest)
+		public := address(guest)
+		w.expectFloatingIP(public, "bound")
+		w.delete(guest)
+		w.expectFloatingIP(public, "released")
+	})
+}
+
 func TestTheOwnersWishToKeepItsAddressOutlivesIt(t *testing.T) {
 	onFake(t, func(w *world) {
 		owner := annotate(w.service("owner"), "keep-floatingip", "true")

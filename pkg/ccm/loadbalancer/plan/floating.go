@@ -76,13 +76,13 @@ func (p *planner) candidates() []neutron.FloatingIP {
 // NeedsNewFloatingIP reports whether Ensure would allocate one, so that its source must be known.
 func NeedsNewFloatingIP(want model.Desired, have model.Observed) bool {
 	lb := have.Target
-	if want.Floating.Internal || want.Frozen || want.Sealed || lb != nil && (!lb.Claim.Owns || lb.Claim.Restored || !lb.VIP4().IsValid()) {
+	p := planner{want: want, have: have, lb: lb}
+	if want.Floating.Internal || want.Frozen || want.Sealed || lb != nil && (!lb.Claim.Owns && !p.inherits() || lb.Claim.Restored || !lb.VIP4().IsValid()) {
 		return false
 	}
 	if want.Floating.Address.IsValid() {
 		return !slices.ContainsFunc(have.FloatingIPs, func(ip neutron.FloatingIP) bool { return isAddress(ip, want.Floating.Address) })
 	}
-	p := planner{want: want, have: have, lb: lb}
 	return (lb == nil || lb.Floating == nil) && len(p.candidates()) == 0
 }
 
@@ -132,7 +132,17 @@ func (p *planner) rebindBequeathed() {
 			return
 		}
 	}
-	p.problem("shared load balancer %s has no floating IP, and only its owner may give it one", p.lb.ID)
+	if p.inherits() {
+		p.bind()
+		return
+	}
+	p.problem("shared load balancer %s has no floating IP, and only its owner or its last user may give it one", p.lb.ID)
+}
+
+// inherits reports whether a guest must find an address itself: the load balancer has none, and
+// nobody is left on it who could give it one, or whom one would expose.
+func (p *planner) inherits() bool {
+	return p.lb.Floating == nil && p.lb.Claim.Marked && p.isLastUser(p.lb)
 }
 
 func isBequeathed(ip neutron.FloatingIP, lb *model.Balancer) bool {
