@@ -80,7 +80,7 @@ func TestNoGrowth(t *testing.T) {
 		goroutines, heap := w.footprint()
 		t.Logf("goroutines: %d, then %d; heap: %d KiB, then %d KiB", goroutinesBefore, goroutines, heapBefore>>10, heap>>10)
 		if goroutines > goroutinesBefore || heap > heapBefore+allowance || w.journal.failed() {
-			t.Errorf("the process grew, or a guarantee was broken: %v", w.journal.outcome().violations)
+			t.Errorf("the process grew, or a guarantee was broken: %v", w.journal.outcome().violation)
 		}
 	})
 }

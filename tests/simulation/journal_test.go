@@ -43,7 +43,7 @@ func (j *journal) note(format string, args ...any) {
 	if text[0] != ' ' {
 		clear(j.repeats)
 	}
-	if j.repeats[text]++; len(j.result.violations) == 0 && j.repeats[text] <= 2 {
+	if j.repeats[text]++; j.result.broken == "" && j.repeats[text] <= 2 {
 		j.result.log = append(j.result.log, fmt.Sprintf("%8.2f %.400s", time.Since(j.start).Seconds(), text))
 	}
 }
@@ -51,21 +51,22 @@ func (j *journal) note(format string, args ...any) {
 func (j *journal) violate(broken guarantee, format string, args ...any) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if len(j.result.violations) == 0 {
-		j.result.violations = []string{fmt.Sprintf("guarantee %s at %.2f: %s", broken, time.Since(j.start).Seconds(), fmt.Sprintf(format, args...))}
+	if j.result.broken == "" {
+		j.result.broken = broken
+		j.result.violation = fmt.Sprintf("guarantee %s at %.2f: %s", broken, time.Since(j.start).Seconds(), fmt.Sprintf(format, args...))
 	}
 }
 
 func (j *journal) outcome() outcome {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return outcome{slices.Clone(j.result.violations), slices.Clone(j.result.log)}
+	return outcome{j.result.broken, j.result.violation, slices.Clone(j.result.log)}
 }
 
 func (j *journal) failed() bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return len(j.result.violations) > 0
+	return j.result.broken != ""
 }
 
 func (j *journal) Event(object runtime.Object, kind, reason, message string) {

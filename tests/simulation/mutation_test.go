@@ -54,7 +54,7 @@ func TestChecksCanFail(t *testing.T) {
 	}
 	for _, m := range mutations() {
 		t.Run(m.name, func(t *testing.T) {
-			run := exec.CommandContext(t.Context(), program, "-test.run=TestSimulation/amphora", "-rapid.checks=1000", "-rapid.shrinktime=20s")
+			run := exec.CommandContext(t.Context(), program, "-test.run=TestSimulation", "-runs=1000", "-failures=1")
 			run.Env = append(os.Environ(), "MUTATION="+m.name)
 			output, err := run.CombinedOutput()
 			report, _, _ := strings.Cut(string(output), "node-0 joins")

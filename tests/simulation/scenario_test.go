@@ -3,12 +3,13 @@ package simulation
 import (
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
-
-	"pgregory.net/rapid"
 )
+
+const minSteps, maxSteps = 8, 32
 
 // scenario is one run, as a value. Any step is valid in any state, so a scenario stays valid
 // however it is shrunk.
@@ -66,36 +67,25 @@ func actions() map[string]action {
 	}
 }
 
-// uniform draws a number below limit. rapid's own integers favour small ones, which would leave
-// most actions and variants almost untried.
-func uniform(t *rapid.T, limit int) int {
-	number := 0
-	for span := 1; span < 2*limit; span *= 2 {
-		if number *= 2; rapid.Bool().Draw(t, "bit") {
-			number++
-		}
-	}
-	return number % limit
-}
-
-func scenarios(provider string) *rapid.Generator[scenario] {
+// scenarioFor gives the same scenario for the same seed, until the actions or their weights change.
+func scenarioFor(seed uint64) scenario {
+	random := rand.New(rand.NewPCG(seed, 0)) //nolint:gosec // It must repeat for a seed.
 	var names []string
 	for _, name := range slices.Sorted(maps.Keys(actions())) {
 		names = append(names, slices.Repeat([]string{name}, actions()[name].weight)...)
 	}
 	pauses := []time.Duration{0, 0, 100 * time.Millisecond, 500 * time.Millisecond, 2 * time.Second, 5 * time.Second, 15 * time.Second, 70 * time.Second}
-	steps := rapid.Custom(func(t *rapid.T) step {
-		return step{names[uniform(t, len(names))], uniform(t, 4), uniform(t, 32), pauses[uniform(t, len(pauses))]}
-	})
-	return rapid.Custom(func(t *rapid.T) scenario {
-		s := scenario{provider: provider, groups: []string{"none", "service", "node"}[uniform(t, 3)], quirks: uniform(t, 1<<quirkCount)}
-		// A slice averages five elements, and has to be allowed to shrink to none.
-		for range 4 {
-			s.steps = append(s.steps, rapid.SliceOfN(steps, 0, 30).Draw(t, "steps")...)
-		}
-		return s
-	})
+	s := scenario{
+		provider: pick(random, []string{"amphora", "ovn"}), groups: pick(random, []string{"none", "service", "node"}),
+		quirks: random.IntN(1 << quirkCount),
+	}
+	for range minSteps + random.IntN(maxSteps-minSteps+1) {
+		s.steps = append(s.steps, step{pick(random, names), random.IntN(4), random.IntN(32), pick(random, pauses)})
+	}
+	return s
 }
+
+func pick[T any](random *rand.Rand, items []T) T { return items[random.IntN(len(items))] }
 
 // String gives the text that parseScenario reads.
 func (s scenario) String() string {
@@ -105,9 +95,6 @@ func (s scenario) String() string {
 	}
 	return strings.Join(lines, "\n")
 }
-
-// GoString keeps rapid's report short.
-func (s scenario) GoString() string { return fmt.Sprintf("%d steps", len(s.steps)) }
 
 // parseScenario skips lines that start with #.
 func parseScenario(text string) (s scenario, err error) {

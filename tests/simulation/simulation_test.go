@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"runtime/debug"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 
@@ -17,7 +19,13 @@ import (
 	"k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/controller-manager/pkg/features"
 	"k8s.io/klog/v2"
-	"pgregory.net/rapid"
+)
+
+//nolint:gochecknoglobals // They are flags.
+var (
+	runs        = flag.Uint64("runs", 200, "how many scenarios TestSimulation runs")
+	firstSeed   = flag.Uint64("seed", 1, "the seed of the first scenario; each further one has the next")
+	maxFailures = flag.Uint64("failures", 3, "how many failures end TestSimulation early")
 )
 
 func TestMain(m *testing.M) {
@@ -27,23 +35,20 @@ func TestMain(m *testing.M) {
 	utilruntime.Must(features.SetupCurrentKubernetesSpecificFeatureGates(feature.DefaultMutableFeatureGate))
 	// Runs make much garbage and keep little.
 	debug.SetGCPercent(400)
-	// The command line overrides these. A seed of 0 is a new one each time.
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
-	}
 	os.Exit(m.Run())
 }
 
-// outcome is what a run found. The log has every step, write and Event.
+// outcome is what a run found. The log has every step, write and Warning.
 type outcome struct {
-	violations, log []string
+	// broken is empty if every guarantee held.
+	broken    guarantee
+	violation string
+	log       []string
 }
 
 func (o outcome) report(s scenario) string {
 	log := o.log[max(0, len(o.log)-150):]
-	return fmt.Sprintf("%s\n\nSave as testdata/NAME.txt to replay:\n%s\n\n%s", strings.Join(o.violations, "\n"), s, strings.Join(log, "\n"))
+	return fmt.Sprintf("%s\n\nSave as testdata/NAME.txt to replay:\n%s\n\n%s", o.violation, s, strings.Join(log, "\n"))
 }
 
 func simulate(t *testing.T, s scenario) (result outcome) {
@@ -61,29 +66,22 @@ func simulate(t *testing.T, s scenario) (result outcome) {
 	return result
 }
 
-// attempts is how often a known failure is tried. The seed fixes the scenario, but neither the
-// order of goroutines nor the product's jitter.
-const attempts = 3
-
 func TestSimulation(t *testing.T) {
-	for _, provider := range []string{"amphora", "ovn"} {
-		t.Run(provider, func(t *testing.T) {
+	var taken, finished, failed atomic.Uint64
+	t.Cleanup(func() { t.Logf("%d of %d runs broke a guarantee", failed.Load(), finished.Load()) })
+	for worker := range runtime.GOMAXPROCS(0) {
+		t.Run(fmt.Sprint("worker-", worker), func(t *testing.T) {
 			t.Parallel()
-			// A scenario that failed once counts as failing, so that shrinking is repeatable.
-			failures := map[string]outcome{}
-			generator := scenarios(provider)
-			rapid.Check(t, func(rt *rapid.T) {
-				s := generator.Draw(rt, "scenario")
-				result := failures[s.String()]
-				for try := 0; len(result.violations) == 0 && (try == 0 || len(failures) > 0 && try < attempts); try++ {
-					result = simulate(t, s)
+			for run := taken.Add(1); run <= *runs && failed.Load() < *maxFailures; run = taken.Add(1) {
+				seed := *firstSeed + run - 1
+				s := scenarioFor(seed)
+				result := simulate(t, s)
+				if finished.Add(1); result.broken != "" {
+					failed.Add(1)
+					s, result = shrink(t, s, result)
+					t.Errorf("-seed=%d -runs=1: %s", seed, result.report(s))
 				}
-				if len(result.violations) > 0 {
-					failures[s.String()] = result
-					rt.Log(result.report(s))
-					rt.Fatal("a guarantee was broken")
-				}
-			})
+			}
 		})
 	}
 }
@@ -104,7 +102,7 @@ func TestSavedScenarios(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if result := simulate(t, s); len(result.violations) > 0 {
+			if result := simulate(t, s); result.broken != "" {
 				t.Fatal(result.report(s))
 			}
 		})
