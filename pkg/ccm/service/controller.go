@@ -54,7 +54,8 @@ type Controller struct {
 	detach    func() error
 
 	// surveying keeps a drift survey from seeing a batch of Nodes first, and calling it drift.
-	surveying sync.Mutex
+	// It is held across requests, and testing/synctest stops its clock for a blocked mutex.
+	surveying chan struct{}
 	engines   *engineHolder
 	queue     workqueue.TypedDelayingInterface[types.UID]
 
@@ -76,6 +77,7 @@ func New(options Options) (*Controller, error) {
 		services:  coreinformers.NewServiceInformer(options.Client, metav1.NamespaceAll, 0, cache.Indexers{byUID: indexByUID}),
 		nodes:     newNodeSet(nodes.GetStore()),
 		engines:   newEngineHolder(options.Config, options.Inventory),
+		surveying: make(chan struct{}, 1),
 		tracked:   map[types.UID]*tracked{},
 	}
 	if err := c.services.SetTransform(trimService); err != nil {

@@ -46,8 +46,8 @@ func (c *Controller) supervise(ctx context.Context) {
 
 // takeNodeBatch reports whether the Nodes have changed.
 func (c *Controller) takeNodeBatch(ctx context.Context) bool {
-	c.surveying.Lock()
-	defer c.surveying.Unlock()
+	c.surveying <- struct{}{}
+	defer func() { <-c.surveying }()
 	changed := c.nodes.refresh()
 	if changed {
 		c.engines.use(func(engine *loadbalancer.Engine) { c.review(ctx, engine, causeNodes) })
@@ -56,8 +56,8 @@ func (c *Controller) takeNodeBatch(ctx context.Context) bool {
 }
 
 func (c *Controller) checkDrift(ctx context.Context) (err error) {
-	c.surveying.Lock()
-	defer c.surveying.Unlock()
+	c.surveying <- struct{}{}
+	defer func() { <-c.surveying }()
 	c.engines.use(func(engine *loadbalancer.Engine) { err = c.survey(ctx, engine, causeDrift) })
 	return err
 }
