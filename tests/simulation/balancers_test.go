@@ -42,6 +42,10 @@ func (w *world) balancerDifferences(state *fakecloud.State, record *serviceRecor
 		if balancers = []*fakecloud.LoadBalancer{state.LoadBalancers.Get(record.borrows)}; balancers[0] == nil {
 			return nil
 		}
+		// Nor can it have an address that its host must leave unbound.
+		if host := w.services[hostSlot]; host.wanted() && host.owns(balancers[0].Tags) && w.unenforceable(host) && floatingIPOf(state, balancers[0]) == nil {
+			return nil
+		}
 	}
 	if len(balancers) != 1 || balancers[0].ProvisioningStatus != "ACTIVE" {
 		return []string{fmt.Sprintf("has %d load balancers, or one that is not ACTIVE", len(balancers))}

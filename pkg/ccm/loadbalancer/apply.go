@@ -98,10 +98,16 @@ func (r *runner) createLoadBalancer(ctx context.Context, action plan.CreateLoadB
 	}
 	if err == nil {
 		r.memory.createdID = id
-	} else if openstack.KindOf(err) == openstack.Unavailable {
+	}
+	r.noteDoubt(err)
+	return err
+}
+
+// noteDoubt remembers a create that got no answer, and so may have made what no list shows yet.
+func (r *runner) noteDoubt(err error) {
+	if openstack.KindOf(err) == openstack.Unavailable {
 		r.memory.maybeCreated = time.Now()
 	}
-	return err
 }
 
 // whileTagsAre stands in for the revision check that Octavia lacks. The tags are the list of a
@@ -183,7 +189,9 @@ func (r *runner) allocate(ctx context.Context, action plan.AllocateFloatingIP) (
 		var ip neutron.FloatingIP
 		if ip, err = r.neutron.CreateFloatingIP(ctx, action.Spec); err == nil {
 			r.noteFloatingIP(ip)
+			r.memory.allocatedID = ip.ID
 		}
+		r.noteDoubt(err)
 		if !isRefusal(err) {
 			break
 		}

@@ -16,9 +16,10 @@ type memory struct {
 	inputs fingerprint
 	// nodesChanged compares them with those of the pass before.
 	nodesChanged bool
-	// createdID is a new load balancer, which a lagging list may not show yet.
-	createdID string
-	// maybeCreated is when a request for one got no answer.
+	// createdID is a new load balancer and allocatedID a new floating IP, which a lagging list
+	// may not show yet.
+	createdID, allocatedID string
+	// maybeCreated is when a request for one of those, or for a security group, got no answer.
 	maybeCreated time.Time
 	// access is what the security groups were last asked for.
 	access  *model.Access

@@ -78,7 +78,10 @@ func (p *pass) readLooseFloatingIPs(ctx context.Context) error {
 	}
 	known := func(match func(neutron.FloatingIP) bool) bool { return slices.ContainsFunc(p.have.FloatingIPs, match) }
 	// By ID first: it is the one read that cannot lag.
-	if id := p.published.FloatingIPID; id != "" && !known(func(ip neutron.FloatingIP) bool { return ip.ID == id }) {
+	for _, id := range slices.Compact([]string{p.published.FloatingIPID, p.memory.allocatedID}) {
+		if id == "" || known(func(ip neutron.FloatingIP) bool { return ip.ID == id }) {
+			continue
+		}
 		ip, err := p.neutron.GetFloatingIP(ctx, id)
 		if err == nil && ip.ProjectID == identity.ProjectID {
 			p.noteFloatingIP(ip)

@@ -137,6 +137,9 @@ func (r *runner) applyGroups(ctx context.Context, steps []model.Step) error {
 			return nil
 		}
 		if err := r.firewall.Apply(ctx, step); err != nil {
+			if step.Action.Resource() == "security group" && !step.Destructive {
+				r.noteDoubt(err)
+			}
 			return fmt.Errorf("%s: %w", step.Summary, err)
 		}
 		r.done(ctx, step)

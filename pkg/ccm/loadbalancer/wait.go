@@ -20,7 +20,7 @@ const (
 	blockedPoll = 10 * time.Minute
 	// turnPoll costs no request. A Service that waits its turn is still read every turnPatience.
 	turnPoll, turnPatience = 2 * time.Second, 2 * time.Minute
-	// creationDoubt is how long a load balancer may take to appear in a list.
+	// creationDoubt is how long a new resource may take to appear in a list.
 	creationDoubt = 20 * time.Second
 	// longestTick bounds the wait for the cloud's clock, whatever it says.
 	longestTick = 2 * time.Second
@@ -99,7 +99,7 @@ func (p *pass) pausesBeforeCreating() bool {
 }
 
 func (p *pass) doubtsCreation() bool {
-	pause := creationDoubt - time.Since(p.memory.maybeCreated)
+	pause := creationDoubt - p.began.Sub(p.memory.maybeCreated)
 	if pause > 0 {
 		p.result.Waiting, p.result.RetryAfter = "a request that got no answer to show its effect", min(pause, busyPoll)
 	}

@@ -48,6 +48,7 @@ func (a createGroup) apply(ctx context.Context, f *Firewall) error {
 		return err
 	}
 	a.group.ID = created.ID
+	f.newGroups.add(a.group.Name, created.ID)
 	// Neutron's default rules would lift any limit that the operator has put on the nodes' egress.
 	for _, rule := range created.Rules {
 		if err := (deleteRule{rule.ID}).apply(ctx, f); err != nil {
@@ -95,7 +96,11 @@ type deleteGroup struct{ group *groupRef }
 func (deleteGroup) Resource() string { return "security group" }
 
 func (a deleteGroup) apply(ctx context.Context, f *Firewall) error {
-	return openstack.IgnoreNotFound(f.neutron.DeleteSecurityGroup(ctx, a.group.ID))
+	err := openstack.IgnoreNotFound(f.neutron.DeleteSecurityGroup(ctx, a.group.ID))
+	if err == nil {
+		f.newGroups.forget(a.group.ID)
+	}
+	return err
 }
 
 type createRules struct {

@@ -35,6 +35,7 @@ type Firewall struct {
 	settings func() Settings
 
 	nodeGroups nodeGroups
+	newGroups  newGroups
 	portCache  portCache
 	// portWrites has one key, so that one list serves the changes of all Services.
 	portWrites *batch.Merger[struct{}, membership]

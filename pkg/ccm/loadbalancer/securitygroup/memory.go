@@ -52,6 +52,50 @@ func holdsRulesOf(group neutron.SecurityGroup, cluster mark.Cluster) bool {
 	})
 }
 
+// longestLag is how long a list may lack a group that we made.
+const longestLag = time.Minute
+
+// newGroups remembers by name the groups that were just made. One that a lagging list hides
+// would otherwise be made twice, or outlive its Service.
+type newGroups struct {
+	mu     sync.Mutex
+	byName map[string]newGroup
+}
+
+type newGroup struct {
+	id   string
+	made time.Time
+}
+
+func (g newGroup) expired() bool { return time.Since(g.made) >= longestLag }
+
+func (n *newGroups) add(name, id string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.byName == nil {
+		n.byName = map[string]newGroup{}
+	}
+	maps.DeleteFunc(n.byName, func(_ string, group newGroup) bool { return group.expired() })
+	n.byName[name] = newGroup{id, time.Now()}
+}
+
+func (n *newGroups) forget(id string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	maps.DeleteFunc(n.byName, func(_ string, group newGroup) bool { return group.id == id })
+}
+
+// unlisted gives the ID of the new group with that name if the list lacks it, and otherwise "".
+func (n *newGroups) unlisted(name string, listed []neutron.SecurityGroup) string {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	group := n.byName[name]
+	if group.expired() || slices.ContainsFunc(listed, func(other neutron.SecurityGroup) bool { return other.ID == group.id }) {
+		return ""
+	}
+	return group.id
+}
+
 // portCacheAge is short enough for a Warning about a node's port to follow its mending soon.
 const portCacheAge = 90 * time.Second
 

@@ -64,6 +64,13 @@ func (f *Firewall) observeOwn(ctx context.Context, all []model.Access, filters [
 		if err != nil {
 			return err
 		}
+		if id := f.newGroups.unlisted(filter.Name, groups); id != "" {
+			if group, err := f.neutron.GetSecurityGroup(ctx, id); err == nil {
+				groups = append(groups, group)
+			} else if !openstack.IsNotFound(err) {
+				return err
+			}
+		}
 		slices.SortFunc(groups, func(a, b neutron.SecurityGroup) int {
 			return cmp.Or(a.CreatedAt.Compare(b.CreatedAt.Time), cmp.Compare(a.ID, b.ID))
 		})
