@@ -173,3 +173,18 @@ func scrape(t *testing.T) string {
 	}
 	return string(page)
 }
+
+func TestTopologyIsAdvertisedOnlyWhenItIsOn(t *testing.T) {
+	for _, topology := range []bool{false, true} {
+		endpoint, _ := serve(t, csi.Services{Topology: topology})
+		reply, err := spec.NewIdentityClient(dial(t, endpoint)).GetPluginCapabilities(t.Context(), &spec.GetPluginCapabilitiesRequest{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		got := reply.String()
+		if strings.Contains(got, "VOLUME_ACCESSIBILITY_CONSTRAINTS") != topology ||
+			!strings.Contains(got, "CONTROLLER_SERVICE") || !strings.Contains(got, "ONLINE") || !strings.Contains(got, "OFFLINE") {
+			t.Errorf("with topology %t: %s", topology, got)
+		}
+	}
+}

@@ -29,7 +29,7 @@ func TestGeneratedParameterReference(t *testing.T) {
 ` + "`InvalidArgument`" + `, which shows as an Event on the claim or the snapshot. An unknown key is logged with the
 nearest known one and ignored, but in a VolumeAttributesClass it is refused. Keys that start with
 ` + "`" + sidecarPrefix + "`" + `, such as ` + "`" + sidecarPrefix + "fstype`" + `, belong to the sidecars.
-`)
+` + fmt.Sprintf("A class may have %d parameters.\n", maxParameters))
 	section := func(title string, table []parameter) {
 		fmt.Fprintf(&page, "\n## %s\n\n| Parameter | Value | Default | Meaning |\n|---|---|---|---|\n", title)
 		for _, p := range table {
@@ -61,6 +61,16 @@ func TestUnknownParameterIsLoggedWithTheNearestName(t *testing.T) {
 	log := logger.GetSink().(ktesting.Underlier).GetBuffer().String()
 	if err != nil || !strings.Contains(log, "did you mean") || !strings.Contains(log, `"availability`) || strings.Contains(log, "fstype") {
 		t.Errorf("got %v and the log %q", err, log)
+	}
+}
+
+func TestTooManyParametersAreRefused(t *testing.T) {
+	given := map[string]string{}
+	for i := range maxParameters + 1 {
+		given[fmt.Sprint(metadataPrefix, i)] = "x"
+	}
+	if _, err := parseStorageClass(t.Context(), given); err == nil || !strings.Contains(err.Error(), "more than 128 parameters") {
+		t.Errorf("got %v", err)
 	}
 }
 
