@@ -236,7 +236,7 @@ func keepBusy(t *testing.T, driver *stage.Plugin, secrets map[string]string) (st
 // exposeWeb is one operation of the controller manager: a Service gets its address.
 func exposeWeb(t *testing.T, s *stage.Stage, name string) *corev1.Service {
 	t.Helper()
-	s.Apply(fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {type: LoadBalancer, ports: [{name: http, port: 80}]}}", name))
+	s.Apply(fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {type: LoadBalancer, ports: [{name: p80, port: 80}]}}", name))
 	var service *corev1.Service
 	s.Eventually(name+" has an address", func() (err error) {
 		service, err = s.Client.CoreV1().Services(s.Namespace).Get(t.Context(), name, metav1.GetOptions{})

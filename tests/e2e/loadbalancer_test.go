@@ -183,8 +183,8 @@ func TestLoadBalancerDualStack(t *testing.T) {
 		want := []string{lb.floatingIPs[0].Address}
 		if i := slices.IndexFunc(lb.VIPs(), netip.Addr.Is6); i >= 0 {
 			want = append(want, lb.VIPs()[i].String())
-		} else if lb.Provider != "ovn" || len(b.told("web", corev1.EventTypeWarning)) != 1 {
-			t.Errorf("the VIPs are %v; only OVN may lack IPv6, with one Warning: %q", lb.VIPs(), b.told("web", corev1.EventTypeWarning))
+		} else if told := b.told("web", "LoadBalancerSingleStack"); lb.Provider != "ovn" || len(told) != 1 {
+			t.Errorf("the VIPs are %v; only OVN may lack IPv6, with one Event: %q", lb.VIPs(), told)
 		}
 		var got []string
 		for _, ingress := range b.service("web").Status.LoadBalancer.Ingress {

@@ -113,6 +113,9 @@ func (i inspector) addBalancer(ctx context.Context, o *Object, engine *loadbalan
 		return err
 	}
 	r := part("load balancer", fmt.Sprintf("%s (%s, %s)", strings.Join(summary.VIPs, ", "), summary.Provider, summary.Role), tree)
+	if tree.Status.Pending() && r.Health == Healthy {
+		r.Health = Waiting
+	}
 	if lb.VIPPortID != "" {
 		if r.Children, err = i.floatingIPs(ctx, lb.VIPPortID); err != nil {
 			return err
@@ -165,13 +168,12 @@ func listenerResource(o *Object, service *v1.Service, listener octavia.Listener,
 	return r
 }
 
+// part does not count a pending state as a wait. Work on any part shows on the load balancer, and
+// Zed leaves the parts of a one-request load balancer PENDING_CREATE for good.
 func part(kind, name string, h octavia.Health) Resource {
 	r := Resource{Kind: kind, Name: name, ID: h.ID, State: strings.TrimSuffix(string(h.Status)+", "+h.OperatingStatus, ", "), Health: Healthy}
-	switch {
-	case h.Status == octavia.Error || h.OperatingStatus == string(octavia.Error):
+	if h.Status == octavia.Error || h.OperatingStatus == string(octavia.Error) {
 		r.Health = Failing
-	case h.Status.Pending():
-		r.Health = Waiting
 	}
 	return r
 }
