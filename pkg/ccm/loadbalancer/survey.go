@@ -14,6 +14,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
@@ -38,6 +39,8 @@ type settlement struct {
 	borrowed       bool
 	frozen         bool
 	needsEndpoints bool
+	// unplaced are the Nodes whose port was not found, and so has no security group of ours.
+	unplaced []model.Backend
 	// named is load-balancer-id as it should now be. The other two are nil if nothing is published.
 	named       string
 	annotations map[string]string
@@ -63,6 +66,11 @@ func (p *pass) settle() {
 	settled := settlement{
 		at: p.began, frozen: p.invalid != nil, named: p.service.Annotations[annotation.LoadBalancerID],
 		annotations: p.result.Annotations, status: p.result.Status, needsEndpoints: p.result.NeedsEndpoints,
+	}
+	for _, backend := range p.inputs.Backends {
+		if backend.PortID == "" {
+			settled.unplaced = append(settled.unplaced, backend)
+		}
 	}
 	if lb := p.have.Target; lb != nil {
 		settled.loadBalancerID, settled.outline = lb.ID, outlineOf(lb)
@@ -110,6 +118,7 @@ type survey struct {
 
 type knownService struct {
 	service *v1.Service
+	nodes   []*v1.Node
 	*memory
 }
 
@@ -125,7 +134,7 @@ func (e *Engine) Survey(ctx context.Context, requests []Request) ([]types.UID, e
 		case last == nil && service.Annotations[annotation.LoadBalancerID] != "":
 			s.fresh = append(s.fresh, e.newPass(request))
 		case last != nil && last.settled != nil && last.settled.follows(last.inputs, e.fingerprint(request)) && last.settled.published(service):
-			s.known = append(s.known, knownService{service, last})
+			s.known = append(s.known, knownService{service, request.Nodes, last})
 		default:
 			s.suspect(service)
 		}
@@ -149,6 +158,9 @@ func (s *survey) run(ctx context.Context) error {
 		return err
 	}
 	s.compareKnown()
+	if err := s.lookForPorts(ctx); err != nil {
+		return err
+	}
 	if err := s.eachFresh(ctx, (*pass).resolve); err != nil {
 		return err
 	}
@@ -212,6 +224,38 @@ func (s *survey) unchanged(known knownService) bool {
 		}
 	}
 	return settled.trusted && outlineOf(&lb) == settled.outline
+}
+
+// lookForPorts notices a Node's port that a lagging list had hidden. A Node that gets its
+// provider ID later changes the inputs, and needs no help.
+func (s *survey) lookForPorts(ctx context.Context) error {
+	var nodes []*v1.Node
+	asked := map[string]bool{}
+	for _, known := range s.known {
+		for _, backend := range known.settled.unplaced {
+			if !asked[backend.Node] {
+				asked[backend.Node] = true
+				if i := slices.IndexFunc(known.nodes, func(node *v1.Node) bool { return node.Name == backend.Node && node.Spec.ProviderID != "" }); i >= 0 {
+					nodes = append(nodes, known.nodes[i])
+				}
+			}
+		}
+	}
+	if len(nodes) == 0 {
+		return nil
+	}
+	ports, err := s.options.Inventory.NodePorts(ctx, nodes, missingPortAge)
+	placed := func(backend model.Backend) bool {
+		return slices.ContainsFunc(ports[backend.Node], func(port neutron.Port) bool {
+			return slices.ContainsFunc(port.FixedIPs, func(ip neutron.FixedIP) bool { return ip.Address == backend.Address.String() })
+		})
+	}
+	for _, known := range s.known {
+		if slices.ContainsFunc(known.settled.unplaced, placed) {
+			s.suspect(known.service)
+		}
+	}
+	return err
 }
 
 // errSuspect means that the shared lists cannot show a Service to be settled.
