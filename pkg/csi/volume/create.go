@@ -76,6 +76,8 @@ func (c *creation) step(ctx context.Context) (v cinder.Volume, done bool, err er
 		// A list that lags also hides the twin that a process may have made just before it died.
 		c.op.awaiting = "Cinder's list to show volume " + v.ID
 		return v, false, nil
+	case len(ours) == 1 && c.twinMayYetAppear(c.op, c.op.key, v.CreatedAt.Time):
+		return v, false, nil
 	case building(v.Status) || v.Status == cinder.Deleting:
 		c.op.awaitEndOf(v)
 		return v, false, nil

@@ -49,16 +49,17 @@ const sentPolls = 20
 
 // sentCreate is a create that may have taken effect. It has no ID if the reply was lost.
 type sentCreate struct {
-	at time.Time
-	id string
+	began, at time.Time
+	id        string
 }
 
 // sendCreate sends a create and remembers it under key, unless Cinder clearly turned it down.
 func (s *Service) sendCreate(key string, send func() (id string, err error)) error {
+	began := time.Now()
 	id, err := send()
 	s.sent.forgetWhere(func(k string, sent sentCreate) bool { return k == key || !s.recent(sent) })
 	if kind := openstack.KindOf(err); kind == openstack.Unavailable || kind == openstack.Unknown && !errors.Is(err, cinder.ErrTooOld) {
-		s.sent.set(key, sentCreate{at: time.Now(), id: id})
+		s.sent.set(key, sentCreate{began: began, at: time.Now(), id: id})
 	}
 	return err
 }
@@ -78,6 +79,14 @@ func (s *Service) mayYetAppear(op *operation, key string) bool {
 	}
 	op.awaiting = "the outcome of an earlier request to create it"
 	return true
+}
+
+// twinMayYetAppear is mayYetAppear for a list that shows a namesake. One that is older than the
+// unanswered request was made by a process before this one, and hidden by the list until now.
+func (s *Service) twinMayYetAppear(op *operation, key string, newest time.Time) bool {
+	// Cinder's timestamps have whole seconds.
+	began := s.sent.get(key).began.Add(s.skew()).Truncate(time.Second)
+	return newest.Before(began) && s.mayYetAppear(op, key)
 }
 
 func (s *Service) recent(sent sentCreate) bool {

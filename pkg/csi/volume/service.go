@@ -39,6 +39,8 @@ type Service struct {
 	options Options
 	cinder  *cinder.Client
 	nova    *nova.Client
+	// skew is how far Cinder's clock is ahead of ours.
+	skew func() time.Duration
 
 	running   inflight.Set
 	volumes   *poller[cinder.Volume]
@@ -60,6 +62,7 @@ func New(cloud *openstack.Client, options Options) *Service {
 		options: options,
 		cinder:  client,
 		nova:    nova.New(cloud),
+		skew:    func() time.Duration { return cloud.Skew(openstack.Volume) },
 		zones:   newZoneCache(client.Zones),
 		volumes: &poller[cinder.Volume]{
 			interval: options.PollInterval, list: client.VolumePage, get: client.Volume,

@@ -21,6 +21,7 @@ type Snapshot struct {
 	Taken time.Time
 
 	backup      bool
+	created     time.Time
 	name        string
 	description string
 	status      cinder.Status
@@ -33,7 +34,7 @@ type Snapshot struct {
 
 func ofSnapshot(s cinder.Snapshot) Snapshot {
 	return Snapshot{
-		ID: s.ID, VolumeID: s.VolumeID, SizeGiB: s.SizeGiB, Taken: s.CreatedAt.Time,
+		ID: s.ID, VolumeID: s.VolumeID, SizeGiB: s.SizeGiB, Taken: s.CreatedAt.Time, created: s.CreatedAt.Time,
 		name: s.Name, description: s.Description, status: s.Status, metadata: s.Metadata,
 	}
 }
@@ -44,7 +45,7 @@ func ofBackup(b cinder.Backup) Snapshot {
 		taken = b.CreatedAt
 	}
 	return Snapshot{
-		ID: b.ID, VolumeID: b.VolumeID, SizeGiB: b.SizeGiB, Taken: taken.Time,
+		ID: b.ID, VolumeID: b.VolumeID, SizeGiB: b.SizeGiB, Taken: taken.Time, created: b.CreatedAt.Time,
 		backup: true, name: b.Name, description: b.Description, status: b.Status,
 		snapshotID: b.SnapshotID, failReason: b.FailReason, hasDependents: b.HasDependents,
 	}

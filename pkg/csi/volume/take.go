@@ -77,6 +77,7 @@ func (t *taking) findOrStart(ctx context.Context, backup bool, announcedID strin
 		switch {
 		case err != nil:
 			return Snapshot{}, err
+		case len(ours) == 1 && t.twinMayYetAppear(t.op, key, ours[0].created):
 		case len(ours) > 0 && (listed || t.sentID(key) == ""):
 			return ours[0], t.discardDuplicates(ctx, ours[1:])
 		case len(ours) > 0:
