@@ -50,7 +50,25 @@ func (r *call) createMonitor() (any, error) {
 	if pool.MonitorID != "" {
 		return nil, conflict("This pool already has a health monitor")
 	}
-	return object{"healthmonitor": children.monitors[0]}, r.addChildren(lb, children)
+	if err := r.addChildren(lb, children); err != nil {
+		return nil, err
+	}
+	r.forgetParents(lb, pool)
+	return object{"healthmonitor": children.monitors[0]}, nil
+}
+
+// forgetParents leaves pending what Zed's OVN provider omits from its report on a monitor: the
+// listeners, and after a delete any pool but the first.
+func (r *call) forgetParents(lb *LoadBalancer, pool *Pool) {
+	if !r.options.FragileOVN || lb.Provider != ovn || !r.IsWrite() {
+		return
+	}
+	for _, ref := range pool.Listeners {
+		r.setStatus(&r.state.Listeners.mustGet(ref.ID).Provisioned, pendingUpdate)
+	}
+	if r.Method == http.MethodDelete && lb.Pools[0].ID != pool.ID {
+		r.setStatus(&pool.Provisioned, pendingUpdate)
+	}
 }
 
 func (r *call) readMonitor(lb *LoadBalancer, pool *Pool, raw json.RawMessage, children *graph) error {
@@ -113,6 +131,7 @@ func (r *call) actOnMonitor() (any, error) {
 				r.state.Monitors.remove(r.now, monitor.ID)
 			}, &monitor.Provisioned)
 		}
+		r.forgetParents(lb, pool)
 		return nil
 	})
 }

@@ -59,6 +59,7 @@ type Options struct {
 	CompleteGraphs bool
 	// FragileOVN leaves an OVN load balancer pending for good, as Zed's provider does, when it gets
 	// a listener beside a monitor of the same transport, even one whose pool was deleted with it.
+	// A write to a monitor leaves its listener pending, and a delete may leave its pool so.
 	FragileOVN bool
 	// SharePublicSubnets lets projects see public-v4 and public-v6, which the lab does not. Subnets
 	// that a test adds are always seen. It is fixed by New.

@@ -199,15 +199,24 @@ func (p *pass) awaitChildren(lb *model.Balancer) bool {
 			pending = append(pending, status)
 		}
 	}
+	// After a write to a monitor, Zed's provider leaves its listener and often its pool
+	// PENDING_UPDATE. Real work on either keeps the load balancer or a member pending too.
+	noteParent := func(status *octavia.Status) {
+		if *status != octavia.PendingUpdate {
+			note(status)
+		}
+	}
 	for i := range lb.Own {
-		note(&lb.Own[i].Status)
+		noteParent(&lb.Own[i].Status)
 	}
 	for _, pool := range lb.OwnPools {
-		note(&pool.Status)
+		noteParent(&pool.Status)
 		for i := range pool.Members {
 			note(&pool.Members[i].Status)
 		}
-		if pool.Monitor != nil {
+		// It also never makes a monitor that came in the load balancer's own request. Making an
+		// adopted one now could take members out of service.
+		if pool.Monitor != nil && slices.Contains(pool.Monitor.Tags, p.id.Owner.Tag()) {
 			note(&pool.Monitor.Status)
 		}
 	}

@@ -40,6 +40,19 @@ func TestMonitorsOnOVN(t *testing.T) {
 	})
 }
 
+func TestOVNKeepsAnAdoptedMonitorThatItNeverMade(t *testing.T) {
+	onFake(t, func(w *world) {
+		w.monitorOnOVN()
+		web := w.service("web")
+		w.ensure(web)
+		w.cloud.Edit(func(s *fakecloud.State) {
+			monitor := s.Monitors.All()[0]
+			monitor.Tags, monitor.ProvisioningStatus = nil, "PENDING_CREATE"
+		})
+		w.ensure(web).quiet().wrote()
+	})
+}
+
 func TestOVNGetsAMonitorOnlyOnceItsPoolServes(t *testing.T) {
 	onFake(t, func(w *world) {
 		w.monitorOnOVN()
