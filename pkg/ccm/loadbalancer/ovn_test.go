@@ -115,3 +115,18 @@ func TestANodeThatJoinsOnOVNCostsNoRuleAndNoLaterWrite(t *testing.T) {
 		expect(w, "the number of rules", w.cloud.Snapshot().Rules.Len(), rules)
 	})
 }
+
+func TestOVNGetsNoListenerBesideAnotherServicesMonitor(t *testing.T) {
+	onFake(t, func(w *world) {
+		w.monitorOnOVN()
+		owner := w.service("owner")
+		w.ensure(owner)
+		guest := w.guestOf(owner, "guest", tcp(81))
+		w.try(guest).wrote().failed("TCP:81", "remove that monitor")
+
+		w.ensure(annotate(owner, "enable-health-monitor", "false"))
+		w.ensure(guest)
+		w.ensure(annotate(owner, "enable-health-monitor", "true"))
+		w.has(owner, "80 TCP>TCP 2 TCP", "81 TCP>TCP 2 TCP")
+	})
+}

@@ -56,6 +56,9 @@ func (r *randomRun) run() {
 	r.configure(func(c *config.LoadBalancer) {
 		c.Provider, c.CreateMonitor, c.CascadeDelete = pick(r, "amphora", "amphora", "ovn"), r.coin(), r.coin()
 		c.ManageSecurityGroups, c.ProviderRequiresSerialAPICalls = c.Provider == "ovn" || r.coin(), r.dice.IntN(5) == 0
+		if c.Provider == "ovn" {
+			r.limitOctavia("2.27") // An earlier one lets no guest in beside a monitor.
+		}
 	})
 	r.certificate = r.cloud.AddCertificateContainer("site")
 	neighbour := r.neighbour()

@@ -38,6 +38,7 @@ type Balancer struct {
 	// while it is pending.
 	Own, Foreign []octavia.Listener
 	OwnPools     []*Pool
+	ForeignPools []octavia.Pool
 }
 
 // Pool is a pool with its parts.
@@ -49,7 +50,7 @@ type Pool struct {
 
 // Sort divides the load balancer's children into the Service's and other people's.
 func (b *Balancer) Sort(listeners []octavia.Listener, pools []octavia.Pool) {
-	b.Own, b.Foreign, b.OwnPools = nil, nil, nil
+	b.Own, b.Foreign, b.OwnPools, b.ForeignPools = nil, nil, nil, nil
 	for _, listener := range listeners {
 		if b.Claim.OwnsListener(listener) {
 			b.Own = append(b.Own, listener)
@@ -62,6 +63,8 @@ func (b *Balancer) Sort(listeners []octavia.Listener, pools []octavia.Pool) {
 		inherited := b.Claim.Adopting && len(mark.Owners(pool.Tags, mark.Service)) == 0
 		if slices.ContainsFunc(pool.Tags, b.Claim.IsTag) || serving && (inherited || b.Claim.OwnsChild("pool", pool.Name, pool.Tags)) {
 			b.OwnPools = append(b.OwnPools, &Pool{Pool: pool})
+		} else {
+			b.ForeignPools = append(b.ForeignPools, pool)
 		}
 	}
 }

@@ -42,6 +42,23 @@ func (p *planner) clearWayFor(slot model.Slot) (chain string) {
 	return chain
 }
 
+// blockedByMonitor refuses a listener beside a monitor that is not ours to take away.
+func (p *planner) blockedByMonitor(slot model.Slot) bool {
+	pools := slices.Clone(p.lb.ForeignPools)
+	for _, pool := range p.lb.OwnPools {
+		if monitor := pool.Monitor; monitor != nil && !p.lb.Claim.OwnsChild("monitor", monitor.Name, monitor.Tags) {
+			pools = append(pools, pool.Pool)
+		}
+	}
+	i := slices.IndexFunc(pools, func(pool octavia.Pool) bool { return pool.MonitorID != "" && pool.Protocol == slot.Transport })
+	if i < 0 || !p.want.MonitorsBlockListeners {
+		return false
+	}
+	p.problem("port %s is not opened: beside monitor %s, which is not this Service's, the provider ovn would leave the load balancer "+
+		"pending for good; remove that monitor until the port is open", slot, pools[i].MonitorID)
+	return true
+}
+
 // monitorAnew gives the step that brings back the monitor of a pool that stays.
 func (p *planner) monitorAnew(pool *model.Pool) []model.Step {
 	for _, want := range p.want.Listeners {

@@ -52,5 +52,5 @@ func (p *planner) slotIsFree(slot model.Slot) bool {
 	if i >= 0 {
 		p.problem("port %s of load balancer %s is taken by listener %s, which is not this Service's", slot, p.lb.ID, p.lb.Foreign[i].ID)
 	}
-	return i < 0
+	return i < 0 && !p.blockedByMonitor(slot)
 }
