@@ -78,6 +78,10 @@ func newWorld(t *testing.T, s scenario) *world {
 			Volume: time.Second, Attach: time.Second, Snapshot: 2 * time.Second,
 		},
 	}
+	if w.provider == "ovn" {
+		// Below this version, monitored Services cannot share an OVN load balancer.
+		options.MaxVersions = map[fakecloud.Service]string{fakecloud.LoadBalancing: "2.27"}
+	}
 	if w.has(quirkNoAtomicRoutes) {
 		options.WithoutExtensions = []string{"extraroute-atomic"}
 	}
