@@ -152,9 +152,10 @@ func (w *world) applyEdit(service *v1.Service, record *serviceRecord, variant in
 		spec.LoadBalancerSourceRanges = [][]string{{"198.51.100.0/24"}, {"198.51.100.0/25", "192.0.2.0/24"}, nil}[choice-1]
 		return fmt.Sprint("source ranges ", spec.LoadBalancerSourceRanges)
 	case choice <= 5 && ownsAddress:
-		record.mayMove = true
+		// The reserved address is a public one, which an internal Service cannot ask for.
+		record.mayMove, spec.LoadBalancerIP = true, ""
 		return toggle(internalKey)
-	case choice == 6 && record.slot == reservingSlot:
+	case choice == 6 && record.slot == reservingSlot && service.Annotations[internalKey] != "true":
 		record.mayMove, spec.LoadBalancerIP = true, flip(spec.LoadBalancerIP, "", w.neighbour.lent.address)
 		return "loadBalancerIP " + spec.LoadBalancerIP
 	case choice == 7:

@@ -199,7 +199,10 @@ func (w *world) settle() {
 			}
 		})
 		if time.Since(matchedAt) >= quietPeriod {
-			w.locked(w.forgetLicences)
+			w.locked(func() {
+				w.cloud.Edit(w.checkNeighbourIsIntact)
+				w.forgetLicences()
+			})
 			return
 		}
 		if requests := w.cloud.Requests(); len(requests) > busyLoop {
@@ -215,7 +218,6 @@ func (w *world) differences() (found []string) {
 		w.journal.violate(nothingLost, "%s", loss)
 	}
 	w.cloud.Edit(func(state *fakecloud.State) {
-		w.checkNeighbourIsIntact(state)
 		found = slices.Concat(w.serviceDifferences(state), w.nodeDifferences(state), w.claimDifferences(state),
 			w.groupDifferences(state), w.orphans(state))
 	})
