@@ -106,7 +106,9 @@ func (c *creation) namesakes(ctx context.Context) ([]cinder.Volume, error) {
 	shared, err := c.volumes.share(ctx, c.op, func(page cinder.Page[cinder.Volume]) bool {
 		named = slices.DeleteFunc(slices.Clone(page.Items), func(v cinder.Volume) bool { return v.Name != c.req.Name })
 		// Part of a list cannot show that a name is free, but it will do to follow a volume.
-		return page.Next == "" || c.op.awaiting != "" && slices.ContainsFunc(named, c.madeHere)
+		// Just after a start it could lack the twin that the process before this one made.
+		mayLackTwin := c.justStarted(c.op) && !slices.ContainsFunc(named, func(v cinder.Volume) bool { return building(v.Status) })
+		return page.Next == "" || c.op.awaiting != "" && slices.ContainsFunc(named, c.madeHere) && !mayLackTwin
 	})
 	if err == nil && !shared {
 		named, err = c.cinder.VolumesNamed(ctx, c.req.Name)

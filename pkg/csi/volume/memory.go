@@ -89,6 +89,11 @@ func (s *Service) twinMayYetAppear(op *operation, key string, newest time.Time) 
 	return newest.Before(began) && s.mayYetAppear(op, key)
 }
 
+// justStarted reports whether the operation began while lists could lack an earlier process's work.
+func (s *Service) justStarted(op *operation) bool {
+	return op.started.Sub(s.started) < sentPolls*s.options.PollInterval
+}
+
 func (s *Service) recent(sent sentCreate) bool {
 	return time.Since(sent.at) < sentPolls*s.options.PollInterval
 }

@@ -39,6 +39,7 @@ type Service struct {
 	options Options
 	cinder  *cinder.Client
 	nova    *nova.Client
+	started time.Time
 	// skew is how far Cinder's clock is ahead of ours.
 	skew func() time.Duration
 
@@ -62,6 +63,7 @@ func New(cloud *openstack.Client, options Options) *Service {
 		options: options,
 		cinder:  client,
 		nova:    nova.New(cloud),
+		started: time.Now(),
 		skew:    func() time.Duration { return cloud.Skew(openstack.Volume) },
 		zones:   newZoneCache(client.Zones),
 		volumes: &poller[cinder.Volume]{
