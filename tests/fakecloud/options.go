@@ -80,6 +80,8 @@ type Options struct {
 type Delays struct {
 	// Server is for a build or a delete.
 	Server time.Duration
+	// Fault is how long a server that no host takes is in ERROR with no reason.
+	Fault time.Duration
 	// LoadBalancerBuild is for a create, and LoadBalancerChange for every other write.
 	LoadBalancerBuild  time.Duration
 	LoadBalancerChange time.Duration

@@ -150,7 +150,9 @@ func (r *call) finishBuild(server *Server, wanted *serverRequest) {
 	r.touchServer(server)
 	fault := &ServerFault{Code: http.StatusInternalServerError, Created: server.Updated, Message: "No valid host was found. "}
 	if r.doomed || server.Flavor.Name == "unschedulable" {
-		server.Status, server.Fault = statusError, fault
+		// Nova stores the state first and the reason next.
+		server.Status = statusError
+		r.after(r.options.Delays.Fault, func() { server.Fault = fault })
 		return
 	}
 	server.setHost(server.Zone)

@@ -1,6 +1,7 @@
 package instancegroup_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -36,6 +37,18 @@ func TestFailedServersAreTriedAgainAndOneIsKept(t *testing.T) {
 		w.settle()
 		w.wantReady("workers")
 		w.wantCloud(3, 3, 3, 1)
+	})
+}
+
+func TestAReasonThatComesAfterTheErrorIsReported(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.cloud.Configure(func(o *fakecloud.Options) { o.Delays.Fault = 10 * time.Second })
+		w.create("workers", 1, withFlavor("unschedulable"))
+		w.settle()
+		warnings := w.warnings()
+		if len(warnings) == 0 || strings.Contains(fmt.Sprint(warnings), "no reason") {
+			t.Errorf("the Warnings are %q", warnings)
+		}
 	})
 }
 

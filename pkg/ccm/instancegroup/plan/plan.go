@@ -16,6 +16,8 @@ const (
 	ConfirmWithin = 30 * time.Second
 	// buildLimit is long enough for bare metal.
 	buildLimit = time.Hour
+	// faultLag is how long a server in ERROR is given to get its reason.
+	faultLag = 15 * time.Second
 	// startsPerPass bounds the ports and addresses that a group holds while Nova refuses its servers.
 	startsPerPass = 10
 )

@@ -34,7 +34,7 @@ func (p planner) judge(members roster) (retries []int32, failures []string) {
 			retries = append(retries, m.Attempt+1)
 		case fault != "":
 			m.Phase, m.Message = api.Failed, fault
-		case m.server.Status == nova.StatusBuild:
+		case m.server.Status == nova.StatusBuild, p.awaitsFault(m):
 			m.Phase, m.Message = api.Building, ""
 		case m.serving():
 			m.Phase, m.Message, m.Attempt = api.Running, "", 0
@@ -55,7 +55,7 @@ func (p planner) judge(members roster) (retries []int32, failures []string) {
 
 func (p planner) fault(m *member) string {
 	switch {
-	case m.server == nil || m.deleting():
+	case m.server == nil || m.deleting() || p.awaitsFault(m):
 		return ""
 	case m.server.Status == nova.StatusError:
 		return cmp.Or(m.server.Fault.Message, "Nova gives no reason")
@@ -63,6 +63,12 @@ func (p planner) fault(m *member) string {
 		return "it was still building after " + buildLimit.String()
 	}
 	return ""
+}
+
+// awaitsFault is true just after a build has failed: Nova stores the state first and the reason next.
+func (p planner) awaitsFault(m *member) bool {
+	return (m.Phase == api.Pending || m.Phase == api.Building) && m.server.Status == nova.StatusError &&
+		m.server.Fault.Message == "" && p.seen.Now.Sub(m.server.Updated.Time).Abs() < faultLag
 }
 
 func (m *member) deleting() bool { return m.server != nil && beingDeleted(*m.server) }
