@@ -54,14 +54,16 @@ func TestChecksCanFail(t *testing.T) {
 	}
 	for _, m := range mutations() {
 		t.Run(m.name, func(t *testing.T) {
-			run := exec.CommandContext(t.Context(), program, "-test.run=TestSimulation", "-runs=1000", "-failures=1")
+			// The first failure may be of another guarantee, which the same breakage also offends.
+			run := exec.CommandContext(t.Context(), program, "-test.run=TestSimulation", "-runs=1000", "-failures=3")
 			run.Env = append(os.Environ(), "MUTATION="+m.name)
 			output, err := run.CombinedOutput()
-			report, _, _ := strings.Cut(string(output), "node-0 joins")
-			if err == nil || !strings.Contains(report, "guarantee "+string(m.caughtBy)) {
-				t.Errorf("guarantee %s did not catch it", m.caughtBy)
+			_, rest, caught := strings.Cut(string(output), "guarantee "+string(m.caughtBy))
+			if err == nil || !caught {
+				t.Fatalf("guarantee %s did not catch it:\n%.2500s", m.caughtBy, output)
 			}
-			t.Logf("%.2500s", report)
+			report, _, _ := strings.Cut(rest, "0.00 node-0 joins")
+			t.Logf("guarantee %s%s", m.caughtBy, report)
 		})
 	}
 }
