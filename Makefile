@@ -54,7 +54,7 @@ bench: ## Measure requests, time and memory; BENCH=pattern, BINARIES=folder, CLO
 
 soak: ## Show that the simulation's checks can fail, then run it 10,000 times; SEED=first seed
 	go test -count=1 -timeout 30m -v -run TestChecksCanFail ./tests/simulation -mutations
-	go test -count=1 -timeout 3h -v -run TestSimulation ./tests/simulation -runs=10000 -failures=20 -seed=$(or $(SEED),1)
+	go test -count=1 -timeout 3h -v -run TestSimulation ./tests/simulation -runs=10000 -steps=32 -failures=20 -seed=$(or $(SEED),1)
 
 generate: ## Rewrite the generated docs and manifests
 	UPDATE_GENERATED=1 go test -count=1 -run '^TestGenerated' $(call packages_with,^func TestGenerated)

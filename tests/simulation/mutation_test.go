@@ -55,7 +55,7 @@ func TestChecksCanFail(t *testing.T) {
 	for _, m := range mutations() {
 		t.Run(m.name, func(t *testing.T) {
 			// The first failure may be of another guarantee, which the same breakage also offends.
-			run := exec.CommandContext(t.Context(), program, "-test.run=TestSimulation", "-runs=1000", "-failures=3")
+			run := exec.CommandContext(t.Context(), program, "-test.run=TestSimulation", "-runs=1000", "-steps=32", "-failures=3")
 			run.Env = append(os.Environ(), "MUTATION="+m.name)
 			output, err := run.CombinedOutput()
 			_, rest, caught := strings.Cut(string(output), "guarantee "+string(m.caughtBy))

@@ -9,8 +9,6 @@ import (
 	"time"
 )
 
-const minSteps, maxSteps = 8, 32
-
 // scenario is one run, as a value. Any step is valid in any state, so a scenario stays valid
 // however it is shrunk.
 type scenario struct {
@@ -68,7 +66,7 @@ func actions() map[string]action {
 }
 
 // scenarioFor gives the same scenario for the same seed, until the actions or their weights change.
-func scenarioFor(seed uint64) scenario {
+func scenarioFor(seed uint64, maxSteps int) scenario {
 	random := rand.New(rand.NewPCG(seed, 0)) //nolint:gosec // It must repeat for a seed.
 	var names []string
 	for _, name := range slices.Sorted(maps.Keys(actions())) {
@@ -79,6 +77,7 @@ func scenarioFor(seed uint64) scenario {
 		provider: pick(random, []string{"amphora", "ovn"}), groups: pick(random, []string{"none", "service", "node"}),
 		quirks: random.IntN(1 << quirkCount),
 	}
+	minSteps := maxSteps / 4
 	for range minSteps + random.IntN(maxSteps-minSteps+1) {
 		s.steps = append(s.steps, step{pick(random, names), random.IntN(4), random.IntN(32), pick(random, pauses)})
 	}

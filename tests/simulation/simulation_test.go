@@ -25,6 +25,7 @@ import (
 var (
 	runs        = flag.Uint64("runs", 200, "how many scenarios TestSimulation runs")
 	firstSeed   = flag.Uint64("seed", 1, "the seed of the first scenario; each further one has the next")
+	maxSteps    = flag.Int("steps", 20, "the most steps in a scenario; the fewest is a quarter of that")
 	maxFailures = flag.Uint64("failures", 3, "how many failures end TestSimulation early")
 )
 
@@ -74,12 +75,12 @@ func TestSimulation(t *testing.T) {
 			t.Parallel()
 			for run := taken.Add(1); run <= *runs && failed.Load() < *maxFailures; run = taken.Add(1) {
 				seed := *firstSeed + run - 1
-				s := scenarioFor(seed)
+				s := scenarioFor(seed, *maxSteps)
 				result := simulate(t, s)
 				if finished.Add(1); result.broken != "" {
 					failed.Add(1)
 					s, result = shrink(t, s, result)
-					t.Errorf("-seed=%d -runs=1: %s", seed, result.report(s))
+					t.Errorf("-seed=%d -steps=%d -runs=1: %s", seed, *maxSteps, result.report(s))
 				}
 			}
 		})
