@@ -39,7 +39,8 @@ func (c *Controller) supervise(ctx context.Context) {
 		case <-c.engines.changed:
 			c.startEngine(ctx)
 		case <-due:
-			failures = c.afterSurvey(ctx, failures, c.checkDrift(ctx))
+			began := time.Now()
+			failures = c.afterSurvey(ctx, began, failures, c.checkDrift(ctx))
 		}
 	}
 }
@@ -107,7 +108,7 @@ func (c *Controller) survey(ctx context.Context, engine *loadbalancer.Engine, wh
 
 // afterSurvey tells each Service's owner once that its load balancer is not being watched,
 // and returns the number of failed surveys in a row.
-func (c *Controller) afterSurvey(ctx context.Context, failures int, err error) int {
+func (c *Controller) afterSurvey(ctx context.Context, began time.Time, failures int, err error) int {
 	if ctx.Err() != nil || err == nil && failures == 0 {
 		return 0
 	}
@@ -123,6 +124,8 @@ func (c *Controller) afterSurvey(ctx context.Context, failures int, err error) i
 		case t.state != stateReady:
 		case err == nil:
 			t.events.forget(outageKey)
+		case t.stateAt.After(began):
+			// The survey hung, and the cloud has since answered a pass over this Service.
 		case failures+1 >= surveysBeforeWarning && t.events.isNews(outageKey, v1.EventTypeWarning):
 			c.recorder.Eventf(t.service, v1.EventTypeWarning, reasonSyncFailed,
 				"Cannot check the load balancer, which is left as it is: %v", err)

@@ -55,6 +55,7 @@ type tracked struct {
 	pending          cause
 	pendingSince     time.Time
 	state            state
+	stateAt          time.Time
 	ignoresEndpoints bool
 	written          map[string]string
 	published        *v1.LoadBalancerStatus
@@ -115,7 +116,7 @@ func (t *tracked) takePending(deleting bool) {
 // setState needs c.mu.
 func (c *Controller) setState(t *tracked, next state) {
 	c.metrics.moveService(t.state, next)
-	t.state = next
+	t.state, t.stateAt = next, time.Now()
 }
 
 func (c *Controller) forgetAll() {
