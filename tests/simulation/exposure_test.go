@@ -51,7 +51,10 @@ func (w *world) openings(state *fakecloud.State, record *serviceRecord) (open []
 		}
 	}
 	for _, listener := range record.listeners(state) {
-		if w.provider == "amphora" && listener.Admits(stranger()) || w.provider == "ovn" && len(w.admitting(state, listener, stranger())) > 0 {
+		// Where nothing can enforce the ranges, a port that was open stays so, and its members go on
+		// following the Nodes: a pool can be empty for a while with nobody meaning to close it.
+		staysOpen := w.unenforceable(record) && listener.DefaultPoolID != ""
+		if staysOpen || w.provider == "amphora" && listener.Admits(stranger()) || w.provider == "ovn" && len(w.admitting(state, listener, stranger())) > 0 {
 			open = append(open, fmt.Sprintf("%s port %d", listener.Transport(), listener.ProtocolPort))
 		}
 	}

@@ -49,7 +49,9 @@ func (p *planner) port(want model.Listener) []*model.Pool {
 	if listener != nil && listener.Protocol != want.Protocol && !p.want.Frozen {
 		p.restrictMeanwhile(want, *listener)
 	}
-	if p.want.Frozen || want.Frozen || needsListener && (p.want.Sealed || !p.slotIsFree(want.Slot)) {
+	// A listener with no pool lets nobody in, so giving it one exposes as much as a new listener.
+	opens := needsListener || serving == nil
+	if p.want.Frozen || want.Frozen || opens && p.want.Sealed || needsListener && !p.slotIsFree(want.Slot) {
 		if serving != nil {
 			p.followNodes(want, serving)
 		}
