@@ -1,6 +1,8 @@
 package loadbalancer
 
 import (
+	"time"
+
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -35,6 +37,7 @@ type Engine struct {
 	neutron  *neutron.Client
 	barbican *barbican.Client
 	firewall model.Firewall
+	started  time.Time
 
 	memories   memories
 	subnets    subnetCache
@@ -57,6 +60,7 @@ func New(options Options) *Engine {
 		neutron:  network,
 		barbican: barbican.New(options.Client),
 		firewall: newFirewall(options),
+		started:  time.Now(),
 		subnets:  subnetCache{neutron: network},
 	}
 }

@@ -95,11 +95,22 @@ func (p *pass) pausesBeforeCreating() bool {
 		p.result.Waiting, p.result.RetryAfter = "the pause after a failed build to end", pause
 		return true
 	}
-	return p.doubtsCreation()
+	return p.doubtsCreation(p.memory.maybeCreated)
 }
 
-func (p *pass) doubtsCreation() bool {
-	pause := creationDoubt - p.began.Sub(p.memory.maybeCreated)
+// lastUnseenCreate is the latest moment at which something may have been made whose ID we lack.
+// For a Service that an earlier process left half made, that can be just before this one started.
+func (p *pass) lastUnseenCreate() time.Time {
+	created := p.service.CreationTimestamp
+	halfMade := len(p.published.Addresses) == 0 && !created.IsZero() && created.Time.Before(p.started)
+	if halfMade && p.started.After(p.memory.maybeCreated) {
+		return p.started
+	}
+	return p.memory.maybeCreated
+}
+
+func (p *pass) doubtsCreation(sent time.Time) bool {
+	pause := creationDoubt - p.began.Sub(sent)
 	if pause > 0 {
 		p.result.Waiting, p.result.RetryAfter = "a request that got no answer to show its effect", min(pause, busyPoll)
 	}
