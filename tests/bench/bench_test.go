@@ -184,6 +184,7 @@ func (r run) warnings() int {
 	r.b.Helper()
 	list, err := r.Client.CoreV1().Events(r.Namespace).List(r.b.Context(), metav1.ListOptions{FieldSelector: "type=Warning"})
 	r.must(err)
+	list.Items = slices.DeleteFunc(list.Items, stage.IsAllocatorNoise)
 	for _, event := range list.Items[:min(3, len(list.Items))] {
 		r.b.Logf("Warning on %s: %s", event.InvolvedObject.Name, event.Message)
 	}

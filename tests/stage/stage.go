@@ -107,12 +107,18 @@ func (s *Stage) Eventually(what string, condition func() error) {
 	eventually(s.t, what, condition)
 }
 
-// Events returns the Events about the objects of that name, in any namespace.
+// Events returns the Events about the objects of that name, in any namespace. See IsAllocatorNoise.
 func (s *Stage) Events(name string) []corev1.Event {
 	s.t.Helper()
 	list, err := s.Client.CoreV1().Events("").List(s.t.Context(), metav1.ListOptions{})
 	check(s.t, err)
-	return slices.DeleteFunc(list.Items, func(e corev1.Event) bool { return e.InvolvedObject.Name != name })
+	return slices.DeleteFunc(list.Items, func(e corev1.Event) bool { return e.InvolvedObject.Name != name || IsAllocatorNoise(e) })
+}
+
+// IsAllocatorNoise is true of the API server's own Warnings, which it raises when its check of
+// cluster IPs or node ports runs just as a Service is made.
+func IsAllocatorNoise(event corev1.Event) bool {
+	return strings.HasSuffix(event.ReportingController, "allocator-repair-controller")
 }
 
 // Warnings returns those of Events that are Warnings.
