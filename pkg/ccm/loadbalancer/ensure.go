@@ -63,7 +63,7 @@ func (p *pass) delete(ctx context.Context) (err error) {
 		p.awaitLoadBalancer(p.plan.Busy.ID, p.plan.Busy.Status)
 		return nil
 	}
-	if p.doubtsCreation(p.lastUnseenCreate()) {
+	if p.doubts(max(p.doubtAfterNoAnswer(), p.doubtAfterStart())) {
 		return nil
 	}
 	if p.groups, err = p.firewall.Plan(ctx, *p.access); err != nil {

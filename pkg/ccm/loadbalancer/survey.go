@@ -74,8 +74,7 @@ func (p *pass) settle() {
 	}
 	if lb := p.have.Target; lb != nil {
 		settled.loadBalancerID, settled.outline = lb.ID, outlineOf(lb)
-		settled.trusted = p.untilTrusted(lb.LoadBalancer) <= 0 && len(p.borrowedPools) == 0 &&
-			p.began.Sub(p.lastUnseenCreate()) >= creationDoubt
+		settled.trusted = p.untilTrusted(lb.LoadBalancer) <= 0 && len(p.borrowedPools) == 0 && !p.listsMayLag()
 		settled.borrowed = !slices.Contains(lb.Tags, p.options.Cluster.Tag())
 		if lb.Status == octavia.Active {
 			p.memory.rebuilds = backoff{}

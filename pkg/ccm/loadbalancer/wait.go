@@ -22,6 +22,8 @@ const (
 	turnPoll, turnPatience = 2 * time.Second, 2 * time.Minute
 	// creationDoubt is how long a new resource may take to appear in a list.
 	creationDoubt = 20 * time.Second
+	// restartDoubt is shorter, since the restart has taken time, and every deletion waits for it.
+	restartDoubt = 10 * time.Second
 	// longestTick bounds the wait for the cloud's clock, whatever it says.
 	longestTick = 2 * time.Second
 )
@@ -95,24 +97,31 @@ func (p *pass) pausesBeforeCreating() bool {
 		p.result.Waiting, p.result.RetryAfter = "the pause after a failed build to end", pause
 		return true
 	}
-	return p.doubtsCreation(p.memory.maybeCreated)
+	return p.doubts(p.doubtAfterNoAnswer())
 }
 
-// lastUnseenCreate is the latest moment at which something may have been made whose ID we lack.
-// For a Service that an earlier process left half made, that can be just before this one started.
-func (p *pass) lastUnseenCreate() time.Time {
-	created := p.service.CreationTimestamp
-	halfMade := len(p.published.Addresses) == 0 && !created.IsZero() && created.Time.Before(p.started)
-	if halfMade && p.started.After(p.memory.maybeCreated) {
-		return p.started
+// doubtAfterNoAnswer is how much longer the lists may lack what an unanswered request made.
+func (p *pass) doubtAfterNoAnswer() time.Duration {
+	return creationDoubt - p.began.Sub(p.memory.maybeCreated)
+}
+
+// doubtAfterStart is the same for what an earlier process made for the Service just before it died.
+func (p *pass) doubtAfterStart() time.Duration {
+	if created := p.service.CreationTimestamp; created.IsZero() || created.After(p.started) {
+		return 0
 	}
-	return p.memory.maybeCreated
+	return restartDoubt - p.began.Sub(p.started)
 }
 
-func (p *pass) doubtsCreation(sent time.Time) bool {
-	pause := creationDoubt - p.began.Sub(sent)
+// listsMayLag reports whether a pass that found nothing to do may have missed a duplicate. After a
+// start that is asked only of half-made Services, or each would cost a second pass.
+func (p *pass) listsMayLag() bool {
+	return p.doubtAfterNoAnswer() > 0 || len(p.published.Addresses) == 0 && p.doubtAfterStart() > 0
+}
+
+func (p *pass) doubts(pause time.Duration) bool {
 	if pause > 0 {
-		p.result.Waiting, p.result.RetryAfter = "a request that got no answer to show its effect", min(pause, busyPoll)
+		p.result.Waiting, p.result.RetryAfter = "the lists to show what an earlier request may have made", min(pause, busyPoll)
 	}
 	return pause > 0
 }
