@@ -132,5 +132,18 @@ func (w *world) abandonedParts(state *fakecloud.State) (edits []edit) {
 	for _, pool := range state.Pools.Where(func(p *fakecloud.Pool) bool { return abandoned(p.Tags) }) {
 		edits = append(edits, edit{fakecloud.LoadBalancing, http.MethodDelete, "lbaas/pools/" + pool.ID, ""})
 	}
+	// Its tags make a namesake look restored from a backup, which waits for a person. Otherwise they
+	// stay, to show that they keep nobody from deleting the load balancer.
+	for _, record := range w.services {
+		if !record.wanted() || !w.journal.raised(string(record.latest.UID), "LoadBalancerNotAdopted") {
+			continue
+		}
+		if lb := state.LoadBalancers.Get(record.borrows); lb != nil && !record.owns(lb.Tags) {
+			tags := slices.DeleteFunc(slices.Clone(lb.Tags), func(tag string) bool {
+				return abandoned([]string{tag}) || strings.HasSuffix(tag, "_"+record.latest.Name)
+			})
+			edits = append(edits, edit{fakecloud.LoadBalancing, http.MethodPut, "lbaas/loadbalancers/" + lb.ID, `{"loadbalancer":{"tags":` + encode(tags) + `}}`})
+		}
+	}
 	return edits
 }

@@ -87,6 +87,12 @@ func (p *planner) isLastUser(lb *model.Balancer) bool {
 			return gone
 		})
 	}
+	// A Service that is gone, and has no listener, may have left its tags: it uses nothing.
+	for _, user := range mark.Owners(others, mark.Service) {
+		if gone := (model.Identity{Owner: user, Cluster: p.want.Cluster}); !p.want.IsLive(user.UID) {
+			others = without(others, func(tag string) bool { return tag == user.Tag() || tag == gone.Name() })
+		}
+	}
 	madeByCluster := len(mark.Values(lb.Tags, model.OwnerKey)) > 0 && slices.Contains(lb.Tags, p.want.Cluster.Tag())
 	return len(others)+len(foreign) == 0 && (lb.Claim.Owns || madeByCluster)
 }
@@ -103,8 +109,8 @@ func (p *planner) demolish(lb *model.Balancer) {
 			p.Retire = append(p.Retire, p.unbind(*ip))
 		}
 	}
-	// One in ERROR refuses every write to its children.
-	cascade := p.want.Cascade || lb.Status == octavia.Error
+	// One in ERROR refuses every write to its children, and a user that is gone may have left pools.
+	cascade := p.want.Cascade || lb.Status == octavia.Error || len(lb.OtherUsers()) > 0
 	if !cascade {
 		p.dismantle(lb)
 	}
