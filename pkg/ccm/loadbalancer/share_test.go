@@ -64,6 +64,20 @@ func TestTheLastGuestReplacesALostAddress(t *testing.T) {
 	})
 }
 
+func TestTheLastGuestReleasesAnInheritedAddressThatWasUnbound(t *testing.T) {
+	onFake(t, func(w *world) {
+		owner := w.service("owner")
+		w.ensure(owner)
+		guest, public := w.guestOf(owner, "guest", tcp(81)), address(owner)
+		w.ensure(guest)
+		w.delete(owner)
+		path := "floatingips/" + w.cloud.Snapshot().FloatingIPs.All()[0].ID
+		expect(w, "unbinding", w.cloud.Do(fakecloud.Network, "PUT", path, `{"floatingip":{"port_id":null}}`, nil) == nil, true)
+		w.delete(guest)
+		w.expectFloatingIP(public, "released")
+	})
+}
+
 func TestTheOwnersWishToKeepItsAddressOutlivesIt(t *testing.T) {
 	onFake(t, func(w *world) {
 		owner := annotate(w.service("owner"), "keep-floatingip", "true")

@@ -40,7 +40,10 @@ func (p *planner) strays(unwanted, final bool) {
 	for _, ip := range p.have.FloatingIPs {
 		placed := slices.ContainsFunc(p.have.All(), func(lb *model.Balancer) bool { return ip.PortID != "" && lb.VIPPortID == ip.PortID })
 		switch {
-		case placed || !p.ownsFloatingIP(ip):
+		case placed || slices.ContainsFunc(p.have.All(), func(lb *model.Balancer) bool { return p.owesGuests(ip, lb) }):
+		case final && ip.PortID == "" && slices.ContainsFunc(p.have.All(), func(lb *model.Balancer) bool { return p.takesAlong(ip, lb) }):
+			p.Retire = append(p.Retire, release(ip, model.Seamless))
+		case !p.ownsFloatingIP(ip):
 		case ip.PortID != "":
 			p.warn("LoadBalancerFloatingIPMoved", "Somebody bound floating IP %s to port %s. It is left there, and is no longer this Service's", ip.Address, ip.PortID)
 			p.Retire = append(p.Retire, p.keep(ip))
@@ -49,6 +52,35 @@ func (p *planner) strays(unwanted, final bool) {
 		case unwanted:
 			p.Retire = append(p.Retire, release(ip, model.Seamless))
 		}
+	}
+}
+
+// owesGuests reports whether an address that somebody unbound is one that the guests publish too.
+func (p *planner) owesGuests(ip neutron.FloatingIP, lb *model.Balancer) bool {
+	return ip.PortID == "" && ip.ID == p.want.Published.FloatingIPID && p.ownsFloatingIP(ip) &&
+		lb.ID == p.want.Published.LoadBalancerID && lb.Claim.Joined() && lb.Floating == nil && len(lb.OtherUsers()) > 0 && !p.isLastUser(lb)
+}
+
+// takesAlong reports whether the address was handed to a load balancer that is about to go.
+func (p *planner) takesAlong(ip neutron.FloatingIP, lb *model.Balancer) bool {
+	return isBequeathed(ip, lb) && !p.keeps(ip) && lb.Claim.Joined() && !lb.Status.Pending() && p.isLastUser(lb)
+}
+
+// handBack gives the guests their unbound address. While the Service's listeners are stuck on the
+// load balancer it is not bound, which would expose them; a guest does that after the repair.
+func (p *planner) handBack(lb *model.Balancer) {
+	for _, ip := range p.have.FloatingIPs {
+		if !p.owesGuests(ip, lb) {
+			continue
+		}
+		change := neutron.FloatingIPChange{Description: new(p.want.BequeathedDescription(lb.ID))}
+		if p.keeps(ip) {
+			change.Description = new(p.want.KeptDescription())
+		}
+		if lb.Status != octavia.Error {
+			change.PortID, change.FixedAddress = lb.VIPPortID, lb.VIP4().String()
+		}
+		p.Retire = append(p.Retire, seamless(UpdateFloatingIP{IP: ip, Change: change}, "hand floating IP %s to the shared load balancer", ip.Address))
 	}
 }
 
@@ -142,6 +174,7 @@ func (p *planner) vacate(lb *model.Balancer) {
 		}
 	}
 	if lb.Status == octavia.Error {
+		p.handBack(lb)
 		p.warn("LoadBalancerListenersLeft", "Load balancer %s is in ERROR and others use it, so this Service's listeners cannot be removed from it", lb.ID)
 		return
 	}
@@ -153,6 +186,7 @@ func (p *planner) vacate(lb *model.Balancer) {
 		p.warn("LoadBalancerKept", "Load balancer %s is not deleted, because it has listeners that were made by hand: %s", lb.ID, strings.Join(ids, ", "))
 	}
 	p.dismantle(lb)
+	p.handBack(lb)
 	tags := tagsOfOthers(lb)
 	if lb.Claim.Owns {
 		tags = withOwnership(tags, p.want.Identity)
