@@ -81,12 +81,25 @@ func (s *Service) mayYetAppear(op *operation, key string) bool {
 	return true
 }
 
-// twinMayYetAppear is mayYetAppear for a list that shows a namesake. One that is older than the
-// unanswered request was made by a process before this one, and hidden by the list until now.
-func (s *Service) twinMayYetAppear(op *operation, key string, newest time.Time) bool {
-	// Cinder's timestamps have whole seconds.
-	began := s.sent.get(key).began.Add(s.skew()).Truncate(time.Second)
-	return newest.Before(began) && s.mayYetAppear(op, key)
+// restartPolls is how long, in poll intervals, lists may lack what the process before this one made.
+// It is less than sentPolls, since the restart has taken time.
+const restartPolls = 10
+
+// twinMayYetAppear reports whether a list that shows one namesake may still hide a newer one. That
+// takes two creates, of which a process before this one sent the first.
+func (s *Service) twinMayYetAppear(op *operation, key string, listed time.Time) bool {
+	listed = listed.Add(-s.skew())
+	if sent := s.sent.get(key); s.recent(sent) {
+		// Cinder's timestamps have whole seconds.
+		return listed.Add(time.Second).Before(sent.began) && s.mayYetAppear(op, key)
+	}
+	// An earlier process may have sent the second too, if it could not yet see the first.
+	poll := s.options.PollInterval
+	if time.Since(s.started) >= restartPolls*poll || time.Since(listed) >= sentPolls*poll || !listed.Before(s.started) {
+		return false
+	}
+	op.awaiting = "Cinder's list to show all that was made before the driver started"
+	return true
 }
 
 // justStarted reports whether the operation began while lists could lack an earlier process's work.
