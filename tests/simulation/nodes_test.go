@@ -119,6 +119,9 @@ func (w *world) nodeDifferences(state *fakecloud.State) (found []string) {
 			}
 			continue
 		}
+		if node == nil {
+			return append(found, record.name+" is gone")
+		}
 		if node.Spec.ProviderID != "openstack:///"+record.server.ID ||
 			!slices.Contains(node.Status.Addresses, v1.NodeAddress{Type: v1.NodeInternalIP, Address: record.server.Address()}) {
 			found = append(found, fmt.Sprintf("%s has provider ID %q and addresses %v", record.name, node.Spec.ProviderID, node.Status.Addresses))
