@@ -39,6 +39,8 @@ type settlement struct {
 	borrowed       bool
 	frozen         bool
 	needsEndpoints bool
+	// unenforced is set when nothing new was exposed because the groups could not enforce the ranges.
+	unenforced bool
 	// unplaced are the Nodes whose port was not found, and so has no security group of ours.
 	unplaced []model.Backend
 	// named is load-balancer-id as it should now be. The other two are nil if nothing is published.
@@ -67,6 +69,7 @@ func (p *pass) settle() {
 		at: p.began, frozen: p.invalid != nil, named: p.service.Annotations[annotation.LoadBalancerID],
 		annotations: p.result.Annotations, status: p.result.Status, needsEndpoints: p.result.NeedsEndpoints,
 	}
+	settled.unenforced = p.want.Sealed && !p.groups.EnforcesRanges
 	for _, backend := range p.inputs.Backends {
 		if backend.PortID == "" {
 			settled.unplaced = append(settled.unplaced, backend)
@@ -295,7 +298,8 @@ func (s *survey) compareGroups(ctx context.Context) error {
 		return err
 	}
 	for i, service := range known {
-		if !service.settled.frozen && len(plans[i].Open)+len(plans[i].Close) > 0 {
+		enforcedNow := service.settled.unenforced && plans[i].EnforcesRanges
+		if !service.settled.frozen && (enforcedNow || len(plans[i].Open)+len(plans[i].Close) > 0) {
 			s.suspect(service.service)
 		}
 	}
