@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -22,6 +23,8 @@ import (
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
 )
+
+const queueName = "service"
 
 // Options are the parts of a Controller.
 type Options struct {
@@ -58,6 +61,7 @@ type Controller struct {
 	surveying chan struct{}
 	engines   *engineHolder
 	queue     workqueue.TypedDelayingInterface[types.UID]
+	lanes     *lanes
 
 	mu sync.Mutex
 	// tracked is keyed by UID, so that a Service and its namesake never meet.
@@ -78,6 +82,7 @@ func New(options Options) (*Controller, error) {
 		nodes:     newNodeSet(nodes.GetStore()),
 		engines:   newEngineHolder(options.Config, options.Inventory),
 		surveying: make(chan struct{}, 1),
+		lanes:     &lanes{isEdited: sets.New[types.UID]()},
 		tracked:   map[types.UID]*tracked{},
 	}
 	if err := c.services.SetTransform(trimService); err != nil {
@@ -99,7 +104,10 @@ func New(options Options) (*Controller, error) {
 		}
 		c.synced = append(c.synced, c.endpoints.informer.HasSynced)
 	}
-	c.queue = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[types.UID]{Name: "service"})
+	c.queue = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[types.UID]{
+		Name:  queueName,
+		Queue: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[types.UID]{Name: queueName, Queue: c.lanes}),
+	})
 	return c, nil
 }
 

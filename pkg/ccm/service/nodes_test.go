@@ -2,6 +2,8 @@ package service
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -9,6 +11,8 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/plan"
 	"github.com/moorline/moorline/tests/fakecloud"
 )
 
@@ -153,4 +157,33 @@ func TestEndpointsCostNothingWhereAMonitorFollowsThem(t *testing.T) {
 			t.Errorf("asked the cloud: %v", requests)
 		}
 	})
+}
+
+func TestANewServiceDoesNotWaitBehindABatchOfNodes(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(t *testing.T, w *world) {
+		var names []string
+		for i := range 60 {
+			names = append(names, fmt.Sprint("old-", i))
+		}
+		w.serve(names...)
+		w.cloud.Configure(func(o *fakecloud.Options) { o.Latency = time.Second })
+		w.addNode("node-c")
+		w.wait(2 * nodeSettleTime)
+		w.create("new")
+		w.wait(5 * time.Minute)
+
+		writes := w.cloud.Writes()
+		before := slices.IndexFunc(writes, func(r fakecloud.Request) bool { return strings.HasSuffix(r.Path, "/loadbalancers") })
+		if before < 0 || before > len(names)/2 {
+			t.Errorf("its load balancer came after %d of %d writes", before, len(writes))
+		}
+	})
+}
+
+func TestAJobDoesNotKeepTheMembersThatItWrote(t *testing.T) {
+	var j job
+	j.add([]model.Step{{Summary: "set the members", Action: plan.SetMembers{}}})
+	if len(j.firstSteps) != 1 || j.firstSteps[0].Action != nil {
+		t.Errorf("it keeps %#v", j.firstSteps)
+	}
 }

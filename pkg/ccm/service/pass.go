@@ -36,15 +36,14 @@ func (c *Controller) reconcile(ctx context.Context, uid types.UID) {
 			p.run(klog.NewContext(ctx, klog.FromContext(ctx).WithValues("service", klog.KObj(p.service))))
 		}
 	})
-	if serving {
-		return
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if t := c.tracked[uid]; t != nil && t.gone {
+	if t := c.tracked[uid]; !serving && t != nil && t.gone {
 		c.setState(t, "")
 		delete(c.tracked, uid)
 	}
+	t := c.tracked[uid]
+	c.lanes.classify(uid, t != nil && max(t.pending, t.job.cause) == causeEdit)
 }
 
 // begin returns nil if the Service was woken by a timer that its job has outlived.

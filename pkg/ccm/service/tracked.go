@@ -84,7 +84,10 @@ type job struct {
 
 func (j *job) add(steps []model.Step) {
 	j.writes += len(steps)
-	j.firstSteps = append(j.firstSteps, steps[:min(len(steps), stepsInEvent-len(j.firstSteps))]...)
+	for _, step := range steps[:min(len(steps), stepsInEvent-len(j.firstSteps))] {
+		step.Action = nil // It can hold a member for every Node.
+		j.firstSteps = append(j.firstSteps, step)
+	}
 }
 
 // wanted reports whether the Service should have a load balancer. It needs c.mu.
@@ -98,6 +101,9 @@ func (c *Controller) trigger(t *tracked, why cause, delay time.Duration) {
 		t.pendingSince = time.Now()
 	}
 	t.pending = max(t.pending, why)
+	if why == causeEdit {
+		c.lanes.classify(t.service.UID, true)
+	}
 	c.queue.AddAfter(t.service.UID, delay)
 }
 
