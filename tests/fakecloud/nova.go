@@ -68,6 +68,11 @@ func (r *call) viewServer(server *Server) any {
 	case statusBuild:
 		view.VMState = "building"
 	}
+	if len(r.args) == 0 && server.Fault != nil && server.HostID == "" {
+		// For a list, Nova does not look for faults among the servers that no host took.
+		listed := *server
+		listed.Fault, view.Server = nil, &listed
+	}
 	if server.ImageID == "" {
 		view.Image = ""
 	}
@@ -218,11 +223,12 @@ func (r *call) attachInterface(server *Server) (any, error) {
 	if err := checkChangeable("attach_interface", server); err != nil {
 		return nil, err
 	}
-	port, err := r.state.Ports.visible(r.who, wanted.PortID), error(nil)
+	port := r.state.Ports.visible(r.who, wanted.PortID)
 	switch {
 	case wanted.PortID == "" && r.state.Networks.visible(r.who, wanted.NetworkID) == nil:
 		return nil, notFound("Network %s could not be found.", wanted.NetworkID)
 	case wanted.PortID == "":
+		var err error
 		if port, err = r.addServerPort(server, wanted.NetworkID); err != nil {
 			return nil, fail(http.StatusForbidden, "Maximum number of ports exceeded")
 		}

@@ -40,6 +40,10 @@ func (o *observation) servers(ctx context.Context) (err error) {
 		return err
 	}
 	for _, member := range o.group.Status.Members {
+		// A list lacks the fault of a server that no host took, since Nova looks in the wrong database.
+		o.Servers = slices.DeleteFunc(o.Servers, func(s nova.Server) bool {
+			return s.ID == member.ServerID && s.Status == nova.StatusError && s.Fault.Message == ""
+		})
 		if err := o.confirmServer(ctx, member.ServerID); err != nil {
 			return err
 		}

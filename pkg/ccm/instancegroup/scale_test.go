@@ -67,7 +67,7 @@ func TestAServerIsMadeFromTheWholeTemplate(t *testing.T) {
 		must(t, w.cloud.Do(fakecloud.Compute, "POST", "os-keypairs", map[string]any{"keypair": map[string]string{"name": "ops"}}, nil))
 		w.addSecret("kube-system", api.UserDataKey, "${MOORLINE_NAME} ${MOORLINE_ZONE} ${MOORLINE_ADDRESSES} ${HOME} {{ v1.id }}")
 		w.create("workers", 1, withFloatingIP, withUserData, func(g *api.InstanceGroup) {
-			g.Spec.Template.Flavor, g.Spec.Image, g.Spec.KeyPair = "3", fakecloud.ImageID, "ops"
+			g.Spec.Flavor, g.Spec.Image, g.Spec.KeyPair = "3", fakecloud.ImageID, "ops"
 			g.Spec.Networks, g.Spec.SecurityGroups = []string{"private", storage.ID}, []string{"nodes", firewall.ID}
 			g.Spec.BootVolume = &api.BootVolume{SizeGiB: 30, Type: "fast"}
 		})

@@ -58,7 +58,7 @@ func newWorld(t *testing.T, cloud *fakecloud.Cloud, name string) *world {
 		groups: dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
 			map[schema.GroupVersionResource]string{api.Resource(): api.Kind + "List"}),
 	}
-	w.client = fake.NewSimpleClientset(&corev1.Service{ //nolint:staticcheck // Tracking fields is slow and not needed.
+	w.client = fake.NewSimpleClientset(&corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes", UID: types.UID(w.cluster.ID)},
 	})
 	w.start()
