@@ -33,19 +33,25 @@ func logIn(t testing.TB, options fakecloud.Options) *client {
 	return c
 }
 
-func (c *client) send(ctx context.Context, method, path, body string) (*http.Response, string, error) {
+// head is a reply without its body.
+type head struct {
+	StatusCode int
+	Header     http.Header
+}
+
+func (c *client) send(ctx context.Context, method, path, body string) (head, string, error) {
 	request, err := http.NewRequestWithContext(ctx, method, c.cloud.URL()+"/"+path, strings.NewReader(body))
 	if err != nil {
-		return nil, "", err
+		return head{}, "", err
 	}
 	request.Header.Set("X-Auth-Token", c.token)
 	reply, err := c.cloud.RoundTrip(request)
 	if err != nil {
-		return nil, "", err
+		return head{}, "", err
 	}
 	defer reply.Body.Close()
 	text, err := io.ReadAll(reply.Body)
-	return reply, string(text), err
+	return head{reply.StatusCode, reply.Header}, string(text), err
 }
 
 func (c *client) get(path string) (int, string) {
