@@ -70,6 +70,7 @@ func (c *Cloud) ResetRequests() {
 
 // OnWrite calls the hook after each write that took effect, before the client has its reply. The
 // hook may call the Cloud. If it cancels the request's context, the reply is lost, as in a crash.
+// Writes that overlap call it at the same time.
 func (c *Cloud) OnWrite(hook func(Request)) (remove func()) {
 	defer c.lock()()
 	c.writeHooks = append(c.writeHooks, &hook)

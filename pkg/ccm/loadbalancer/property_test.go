@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -117,8 +118,10 @@ func (r *randomRun) step(service *v1.Service, shared bool) {
 func (r *randomRun) crashing(service *v1.Service, call engineCall) {
 	for range 100 {
 		ctx, kill := context.WithCancel(r.t.Context())
+		var writesLeft atomic.Int64
+		writesLeft.Store(1 + r.dice.Int64N(5))
 		remove := r.cloud.OnWrite(func(fakecloud.Request) {
-			if r.dice.IntN(3) == 0 {
+			if writesLeft.Add(-1) == 0 {
 				kill()
 			}
 		})

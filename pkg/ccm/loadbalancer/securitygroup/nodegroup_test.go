@@ -3,6 +3,7 @@ package securitygroup
 import (
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
@@ -94,19 +95,17 @@ func TestUnknownNodeGroupIsNamedAndBlocksNoDeletion(t *testing.T) {
 }
 
 func TestPassCutAfterAnyWriteIsFinishedByTheNext(t *testing.T) {
-	for cut, reached := 0, true; reached; cut++ {
-		reached = false
+	var writes atomic.Int64
+	for cut := int64(0); writes.Swap(0) >= cut; cut++ {
 		inWorld(t, func(w *world) {
 			web := w.serviceWithVIP()
-			writes := 0
 			w.cloud.OnWrite(func(fakecloud.Request) {
-				if writes++; writes == cut+1 {
-					reached = true
+				if writes.Add(1) == cut+1 {
 					w.cloud.Inject(fakecloud.Fault{Disconnect: true})
 				}
 			})
 			step := func(access model.Access, onNodes ...string) {
-				if _, err := w.pass(access); err != nil || reached {
+				if _, err := w.pass(access); err != nil || writes.Load() > cut {
 					w.cloud.ClearFaults()
 					w.restart()
 					w.converge(access)
