@@ -39,7 +39,7 @@ func (p *pass) decide(ctx context.Context) error {
 		return err
 	}
 	if p.want.Frozen {
-		p.groups.Close = nil
+		p.groups.Narrow, p.groups.Close = nil, nil
 	}
 	for _, old := range p.have.Leftovers {
 		if err := p.readChildren(ctx, old); err != nil {
@@ -139,5 +139,5 @@ func (p *pass) prepareDelete(ctx context.Context) (err error) {
 
 // steps are all that the pass would apply, in order.
 func (p *pass) steps() []model.Step {
-	return slices.Concat(p.plan.Withdraw, p.groups.Open, p.plan.Marks, p.plan.Build, p.groups.Close, p.plan.Expose, p.plan.Retire)
+	return slices.Concat(p.plan.Withdraw, p.groups.Open, p.groups.Narrow, p.plan.Marks, p.plan.Build, p.groups.Close, p.plan.Expose, p.plan.Retire)
 }

@@ -54,7 +54,7 @@ func (p *pass) applyEnsure(ctx context.Context) error {
 	if p.pausesBeforeCreating() || !p.takeTurn() {
 		return nil
 	}
-	if err := run.applyGroups(ctx, p.groups.Open); err != nil || run.stopped {
+	if err := run.applyGroups(ctx, slices.Concat(p.groups.Open, p.groups.Narrow)); err != nil || run.stopped {
 		return err
 	}
 	if err := run.apply(ctx, slices.Concat(p.plan.Marks, p.plan.Build)); err != nil || run.stopped {

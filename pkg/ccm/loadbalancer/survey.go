@@ -299,7 +299,7 @@ func (s *survey) compareGroups(ctx context.Context) error {
 	}
 	for i, service := range known {
 		enforcedNow := service.settled.unenforced && plans[i].EnforcesRanges
-		if !service.settled.frozen && (enforcedNow || len(plans[i].Open)+len(plans[i].Close) > 0) {
+		if !service.settled.frozen && (enforcedNow || len(plans[i].Open)+len(plans[i].Narrow)+len(plans[i].Close) > 0) {
 			s.suspect(service.service)
 		}
 	}

@@ -60,6 +60,9 @@ type Access struct {
 type FirewallPlan struct {
 	// Open steps run, in order, before any listener or member is added.
 	Open []Step
+	// Narrow steps follow at once. They remove our rules that admit more than SourceRanges, which a
+	// restored listener or member would otherwise put to use.
+	Narrow []Step
 	// Close steps run, in order, once the load balancer is as it should be, and before a
 	// floating IP is bound. For a Service that is Gone they run after its load balancer went.
 	Close   []Step

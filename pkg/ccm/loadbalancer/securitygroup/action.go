@@ -51,7 +51,7 @@ func (a createGroup) apply(ctx context.Context, f *Firewall) error {
 	f.newGroups.add(a.group.Name, created.ID)
 	// Neutron's default rules would lift any limit that the operator has put on the nodes' egress.
 	for _, rule := range created.Rules {
-		if err := (deleteRule{rule.ID}).apply(ctx, f); err != nil {
+		if err := (deleteRule{rule}).apply(ctx, f); err != nil {
 			return err
 		}
 	}
@@ -120,12 +120,12 @@ func (a createRules) apply(ctx context.Context, f *Firewall) error {
 	return err
 }
 
-type deleteRule struct{ id string }
+type deleteRule struct{ rule neutron.Rule }
 
 func (deleteRule) Resource() string { return "security group rule" }
 
 func (a deleteRule) apply(ctx context.Context, f *Firewall) error {
-	return openstack.IgnoreNotFound(f.neutron.DeleteRule(ctx, a.id))
+	return openstack.IgnoreNotFound(f.neutron.DeleteRule(ctx, a.rule.ID))
 }
 
 func deleteRules(group *groupRef, rules []neutron.Rule) []model.Step {
@@ -135,7 +135,7 @@ func deleteRules(group *groupRef, rules []neutron.Rule) []model.Step {
 		if existing, plain := openingOf(rule); plain {
 			what = existing.String()
 		}
-		steps = append(steps, destructive(deleteRule{rule.ID}, "remove %s from security group %s", what, group.Name))
+		steps = append(steps, destructive(deleteRule{rule}, "remove %s from security group %s", what, group.Name))
 	}
 	return steps
 }

@@ -24,6 +24,19 @@ func (p *planner) checkEnforcement(subnets []netip.Prefix) {
 	}
 }
 
+// narrowFirst moves the removal of rules that admit others from Close to Narrow.
+func (p *planner) narrowFirst(subnets []netip.Prefix) {
+	allowed := slices.Concat(p.access.SourceRanges, subnets)
+	p.Close = slices.DeleteFunc(p.Close, func(step model.Step) bool {
+		removal, ofRule := step.Action.(deleteRule)
+		tooWide := ofRule && p.admitsOthers(removal.rule, allowed)
+		if tooWide {
+			p.Narrow = append(p.Narrow, step)
+		}
+		return tooWide
+	})
+}
+
 // privateRanges are the cloud's own networks, which nodes commonly admit.
 func privateRanges() []netip.Prefix {
 	return []netip.Prefix{

@@ -41,6 +41,7 @@ func plan(settings Settings, access model.Access, seen observed) model.FirewallP
 	}
 	if reliesOnGroups(access) {
 		p.checkEnforcement(subnets)
+		p.narrowFirst(subnets)
 	}
 	return p.FirewallPlan
 }

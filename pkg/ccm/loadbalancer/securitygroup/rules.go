@@ -55,7 +55,7 @@ func (p *planner) reclaimRules(group *groupRef, wanted []opening) []model.Step {
 		if !stamped || stamp.UID == p.access.Owner.UID || stamp.ClusterID != p.Cluster.ID && !restored {
 			return false
 		}
-		reclaim := step(deleteRule{rule.ID}, "take over %s in security group %s", existing, group.Name)
+		reclaim := step(deleteRule{rule}, "take over %s in security group %s", existing, group.Name)
 		if restored {
 			reclaim.Class = model.Gap
 		}

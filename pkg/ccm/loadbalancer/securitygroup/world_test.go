@@ -99,7 +99,7 @@ func gone(access model.Access) model.Access { return model.Access{Owner: access.
 
 func (w *world) pass(access model.Access) (model.FirewallPlan, error) {
 	plan, err := w.firewall.Plan(w.Context(), access)
-	for _, step := range slices.Concat(plan.Open, plan.Close) {
+	for _, step := range slices.Concat(plan.Open, plan.Narrow, plan.Close) {
 		if err := w.firewall.Apply(w.Context(), step); err != nil {
 			return plan, fmt.Errorf("%s: %w", step, err)
 		}
@@ -119,7 +119,7 @@ func (w *world) converge(access model.Access) model.FirewallPlan {
 	}
 	again := append(must(w.firewall.Survey(w.Context(), []model.Access{access})), must(w.firewall.Plan(w.Context(), access)))
 	for _, plan := range again {
-		if steps := slices.Concat(plan.Open, plan.Close); len(steps) > 0 {
+		if steps := slices.Concat(plan.Open, plan.Narrow, plan.Close); len(steps) > 0 {
 			w.Fatalf("left after a pass: %v", steps)
 		}
 	}
