@@ -24,8 +24,9 @@ tools: ## Fetch or build the programs that the tests run
 	@$(FETCH) etcd kube-apiserver kube-controller-manager kubectl helm csi-provisioner csi-snapshotter snapshot-controller
 
 # go cannot see what the programs and charts under test depend on, so no result is cached.
+# The scenarios take longest and mostly wait, so they start first, with room for others beside them.
 test: tools ## Run all tests with the race detector
-	CGO_ENABLED=1 go test -race -count=1 -timeout 40m ./...
+	CGO_ENABLED=1 go test -race -count=1 -p 3 -timeout 40m ./tests/e2e ./...
 
 test-roles: tools ## Run the scenarios under cloud-provider-openstack's roles
 	MOORLINE_E2E_ROLES=previous go test -count=1 -timeout 40m -run '$(RUN)' ./tests/e2e
