@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/tests/cloudproxy"
 	"github.com/moorline/moorline/tests/fakecloud"
 	"github.com/moorline/moorline/tests/stage"
 )
@@ -20,6 +21,7 @@ import (
 const (
 	foreignServers = 5000
 	joiningNodes   = 100
+	idleMinutes    = 2
 	// stuckServices is more than a controller is likely to have workers.
 	stuckServices = 25
 )
@@ -103,12 +105,20 @@ func (r run) idle(s size, manager *stage.Program) {
 	// A controller may look once more at what it has just built.
 	time.Sleep(75 * time.Second)
 	logged, cpu := len(manager.Log()), r.cpuSeconds(manager)
-	requests := r.during(func() { time.Sleep(time.Minute) })
-	r.requestBudget("requests in an idle minute", requests, 20+s.ownPages())
-	r.requestBudget("writes among them", writesAmong(requests), 0)
-	report(r.b, "CPU seconds in that minute", r.cpuSeconds(manager)-cpu, "")
+	// Periodic passes drift, so one minute alone may miss them.
+	var dearest []cloudproxy.Request
+	all := r.during(func() {
+		for range idleMinutes {
+			if minute := r.during(func() { time.Sleep(time.Minute) }); len(minute) > len(dearest) {
+				dearest = minute
+			}
+		}
+	})
+	r.requestBudget("requests in the dearest idle minute", dearest, 20+s.ownPages())
+	r.requestBudget("writes while idle", writesAmong(all), 0)
+	report(r.b, "CPU seconds in an idle minute", (r.cpuSeconds(manager)-cpu)/idleMinutes, "")
 	own := frameworkLog.ReplaceAllString(manager.Log()[logged:], "")
-	budget(r.b, "own log lines in that minute", float64(strings.Count(own, "\n")), 0)
+	budget(r.b, "own log lines while idle", float64(strings.Count(own, "\n")), 0)
 	if own != "" {
 		r.b.Logf("%.1000s", own)
 	}
@@ -163,6 +173,8 @@ func (r run) stick() {
 		return took
 	}
 	services := r.services()[:stuckServices]
+	// Both are to meet an idle controller, and it reads back what it wrote for the joining Nodes.
+	r.awaitQuiet(r.Proxy.Requests)
 	unhindered := timeNewService("unhindered")
 	for _, service := range services {
 		r.Fake.SetLoadBalancerStatus(service.Annotations["loadbalancer.openstack.org/load-balancer-id"], "PENDING_UPDATE")

@@ -203,6 +203,11 @@ func TestLoadBalancerWithAnAccountForEachController(t *testing.T) {
 		t.Skip("only the role of cloud-provider-openstack may make tokens")
 	}
 	b := newBalancers(t, newStage(t))
+	// These exist wherever it has run before. To make one, the framework first asks for the
+	// namespace, and passes over the 403.
+	for _, name := range []string{"node-controller", "service-controller", "route-controller"} {
+		b.Apply("{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: kube-system, name: " + name + "}}")
+	}
 	b.start(1, stage.Launch{Args: []string{"--use-service-account-credentials=true"}})
 	b.create("web")
 	b.awaitShape("web", "TCP:80 > TCP x1")

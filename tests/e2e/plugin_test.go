@@ -14,6 +14,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -32,7 +33,11 @@ type operator struct {
 func newOperator(t *testing.T, s *stage.Stage, config string) operator {
 	secrets := s.Client.CoreV1().Secrets(metav1.NamespaceSystem)
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "cloud-config"}, StringData: map[string]string{"cloud.conf": s.ConfigText(config)}}
-	if _, err := secrets.Create(t.Context(), secret, metav1.CreateOptions{}); err != nil {
+	_, err := secrets.Create(t.Context(), secret, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) { // The previous chart makes one.
+		_, err = secrets.Update(t.Context(), secret, metav1.UpdateOptions{})
+	}
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = secrets.Delete(context.WithoutCancel(t.Context()), secret.Name, metav1.DeleteOptions{}) })
