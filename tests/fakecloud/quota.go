@@ -19,8 +19,8 @@ func octaviaQuotaRoute() route {
 	return on("GET lbaas/quotas/*", http.StatusOK, func(r *call) (any, error) {
 		limit := r.options.limit
 		return object{"quota": object{
-			"loadbalancer": limit(LoadBalancers), "load_balancer": limit(LoadBalancers), "listener": limit(Listeners),
-			"pool": limit(Pools), "member": limit(Members), "healthmonitor": limit(Monitors), "health_monitor": limit(Monitors),
+			"load_balancer": limit(LoadBalancers), "listener": limit(Listeners),
+			"pool": limit(Pools), "member": limit(Members), "health_monitor": limit(Monitors),
 		}}, nil
 	})
 }
