@@ -27,6 +27,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/tests/cloudproxy"
+	"github.com/moorline/moorline/tests/csicall"
 	"github.com/moorline/moorline/tests/stage"
 )
 
@@ -189,19 +190,11 @@ func awaitReload(s *stage.Stage, programs []*stage.Program, sample string) {
 	}
 }
 
-func oneWriterFilesystem() []*csi.VolumeCapability {
-	return []*csi.VolumeCapability{{
-		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{}},
-		AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
-	}}
-}
-
 // volumeRound is one operation of the driver: a volume is made and deleted.
 func volumeRound(ctx context.Context, driver *stage.Plugin, secrets map[string]string) error {
-	created, err := driver.Controller.CreateVolume(ctx, &csi.CreateVolumeRequest{
-		Name: "rotation-" + rand.Text(), Secrets: secrets,
-		VolumeCapabilities: oneWriterFilesystem(),
-	})
+	request := csicall.Create("rotation-" + rand.Text())
+	request.Secrets = secrets
+	created, err := driver.Controller.CreateVolume(ctx, request)
 	if err == nil {
 		_, err = driver.Controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: created.GetVolume().GetVolumeId(), Secrets: secrets})
 	}

@@ -12,7 +12,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
 	"github.com/moorline/moorline/pkg/cli"
+	"github.com/moorline/moorline/tests/csicall"
 	"github.com/moorline/moorline/tests/stage"
 	"github.com/moorline/moorline/tests/toolbox"
 )
@@ -165,9 +165,7 @@ func TestPluginOnServices(t *testing.T) {
 func TestPluginOnVolumes(t *testing.T) {
 	s := newStage(t)
 	o := newOperator(t, s, "")
-	created, err := s.StartCSIController(stage.Launch{}).Controller.CreateVolume(t.Context(), &csi.CreateVolumeRequest{
-		Name: s.ClusterName, VolumeCapabilities: oneWriterFilesystem(),
-	})
+	created, err := s.StartCSIController(stage.Launch{}).Controller.CreateVolume(t.Context(), csicall.Create(s.ClusterName))
 	if err != nil {
 		t.Fatal(err)
 	}
