@@ -44,6 +44,9 @@ func (p *planner) clearWayFor(slot model.Slot) (chain string) {
 
 // blockedByMonitor refuses a listener beside a monitor that is not ours to take away.
 func (p *planner) blockedByMonitor(slot model.Slot) bool {
+	if !p.want.MonitorsBlockListeners {
+		return false
+	}
 	pools := slices.Clone(p.lb.ForeignPools)
 	for _, pool := range p.lb.OwnPools {
 		if monitor := pool.Monitor; monitor != nil && !p.lb.Claim.OwnsChild("monitor", monitor.Name, monitor.Tags) {
@@ -51,7 +54,7 @@ func (p *planner) blockedByMonitor(slot model.Slot) bool {
 		}
 	}
 	i := slices.IndexFunc(pools, func(pool octavia.Pool) bool { return pool.MonitorID != "" && pool.Protocol == slot.Transport })
-	if i < 0 || !p.want.MonitorsBlockListeners {
+	if i < 0 {
 		return false
 	}
 	p.problem("port %s is not opened: beside monitor %s, which is not this Service's, the provider ovn would leave the load balancer "+
