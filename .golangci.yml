@@ -4,20 +4,27 @@ run:
   allow-serial-runners: true
 
 formatters:
-  enable: [gofmt, goimports]
+  enable: [gofmt, goimports, golines]
   settings:
+    golines:
+      max-len: 120
+      tab-len: 4
+      reformat-tags: false
     goimports:
       local-prefixes: [github.com/moorline/moorline]
 
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, depguard, durationcheck, errorlint, funlen, misspell, nolintlint, unconvert, usestdlibvars, wastedassign]
+  enable: [bodyclose, copyloopvar, depguard, durationcheck, errorlint, funlen, lll, misspell, nolintlint, unconvert, usestdlibvars, wastedassign]
   exclusions:
     presets: [std-error-handling]
   settings:
     funlen:
       lines: 80
       statements: -1
+    lll:
+      line-length: 120
+      tab-width: 4
     usestdlibvars:
       http-method: false
       http-status-code: false

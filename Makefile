@@ -8,7 +8,7 @@ export GOFLAGS := -buildvcs=false -trimpath
 
 LDFLAGS := -s -w -X github.com/moorline/moorline/pkg/version.stamp=$(VERSION)
 LAB := tests/lab/openstack-lab
-FETCH := go run ./tests/toolbox/fetch
+FETCH := go run ./tests/framework/toolbox/fetch
 # The packages whose tests match a pattern.
 packages_with = $(sort $(dir $(shell grep -rlE --include='*_test.go' '$(1)' ./cmd ./pkg ./tests)))
 

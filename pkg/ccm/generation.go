@@ -10,7 +10,7 @@ import (
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/moorline/moorline/pkg/ccm/instances"
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/routes"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/metadata"
@@ -20,7 +20,7 @@ import (
 // alone make no new generation, so a rotation costs one login and no cache.
 type generation struct {
 	config    *config.Config
-	inventory *inventory.Inventory
+	inventory *servercache.Cache
 	instances *instances.Instances
 	// routes is nil when no router is configured.
 	routes cloudprovider.Routes
@@ -30,7 +30,7 @@ type generation struct {
 
 func (p *provider) newGeneration(cfg *config.Config) *generation {
 	g := &generation{config: cfg, superseded: make(chan struct{})}
-	g.inventory = inventory.New(p.cloud, inventory.Options{PortTag: cfg.Networking.PortTag(p.flags.policy.ClusterName)})
+	g.inventory = servercache.New(p.cloud, servercache.Options{PortTag: cfg.Networking.PortTag(p.flags.policy.ClusterName)})
 	reader := metadata.New(cfg.Metadata, "/dev")
 	g.instances = instances.New(instances.Options{
 		Client:     p.cloud,

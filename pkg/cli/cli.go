@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
-	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/version"
 )
 
@@ -39,14 +39,14 @@ type Environment struct {
 	In       io.Reader
 	Out, Err io.Writer
 	// Kube and Transport, if set, replace the kubeconfig and the network to the cloud.
-	Kube      *site.Kube
+	Kube      *installation.Kube
 	Transport http.RoundTripper
 }
 
 // app holds the flags that all commands share.
 type app struct {
 	Environment
-	site       site.Options
+	site       installation.Options
 	kubeconfig string
 	overrides  clientcmd.ConfigOverrides
 	output     format
@@ -114,7 +114,7 @@ func (a *app) clientConfig() clientcmd.ClientConfig {
 // errNoCluster means that there is no kubeconfig, as opposed to one that does not work.
 var errNoCluster = errors.New("no cluster is configured: set KUBECONFIG or give --kubeconfig")
 
-func (a *app) kube() (*site.Kube, error) {
+func (a *app) kube() (*installation.Kube, error) {
 	if a.Kube != nil {
 		return a.Kube, nil
 	}
@@ -131,7 +131,7 @@ func (a *app) kube() (*site.Kube, error) {
 		return nil, err
 	}
 	untyped, err := dynamic.NewForConfig(config)
-	return &site.Kube{Interface: typed, Dynamic: untyped}, err
+	return &installation.Kube{Interface: typed, Dynamic: untyped}, err
 }
 
 // namespace is the one that kubectl would use.
@@ -147,13 +147,13 @@ func (a *app) namespace() (string, error) {
 }
 
 // find takes a nil kube to mean that no cluster is asked.
-func (a *app) find(ctx context.Context, kube *site.Kube) (*site.Site, error) {
+func (a *app) find(ctx context.Context, kube *installation.Kube) (*installation.Installation, error) {
 	a.site.Transport = a.Transport
-	return site.Find(ctx, kube, a.site)
+	return installation.Find(ctx, kube, a.site)
 }
 
 // connect returns a site with a cluster and a usable configuration.
-func (a *app) connect(ctx context.Context) (*site.Site, error) {
+func (a *app) connect(ctx context.Context) (*installation.Installation, error) {
 	kube, err := a.kube()
 	if err != nil {
 		return nil, err

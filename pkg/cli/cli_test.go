@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/moorline/moorline/pkg/cli/site"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/pkg/cli/installation"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func (w *world) localFile(content string) string {
@@ -47,7 +47,7 @@ func TestSettingsComeFromTheInstalledWorkloads(t *testing.T) {
 		w.install("driver", map[string]string{"my.conf": strings.Replace(w.cloud.CloudConf(), "[Global]", `[Global "east"]`, 1)},
 			"/bin/cinder-csi-plugin", "--cloud-config=$(CLOUD_CONFIG)", "--cloud-name=east")
 		w.run("doctor").expect(exitClean, "read from Secret kube-system/manager", "read from Secret kube-system/driver", "leads cluster shop")
-		w.run("doctor --cloud-secret "+site.DefaultSecret+" --cluster-name other").expect(exitClean, "kube-system/cloud-config", "leads cluster other")
+		w.run("doctor --cloud-secret "+installation.DefaultSecret+" --cluster-name other").expect(exitClean, "kube-system/cloud-config", "leads cluster other")
 		w.run("plan --cloud-secret absent").expect(exitFailure, `secrets "absent" not found`)
 	})
 }

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/moorline/moorline/pkg/cli/gc"
-	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/cli/installation"
 )
 
 type gcFlags struct {
@@ -85,9 +85,9 @@ func (a *app) collect(ctx context.Context, flags gcFlags) error {
 
 // findForGC does without a cluster only if there is none to dial. One that answers with an
 // error is alive, and its Services may own or name anything.
-func (a *app) findForGC(ctx context.Context, flags gcFlags) (*site.Site, error) {
+func (a *app) findForGC(ctx context.Context, flags gcFlags) (*installation.Installation, error) {
 	kube, err := a.kube()
-	var s *site.Site
+	var s *installation.Installation
 	if err == nil {
 		s, err = a.find(ctx, kube)
 	}

@@ -19,8 +19,8 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/cli/gc"
 	"github.com/moorline/moorline/pkg/csi/volume"
-	"github.com/moorline/moorline/pkg/mark"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/pkg/ownership"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 const ownGroups = "[LoadBalancer]\nmanage-security-groups=true\n"
@@ -55,8 +55,8 @@ func TestGCDeletesOrphansAndOnlyWhenConfirmed(t *testing.T) {
 		w.serve("live", 80)
 		w.lose(w.serve("lost", 81))
 		w.cloud.AddFloatingIP("Floating IP for Kubernetes external service default/lost from cluster kubernetes", "")
-		w.cloud.AddFloatingIP(mark.Stamp{Kind: mark.Service, UID: "u", ClusterID: "neighbour"}.Describe(""), "")
-		w.cloud.AddFloatingIP(mark.Stamp{Kind: "future-kind", UID: "u", ClusterID: clusterID}.Describe(""), "")
+		w.cloud.AddFloatingIP(ownership.Stamp{Kind: ownership.Service, UID: "u", ClusterID: "neighbour"}.Describe(""), "")
+		w.cloud.AddFloatingIP(ownership.Stamp{Kind: "future-kind", UID: "u", ClusterID: clusterID}.Describe(""), "")
 		w.run("gc --delete --yes").expect(exitClean, "kept: younger than ten minutes")
 		w.age()
 		w.run("gc").expect(exitFindings, "default/lost", "goes with --delete", "marks in this project: neighbour")
@@ -192,7 +192,7 @@ func TestGCSparesAServerThatIsANode(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(w *world) {
 		member := func(name string) fakecloud.Server {
 			return w.cloud.AddServer(fakecloud.ServerSpec{
-				Name: name, Tags: []string{mark.Cluster{ID: clusterID}.Tag()}, Metadata: map[string]string{plan.OwnerKey: "gone"},
+				Name: name, Tags: []string{ownership.Cluster{ID: clusterID}.Tag()}, Metadata: map[string]string{plan.OwnerKey: "gone"},
 			})
 		}
 		member("idle")

@@ -10,7 +10,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/cli/plan"
-	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/cli/installation"
 )
 
 func (a *app) planCommand() *cobra.Command {
@@ -50,7 +50,7 @@ func (a *app) planCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) propose(ctx context.Context, kube *site.Kube, file string) (*plan.Proposal, error) {
+func (a *app) propose(ctx context.Context, kube *installation.Kube, file string) (*plan.Proposal, error) {
 	namespace, err := a.namespace()
 	if err != nil {
 		return nil, err

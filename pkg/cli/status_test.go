@@ -12,7 +12,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/cli/status"
 	"github.com/moorline/moorline/pkg/csi/contract"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func (w *world) warn(object metav1.Object, message string) {

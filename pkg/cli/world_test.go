@@ -19,10 +19,10 @@ import (
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/kubernetes/fake"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
-	"github.com/moorline/moorline/pkg/cli/site"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/pkg/cli/installation"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 const clusterID = "11111111-aaaa-4aaa-8aaa-111111111111"
@@ -32,7 +32,7 @@ type world struct {
 	t       *testing.T
 	cloud   *fakecloud.Cloud
 	client  *fake.Clientset
-	kube    *site.Kube
+	kube    *installation.Kube
 	servers []fakecloud.Server
 	made    int
 }
@@ -44,8 +44,8 @@ func inWorld(t *testing.T, options fakecloud.Options, scenario func(w *world)) {
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, cloud: fakecloud.New(options), client: fake.NewSimpleClientset()}
-		w.kube = &site.Kube{Interface: w.client, Dynamic: dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
-			api.Resource(): "InstanceGroupList",
+		w.kube = &installation.Kube{Interface: w.client, Dynamic: dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
+			v1alpha1.Resource(): "InstanceGroupList",
 			v1.SchemeGroupVersion.WithResource("nodes"):                                           "NodeList",
 			{Group: "snapshot.storage.k8s.io", Version: "v1", Resource: "volumesnapshotcontents"}: "VolumeSnapshotContentList",
 		})}
@@ -80,9 +80,9 @@ func (w *world) uid() types.UID {
 
 // configure adds lines to the fake's cloud.conf.
 func (w *world) configure(lines string) {
-	_ = w.client.CoreV1().Secrets("kube-system").Delete(w.t.Context(), site.DefaultSecret, metav1.DeleteOptions{})
+	_ = w.client.CoreV1().Secrets("kube-system").Delete(w.t.Context(), installation.DefaultSecret, metav1.DeleteOptions{})
 	w.add(&v1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: site.DefaultSecret},
+		ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: installation.DefaultSecret},
 		Data:       map[string][]byte{"cloud.conf": []byte(w.cloud.CloudConf() + lines)},
 	})
 }
@@ -127,7 +127,7 @@ func (w *world) lose(service *v1.Service) {
 func (w *world) converge(service *v1.Service) (applied []string) {
 	w.t.Helper()
 	ctx := w.t.Context()
-	s, err := site.Find(ctx, w.kube, site.Options{Namespace: "kube-system", Transport: w.cloud})
+	s, err := installation.Find(ctx, w.kube, installation.Options{Namespace: "kube-system", Transport: w.cloud})
 	w.check(err)
 	balancers, err := s.Balancers(ctx)
 	w.check(err)

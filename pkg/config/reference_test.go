@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/moorline/moorline/tests/golden"
+	"github.com/moorline/moorline/tests/framework/golden"
 )
 
 const (

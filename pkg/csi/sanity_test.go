@@ -11,10 +11,10 @@ import (
 	"github.com/moorline/moorline/pkg/csi/controller"
 	"github.com/moorline/moorline/pkg/csi/node"
 	"github.com/moorline/moorline/pkg/openstack"
-	"github.com/moorline/moorline/tests/csicall"
-	"github.com/moorline/moorline/tests/csisanity"
-	"github.com/moorline/moorline/tests/fakecloud"
-	"github.com/moorline/moorline/tests/memdisk"
+	"github.com/moorline/moorline/tests/framework/csicall"
+	"github.com/moorline/moorline/tests/framework/csisanity"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/memdisk"
 )
 
 func TestSanity(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 	"k8s.io/klog/v2/ktesting"
 
 	"github.com/moorline/moorline/pkg/csi"
-	"github.com/moorline/moorline/tests/csicall"
+	"github.com/moorline/moorline/tests/framework/csicall"
 )
 
 // running is a server that stop ends, and whose log is kept at full verbosity.

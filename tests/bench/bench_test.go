@@ -12,11 +12,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/moorline/moorline/tests/cloudproxy"
-	"github.com/moorline/moorline/tests/cluster"
-	"github.com/moorline/moorline/tests/fakecloud"
-	"github.com/moorline/moorline/tests/stage"
-	"github.com/moorline/moorline/tests/toolbox"
+	"github.com/moorline/moorline/tests/framework/cloudproxy"
+	"github.com/moorline/moorline/tests/framework/controlplane"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/toolbox"
 )
 
 const (
@@ -32,21 +32,21 @@ const (
 
 // run is one benchmark's cluster and cloud.
 type run struct {
-	*stage.Stage
+	*framework.Framework
 	b *testing.B
 }
 
 // newRun uses the real cloud if asked to, and else a fake with the options.
 func newRun(b *testing.B, options fakecloud.Options) run {
 	b.Helper()
-	var cloud *stage.Cloud
-	if stage.RealCloudAsked() {
-		cloud = stage.NewRealCloud(b)
+	var cloud *framework.Cloud
+	if framework.RealCloudAsked() {
+		cloud = framework.NewRealCloud(b)
 	} else {
 		options.Latency = latency
-		cloud = stage.NewFakeCloud(b, options)
+		cloud = framework.NewFakeCloud(b, options)
 	}
-	r := run{stage.New(b, stage.NewCluster(b, stage.Manifests), cloud), b}
+	r := run{framework.New(b, framework.NewCluster(b, framework.Manifests), cloud), b}
 	r.Binary(toolbox.ControllerManager) // It is built now, not while a clock runs.
 	return r
 }
@@ -109,7 +109,7 @@ func (r run) await(what string, condition func() error) {
 	r.b.Helper()
 	ctx, cancel := context.WithTimeout(r.b.Context(), patience)
 	defer cancel()
-	if err := cluster.Poll(ctx, condition); err != nil {
+	if err := controlplane.Poll(ctx, condition); err != nil {
 		r.b.Fatalf("waiting until %s: %v", what, err)
 	}
 }
@@ -184,7 +184,7 @@ func (r run) warnings() int {
 	r.b.Helper()
 	list, err := r.Client.CoreV1().Events(r.Namespace).List(r.b.Context(), metav1.ListOptions{FieldSelector: "type=Warning"})
 	r.must(err)
-	list.Items = slices.DeleteFunc(list.Items, stage.IsAllocatorNoise)
+	list.Items = slices.DeleteFunc(list.Items, framework.IsAllocatorNoise)
 	for _, event := range list.Items[:min(3, len(list.Items))] {
 		r.b.Logf("Warning on %s: %s", event.InvolvedObject.Name, event.Message)
 	}

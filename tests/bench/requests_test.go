@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/moorline/moorline/tests/fakecloud"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 // The benchmarks in this file run on the fake or on a real cloud.
@@ -19,10 +19,10 @@ func BenchmarkNodes(b *testing.B) {
 	r := newRun(b, fakecloud.Options{})
 	r.AddNodes(40)
 
-	var manager *stage.Program
+	var manager *framework.Program
 	r.requestBudget("requests to start and initialise 40 Nodes", r.during(func() {
 		start := time.Now()
-		manager = r.StartManager(stage.Launch{Args: []string{"--node-status-update-frequency=" + period.String()}})
+		manager = r.StartManager(framework.Launch{Args: []string{"--node-status-update-frequency=" + period.String()}})
 		r.AwaitNodes()
 		report(b, "seconds to start and initialise 40 Nodes", time.Since(start).Seconds(), "")
 		r.awaitQuiet(r.Proxy.Requests)
@@ -34,7 +34,7 @@ func BenchmarkNodes(b *testing.B) {
 func BenchmarkRestart(b *testing.B) {
 	r := newRun(b, fakecloud.Options{})
 	r.AddNodes(20)
-	launch := stage.Launch{Config: r.loadBalancerSection(withGroupsAndMonitors)}
+	launch := framework.Launch{Config: r.loadBalancerSection(withGroupsAndMonitors)}
 	manager := r.StartManager(launch)
 	r.AwaitNodes()
 	r.build(10, 2)
@@ -54,7 +54,7 @@ func BenchmarkRestart(b *testing.B) {
 func BenchmarkSlowBoot(b *testing.B) {
 	r := newRun(b, fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerBuild: 30 * time.Second}})
 	r.AddNodes(3)
-	r.StartManager(stage.Launch{Config: r.loadBalancerSection("")})
+	r.StartManager(framework.Launch{Config: r.loadBalancerSection("")})
 	r.AwaitNodes()
 	if r.Fake == nil {
 		r.slowDownTheLab("30")

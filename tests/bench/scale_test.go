@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/moorline/moorline/pkg/openstack/nova"
-	"github.com/moorline/moorline/tests/cloudproxy"
-	"github.com/moorline/moorline/tests/fakecloud"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/cloudproxy"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 const (
@@ -40,7 +40,7 @@ func (s size) ownPages() int {
 // BenchmarkScale runs on the fake, in a project that is mostly other people's servers. Each
 // size is named Nodes x Services.
 func BenchmarkScale(b *testing.B) {
-	if stage.RealCloudAsked() {
+	if framework.RealCloudAsked() {
 		b.Skip("this needs thousands of servers, so it runs only on the fake")
 	}
 	small, large := size{100, 50}, size{1000, 500}
@@ -75,7 +75,7 @@ func (r run) addServers(prefix string, count int) []nova.Server {
 	return servers
 }
 
-func (r run) initialise(nodes int) (manager *stage.Program) {
+func (r run) initialise(nodes int) (manager *framework.Program) {
 	r.addServers("foreign", foreignServers)
 	r.Fake.Edit(func(state *fakecloud.State) {
 		yesterday := time.Now().Add(-24 * time.Hour).UTC().Format(time.RFC3339)
@@ -88,7 +88,7 @@ func (r run) initialise(nodes int) (manager *stage.Program) {
 	var start time.Time
 	requests := r.during(func() {
 		// With a status period of one minute, every idle minute is the dearest kind.
-		manager = r.StartManager(stage.Launch{
+		manager = r.StartManager(framework.Launch{
 			Config: r.loadBalancerSection("create-monitor = true"), Args: []string{"--v=2", "--node-status-update-frequency=60s"},
 		})
 		start = time.Now()
@@ -101,7 +101,7 @@ func (r run) initialise(nodes int) (manager *stage.Program) {
 // frameworkLog matches the lines of k8s.io/cloud-provider and client-go that a timer causes.
 var frameworkLog = regexp.MustCompile(`(?m)^.* (node_controller|reflector|leaderelection)\.go:\d+\] .*\n`)
 
-func (r run) idle(s size, manager *stage.Program) {
+func (r run) idle(s size, manager *framework.Program) {
 	// A controller may look once more at what it has just built.
 	time.Sleep(75 * time.Second)
 	logged, cpu := len(manager.Log()), r.cpuSeconds(manager)

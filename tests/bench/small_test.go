@@ -15,12 +15,12 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/tools/record"
 
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/service"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
-	"github.com/moorline/moorline/tests/cluster"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/controlplane"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 // The tests in this file hold the Service controller to the budgets at a small size, in this
@@ -74,7 +74,7 @@ func (m *miniature) start() {
 	factory := informers.NewSharedInformerFactory(m.kube, 0)
 	controller, err := service.New(service.Options{
 		Policy: service.DefaultPolicy(), Client: m.kube, Nodes: factory.Core().V1().Nodes(), Recorder: &record.FakeRecorder{},
-		Cloud: client, Config: settings, Inventory: inventory.New(client, inventory.Options{}),
+		Cloud: client, Config: settings, Inventory: servercache.New(client, servercache.Options{}),
 	})
 	m.must(err)
 	ctx, cancel := context.WithCancel(m.t.Context())
@@ -92,7 +92,7 @@ func (m *miniature) start() {
 func (m *miniature) addNode() {
 	m.nodes++
 	server := m.cloud.AddServer(fakecloud.ServerSpec{Name: fmt.Sprint("node-", m.nodes)})
-	node := cluster.NewNode(server.Name, server.ID)
+	node := controlplane.NewNode(server.Name, server.ID)
 	node.Spec = corev1.NodeSpec{ProviderID: "openstack:///" + server.ID}
 	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: server.Address()}}
 	_, err := m.kube.CoreV1().Nodes().Create(m.t.Context(), node, metav1.CreateOptions{})

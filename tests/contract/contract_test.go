@@ -24,7 +24,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 // onBoth runs a scenario on the fake, in fake time, and if asked on the real cloud.

@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"github.com/moorline/moorline/pkg/openstack/nova"
-	"github.com/moorline/moorline/tests/cluster"
-	"github.com/moorline/moorline/tests/fakecloud"
-	"github.com/moorline/moorline/tests/loopdisk"
-	"github.com/moorline/moorline/tests/stage"
-	"github.com/moorline/moorline/tests/toolbox"
+	"github.com/moorline/moorline/tests/framework/controlplane"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/loopdisk"
+	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/toolbox"
 )
 
 const interruptedStatus = 130
@@ -46,7 +46,7 @@ func main() {
 
 type demo struct {
 	*narrator
-	stage   *stage.Stage
+	stage   *framework.Framework
 	servers []nova.Server
 	// disks is nil where loop devices cannot be used.
 	disks *loopdisk.Pool
@@ -84,17 +84,17 @@ func (d *demo) startCloudAndCluster() {
 		Delays:  fakecloud.Delays{LoadBalancerBuild: 2 * time.Second, LoadBalancerChange: 300 * time.Millisecond, Volume: time.Second},
 	}
 	if loopdisk.Available() == nil {
-		d.disks, options.Disks = stage.NewLoopDisks(d)
+		d.disks, options.Disks = framework.NewLoopDisks(d)
 	}
-	d.stage = stage.New(d, stage.NewCluster(d, stage.Manifests), stage.NewFakeCloud(d, options))
+	d.stage = framework.New(d, framework.NewCluster(d, framework.Manifests), framework.NewFakeCloud(d, options))
 	d.say("Keystone is at %s and Kubernetes at %s", d.stage.Login.AuthURL, d.stage.Config.Host)
 }
 
 func (d *demo) initialiseNodes() {
 	d.step("Three nodes join")
 	d.servers = d.stage.AddNodes(3)
-	d.say("each has the taint %s and no address", cluster.UninitializedTaint)
-	d.stage.StartManager(stage.Launch{})
+	d.say("each has the taint %s and no address", controlplane.UninitializedTaint)
+	d.stage.StartManager(framework.Launch{})
 	for _, node := range d.stage.AwaitNodes() {
 		d.say("%s  %s  %s  %s  taints: %d", node.Name, node.Status.Addresses[0].Address,
 			node.Labels["topology.kubernetes.io/zone"], node.Spec.ProviderID, len(node.Spec.Taints))

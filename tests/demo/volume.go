@@ -13,9 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/moorline/moorline/pkg/openstack/nova"
-	"github.com/moorline/moorline/tests/loopdisk"
-	"github.com/moorline/moorline/tests/stage"
-	"github.com/moorline/moorline/tests/toolbox"
+	"github.com/moorline/moorline/tests/framework/loopdisk"
+	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/toolbox"
 )
 
 // The first and the third node are in az1, and a volume attaches only within its zone.
@@ -35,9 +35,9 @@ spec:
   resources: {requests: {storage: 1Gi}}
 `
 
-func (d *demo) bindClaim() (*stage.Plugin, *corev1.CSIPersistentVolumeSource) {
+func (d *demo) bindClaim() (*framework.Plugin, *corev1.CSIPersistentVolumeSource) {
 	d.step("A claim gets a volume, through the real csi-provisioner")
-	controller := d.stage.StartCSIController(stage.Launch{})
+	controller := d.stage.StartCSIController(framework.Launch{})
 	for _, server := range d.servers {
 		d.stage.RegisterCSINode(server)
 	}
@@ -58,7 +58,7 @@ func (d *demo) bindClaim() (*stage.Plugin, *corev1.CSIPersistentVolumeSource) {
 	return controller, volume.Spec.CSI
 }
 
-func (d *demo) moveVolume(controller *stage.Plugin, volume *corev1.CSIPersistentVolumeSource) {
+func (d *demo) moveVolume(controller *framework.Plugin, volume *corev1.CSIPersistentVolumeSource) {
 	d.step("The volume is written on one node and read on another")
 	_, err := exec.LookPath("mkfs.ext4")
 	if d.disks == nil {
@@ -86,10 +86,10 @@ func (d *demo) moveVolume(controller *stage.Plugin, volume *corev1.CSIPersistent
 }
 
 // withVolumeOn makes the calls that the attacher and a kubelet make around the life of a pod.
-func (d *demo) withVolumeOn(server nova.Server, controller *stage.Plugin, volume *corev1.CSIPersistentVolumeSource, use func(dir string)) {
+func (d *demo) withVolumeOn(server nova.Server, controller *framework.Plugin, volume *corev1.CSIPersistentVolumeSource, use func(dir string)) {
 	root, err := d.disks.Root(server.ID)
 	d.check(err)
-	node := d.stage.StartCSINode(server, root, stage.Launch{}).Node
+	node := d.stage.StartCSINode(server, root, framework.Launch{}).Node
 	id, staging, target := volume.VolumeHandle, filepath.Join(root, "staging"), filepath.Join(root, "pod")
 	d.check(os.Mkdir(staging, 0o750))
 	capability := &csi.VolumeCapability{

@@ -10,8 +10,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/moorline/moorline/tests/cluster"
-	"github.com/moorline/moorline/tests/toolbox"
+	"github.com/moorline/moorline/tests/framework/controlplane"
+	"github.com/moorline/moorline/tests/framework/toolbox"
 )
 
 // The names that the manual gives the releases.
@@ -22,7 +22,7 @@ const (
 
 // TestOnAPIServer shares one kube-apiserver. Each part leaves nothing installed.
 func TestOnAPIServer(t *testing.T) {
-	c, err := cluster.Start(t.Context(), t.TempDir())
+	c, err := controlplane.Start(t.Context(), t.TempDir())
 	check(t, err)
 	t.Cleanup(c.Stop)
 
@@ -33,7 +33,7 @@ func TestOnAPIServer(t *testing.T) {
 	t.Run("examples", func(t *testing.T) { applyExamples(t, c) })
 }
 
-func installAsTheManualSays(t *testing.T, c *cluster.Cluster) {
+func installAsTheManualSays(t *testing.T, c *controlplane.Cluster) {
 	defer uninstall(t, c)
 	follow(t, c, "docs/install.md")
 
@@ -44,7 +44,7 @@ func installAsTheManualSays(t *testing.T, c *cluster.Cluster) {
 	}
 }
 
-func migrateAndRollBack(t *testing.T, c *cluster.Cluster) {
+func migrateAndRollBack(t *testing.T, c *controlplane.Cluster) {
 	defer uninstall(t, c)
 	helm(t, c, "install", managerRelease, "tests/previous/"+manager, "--values=tests/deploy/testdata/manager-values.yaml")
 	// Most releases date from Helm 3, which applied on the client.
@@ -88,7 +88,7 @@ const (
 	contents = `--output=jsonpath={range .items[*]}{.kind} {.metadata.name} {.spec}{.rules}{.subjects}{.data}{"\n"}{end}`
 )
 
-func applyOverPreviousManifests(t *testing.T, c *cluster.Cluster) {
+func applyOverPreviousManifests(t *testing.T, c *controlplane.Cluster) {
 	dir := t.TempDir()
 	for _, chart := range []string{manager, cinder} {
 		write(t, dir, chart+".yaml", helm(t, c, "template", "tests/previous/"+chart, "--set=manifests=true,secret.enabled=true"))
@@ -109,7 +109,7 @@ func applyOverPreviousManifests(t *testing.T, c *cluster.Cluster) {
 	kubectl(t, c, "delete", "--kustomize=manifests", "--ignore-not-found")
 }
 
-func uninstallKeepsTheCRD(t *testing.T, c *cluster.Cluster) {
+func uninstallKeepsTheCRD(t *testing.T, c *controlplane.Cluster) {
 	helm(t, c, "install", managerRelease, "charts/"+manager, "--set=secret.create=false,instanceGroups.enabled=true")
 	uninstall(t, c)
 	if deleted := kubectl(t, c, "get", "crd/instancegroups.moorline.io", "--output=jsonpath={.metadata.deletionTimestamp}"); deleted != "" {
@@ -119,7 +119,7 @@ func uninstallKeepsTheCRD(t *testing.T, c *cluster.Cluster) {
 
 // follow runs the commands of a page in an empty folder, with the files that its examples name.
 // It leaves out those that need a container engine or a cloud.
-func follow(t *testing.T, c *cluster.Cluster, page string) {
+func follow(t *testing.T, c *controlplane.Cluster, page string) {
 	t.Helper()
 	dir := workspace(t)
 	write(t, dir, "clouds.yaml", exampleClouds)
@@ -138,20 +138,20 @@ func follow(t *testing.T, c *cluster.Cluster, page string) {
 	check(t, err)
 }
 
-func uninstall(t *testing.T, c *cluster.Cluster) {
+func uninstall(t *testing.T, c *controlplane.Cluster) {
 	t.Helper()
 	helm(t, c, "uninstall", managerRelease, cinderRelease, "--ignore-not-found")
 	check(t, c.Reset(t.Context()))
 }
 
-func helm(t *testing.T, c *cluster.Cluster, args ...string) string {
+func helm(t *testing.T, c *controlplane.Cluster, args ...string) string {
 	t.Helper()
 	output, err := c.Helm(t.Context(), append(args, "--namespace=kube-system")...)
 	check(t, err)
 	return output
 }
 
-func kubectl(t *testing.T, c *cluster.Cluster, args ...string) string {
+func kubectl(t *testing.T, c *controlplane.Cluster, args ...string) string {
 	t.Helper()
 	output, err := c.Kubectl(t.Context(), append(args, "--namespace=kube-system")...)
 	check(t, err)

@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/tests/cluster"
+	"github.com/moorline/moorline/tests/framework/controlplane"
 )
 
 // example is a fenced block in a page.
@@ -46,7 +46,7 @@ func (e example) heading() string {
 }
 
 // applyExamples gives every YAML and INI example in the manual to what it is meant for.
-func applyExamples(t *testing.T, c *cluster.Cluster) {
+func applyExamples(t *testing.T, c *controlplane.Cluster) {
 	check(t, c.InstallSnapshotCRDs(t.Context()))
 	check(t, c.Apply(t.Context(), "", read(t, root+"manifests/instance-groups/crd.yaml")))
 	check(t, c.Apply(t.Context(), "", read(t, "testdata/prometheus-operator.yaml")))
@@ -66,7 +66,7 @@ func applyExamples(t *testing.T, c *cluster.Cluster) {
 	}
 }
 
-func applyYAML(t *testing.T, c *cluster.Cluster, e example) {
+func applyYAML(t *testing.T, c *controlplane.Cluster, e example) {
 	chart, isValues := strings.CutPrefix(e.heading(), "values of ")
 	switch {
 	case isValues:

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/moorline/moorline/tests/golden"
+	"github.com/moorline/moorline/tests/framework/golden"
 )
 
 type metric struct {

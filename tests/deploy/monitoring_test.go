@@ -11,7 +11,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/moorline/moorline/tests/toolbox"
+	"github.com/moorline/moorline/tests/framework/toolbox"
 )
 
 type rule struct {

@@ -14,16 +14,16 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/moorline/moorline/tests/cluster"
-	"github.com/moorline/moorline/tests/golden"
-	"github.com/moorline/moorline/tests/stage"
-	"github.com/moorline/moorline/tests/toolbox"
+	"github.com/moorline/moorline/tests/framework/controlplane"
+	"github.com/moorline/moorline/tests/framework/golden"
+	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/toolbox"
 )
 
 const (
 	root    = "../../"
-	manager = stage.ManagerChart
-	cinder  = stage.CinderChart
+	manager = framework.ManagerChart
+	cinder  = framework.CinderChart
 
 	// ownSecret is the least that the controller manager's chart must be told.
 	ownSecret = "secret: {create: false}\n"
@@ -58,7 +58,7 @@ func render(t *testing.T, chart, values string) release {
 	t.Helper()
 	rendered, err := helmTemplate(t, chart, values)
 	check(t, err)
-	objects, err := cluster.Decode(rendered)
+	objects, err := controlplane.Decode(rendered)
 	check(t, err)
 	return objects
 }

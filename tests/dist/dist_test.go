@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/moorline/moorline/tests/toolbox"
+	"github.com/moorline/moorline/tests/framework/toolbox"
 )
 
 const (

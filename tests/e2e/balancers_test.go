@@ -16,7 +16,7 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 const (
@@ -27,14 +27,14 @@ const (
 
 // balancers is a stage with the verbs of the load balancer scenarios.
 type balancers struct {
-	*stage.Stage
+	*framework.Framework
 	t       *testing.T
 	octavia *octavia.Client
 }
 
 type serviceEdit func(*corev1.Service)
 
-func newBalancers(t *testing.T, s *stage.Stage) *balancers {
+func newBalancers(t *testing.T, s *framework.Framework) *balancers {
 	return &balancers{Stage: s, t: t, octavia: octavia.New(s.API)}
 }
 
@@ -62,7 +62,7 @@ func (b *balancers) check(err error) {
 }
 
 // start runs a controller manager over new Nodes, and returns once they are initialised.
-func (b *balancers) start(nodes int, launch stage.Launch) *stage.Program {
+func (b *balancers) start(nodes int, launch framework.Launch) *framework.Program {
 	b.t.Helper()
 	b.AddNodes(nodes)
 	manager := b.StartManager(launch)

@@ -11,8 +11,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/moorline/moorline/tests/fakecloud"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 const scraperAndService = `
@@ -49,10 +49,10 @@ func TestChartRightsServeAScraperAndAnAccountPerController(t *testing.T) {
 	}
 	s.Apply(string(kinds))
 	s.Apply(fmt.Sprintf(scraperAndService, s.Namespace))
-	s.SetValues(stage.ManagerChart, "serviceMonitor.enabled=true", "controllerExtraArgs={--use-service-account-credentials=true}")
+	s.SetValues(framework.ManagerChart, "serviceMonitor.enabled=true", "controllerExtraArgs={--use-service-account-credentials=true}")
 	s.AddNodes(1)
 
-	manager := s.StartManager(stage.Launch{Args: []string{"--authorization-always-allow-paths=/healthz"}, NoWait: true})
+	manager := s.StartManager(framework.Launch{Args: []string{"--authorization-always-allow-paths=/healthz"}, NoWait: true})
 
 	s.AwaitNodes()
 	scraper := scraperOf(t, s, manager)
@@ -76,12 +76,12 @@ func TestChartRightsServeAScraperAndAnAccountPerController(t *testing.T) {
 
 // `make test-roles` runs every scenario this way. This one keeps the main path in `make test`.
 func TestSwappingOnlyTheImageNeedsNoNewRight(t *testing.T) {
-	if underPreviousRoles() || stage.RealCloudAsked() {
+	if underPreviousRoles() || framework.RealCloudAsked() {
 		t.Skip("this scenario brings its own roles and cloud")
 	}
-	s := stage.New(t, stage.NewCluster(t, stage.PreviousCharts), stage.NewFakeCloud(t, fakecloud.Options{}))
+	s := framework.New(t, framework.NewCluster(t, framework.PreviousCharts), framework.NewFakeCloud(t, fakecloud.Options{}))
 	s.AddNodes(1)
-	s.StartManager(stage.Launch{})
+	s.StartManager(framework.Launch{})
 	s.AwaitNodes()
 
 	s.Apply(`
@@ -106,7 +106,7 @@ spec: {type: LoadBalancer, externalTrafficPolicy: Local, ports: [{port: 80}]}
 }
 
 // scraperOf returns a client that calls the program as the ServiceMonitor tells Prometheus to.
-func scraperOf(t *testing.T, s *stage.Stage, program *stage.Program) kubernetes.Interface {
+func scraperOf(t *testing.T, s *framework.Framework, program *framework.Program) kubernetes.Interface {
 	t.Helper()
 	kubeconfig, err := s.KubeconfigFor(t.Context(), s.Namespace, "scraper")
 	if err != nil {

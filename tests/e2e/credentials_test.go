@@ -26,16 +26,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/tests/cloudproxy"
-	"github.com/moorline/moorline/tests/csicall"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/cloudproxy"
+	"github.com/moorline/moorline/tests/framework/csicall"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 // keyring makes application credentials, hands them to programs as the kubelet hands over a
 // Secret, and knows every secret and token that the programs have held.
 type keyring struct {
 	t        *testing.T
-	stage    *stage.Stage
+	stage    *framework.Framework
 	keystone string
 	ownToken string
 	userID   string
@@ -54,7 +54,7 @@ func (k *keyring) check(err error) {
 	}
 }
 
-func newKeyring(t *testing.T, s *stage.Stage) *keyring {
+func newKeyring(t *testing.T, s *framework.Framework) *keyring {
 	if s.Login.Password == "" {
 		t.Skip("needs a login with a password, to make application credentials")
 	}
@@ -133,14 +133,14 @@ func (k *keyring) call(method, path, body string, args ...any) (http.Header, []b
 func (k *keyring) install(login config.Cloud, moreLines string) {
 	version, err := os.MkdirTemp(k.folder, "..version")
 	k.check(err)
-	text := strings.Replace(k.stage.ConfigText(""), stage.GlobalSection(k.stage.Login), stage.GlobalSection(login)+moreLines, 1)
+	text := strings.Replace(k.stage.ConfigText(""), framework.GlobalSection(k.stage.Login), framework.GlobalSection(login)+moreLines, 1)
 	k.check(os.WriteFile(filepath.Join(version, "cloud.conf"), []byte(text), 0o600))
 	k.check(os.Symlink(version, filepath.Join(k.folder, "..next")))
 	k.check(os.Rename(filepath.Join(k.folder, "..next"), filepath.Join(k.folder, "..data")))
 }
 
 // expectNoLeak searches the programs' logs and metrics, all Events, and further texts.
-func (k *keyring) expectNoLeak(programs []*stage.Program, texts ...string) {
+func (k *keyring) expectNoLeak(programs []*framework.Program, texts ...string) {
 	events, err := k.stage.Client.CoreV1().Events("").List(k.t.Context(), metav1.ListOptions{})
 	k.check(err)
 	places := map[string]string{"the Events": events.String(), "an error": strings.Join(texts, "\n")}
@@ -178,7 +178,7 @@ func dumpedText(log string) string {
 	return text.String()
 }
 
-func awaitReload(s *stage.Stage, programs []*stage.Program, sample string) {
+func awaitReload(s *framework.Framework, programs []*framework.Program, sample string) {
 	for _, program := range programs {
 		s.Eventually(program.Name+" reports "+sample, func() error {
 			metrics, err := program.Get(context.Background(), "/metrics")
@@ -191,7 +191,7 @@ func awaitReload(s *stage.Stage, programs []*stage.Program, sample string) {
 }
 
 // volumeRound is one operation of the driver: a volume is made and deleted.
-func volumeRound(ctx context.Context, driver *stage.Plugin, secrets map[string]string) error {
+func volumeRound(ctx context.Context, driver *framework.Plugin, secrets map[string]string) error {
 	request := csicall.Create("rotation-" + rand.Text())
 	request.Secrets = secrets
 	created, err := driver.Controller.CreateVolume(ctx, request)
@@ -202,7 +202,7 @@ func volumeRound(ctx context.Context, driver *stage.Plugin, secrets map[string]s
 }
 
 // keepBusy runs volume rounds, one after the other, until the function that it returns is called.
-func keepBusy(t *testing.T, driver *stage.Plugin, secrets map[string]string) (stop func()) {
+func keepBusy(t *testing.T, driver *framework.Plugin, secrets map[string]string) (stop func()) {
 	done, rounds := make(chan struct{}), 0
 	var worker sync.WaitGroup
 	worker.Go(func() {
@@ -227,7 +227,7 @@ func keepBusy(t *testing.T, driver *stage.Plugin, secrets map[string]string) (st
 }
 
 // exposeWeb is one operation of the controller manager: a Service gets its address.
-func exposeWeb(t *testing.T, s *stage.Stage, name string) *corev1.Service {
+func exposeWeb(t *testing.T, s *framework.Framework, name string) *corev1.Service {
 	t.Helper()
 	s.Apply(fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {type: LoadBalancer, ports: [{name: p80, port: 80}]}}", name))
 	var service *corev1.Service
@@ -247,9 +247,9 @@ func TestCredentialRotation(t *testing.T) {
 	first, second := keys.create(), keys.create()
 	keys.install(first, "")
 	s.AddNodes(1)
-	launch := stage.Launch{ConfigPath: keys.path(), Args: []string{"--v=10"}}
+	launch := framework.Launch{ConfigPath: keys.path(), Args: []string{"--v=10"}}
 	driver := s.StartCSIController(launch)
-	programs := []*stage.Program{s.StartManager(launch), driver.Program}
+	programs := []*framework.Program{s.StartManager(launch), driver.Program}
 	s.AwaitNodes()
 	callSecrets := map[string]string{"unused": keys.secret()}
 	stopWork := keepBusy(t, driver, callSecrets)
@@ -290,7 +290,7 @@ func TestCredentialRotation(t *testing.T) {
 }
 
 // provokeRefusals returns the driver's error, once the controller manager has raised a Warning too.
-func provokeRefusals(t *testing.T, s *stage.Stage, driver *stage.Plugin, secrets map[string]string) error {
+func provokeRefusals(t *testing.T, s *framework.Framework, driver *framework.Plugin, secrets map[string]string) error {
 	// A real cloud's services remember a token for some minutes after it is revoked.
 	s.Proxy.Intercept(func(w http.ResponseWriter, r cloudproxy.Request) bool {
 		return r.Service != "identity" && cloudproxy.Answer(http.StatusUnauthorized)(w, r)
@@ -313,7 +313,7 @@ func provokeRefusals(t *testing.T, s *stage.Stage, driver *stage.Plugin, secrets
 func TestScrapersTokenStaysOutOfTheLog(t *testing.T) {
 	s := newStage(t)
 	// As the administrator, since the right to review tokens comes only with a ServiceMonitor.
-	manager := s.StartManager(stage.Launch{Kubeconfig: s.Kubeconfig, Args: []string{"--v=10"}})
+	manager := s.StartManager(framework.Launch{Kubeconfig: s.Kubeconfig, Args: []string{"--v=10"}})
 	token := rand.Text()
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, manager.URL+"/metrics", nil)
 	if err != nil {

@@ -13,16 +13,16 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/openstack/nova"
-	"github.com/moorline/moorline/tests/cloudproxy"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/cloudproxy"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 // groupScene is a stage on which the chart has enabled instance groups.
 type groupScene struct {
-	*stage.Stage
+	*framework.Framework
 	t *testing.T
 }
 
@@ -32,7 +32,7 @@ func newGroupScene(t *testing.T) groupScene {
 		t.Skip("instance groups need rights that only our chart gives")
 	}
 	g := groupScene{newStage(t), t}
-	g.SetValues(stage.ManagerChart, "instanceGroups.enabled=true")
+	g.SetValues(framework.ManagerChart, "instanceGroups.enabled=true")
 	g.kubectl("wait", "--for=condition=Established", "crd/instancegroups.moorline.io")
 	return g
 }
@@ -58,12 +58,12 @@ func (g groupScene) manifest(flavor, spec string) string {
 		flavor, g.Seed.Image.Name, strings.Join(g.Seed.Zones, ", "), g.Seed.Network.Name, spec)
 }
 
-func (g groupScene) get(name string) (*api.InstanceGroup, error) {
-	object, err := g.Dynamic.Resource(api.Resource()).Get(g.t.Context(), name, metav1.GetOptions{})
+func (g groupScene) get(name string) (*v1alpha1.InstanceGroup, error) {
+	object, err := g.Dynamic.Resource(v1alpha1.Resource()).Get(g.t.Context(), name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
-	return api.Decode(object)
+	return v1alpha1.Decode(object)
 }
 
 // rests is nil once the group's current spec has led to the reason and nothing is under way.
@@ -72,7 +72,7 @@ func (g groupScene) rests(name, reason string) error {
 	if err != nil {
 		return err
 	}
-	c := meta.FindStatusCondition(group.Status.Conditions, api.Progressing)
+	c := meta.FindStatusCondition(group.Status.Conditions, v1alpha1.Progressing)
 	if c == nil || c.ObservedGeneration != group.Generation || c.Reason != reason || c.Status == metav1.ConditionTrue {
 		return fmt.Errorf("its status is %+v", group.Status)
 	}
@@ -81,7 +81,7 @@ func (g groupScene) rests(name, reason string) error {
 
 const allRunning = "AllServersRunning"
 
-func (g groupScene) await(name, reason string) *api.InstanceGroup {
+func (g groupScene) await(name, reason string) *v1alpha1.InstanceGroup {
 	g.t.Helper()
 	g.Eventually(name+" is "+reason, func() error { return g.rests(name, reason) })
 	group, err := g.get(name)
@@ -110,7 +110,7 @@ func (g groupScene) wantLeft(count int) {
 	}
 }
 
-func (g groupScene) servers(group *api.InstanceGroup) []nova.Server {
+func (g groupScene) servers(group *v1alpha1.InstanceGroup) []nova.Server {
 	g.t.Helper()
 	servers, err := g.Nova.ListServers(g.t.Context(), nova.ServerFilter{
 		Keep: func(s nova.Server) bool { return s.Metadata[plan.OwnerKey] == string(group.UID) },
@@ -128,7 +128,7 @@ func (g groupScene) created(collection string) int {
 func TestInstanceGroupScalesAcrossZones(t *testing.T) {
 	g := newGroupScene(t)
 	g.schemaRefusesBadSpecs()
-	g.StartManager(stage.Launch{Config: "[LoadBalancer]\nenabled = false\n"})
+	g.StartManager(framework.Launch{Config: "[LoadBalancer]\nenabled = false\n"})
 	g.Apply(g.manifest(g.Seed.Flavor.Name, "replicas: 0, floatingIP: {}"))
 	for _, replicas := range []int{0, 3, 5, 2, 0} {
 		g.kubectl("scale", "instancegroup/workers", fmt.Sprint("--replicas=", replicas))
@@ -157,7 +157,7 @@ func TestInstanceGroupKeepsOneFailedServer(t *testing.T) {
 	if !slices.ContainsFunc(flavors, func(f nova.Flavor) bool { return f.Name == "unschedulable" }) {
 		t.Skip("the cloud has no flavor named unschedulable")
 	}
-	g.StartManager(stage.Launch{})
+	g.StartManager(framework.Launch{})
 	g.Apply(g.manifest("unschedulable", "replicas: 2"))
 	g.Eventually("the tries are used up", func() error {
 		if made, left := g.created("servers"), g.Leftovers(); made < 6 || len(left) != 3 {
@@ -166,7 +166,7 @@ func TestInstanceGroupKeepsOneFailedServer(t *testing.T) {
 		return nil
 	})
 	group := g.await("workers", "ServerFailed")
-	ready, servers := meta.FindStatusCondition(group.Status.Conditions, api.Ready), g.servers(group)
+	ready, servers := meta.FindStatusCondition(group.Status.Conditions, v1alpha1.Ready), g.servers(group)
 	if ready.Status != metav1.ConditionFalse || !strings.Contains(ready.Message, "No valid host") {
 		t.Errorf("the condition is %+v", ready)
 	}
@@ -183,7 +183,7 @@ func TestInstanceGroupPageExamples(t *testing.T) {
 	}
 	page, err := os.ReadFile("../../docs/instance-groups.md")
 	g.check(err)
-	manager := g.StartManager(stage.Launch{Args: []string{"--v=10"}})
+	manager := g.StartManager(framework.Launch{Args: []string{"--v=10"}})
 	for _, example := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
 		g.Apply(example[1])
 	}

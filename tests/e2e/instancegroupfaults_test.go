@@ -12,14 +12,14 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
-	"github.com/moorline/moorline/tests/cloudproxy"
-	"github.com/moorline/moorline/tests/cluster"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/cloudproxy"
+	"github.com/moorline/moorline/tests/framework/controlplane"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 func (g groupScene) awaitVolumeGone(id string) {
@@ -33,7 +33,7 @@ func (g groupScene) awaitVolumeGone(id string) {
 
 func TestInstanceGroupServersServeAndLeave(t *testing.T) {
 	g := newGroupScene(t)
-	g.StartManager(stage.Launch{Args: []string{"--drift-interval=2s"}})
+	g.StartManager(framework.Launch{Args: []string{"--drift-interval=2s"}})
 	g.Apply(g.manifest(g.Seed.Flavor.ID, "replicas: 1, floatingIP: {}"))
 	g.detachedPortIsAttachedAgain()
 	g.Apply("apiVersion: v1\nkind: Service\nmetadata: {name: web}\nspec: {type: LoadBalancer, ports: [{port: 80}]}\n")
@@ -49,7 +49,7 @@ func TestInstanceGroupServersServeAndLeave(t *testing.T) {
 func (g groupScene) newestJoinsTheLoadBalancer() (name string) {
 	members := g.await("workers", allRunning).Status.Members
 	newest := members[len(members)-1]
-	_, err := g.Client.CoreV1().Nodes().Create(g.t.Context(), cluster.NewNode(newest.Name, ""), metav1.CreateOptions{})
+	_, err := g.Client.CoreV1().Nodes().Create(g.t.Context(), controlplane.NewNode(newest.Name, ""), metav1.CreateOptions{})
 	g.check(err)
 	if node := g.AwaitNodes()[len(members)-1]; node.Spec.ProviderID != "openstack:///"+newest.ServerID {
 		g.t.Errorf("the provider ID is %q, and the server %s", node.Spec.ProviderID, newest.ServerID)
@@ -92,10 +92,10 @@ func (g groupScene) detachedPortIsAttachedAgain() {
 
 func TestInstanceGroupSurvivesADeathAfterEveryWrite(t *testing.T) {
 	g := newGroupScene(t)
-	var manager atomic.Pointer[stage.Program]
+	var manager atomic.Pointer[framework.Program]
 	deaths, started := 0, make(chan struct{}, 1)
 	start := func() {
-		manager.Store(g.StartManager(stage.Launch{NoWait: true, Args: []string{"--leader-elect=false", "--controllers=instance-group"}}))
+		manager.Store(g.StartManager(framework.Launch{NoWait: true, Args: []string{"--leader-elect=false", "--controllers=instance-group"}}))
 		started <- struct{}{}
 	}
 	g.Proxy.OnWrite(func(cloudproxy.Request) {
@@ -160,7 +160,7 @@ func (g groupScene) budgetHoldsTheDrainOf(node string) {
 	g.kubectl("scale", "instancegroup/workers", "--replicas=1")
 	g.Eventually("the budget holds the drain", func() error {
 		group, err := g.get("workers")
-		if err == nil && !strings.Contains(meta.FindStatusCondition(group.Status.Conditions, api.Ready).Message, "a disruption budget holds") {
+		if err == nil && !strings.Contains(meta.FindStatusCondition(group.Status.Conditions, v1alpha1.Ready).Message, "a disruption budget holds") {
 			err = fmt.Errorf("its status is %+v", group.Status)
 		}
 		return err

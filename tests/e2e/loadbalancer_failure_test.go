@@ -17,8 +17,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
-	"github.com/moorline/moorline/tests/cloudproxy"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/cloudproxy"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 func (b *balancers) wantCreatedOnce(collections ...string) {
@@ -37,8 +37,8 @@ func TestManagerKilledAfterEachWrite(t *testing.T) {
 		}
 		// Serving nothing saves each start the making of two certificates.
 		quickly := []string{"--leader-elect=false", "--secure-port=0", "--webhook-secure-port=0"}
-		launch := stage.Launch{Config: managedGroups + provider, Args: quickly, NoWait: true}
-		var manager atomic.Pointer[stage.Program]
+		launch := framework.Launch{Config: managedGroups + provider, Args: quickly, NoWait: true}
+		var manager atomic.Pointer[framework.Program]
 		var starting sync.Mutex
 		manager.Store(b.start(1, launch))
 		b.Proxy.OnWrite(func(cloudproxy.Request) {
@@ -101,7 +101,7 @@ func TestManagerKilledAfterEachWrite(t *testing.T) {
 // The old leader is frozen and not killed, so it wakes up believing that it still leads.
 func TestLeaderThatLostItsLeaseWritesNoMore(t *testing.T) {
 	b := newBalancers(t, newStage(t))
-	launch := stage.Launch{Config: managedGroups, Args: []string{
+	launch := framework.Launch{Config: managedGroups, Args: []string{
 		"--leader-elect=true", "--leader-elect-lease-duration=8s", "--leader-elect-renew-deadline=7s", "--leader-elect-retry-period=500ms"}}
 	old := b.start(1, launch)
 	successor := b.StartManager(launch)
@@ -150,7 +150,7 @@ func TestManagerRidesOutAnOutage(t *testing.T) {
 	for name, outage := range outages {
 		t.Run(name, func(t *testing.T) {
 			b := newBalancers(t, newStage(t))
-			manager := b.start(1, stage.Launch{})
+			manager := b.start(1, framework.Launch{})
 			b.create("edited")
 			b.create("deleted")
 			resources, start, before := b.Leftovers(), time.Now(), len(b.Proxy.Requests())
@@ -161,7 +161,7 @@ func TestManagerRidesOutAnOutage(t *testing.T) {
 			b.stayHealthy(manager, length/2)
 			manager.Stop()
 			b.submit("new")
-			manager = b.StartManager(stage.Launch{})
+			manager = b.StartManager(framework.Launch{})
 			b.awaitWarnings("edited", "deleted", "new")
 			b.stayHealthy(manager, length/2)
 			requests, minutes := len(b.Proxy.Requests())-before, time.Since(start).Minutes()
@@ -185,7 +185,7 @@ func TestManagerRidesOutAnOutage(t *testing.T) {
 }
 
 // stayHealthy probes as a kubelet would, at least once.
-func (b *balancers) stayHealthy(manager *stage.Program, length time.Duration) {
+func (b *balancers) stayHealthy(manager *framework.Program, length time.Duration) {
 	b.t.Helper()
 	for end := time.Now().Add(length); ; time.Sleep(5 * time.Second) {
 		_, err := manager.Get(b.t.Context(), "/healthz")

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/pkg/openstack/neutron"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 // addNodeGroup puts a new group on every Node's port, as an installer would. It returns the
@@ -29,7 +29,7 @@ func (b *balancers) addNodeGroup() (id, settings string) {
 }
 
 // reconfigure rewrites a running program's cloud.conf in one step.
-func (b *balancers) reconfigure(program *stage.Program, sections string) {
+func (b *balancers) reconfigure(program *framework.Program, sections string) {
 	b.t.Helper()
 	next := program.ConfigPath + ".next"
 	b.check(os.WriteFile(next, []byte(b.ConfigText(sections)), 0o600))
@@ -38,7 +38,7 @@ func (b *balancers) reconfigure(program *stage.Program, sections string) {
 
 func TestLoadBalancerSecurityGroupModes(t *testing.T) {
 	withEachProvider(t, func(t *testing.T, b *balancers, provider string) {
-		manager := b.start(1, stage.Launch{Config: managedGroups + provider})
+		manager := b.start(1, framework.Launch{Config: managedGroups + provider})
 		nodeGroup, nodeGroupMode := b.addNodeGroup()
 		theirGroups := b.firstNodePort().SecurityGroups
 		b.create("web", func(s *corev1.Service) { s.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24"} })

@@ -14,12 +14,12 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 func TestLoadBalancerLifecycle(t *testing.T) {
 	withEachProvider(t, func(t *testing.T, b *balancers, provider string) {
-		manager := b.start(2, stage.Launch{Config: managedGroups + provider})
+		manager := b.start(2, framework.Launch{Config: managedGroups + provider})
 		b.create("web", withPorts("80", "53/UDP"))
 		b.awaitShape("web", "TCP:80 > TCP x2 monitored", "UDP:53 > UDP x2 monitored")
 		first := b.service("web")
@@ -58,7 +58,7 @@ func TestLoadBalancerLifecycle(t *testing.T) {
 
 func TestLoadBalancerToClusterIPAndBack(t *testing.T) {
 	b := newBalancers(t, newStage(t))
-	b.start(1, stage.Launch{})
+	b.start(1, framework.Launch{})
 	b.create("web")
 	b.untilEvent("web", "DeletedLoadBalancer", func() {
 		b.submitEdit("web", func(s *corev1.Service) { s.Spec.Type = corev1.ServiceTypeClusterIP })
@@ -75,7 +75,7 @@ func TestLoadBalancerToClusterIPAndBack(t *testing.T) {
 
 func TestLoadBalancerDrift(t *testing.T) {
 	withEachProvider(t, func(t *testing.T, b *balancers, provider string) {
-		b.start(1, stage.Launch{Config: managedGroups + provider, Args: []string{"--drift-interval=1s", "--drift-deletion-limit=100"}})
+		b.start(1, framework.Launch{Config: managedGroups + provider, Args: []string{"--drift-interval=1s", "--drift-deletion-limit=100"}})
 		b.create("web")
 		address, ctx := b.address("web"), t.Context()
 		damages := []struct {
@@ -129,7 +129,7 @@ func TestLoadBalancersOfTwoClustersWithOneName(t *testing.T) {
 	one := newBalancers(t, newStage(t))
 	other := newBalancers(t, secondStage(t, one.Stage))
 	other.ClusterName, other.Namespace, one.Namespace = one.ClusterName, metav1.NamespaceDefault, metav1.NamespaceDefault
-	launch := stage.Launch{Config: managedGroups, Args: []string{"--drift-interval=1s"}}
+	launch := framework.Launch{Config: managedGroups, Args: []string{"--drift-interval=1s"}}
 	one.start(1, launch)
 	other.start(2, launch)
 	one.create("twin")
@@ -154,7 +154,7 @@ func TestLoadBalancersOfTwoClustersWithOneName(t *testing.T) {
 
 func TestLoadBalancerShared(t *testing.T) {
 	withEachProvider(t, func(_ *testing.T, b *balancers, provider string) {
-		b.start(1, stage.Launch{Config: provider})
+		b.start(1, framework.Launch{Config: provider})
 		b.create("owner")
 		owner := b.service("owner")
 		b.create("guest", withPorts("443"), withAnnotation(annotation.LoadBalancerID, owner.Annotations[annotation.LoadBalancerID]))
@@ -177,7 +177,7 @@ func TestLoadBalancerDualStack(t *testing.T) {
 		if b.Seed.SubnetV6.ID == "" {
 			t.Skip("the network has no IPv6 subnet")
 		}
-		b.start(1, stage.Launch{Config: provider})
+		b.start(1, framework.Launch{Config: provider})
 		b.create("web", func(s *corev1.Service) { s.Spec.IPFamilyPolicy = new(corev1.IPFamilyPolicyRequireDualStack) })
 		lb := b.inCloud("web")
 		want := []string{lb.floatingIPs[0].Address}
@@ -208,7 +208,7 @@ func TestLoadBalancerWithAnAccountForEachController(t *testing.T) {
 	for _, name := range []string{"node-controller", "service-controller", "route-controller"} {
 		b.Apply("{apiVersion: v1, kind: ServiceAccount, metadata: {namespace: kube-system, name: " + name + "}}")
 	}
-	b.start(1, stage.Launch{Args: []string{"--use-service-account-credentials=true"}})
+	b.start(1, framework.Launch{Args: []string{"--use-service-account-credentials=true"}})
 	b.create("web")
 	b.awaitShape("web", "TCP:80 > TCP x1")
 	b.delete("web")

@@ -18,7 +18,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/openstack"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 // storeInBarbican creates a secret or a container until the scenario ends, and returns its URL.
@@ -70,7 +70,7 @@ func TestLoadBalancerTLSAndProxyProtocol(t *testing.T) {
 		t.Skip("the cloud has no Barbican")
 	}
 	shop, blog := b.addCertificate("shop.example.com"), b.addCertificate("blog.example.com")
-	b.start(1, stage.Launch{})
+	b.start(1, framework.Launch{})
 	b.create("web", withPorts("80", "443", "443/UDP"))
 	first := b.service("web")
 

@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
-	"github.com/moorline/moorline/tests/fakecloud"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 const (
@@ -109,7 +109,7 @@ func (c *traffic) tally() (answered int, failures []error) {
 }
 
 // awaitMore waits until several more requests have ended, one way or the other.
-func (c *traffic) awaitMore(s *stage.Stage) {
+func (c *traffic) awaitMore(s *framework.Framework) {
 	ended := func() int { answered, failures := c.tally(); return answered + len(failures) }
 	goal := ended() + 10
 	s.Eventually("requests go on", func() error {
@@ -163,7 +163,7 @@ func TestSeamlessEditsFailNoRequest(t *testing.T) {
 	}
 	const ownGroups = "[LoadBalancer]\nmanage-security-groups=true\n"
 	b.RegisterNodes(servers[:2]...)
-	manager := b.start(0, stage.Launch{Config: ownGroups})
+	manager := b.start(0, framework.Launch{Config: ownGroups})
 	b.create("web", withPorts(trafficPort), func(s *corev1.Service) { s.Spec.Ports[0].NodePort = firstNodePort })
 	first := b.service("web")
 	client := startTraffic(t, net.JoinHostPort(b.address("web"), trafficPort))

@@ -13,13 +13,13 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/moorline/moorline/tests/cluster"
-	"github.com/moorline/moorline/tests/fakecloud"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/controlplane"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 // sharedCluster starts the cluster for the first scenario that asks.
-var sharedCluster func() (*cluster.Cluster, error) // TestMain can pass it no other way.
+var sharedCluster func() (*controlplane.Cluster, error) // TestMain can pass it no other way.
 
 func TestMain(m *testing.M) {
 	dir, err := os.MkdirTemp("", "moorline-")
@@ -29,9 +29,9 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(dir)
 
-	var started *cluster.Cluster
-	sharedCluster = sync.OnceValues(func() (_ *cluster.Cluster, err error) {
-		started, err = stage.StartCluster(context.Background(), dir, installer())
+	var started *controlplane.Cluster
+	sharedCluster = sync.OnceValues(func() (_ *controlplane.Cluster, err error) {
+		started, err = framework.StartCluster(context.Background(), dir, installer())
 		return started, err
 	})
 	m.Run()
@@ -43,48 +43,48 @@ func TestMain(m *testing.M) {
 // underPreviousRoles is true when the programs have only the rights of cloud-provider-openstack.
 func underPreviousRoles() bool { return os.Getenv("MOORLINE_E2E_ROLES") == "previous" }
 
-func installer() stage.Installer {
+func installer() framework.Installer {
 	if underPreviousRoles() {
-		return stage.PreviousCharts
+		return framework.PreviousCharts
 	}
-	return stage.Charts
+	return framework.Charts
 }
 
 // newStage sets the stage for a scenario that runs on any cloud.
-func newStage(t *testing.T) *stage.Stage {
+func newStage(t *testing.T) *framework.Framework {
 	t.Helper()
 	return newStageWith(t, fakecloud.Options{})
 }
 
 // newStageWith is newStage with options that apply if the cloud is the fake.
-func newStageWith(t *testing.T, options fakecloud.Options) *stage.Stage {
+func newStageWith(t *testing.T, options fakecloud.Options) *framework.Framework {
 	t.Helper()
-	if stage.RealCloudAsked() {
-		return stageOn(t, stage.NewRealCloud(t))
+	if framework.RealCloudAsked() {
+		return stageOn(t, framework.NewRealCloud(t))
 	}
-	return stageOn(t, stage.NewFakeCloud(t, options))
+	return stageOn(t, framework.NewFakeCloud(t, options))
 }
 
 // newFakeStage sets the stage for a scenario that needs Stage.Fake, and skips it on a real cloud.
-func newFakeStage(t *testing.T, options fakecloud.Options) *stage.Stage {
+func newFakeStage(t *testing.T, options fakecloud.Options) *framework.Framework {
 	t.Helper()
-	if stage.RealCloudAsked() {
+	if framework.RealCloudAsked() {
 		t.Skip("this scenario needs the fake cloud")
 	}
 	return newStageWith(t, options)
 }
 
-func stageOn(t *testing.T, cloud *stage.Cloud) *stage.Stage {
+func stageOn(t *testing.T, cloud *framework.Cloud) *framework.Framework {
 	t.Helper()
 	c, err := sharedCluster()
 	if err != nil {
 		t.Fatal(err)
 	}
-	return stage.New(t, c, cloud)
+	return framework.New(t, c, cloud)
 }
 
 // secondStage is another cluster in the same project. It takes several seconds to start.
-func secondStage(t *testing.T, first *stage.Stage) *stage.Stage {
+func secondStage(t *testing.T, first *framework.Framework) *framework.Framework {
 	t.Helper()
-	return stage.New(t, stage.NewCluster(t, installer()), first.Cloud)
+	return framework.New(t, framework.NewCluster(t, installer()), first.Cloud)
 }

@@ -16,16 +16,16 @@ import (
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
-	"github.com/moorline/moorline/tests/cloudproxy"
-	"github.com/moorline/moorline/tests/cluster"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/cloudproxy"
+	"github.com/moorline/moorline/tests/framework/controlplane"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 const withoutLoadBalancers = "[LoadBalancer]\nenabled = false\n"
 
 // nodeScene adds to a Stage what scenarios about Nodes and routes share.
 type nodeScene struct {
-	*stage.Stage
+	*framework.Framework
 	t *testing.T
 }
 
@@ -107,14 +107,14 @@ func TestNodesAreInitialised(t *testing.T) {
 	ports[2] = subport
 
 	nodes := []*corev1.Node{
-		cluster.NewNode("by-system-uuid", servers[0].ID), cluster.NewNode(servers[1].Name+".example.org", ""), cluster.NewNode("by-provider-id", ""),
+		controlplane.NewNode("by-system-uuid", servers[0].ID), controlplane.NewNode(servers[1].Name+".example.org", ""), controlplane.NewNode("by-provider-id", ""),
 	}
 	nodes[2].Spec.ProviderID = "openstack:///" + servers[2].ID
 	nodes[2].Annotations = map[string]string{cloudproviderapi.AnnotationAlphaProvidedIPAddr: fixedIPOn(subport, s.Seed.SubnetV4)}
 	for _, node := range nodes {
 		s.register(node)
 	}
-	s.StartManager(stage.Launch{Config: withoutLoadBalancers})
+	s.StartManager(framework.Launch{Config: withoutLoadBalancers})
 	s.AwaitNodes()
 
 	login, err := s.API.Identity(t.Context())
@@ -139,7 +139,7 @@ func TestNodesFollowTheirServers(t *testing.T) {
 	s := nodeScene{newStage(t), t}
 	servers := s.AddNodes(3)
 	stopped, shelved, deleted := servers[0], servers[1], servers[2]
-	s.StartManager(stage.Launch{Config: withoutLoadBalancers, Args: []string{"--node-monitor-period=1s"}})
+	s.StartManager(framework.Launch{Config: withoutLoadBalancers, Args: []string{"--node-monitor-period=1s"}})
 	s.awaitNode(deleted.Name, "has its record", func(node *corev1.Node) bool { return node.Annotations["moorline.io/project-id"] != "" })
 	s.AwaitNodes()
 

@@ -17,20 +17,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/cli"
-	"github.com/moorline/moorline/tests/csicall"
-	"github.com/moorline/moorline/tests/stage"
-	"github.com/moorline/moorline/tests/toolbox"
+	"github.com/moorline/moorline/tests/framework/csicall"
+	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/toolbox"
 )
 
 // operator runs kubectl openstack, which finds its configuration through the installed charts.
 type operator struct {
 	t     *testing.T
-	stage *stage.Stage
+	stage *framework.Framework
 }
 
-func newOperator(t *testing.T, s *stage.Stage, config string) operator {
+func newOperator(t *testing.T, s *framework.Framework, config string) operator {
 	secrets := s.Client.CoreV1().Secrets(metav1.NamespaceSystem)
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "cloud-config"}, StringData: map[string]string{"cloud.conf": s.ConfigText(config)}}
 	_, err := secrets.Create(t.Context(), secret, metav1.CreateOptions{})
@@ -118,7 +118,7 @@ func TestPluginOnServices(t *testing.T) {
 	config := fmt.Sprintf("[LoadBalancer]\nsubnet-id=%s\nmanage-security-groups=true\ncreate-monitor=true\n[Route]\nrouter-id=%s\n", s.Seed.SubnetV4.ID, s.Seed.RouterID)
 	o, here := newOperator(t, s, config), " -n "+s.Namespace
 	servers := s.AddNodes(2)
-	manager := s.StartManager(stage.Launch{Config: config, Args: []string{"--configure-cloud-routes=false"}})
+	manager := s.StartManager(framework.Launch{Config: config, Args: []string{"--configure-cloud-routes=false"}})
 	s.AwaitNodes()
 	o.expect("doctor", "", 0, "read from Secret kube-system/cloud-config", "2 of 2 Nodes", "joins "+s.Seed.SubnetV4.Name, "ok zones")
 	o.expect("plan -f -"+here, pluginService("web", "", 80), 2, "create load balancer")
@@ -165,7 +165,7 @@ func TestPluginOnServices(t *testing.T) {
 func TestPluginOnVolumes(t *testing.T) {
 	s := newStage(t)
 	o := newOperator(t, s, "")
-	created, err := s.StartCSIController(stage.Launch{}).Controller.CreateVolume(t.Context(), csicall.Create(s.ClusterName))
+	created, err := s.StartCSIController(framework.Launch{}).Controller.CreateVolume(t.Context(), csicall.Create(s.ClusterName))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -184,7 +184,7 @@ func TestPluginOnInstanceGroups(t *testing.T) {
 		t.Skip("those roles have no rights to instance groups")
 	}
 	s := newStage(t)
-	s.SetValues(stage.ManagerChart, "instanceGroups.enabled=true")
+	s.SetValues(framework.ManagerChart, "instanceGroups.enabled=true")
 	if _, err := s.Kubectl(t.Context(), "wait", "--for=condition=Established", "crd/instancegroups.moorline.io"); err != nil {
 		t.Fatal(err)
 	}
@@ -193,7 +193,7 @@ func TestPluginOnInstanceGroups(t *testing.T) {
 		return fmt.Sprintf("apiVersion: moorline.io/v1alpha1\nkind: InstanceGroup\nmetadata: {name: workers}\nspec: {replicas: %d, flavor: %q, image: %q, networks: [%q], floatingIP: {}}\n",
 			replicas, s.Seed.Flavor.Name, s.Seed.Image.Name, s.Seed.Network.Name)
 	}
-	manager := s.StartManager(stage.Launch{})
+	manager := s.StartManager(framework.Launch{})
 	o.expect("plan -f -", group(1), 2, "seamless create port", "seamless create server workers-")
 	s.Apply(group(1))
 	s.Eventually("the group is healthy", func() error {
@@ -206,7 +206,7 @@ func TestPluginOnInstanceGroups(t *testing.T) {
 	o.expect("plan -f -", group(0), 2, "resets delete server workers-")
 	o.expect("gc", "", 0, "has left nothing behind")
 
-	groups := s.Dynamic.Resource(api.Resource())
+	groups := s.Dynamic.Resource(v1alpha1.Resource())
 	_, err := groups.Patch(t.Context(), "workers", types.MergePatchType, []byte(withoutFinalizers), metav1.PatchOptions{})
 	if err = errors.Join(err, groups.Delete(t.Context(), "workers", metav1.DeleteOptions{})); err != nil {
 		t.Fatal(err)

@@ -14,9 +14,9 @@ import (
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
-	"github.com/moorline/moorline/tests/cloudproxy"
-	"github.com/moorline/moorline/tests/cluster"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/cloudproxy"
+	"github.com/moorline/moorline/tests/framework/controlplane"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 func staticRoute(destination, nextHop string) neutron.Route {
@@ -40,7 +40,7 @@ func newRouteScene(t *testing.T) nodeScene {
 }
 
 func (s nodeScene) startRoutes() {
-	manager := s.StartManager(stage.Launch{
+	manager := s.StartManager(framework.Launch{
 		Config: withoutLoadBalancers + "[Route]\nrouter-id = " + s.Seed.RouterID,
 		Args:   []string{"--controllers=route", "--cluster-cidr=10.244.0.0/16,fd00:244::/48", "--route-reconciliation-period=1s"},
 	})
@@ -50,7 +50,7 @@ func (s nodeScene) startRoutes() {
 // routedNode registers an initialised Node with two pod ranges, and returns the routes it needs.
 func (s nodeScene) routedNode(server nova.Server, number int) []neutron.Route {
 	port := s.portOf(server)
-	node := cluster.NewNode(server.Name, server.ID)
+	node := controlplane.NewNode(server.Name, server.ID)
 	node.Spec = corev1.NodeSpec{
 		ProviderID: "openstack:///" + server.ID,
 		PodCIDRs:   []string{fmt.Sprintf("10.244.%d.0/24", number), fmt.Sprintf("fd00:244:0:%d::/64", number)},

@@ -12,8 +12,8 @@ import (
 
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 	"github.com/moorline/moorline/pkg/openstack/nova"
-	"github.com/moorline/moorline/tests/csicall"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/csicall"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 func (v *volumeScene) twoServersInOneZone() (first, second, zone string) {
@@ -102,7 +102,7 @@ func TestVolumeIsBackedUpIncrementallyAndRestored(t *testing.T) {
 }
 
 func TestVolumeThatCinderCannotPlaceIsRemovedWithItsReason(t *testing.T) {
-	if !stage.RealCloudAsked() {
+	if !framework.RealCloudAsked() {
 		t.Skip("it relies on Cinder's own scheduler; the controller's tests cover the same on the fake")
 	}
 	v := newVolumeScene(t, newStage(t))

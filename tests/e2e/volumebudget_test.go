@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/moorline/moorline/tests/csicall"
+	"github.com/moorline/moorline/tests/framework/csicall"
 )
 
 // TestVolumeRequestBudget counts every request from the first login on. Run it with -v for the figures.

@@ -15,8 +15,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/moorline/moorline/pkg/openstack/cinder"
-	"github.com/moorline/moorline/tests/csicall"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/csicall"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 // sidecarTimeout is the --timeout that the chart gives the sidecars.
@@ -57,15 +57,15 @@ func refusedCSI[Request, Reply any](t *testing.T, method csiMethod[Request, Repl
 
 // volumeScene is a controller service, called as the sidecars would call it.
 type volumeScene struct {
-	*stage.Stage
+	*framework.Framework
 	csi.ControllerClient
 	t      *testing.T
 	cinder *cinder.Client
 }
 
-func newVolumeScene(t *testing.T, s *stage.Stage) *volumeScene {
+func newVolumeScene(t *testing.T, s *framework.Framework) *volumeScene {
 	t.Helper()
-	return &volumeScene{Stage: s, ControllerClient: s.StartCSIController(stage.Launch{}).Controller, t: t, cinder: cinder.New(s.API)}
+	return &volumeScene{Stage: s, ControllerClient: s.StartCSIController(framework.Launch{}).Controller, t: t, cinder: cinder.New(s.API)}
 }
 
 // named makes a name that no other run in the project has.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 func volumePageExamples(t *testing.T, language string) string {
@@ -40,7 +40,7 @@ func TestVolumeExamplesWorkThroughTheSidecars(t *testing.T) {
 	s := newStage(t)
 	node := s.AddNodes(1)[0]
 	s.RegisterCSINode(node)
-	plugin := s.StartCSIController(stage.Launch{Args: []string{"--pvc-annotations"}})
+	plugin := s.StartCSIController(framework.Launch{Args: []string{"--pvc-annotations"}})
 	s.StartSnapshotter(plugin)
 	s.StartProvisioner(plugin)
 	v := &volumeScene{Stage: s, t: t, cinder: cinder.New(s.API)}

@@ -6,20 +6,20 @@ import (
 	"testing"
 
 	"github.com/moorline/moorline/pkg/openstack/cinder"
-	"github.com/moorline/moorline/tests/cloudproxy"
-	"github.com/moorline/moorline/tests/csicall"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/cloudproxy"
+	"github.com/moorline/moorline/tests/framework/csicall"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 // dyingPlugin is killed after every write, before it hears the answer, and started again.
 type dyingPlugin struct {
 	*volumeScene
-	current atomic.Pointer[stage.Plugin]
+	current atomic.Pointer[framework.Plugin]
 	deaths  int
 }
 
 func (d *dyingPlugin) start() {
-	plugin := d.StartCSIController(stage.Launch{})
+	plugin := d.StartCSIController(framework.Launch{})
 	d.current.Store(plugin)
 	d.ControllerClient = plugin.Controller
 }

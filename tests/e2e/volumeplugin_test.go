@@ -9,15 +9,15 @@ import (
 	"github.com/kubernetes-csi/csi-test/v5/pkg/sanity"
 	"google.golang.org/grpc/codes"
 
-	"github.com/moorline/moorline/tests/cloudproxy"
-	"github.com/moorline/moorline/tests/csicall"
-	"github.com/moorline/moorline/tests/csisanity"
-	"github.com/moorline/moorline/tests/fakecloud"
-	"github.com/moorline/moorline/tests/stage"
+	"github.com/moorline/moorline/tests/framework/cloudproxy"
+	"github.com/moorline/moorline/tests/framework/csicall"
+	"github.com/moorline/moorline/tests/framework/csisanity"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework"
 )
 
 func TestVolumePluginExitsNonZeroOnABadFile(t *testing.T) {
-	plugin := newFakeStage(t, fakecloud.Options{}).StartCSIController(stage.Launch{Config: "[BlockStorage]\nzone-map = az1\n", NoWait: true})
+	plugin := newFakeStage(t, fakecloud.Options{}).StartCSIController(framework.Launch{Config: "[BlockStorage]\nzone-map = az1\n", NoWait: true})
 	<-plugin.Exited()
 	if code := plugin.State().ExitCode(); code == 0 || !strings.Contains(plugin.Log(), "compute-zone:volume-zone") {
 		t.Errorf("exit status %d with %s", code, plugin.Log())
@@ -27,7 +27,7 @@ func TestVolumePluginExitsNonZeroOnABadFile(t *testing.T) {
 func TestVolumePluginStartsInAnOutageFollowsItsFileAndStopsCleanly(t *testing.T) {
 	s := newFakeStage(t, fakecloud.Options{})
 	s.Proxy.Intercept(cloudproxy.Down)
-	plugin := s.StartCSIController(stage.Launch{})
+	plugin := s.StartCSIController(framework.Launch{})
 	callCSI(t, csi.NewIdentityClient(plugin.Conn).Probe, &csi.ProbeRequest{})
 	if requests := s.Proxy.Requests(); len(requests) > 0 {
 		t.Errorf("starting and probing asked %v", requests)
@@ -53,15 +53,15 @@ func TestVolumePluginStartsInAnOutageFollowsItsFileAndStopsCleanly(t *testing.T)
 }
 
 func TestVolumePluginPassesSanityOnARealCloud(t *testing.T) {
-	if !stage.RealCloudAsked() {
+	if !framework.RealCloudAsked() {
 		t.Skip("pkg/csi runs the whole suite on the fake")
 	}
 	s := newStage(t)
 	server := s.CreateServers(1)[0]
 	settings := sanity.NewTestConfig()
 	// The node service only says which server it is on.
-	settings.Address = "unix://" + s.StartCSINode(server, t.TempDir(), stage.Launch{Config: "[BlockStorage]\nnode-volume-attach-limit = 25"}).Socket
-	settings.ControllerAddress = "unix://" + s.StartCSIController(stage.Launch{}).Socket
+	settings.Address = "unix://" + s.StartCSINode(server, t.TempDir(), framework.Launch{Config: "[BlockStorage]\nnode-volume-attach-limit = 25"}).Socket
+	settings.ControllerAddress = "unix://" + s.StartCSIController(framework.Launch{}).Socket
 	settings.TestVolumeSize, settings.TestVolumeExpandSize = csicall.GiB, 2*csicall.GiB
 	settings.TestVolumeMutableParameters = csicall.Pairs("type", secondVolumeType())
 	settings.IdempotentCount = 2

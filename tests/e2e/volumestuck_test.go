@@ -10,7 +10,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
-	"github.com/moorline/moorline/tests/csicall"
+	"github.com/moorline/moorline/tests/framework/csicall"
 )
 
 func TestVolumeLeftReservedIsFreedAfterTenMinutes(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 )
 
 const clusterID = "c1c1c1c1-0000-4000-8000-000000000000"
@@ -53,7 +53,7 @@ func newAPIServer(w *world) *apiServer {
 }
 
 func newDynamicClient() *dynamicfake.FakeDynamicClient {
-	return dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{api.Resource(): api.Kind + "List"})
+	return dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{v1alpha1.Resource(): v1alpha1.Kind + "List"})
 }
 
 // clients are for one process, and stop working when it dies.
@@ -170,12 +170,12 @@ func (a *apiServer) node(name string) *v1.Node {
 	return get[*v1.Node](a.core, nodesResource(), "", name)
 }
 
-func (a *apiServer) group() *api.InstanceGroup {
-	object := get[*unstructured.Unstructured](a.groups, api.Resource(), "", groupName)
+func (a *apiServer) group() *v1alpha1.InstanceGroup {
+	object := get[*unstructured.Unstructured](a.groups, v1alpha1.Resource(), "", groupName)
 	if object == nil {
 		return nil
 	}
-	group, err := api.Decode(object)
+	group, err := v1alpha1.Decode(object)
 	a.w.check(err)
 	return group
 }

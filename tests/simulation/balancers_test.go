@@ -9,8 +9,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/moorline/moorline/pkg/mark"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/pkg/ownership"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 // unenforceable says that nothing can enforce the Service's source ranges. The product then
@@ -174,7 +174,7 @@ func (w *world) orphans(state *fakecloud.State) (found []string) {
 func (w *world) partsOfService(state *fakecloud.State, record *serviceRecord) (ids []string) {
 	refused := w.unenforceable(record)
 	isOwners := func(description string) bool {
-		stamp, stamped := mark.ParseStamp(description)
+		stamp, stamped := ownership.ParseStamp(description)
 		return stamped && stamp.UID == string(record.latest.UID)
 	}
 	for _, lb := range record.balancers(state) {

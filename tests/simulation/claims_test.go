@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 const gibibyte = 1 << 30

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 // staleness is how far behind a stale list is.

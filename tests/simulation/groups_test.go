@@ -7,9 +7,9 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 const groupName = "workers"
@@ -20,14 +20,14 @@ func (w *world) changeGroup(replicas, variant int) {
 	switch {
 	case isNew:
 		// A member that has used up its attempts waits for a person, so it gets more than a run can fail.
-		group = &api.InstanceGroup{ObjectMeta: metav1.ObjectMeta{Name: groupName}, Spec: api.Spec{
-			Zones: []string{"az1", "az2"}, MaxAttempts: 100, Template: api.Template{Flavor: "m1.small", Image: "dummy", Networks: []string{"private"}},
+		group = &v1alpha1.InstanceGroup{ObjectMeta: metav1.ObjectMeta{Name: groupName}, Spec: v1alpha1.Spec{
+			Zones: []string{"az1", "az2"}, MaxAttempts: 100, Template: v1alpha1.Template{Flavor: "m1.small", Image: "dummy", Networks: []string{"private"}},
 		}}
 		if variant&1 != 0 {
-			group.Spec.FloatingIP = &api.FloatingIP{}
+			group.Spec.FloatingIP = &v1alpha1.FloatingIP{}
 		}
 		if variant&2 != 0 {
-			group.Spec.BootVolume = &api.BootVolume{SizeGiB: 10}
+			group.Spec.BootVolume = &v1alpha1.BootVolume{SizeGiB: 10}
 		}
 	case variant%4 == 0 || group.DeletionTimestamp != nil:
 		w.deleteGroup()
@@ -35,19 +35,19 @@ func (w *world) changeGroup(replicas, variant int) {
 	}
 	group.Spec.Replicas, group.Generation = []int32{1, 2, 3, 0}[replicas%4], group.Generation+1
 	w.journal.note("the instance group is %s", encode(group.Spec))
-	object, err := api.Encode(group)
+	object, err := v1alpha1.Encode(group)
 	w.check(err)
 	if isNew {
-		w.api.groups.add(api.Resource(), object)
+		w.api.groups.add(v1alpha1.Resource(), object)
 	} else {
-		w.check(w.api.groups.Update(api.Resource(), object, ""))
+		w.check(w.api.groups.Update(v1alpha1.Resource(), object, ""))
 	}
 }
 
 func (w *world) deleteGroup() {
 	if w.api.group() != nil {
 		w.journal.note("the instance group is deleted")
-		w.check(w.api.groups.Delete(api.Resource(), "", groupName))
+		w.check(w.api.groups.Delete(v1alpha1.Resource(), "", groupName))
 	}
 }
 

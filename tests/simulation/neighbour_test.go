@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moorline/moorline/pkg/mark"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/pkg/ownership"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 // neighbour is what else lives in the project. Much of it is made to look like ours: another
@@ -37,10 +37,10 @@ func (w *world) outside(service fakecloud.Service, method, path, format string, 
 }
 
 func (w *world) addNeighbour() {
-	n, other := &w.neighbour, mark.Cluster{Name: clusterName, ID: w.newUID()}
+	n, other := &w.neighbour, ownership.Cluster{Name: clusterName, ID: w.newUID()}
 	server := w.cloud.AddServer(fakecloud.ServerSpec{Name: "node-1"})
 	for slot := range 2 {
-		owner := mark.Owner{Kind: mark.Service, UID: w.newUID(), Namespace: "default", Name: serviceName(slot)}
+		owner := ownership.Owner{Kind: ownership.Service, UID: w.newUID(), Namespace: "default", Name: serviceName(slot)}
 		name := "kube_service_kubernetes_default_" + owner.Name
 		tags, text := []string{name}, "Floating IP for Kubernetes external service default/"+owner.Name+" from cluster kubernetes"
 		if slot == 1 {

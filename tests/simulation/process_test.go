@@ -17,7 +17,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	"github.com/moorline/moorline/pkg/ccm/instances"
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/routes"
 	"github.com/moorline/moorline/pkg/ccm/service"
 	"github.com/moorline/moorline/pkg/csi/controller"
@@ -92,7 +92,7 @@ func (w *world) runManager(p *process) {
 	client, dynamic := w.api.clients(p.life)
 	w.locked(func() { p.forgetCalls = func() { client.ClearActions(); dynamic.ClearActions() } })
 	nodes := informers.NewSharedInformerFactory(client, 0).Core().V1().Nodes()
-	servers := inventory.New(p.cloud, inventory.Options{})
+	servers := servercache.New(p.cloud, servercache.Options{})
 	cloud := provider{instances: instances.New(instances.Options{
 		Client: p.cloud, Inventory: servers, Networking: w.config.Networking, Nodes: nodes.Lister(), Recorder: w.journal,
 	})}

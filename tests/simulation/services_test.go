@@ -9,8 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/moorline/moorline/pkg/mark"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/pkg/ownership"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 const (
@@ -54,7 +54,7 @@ func (r *serviceRecord) wanted() bool {
 func (r *serviceRecord) is(key string) bool { return r.latest.Annotations[key] == "true" }
 
 func (r *serviceRecord) owns(tags []string) bool {
-	return slices.ContainsFunc(mark.Owners(tags, mark.Service), func(o mark.Owner) bool { return o.UID == string(r.latest.UID) })
+	return slices.ContainsFunc(ownership.Owners(tags, ownership.Service), func(o ownership.Owner) bool { return o.UID == string(r.latest.UID) })
 }
 
 func (r *serviceRecord) listeners(state *fakecloud.State) []*fakecloud.Listener {

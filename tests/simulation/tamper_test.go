@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moorline/moorline/pkg/mark"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/pkg/ownership"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 // edit is somebody else's request.
@@ -121,7 +121,7 @@ func (w *world) tamperWithNetwork(slot, variant int) {
 // when it went. The product says so in an Event, and nothing else excuses such leftovers.
 func (w *world) abandonedParts(state *fakecloud.State) (edits []edit) {
 	abandoned := func(tags []string) bool {
-		return slices.ContainsFunc(mark.Owners(tags, mark.Service), func(owner mark.Owner) bool {
+		return slices.ContainsFunc(ownership.Owners(tags, ownership.Service), func(owner ownership.Owner) bool {
 			return w.journal.raised(owner.UID, "LoadBalancerListenersLeft") &&
 				!slices.ContainsFunc(w.services[:], func(r *serviceRecord) bool { return r.wanted() && r.owns(tags) })
 		})

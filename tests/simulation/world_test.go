@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/tests/fakecloud"
-	"github.com/moorline/moorline/tests/memdisk"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/memdisk"
 )
 
 const (

@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
@@ -27,7 +27,7 @@ const sideBySide = 5
 type pass struct {
 	*Engine
 	plan.Plan
-	group    *api.InstanceGroup
+	group    *v1alpha1.InstanceGroup
 	marks    plan.Marks
 	ids      resolved
 	userData config.Secret
@@ -42,12 +42,12 @@ type pass struct {
 
 // apply runs each member's steps. One member's trouble never stops another.
 func (p *pass) apply(ctx context.Context) error {
-	shared := p.run(ctx, &api.Member{}, func(step plan.Step) bool { return step.Action == plan.CreateServerGroup })
+	shared := p.run(ctx, &v1alpha1.Member{}, func(step plan.Step) bool { return step.Action == plan.CreateServerGroup })
 	if shared != nil {
 		p.Steps = slices.DeleteFunc(p.Steps, plan.Step.Creates)
 	}
 	errs := make([]error, len(p.Status.Members))
-	p.eachMember(func(i int, member *api.Member) {
+	p.eachMember(func(i int, member *v1alpha1.Member) {
 		errs[i] = p.run(ctx, member, func(step plan.Step) bool { return step.Action != plan.CreateServer })
 	})
 	journal := p.createServers(ctx, errs)
@@ -57,7 +57,7 @@ func (p *pass) apply(ctx context.Context) error {
 			errs[i] = fmt.Errorf("%s: %w", p.Status.Members[i].Name, err)
 		}
 	}
-	cleanup := p.run(ctx, &api.Member{}, func(step plan.Step) bool { return step.Action == plan.DeleteServerGroup })
+	cleanup := p.run(ctx, &v1alpha1.Member{}, func(step plan.Step) bool { return step.Action == plan.DeleteServerGroup })
 	return worst(append(errs, shared, journal, cleanup))
 }
 
@@ -75,7 +75,7 @@ func (p *pass) createServers(ctx context.Context, errs []error) error {
 		return nil
 	}
 	err := p.save(ctx)
-	p.eachMember(func(i int, member *api.Member) {
+	p.eachMember(func(i int, member *v1alpha1.Member) {
 		if !due[member.Name] {
 			return
 		}
@@ -86,7 +86,7 @@ func (p *pass) createServers(ctx context.Context, errs []error) error {
 	return err
 }
 
-func (p *pass) eachMember(work func(int, *api.Member)) {
+func (p *pass) eachMember(work func(int, *v1alpha1.Member)) {
 	var workers errgroup.Group
 	workers.SetLimit(sideBySide)
 	for i := range p.Status.Members {
@@ -114,7 +114,7 @@ func isWait(err error) bool {
 	return draining || openstack.KindOf(err) == openstack.Busy
 }
 
-func (p *pass) run(ctx context.Context, member *api.Member, wanted func(plan.Step) bool) error {
+func (p *pass) run(ctx context.Context, member *v1alpha1.Member, wanted func(plan.Step) bool) error {
 	for _, step := range p.Steps {
 		if step.Member != member.Name || !wanted(step) {
 			continue
@@ -130,7 +130,7 @@ func (p *pass) run(ctx context.Context, member *api.Member, wanted func(plan.Ste
 	return nil
 }
 
-func (p *pass) step(ctx context.Context, member *api.Member, step plan.Step) error {
+func (p *pass) step(ctx context.Context, member *v1alpha1.Member, step plan.Step) error {
 	switch step.Action {
 	case plan.CreateServerGroup:
 		return p.createServerGroup(ctx, step.Name)
@@ -179,14 +179,14 @@ func (p *pass) createServerGroup(ctx context.Context, name string) error {
 }
 
 // noteDoubt holds back the member's next create if this one may have taken effect.
-func noteDoubt(member *api.Member, err error) error {
+func noteDoubt(member *v1alpha1.Member, err error) error {
 	if kind := openstack.KindOf(err); kind == openstack.Unavailable || kind == openstack.Unknown {
 		member.UnconfirmedSince = new(metav1.Now())
 	}
 	return err
 }
 
-func (p *pass) createPort(ctx context.Context, member *api.Member, step plan.Step) error {
+func (p *pass) createPort(ctx context.Context, member *v1alpha1.Member, step plan.Step) error {
 	port, err := p.neutron.CreatePort(ctx, neutron.NewPort{
 		Name: step.Name, Description: p.marks.PortDescription(),
 		NetworkID: p.ids.networkIDs[step.Network], SecurityGroups: p.ids.securityGroupIDs,
@@ -214,7 +214,7 @@ func (p *pass) addTags(ctx context.Context, kind neutron.Resource, step plan.Ste
 
 var errNoTarget = errors.New("the first port has no fixed IPv4 address for a floating IP")
 
-func (p *pass) createFloatingIP(ctx context.Context, member *api.Member) error {
+func (p *pass) createFloatingIP(ctx context.Context, member *v1alpha1.Member) error {
 	network := p.Networks[member.Name]
 	portID, address := network.Target()
 	if portID == "" {
@@ -231,7 +231,7 @@ func (p *pass) createFloatingIP(ctx context.Context, member *api.Member) error {
 	return p.neutron.SetTags(ctx, neutron.FloatingIPs(), ip.ID, p.marks.Tags(member.Name))
 }
 
-func (p *pass) bindFloatingIP(ctx context.Context, member *api.Member) error {
+func (p *pass) bindFloatingIP(ctx context.Context, member *v1alpha1.Member) error {
 	network := p.Networks[member.Name]
 	portID, address := network.Target()
 	if portID == "" {
@@ -242,7 +242,7 @@ func (p *pass) bindFloatingIP(ctx context.Context, member *api.Member) error {
 	return err
 }
 
-func (p *pass) createServer(ctx context.Context, member *api.Member) error {
+func (p *pass) createServer(ctx context.Context, member *v1alpha1.Member) error {
 	network, template := p.Networks[member.Name], p.group.Spec.Template
 	userData, err := plan.UserData(p.userData, p.group.Name, *member, *network)
 	if err != nil {
@@ -260,7 +260,7 @@ func (p *pass) createServer(ctx context.Context, member *api.Member) error {
 	if member.ServerID, err = p.nova.CreateServer(ctx, server); err != nil {
 		return noteDoubt(member, err)
 	}
-	member.Phase, member.Message, member.Addresses = api.Building, "", network.AllAddresses()
+	member.Phase, member.Message, member.Addresses = v1alpha1.Building, "", network.AllAddresses()
 	p.notify("CreatedServer", fmt.Sprintf("Created server %s (%s)", member.Name, member.ServerID))
 	return nil
 }

@@ -9,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 )
 
@@ -27,11 +27,11 @@ type verdict struct {
 const reasonRunning = "AllServersRunning"
 
 // judge sums up a status and the trouble that the pass met, if any.
-func judge(group *api.InstanceGroup, status api.Status, trouble error) verdict {
+func judge(group *v1alpha1.InstanceGroup, status v1alpha1.Status, trouble error) verdict {
 	if trouble != nil && !isWait(trouble) {
 		return blame(trouble)
 	}
-	if m, ok := firstIn(status, api.Failed); ok {
+	if m, ok := firstIn(status, v1alpha1.Failed); ok {
 		return verdict{"ServerFailed", fmt.Sprintf("%d of %d servers failed, on try %d: %s. One is kept for inspection; "+
 			"change the spec or delete that server to try again",
 			status.FailedReplicas, plan.Wanted(group), m.Attempt, strings.TrimRight(m.Message, ". ")), true}
@@ -43,7 +43,7 @@ func judge(group *api.InstanceGroup, status api.Status, trouble error) verdict {
 	if group.DeletionTimestamp != nil {
 		return verdict{reason: "Deleting", message: fmt.Sprintf("%d servers are left", status.Replicas)}
 	}
-	if m, ok := firstIn(status, api.Impaired); ok {
+	if m, ok := firstIn(status, v1alpha1.Impaired); ok {
 		return verdict{reason: "ServerImpaired", message: fmt.Sprintf("%s; %s: %s", count, m.Name, m.Message)}
 	}
 	if int(status.ReadyReplicas) != len(status.Members) || plan.Wanted(group) == 0 && len(status.ServerGroups) > 0 {
@@ -68,22 +68,22 @@ func blame(trouble error) verdict {
 	return verdict{"SyncFailed", trouble.Error(), true}
 }
 
-func firstIn(status api.Status, phase api.Phase) (api.Member, bool) {
-	at := slices.IndexFunc(status.Members, func(m api.Member) bool { return m.Phase == phase })
+func firstIn(status v1alpha1.Status, phase v1alpha1.Phase) (v1alpha1.Member, bool) {
+	at := slices.IndexFunc(status.Members, func(m v1alpha1.Member) bool { return m.Phase == phase })
 	if at < 0 {
-		return api.Member{}, false
+		return v1alpha1.Member{}, false
 	}
 	return status.Members[at], true
 }
 
-func setConditions(status *api.Status, generation int64, v verdict, progressing bool) {
+func setConditions(status *v1alpha1.Status, generation int64, v verdict, progressing bool) {
 	for _, c := range []struct {
 		kind string
 		is   bool
-	}{{api.Ready, v.reason == reasonRunning}, {api.Progressing, progressing}} {
+	}{{v1alpha1.Ready, v.reason == reasonRunning}, {v1alpha1.Progressing, progressing}} {
 		condition := metav1.Condition{
 			Type: c.kind, Status: metav1.ConditionFalse, ObservedGeneration: generation,
-			Reason: v.reason, Message: mark.Cut(v.message, maxMessage),
+			Reason: v.reason, Message: ownership.Cut(v.message, maxMessage),
 		}
 		if c.is {
 			condition.Status = metav1.ConditionTrue
@@ -92,8 +92,8 @@ func setConditions(status *api.Status, generation int64, v verdict, progressing 
 	}
 }
 
-func readyReason(status api.Status) string {
-	if ready := meta.FindStatusCondition(status.Conditions, api.Ready); ready != nil {
+func readyReason(status v1alpha1.Status) string {
+	if ready := meta.FindStatusCondition(status.Conditions, v1alpha1.Ready); ready != nil {
 		return ready.Reason
 	}
 	return ""

@@ -20,7 +20,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
 )
@@ -72,7 +72,7 @@ func (c *Controller) Run(ctx context.Context) {
 	defer queue.ShutDown()
 	defer context.AfterFunc(ctx, queue.ShutDown)()
 
-	informer := dynamicinformer.NewFilteredDynamicInformer(c.Groups, api.Resource(), "", 0, nil, nil).Informer()
+	informer := dynamicinformer.NewFilteredDynamicInformer(c.Groups, v1alpha1.Resource(), "", 0, nil, nil).Informer()
 	if _, err := informer.AddEventHandler(enqueueEdits(queue)); err != nil {
 		klog.FromContext(ctx).Error(err, "Cannot watch instance groups")
 		return

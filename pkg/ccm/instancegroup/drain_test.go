@@ -12,12 +12,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	clienttesting "k8s.io/client-go/testing"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 // addNode registers a member under another name than its server's.
-func (w *world) addNode(member api.Member, ready corev1.ConditionStatus) string {
+func (w *world) addNode(member v1alpha1.Member, ready corev1.ConditionStatus) string {
 	node, err := w.client.CoreV1().Nodes().Create(w.t.Context(), &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: member.Name + ".novalocal"},
 		Spec:       corev1.NodeSpec{ProviderID: "openstack:///" + member.ServerID},

@@ -14,11 +14,11 @@ import (
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/ccm/providerid"
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/glance"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
@@ -32,7 +32,7 @@ type Engine struct {
 	neutron *neutron.Client
 	glance  *glance.Client
 	config  *config.Config
-	cluster mark.Cluster
+	cluster ownership.Cluster
 	// fresh holds the server groups that were just made, which a stale list may lack.
 	fresh []freshServerGroup
 }
@@ -43,7 +43,7 @@ type freshServerGroup struct {
 }
 
 // NewEngine does no I/O.
-func NewEngine(cloud *openstack.Client, cfg *config.Config, cluster mark.Cluster) *Engine {
+func NewEngine(cloud *openstack.Client, cfg *config.Config, cluster ownership.Cluster) *Engine {
 	return &Engine{
 		cloud: cloud, nova: nova.New(cloud), neutron: neutron.New(cloud), glance: glance.New(cloud),
 		config: cfg, cluster: cluster,
@@ -51,14 +51,14 @@ func NewEngine(cloud *openstack.Client, cfg *config.Config, cluster mark.Cluster
 }
 
 // List reads every group from the API server. Its error is NotFound if the CRD is not installed.
-func List(ctx context.Context, client dynamic.Interface) ([]*api.InstanceGroup, error) {
-	list, err := client.Resource(api.Resource()).List(ctx, metav1.ListOptions{})
+func List(ctx context.Context, client dynamic.Interface) ([]*v1alpha1.InstanceGroup, error) {
+	list, err := client.Resource(v1alpha1.Resource()).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("list instance groups: %w", err)
 	}
-	groups := make([]*api.InstanceGroup, len(list.Items))
+	groups := make([]*v1alpha1.InstanceGroup, len(list.Items))
 	for i := range list.Items {
-		if groups[i], err = api.Decode(&list.Items[i]); err != nil {
+		if groups[i], err = v1alpha1.Decode(&list.Items[i]); err != nil {
 			return nil, err
 		}
 	}
@@ -67,7 +67,7 @@ func List(ctx context.Context, client dynamic.Interface) ([]*api.InstanceGroup, 
 
 // Plan is a dry run of the next pass over group, which is one of all. If the spec names
 // something that the cloud lacks, it returns the plan beside the error.
-func (e *Engine) Plan(ctx context.Context, group *api.InstanceGroup, all []*api.InstanceGroup, nodes []*corev1.Node) (plan.Plan, error) {
+func (e *Engine) Plan(ctx context.Context, group *v1alpha1.InstanceGroup, all []*v1alpha1.InstanceGroup, nodes []*corev1.Node) (plan.Plan, error) {
 	next, err := e.decide(ctx, group, all, nodes)
 	if err != nil {
 		return next, err
@@ -76,7 +76,7 @@ func (e *Engine) Plan(ctx context.Context, group *api.InstanceGroup, all []*api.
 	return next, err
 }
 
-func (e *Engine) decide(ctx context.Context, group *api.InstanceGroup, all []*api.InstanceGroup, nodes []*corev1.Node) (plan.Plan, error) {
+func (e *Engine) decide(ctx context.Context, group *v1alpha1.InstanceGroup, all []*v1alpha1.InstanceGroup, nodes []*corev1.Node) (plan.Plan, error) {
 	seen, err := e.observe(ctx, group)
 	if err != nil {
 		return plan.Plan{}, err
@@ -102,13 +102,13 @@ func isReady(node *corev1.Node) bool {
 	})
 }
 
-func clusterOf(ctx context.Context, client kubernetes.Interface, name string) (mark.Cluster, error) {
+func clusterOf(ctx context.Context, client kubernetes.Interface, name string) (ownership.Cluster, error) {
 	service, err := client.CoreV1().Services(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
 	if err != nil {
-		return mark.Cluster{}, fmt.Errorf("identify the cluster: %w", err)
+		return ownership.Cluster{}, fmt.Errorf("identify the cluster: %w", err)
 	}
 	if service.UID == "" {
-		return mark.Cluster{}, errors.New("identify the cluster: the Service default/kubernetes has no UID")
+		return ownership.Cluster{}, errors.New("identify the cluster: the Service default/kubernetes has no UID")
 	}
-	return mark.Cluster{Name: name, ID: string(service.UID)}, nil
+	return ownership.Cluster{Name: name, ID: string(service.UID)}, nil
 }

@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup"
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/config"
 )
 
@@ -30,7 +30,7 @@ func TestOrphansAreOnlyThoseOfAVanishedGroup(t *testing.T) {
 		w.create("alive", 1, withFloatingIP)
 		w.create("vanished", 2, withFloatingIP)
 		w.settle()
-		must(t, w.groups.Resource(api.Resource()).Delete(t.Context(), "vanished", metav1.DeleteOptions{}))
+		must(t, w.groups.Resource(v1alpha1.Resource()).Delete(t.Context(), "vanished", metav1.DeleteOptions{}))
 
 		engine := instancegroup.NewEngine(w.connect(), config.Default(), w.cluster)
 		orphans, err := engine.Orphans(t.Context(), w.groups)

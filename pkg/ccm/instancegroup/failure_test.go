@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func TestFailedServersAreTriedAgainAndOneIsKept(t *testing.T) {
@@ -55,7 +55,7 @@ func TestAReasonThatComesAfterTheErrorIsReported(t *testing.T) {
 func TestOneFailureStopsNoOtherServer(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.cloud.Inject(fakecloud.Fault{Match: serverCreates(), Times: 1, EndInError: true})
-		w.create("workers", 3, func(g *api.InstanceGroup) { g.Spec.MaxAttempts = 1 })
+		w.create("workers", 3, func(g *v1alpha1.InstanceGroup) { g.Spec.MaxAttempts = 1 })
 		w.settle()
 		w.wantReason("workers", "ServerFailed", "1 of 3")
 		equal(t, "ready", w.get("workers").Status.ReadyReplicas, 2)
@@ -78,7 +78,7 @@ func TestALostServerIsReplaced(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, func(t *testing.T, w *world) {
-				w.create("workers", 2, withFloatingIP, func(g *api.InstanceGroup) { g.Spec.MaxAttempts = 1 })
+				w.create("workers", 2, withFloatingIP, func(g *v1alpha1.InstanceGroup) { g.Spec.MaxAttempts = 1 })
 				w.settle()
 				lost := w.servers()[0].ID
 				lose(w, lost)

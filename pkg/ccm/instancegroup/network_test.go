@@ -4,24 +4,24 @@ import (
 	"testing"
 	"time"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func TestARunningServerGetsBackWhatItLost(t *testing.T) {
-	for name, lose := range map[string]func(*world, api.Member){
-		"detached port": func(w *world, m api.Member) {
+	for name, lose := range map[string]func(*world, v1alpha1.Member){
+		"detached port": func(w *world, m v1alpha1.Member) {
 			w.outside(fakecloud.Compute, "DELETE", "servers/"+m.ServerID+"/os-interface/"+m.PortIDs[0])
 		},
-		"deleted port": func(w *world, m api.Member) { w.outside(fakecloud.Network, "DELETE", "ports/"+m.PortIDs[0]) },
-		"unbound address": func(w *world, m api.Member) {
+		"deleted port": func(w *world, m v1alpha1.Member) { w.outside(fakecloud.Network, "DELETE", "ports/"+m.PortIDs[0]) },
+		"unbound address": func(w *world, m v1alpha1.Member) {
 			_, err := neutron.New(w.connect()).UpdateFloatingIP(w.t.Context(), m.FloatingIPID, neutron.AnyRevision, neutron.FloatingIPChange{})
 			must(w.t, err)
 		},
-		"released address": func(w *world, m api.Member) { w.outside(fakecloud.Network, "DELETE", "floatingips/"+m.FloatingIPID) },
-		"tags and name": func(w *world, m api.Member) {
+		"released address": func(w *world, m v1alpha1.Member) { w.outside(fakecloud.Network, "DELETE", "floatingips/"+m.FloatingIPID) },
+		"tags and name": func(w *world, m v1alpha1.Member) {
 			w.cloud.Edit(func(s *fakecloud.State) { s.Ports.Get(m.PortIDs[0]).Tags, s.Ports.Get(m.PortIDs[0]).Name = nil, "eth0" })
 		},
 	} {
@@ -107,9 +107,9 @@ func TestAServerWithoutAnAddressStopsNoOther(t *testing.T) {
 	})
 }
 
-func sharing(policy string) func(*api.InstanceGroup) {
-	return func(g *api.InstanceGroup) {
-		g.Annotations, g.Spec.ServerGroupPolicy = map[string]string{api.ServerGroupAnnotation: "spread"}, policy
+func sharing(policy string) func(*v1alpha1.InstanceGroup) {
+	return func(g *v1alpha1.InstanceGroup) {
+		g.Annotations, g.Spec.ServerGroupPolicy = map[string]string{v1alpha1.ServerGroupAnnotation: "spread"}, policy
 	}
 }
 
@@ -118,7 +118,7 @@ func TestGroupsShareAServerGroup(t *testing.T) {
 		w.cloud.Configure(func(o *fakecloud.Options) { o.ListLag = 20 * time.Second })
 		w.create("first", 3, sharing("anti-affinity"))
 		w.create("second", 3, sharing("anti-affinity"))
-		w.create("apart", 1, sharing(api.NoServerGroup))
+		w.create("apart", 1, sharing(v1alpha1.NoServerGroup))
 		w.settle()
 		w.wantCloud(7, 7, 0, 1)
 		equal(t, "members", len(w.cloud.Snapshot().ServerGroups.All()[0].Members), 6)

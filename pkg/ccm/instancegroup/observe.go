@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
@@ -18,12 +18,12 @@ import (
 type observation struct {
 	*Engine
 	plan.Observed
-	group *api.InstanceGroup
+	group *v1alpha1.InstanceGroup
 	marks plan.Marks
 }
 
 // observe returns all of it or an error, so that no plan is made from half a picture.
-func (e *Engine) observe(ctx context.Context, group *api.InstanceGroup) (plan.Observed, error) {
+func (e *Engine) observe(ctx context.Context, group *v1alpha1.InstanceGroup) (plan.Observed, error) {
 	o := &observation{Engine: e, group: group, marks: plan.MarksOf(group, e.cluster)}
 	o.Gone = map[string]bool{}
 	// Servers come before ports, so that a server seen ACTIVE is seen with its ports bound.
@@ -165,7 +165,7 @@ func (o *observation) floatingIPs(ctx context.Context) error {
 
 func (o *observation) serverGroups(ctx context.Context) (err error) {
 	recorded := o.group.Status.ServerGroups
-	if len(recorded) == 0 && (plan.Wanted(o.group) == 0 || plan.Policy(o.group) == api.NoServerGroup) {
+	if len(recorded) == 0 && (plan.Wanted(o.group) == 0 || plan.Policy(o.group) == v1alpha1.NoServerGroup) {
 		return nil
 	}
 	if o.ServerGroups, err = o.nova.ListServerGroups(ctx); err != nil {

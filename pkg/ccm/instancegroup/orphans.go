@@ -10,9 +10,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
@@ -58,7 +58,7 @@ func (e *Engine) Resources(ctx context.Context) ([]Resource, error) {
 		}
 	}
 	stamped := func(kind, name string, object neutron.Standard, users ...string) {
-		if stamp, ok := mark.ParseStamp(object.Description); ok && stamp.Kind == mark.InstanceGroup && stamp.ClusterID == e.cluster.ID {
+		if stamp, ok := ownership.ParseStamp(object.Description); ok && stamp.Kind == ownership.InstanceGroup && stamp.ClusterID == e.cluster.ID {
 			found = append(found, Resource{
 				Kind: kind, ID: object.ID, Name: name, GroupUID: stamp.UID, Created: object.CreatedAt.Time, Users: users,
 			})
@@ -92,7 +92,7 @@ func (e *Engine) Orphans(ctx context.Context, client dynamic.Interface) ([]Resou
 	var orphans []Resource
 	doomed := map[string]bool{}
 	for _, resource := range resources {
-		claimed := slices.ContainsFunc(groups, func(g *api.InstanceGroup) bool {
+		claimed := slices.ContainsFunc(groups, func(g *v1alpha1.InstanceGroup) bool {
 			return string(g.UID) == resource.GroupUID ||
 				resource.Kind == KindServerGroup && slices.Contains(g.Status.ServerGroups, resource.Name)
 		})

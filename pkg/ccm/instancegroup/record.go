@@ -11,12 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 )
 
 // stored is a group as the API server has it.
 type stored struct {
-	*api.InstanceGroup
+	*v1alpha1.InstanceGroup
 	client dynamic.ResourceInterface
 }
 
@@ -42,7 +42,7 @@ func (s *stored) same() patchOperation {
 	return operation("test", "/metadata/uid", s.UID)
 }
 
-func (s *stored) setStatus(ctx context.Context, guard patchOperation, status api.Status) error {
+func (s *stored) setStatus(ctx context.Context, guard patchOperation, status v1alpha1.Status) error {
 	change := operation("add", "/status", status)
 	if bytes.Equal(change.Value, operation("add", "/status", s.Status).Value) {
 		return nil
@@ -51,12 +51,12 @@ func (s *stored) setStatus(ctx context.Context, guard patchOperation, status api
 }
 
 func (s *stored) setFinalizer(ctx context.Context, wanted bool) error {
-	if slices.Contains(s.Finalizers, api.Finalizer) == wanted {
+	if slices.Contains(s.Finalizers, v1alpha1.Finalizer) == wanted {
 		return nil
 	}
-	finalizers := slices.DeleteFunc(append([]string{}, s.Finalizers...), func(f string) bool { return f == api.Finalizer })
+	finalizers := slices.DeleteFunc(append([]string{}, s.Finalizers...), func(f string) bool { return f == v1alpha1.Finalizer })
 	if wanted {
-		finalizers = append(finalizers, api.Finalizer)
+		finalizers = append(finalizers, v1alpha1.Finalizer)
 	}
 	return s.patch(ctx, []patchOperation{s.unchanged(), operation("add", "/metadata/finalizers", finalizers)})
 }
@@ -71,7 +71,7 @@ func (s *stored) patch(ctx context.Context, operations []patchOperation, subreso
 	if err != nil {
 		return fmt.Errorf("update InstanceGroup %s: %w", s.Name, err)
 	}
-	now, err := api.Decode(object)
+	now, err := v1alpha1.Decode(object)
 	if err == nil {
 		s.ResourceVersion, s.Finalizers, s.Status = now.ResourceVersion, now.Finalizers, now.Status
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/openstack/glance"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
@@ -37,12 +37,12 @@ type resolver struct {
 	*Engine
 	resolved
 	specError
-	template api.Template
+	template v1alpha1.Template
 }
 
 // resolve looks up what the plan's creates need and no more, so that a settled group costs
 // nothing and a deleted image does not keep a port from being repaired.
-func (e *Engine) resolve(ctx context.Context, group *api.InstanceGroup, next plan.Plan) (resolved, error) {
+func (e *Engine) resolve(ctx context.Context, group *v1alpha1.InstanceGroup, next plan.Plan) (resolved, error) {
 	r := &resolver{Engine: e, template: group.Spec.Template}
 	if next.Conflict != "" {
 		r.problems = []string{next.Conflict}

@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func TestScalingLeavesNothing(t *testing.T) {
@@ -33,7 +33,7 @@ func TestScalingLeavesNothing(t *testing.T) {
 
 func TestASettledGroupCostsLittle(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		w.create("workers", 35, withFloatingIP, func(g *api.InstanceGroup) { g.Spec.ServerGroupPolicy = "anti-affinity" })
+		w.create("workers", 35, withFloatingIP, func(g *v1alpha1.InstanceGroup) { g.Spec.ServerGroupPolicy = "anti-affinity" })
 		w.cloud.Configure(func(o *fakecloud.Options) { o.Quotas = map[fakecloud.Quota]int{fakecloud.ServerGroupMembers: -1} })
 		w.settle()
 		w.wantReady("workers")
@@ -56,7 +56,7 @@ func (w *world) addSecret(namespace, key, content string) {
 	must(w.t, err)
 }
 
-func withUserData(g *api.InstanceGroup) { g.Spec.UserDataSecret = "join" }
+func withUserData(g *v1alpha1.InstanceGroup) { g.Spec.UserDataSecret = "join" }
 
 func TestAServerIsMadeFromTheWholeTemplate(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
@@ -65,11 +65,11 @@ func TestAServerIsMadeFromTheWholeTemplate(t *testing.T) {
 		w.cloud.AddNetwork(fakecloud.NetworkSpec{Name: "other-public", External: true})
 		firewall := w.cloud.AddSecurityGroup("nodes")
 		must(t, w.cloud.Do(fakecloud.Compute, "POST", "os-keypairs", map[string]any{"keypair": map[string]string{"name": "ops"}}, nil))
-		w.addSecret("kube-system", api.UserDataKey, "${MOORLINE_NAME} ${MOORLINE_ZONE} ${MOORLINE_ADDRESSES} ${HOME} {{ v1.id }}")
-		w.create("workers", 1, withFloatingIP, withUserData, func(g *api.InstanceGroup) {
+		w.addSecret("kube-system", v1alpha1.UserDataKey, "${MOORLINE_NAME} ${MOORLINE_ZONE} ${MOORLINE_ADDRESSES} ${HOME} {{ v1.id }}")
+		w.create("workers", 1, withFloatingIP, withUserData, func(g *v1alpha1.InstanceGroup) {
 			g.Spec.Flavor, g.Spec.Image, g.Spec.KeyPair = "3", fakecloud.ImageID, "ops"
 			g.Spec.Networks, g.Spec.SecurityGroups = []string{"private", storage.ID}, []string{"nodes", firewall.ID}
-			g.Spec.BootVolume = &api.BootVolume{SizeGiB: 30, Type: "fast"}
+			g.Spec.BootVolume = &v1alpha1.BootVolume{SizeGiB: 30, Type: "fast"}
 		})
 		w.settle()
 		w.wantReady("workers")
@@ -96,33 +96,33 @@ func TestAServerIsMadeFromTheWholeTemplate(t *testing.T) {
 }
 
 func TestAMistakeMakesNothing(t *testing.T) {
-	for text, arrange := range map[string]func(*world, *api.InstanceGroup){
-		`did you mean "m1.small"?; spec.image: the cloud has no "none"; spec.networks`: func(_ *world, g *api.InstanceGroup) {
+	for text, arrange := range map[string]func(*world, *v1alpha1.InstanceGroup){
+		`did you mean "m1.small"?; spec.image: the cloud has no "none"; spec.networks`: func(_ *world, g *v1alpha1.InstanceGroup) {
 			g.Spec.Flavor, g.Spec.Image, g.Spec.Networks = "m1.smal", "none", []string{"nowhere"}
 		},
-		"give one ID":             func(w *world, _ *api.InstanceGroup) { w.cloud.AddImage("dummy") },
-		"spec.securityGroups":     func(_ *world, g *api.InstanceGroup) { g.Spec.SecurityGroups = []string{"none"} },
-		"spec.floatingIP.network": func(_ *world, g *api.InstanceGroup) { g.Spec.FloatingIP = &api.FloatingIP{Network: "private"} },
-		"no Secret kube-system/join": func(w *world, g *api.InstanceGroup) {
-			w.addSecret("default", api.UserDataKey, "x")
+		"give one ID":             func(w *world, _ *v1alpha1.InstanceGroup) { w.cloud.AddImage("dummy") },
+		"spec.securityGroups":     func(_ *world, g *v1alpha1.InstanceGroup) { g.Spec.SecurityGroups = []string{"none"} },
+		"spec.floatingIP.network": func(_ *world, g *v1alpha1.InstanceGroup) { g.Spec.FloatingIP = &v1alpha1.FloatingIP{Network: "private"} },
+		"no Secret kube-system/join": func(w *world, g *v1alpha1.InstanceGroup) {
+			w.addSecret("default", v1alpha1.UserDataKey, "x")
 			withUserData(g)
 		},
-		"nothing under the key user-data": func(w *world, g *api.InstanceGroup) {
+		"nothing under the key user-data": func(w *world, g *v1alpha1.InstanceGroup) {
 			w.addSecret("kube-system", "cloud.conf", "password")
 			withUserData(g)
 		},
-		"use ${MOORLINE_NAME}": func(w *world, g *api.InstanceGroup) {
-			w.addSecret("kube-system", api.UserDataKey, "${MOORLINE_NAEM}")
+		"use ${MOORLINE_NAME}": func(w *world, g *v1alpha1.InstanceGroup) {
+			w.addSecret("kube-system", v1alpha1.UserDataKey, "${MOORLINE_NAEM}")
 			withUserData(g)
 		},
-		"Nova takes 49149": func(w *world, g *api.InstanceGroup) {
-			w.addSecret("kube-system", api.UserDataKey, strings.Repeat("x", 50000))
+		"Nova takes 49149": func(w *world, g *v1alpha1.InstanceGroup) {
+			w.addSecret("kube-system", v1alpha1.UserDataKey, strings.Repeat("x", 50000))
 			withUserData(g)
 		},
 	} {
 		t.Run(text, func(t *testing.T) {
 			inWorld(t, func(t *testing.T, w *world) {
-				w.create("workers", 2, func(g *api.InstanceGroup) { arrange(w, g) })
+				w.create("workers", 2, func(g *v1alpha1.InstanceGroup) { arrange(w, g) })
 				w.settle()
 				w.wantReason("workers", "InvalidSpec", text)
 				equal(t, "writes", len(w.cloud.Writes()), 0)
@@ -138,8 +138,8 @@ func TestAChangedTemplateAppliesToNewServers(t *testing.T) {
 		w.create("workers", 2)
 		w.settle()
 		w.cloud.ResetRequests()
-		w.edit("workers", func(g *api.InstanceGroup) {
-			g.Spec.Flavor, g.Spec.ServerGroupPolicy, g.Spec.FloatingIP = "m1.large", "anti-affinity", &api.FloatingIP{}
+		w.edit("workers", func(g *v1alpha1.InstanceGroup) {
+			g.Spec.Flavor, g.Spec.ServerGroupPolicy, g.Spec.FloatingIP = "m1.large", "anti-affinity", &v1alpha1.FloatingIP{}
 		})
 		w.settle()
 		w.wantReady("workers")
@@ -159,11 +159,11 @@ func TestPause(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.create("workers", 1)
 		w.settle()
-		w.edit("workers", func(g *api.InstanceGroup) { g.Annotations = map[string]string{api.PausedAnnotation: "Yes"} })
+		w.edit("workers", func(g *v1alpha1.InstanceGroup) { g.Annotations = map[string]string{v1alpha1.PausedAnnotation: "Yes"} })
 		w.scale("workers", 0)
 		w.wantReason("workers", "Paused", "")
 		w.wantCloud(1, 1, 0, 1)
-		w.edit("workers", func(g *api.InstanceGroup) { g.Annotations = nil })
+		w.edit("workers", func(g *v1alpha1.InstanceGroup) { g.Annotations = nil })
 		w.settle()
 		w.wantCloud(0, 0, 0, 0)
 	})
@@ -175,7 +175,7 @@ func TestAGroupWithoutItsStatusFindsItsServers(t *testing.T) {
 		w.settle()
 		w.cloud.ResetRequests()
 		w.cloud.Edit(func(s *fakecloud.State) { s.FloatingIPs.All()[0].Description = "for the firewall" })
-		w.edit("workers", func(g *api.InstanceGroup) { g.Status = api.Status{} })
+		w.edit("workers", func(g *v1alpha1.InstanceGroup) { g.Status = v1alpha1.Status{} })
 		w.settle()
 		w.wantReady("workers")
 		equal(t, "writes", len(w.cloud.Writes()), 0)

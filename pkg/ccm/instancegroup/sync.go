@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/klog/v2"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/config"
 )
@@ -41,13 +41,13 @@ func (c *Controller) sync(ctx context.Context, name string) (outcome, error) {
 	if err != nil {
 		return waiting, err
 	}
-	at := slices.IndexFunc(all, func(g *api.InstanceGroup) bool { return g.Name == name })
-	if at < 0 || all[at].DeletionTimestamp != nil && !slices.Contains(all[at].Finalizers, api.Finalizer) {
+	at := slices.IndexFunc(all, func(g *v1alpha1.InstanceGroup) bool { return g.Name == name })
+	if at < 0 || all[at].DeletionTimestamp != nil && !slices.Contains(all[at].Finalizers, v1alpha1.Finalizer) {
 		return gone, nil
 	}
-	group := &stored{InstanceGroup: all[at], client: c.Groups.Resource(api.Resource())}
+	group := &stored{InstanceGroup: all[at], client: c.Groups.Resource(v1alpha1.Resource())}
 	if paused(group.InstanceGroup) {
-		v := verdict{reason: "Paused", message: "The annotation " + api.PausedAnnotation + " is set"}
+		v := verdict{reason: "Paused", message: "The annotation " + v1alpha1.PausedAnnotation + " is set"}
 		return settled, c.conclude(ctx, group, group.Status, v, false)
 	}
 	if err := group.setFinalizer(ctx, true); err != nil {
@@ -65,12 +65,12 @@ func (c *Controller) sync(ctx context.Context, name string) (outcome, error) {
 }
 
 // paused errs on the side of holding still: any value that is not a clear "no" pauses.
-func paused(group *api.InstanceGroup) bool {
-	value := strings.ToLower(strings.TrimSpace(group.Annotations[api.PausedAnnotation]))
+func paused(group *v1alpha1.InstanceGroup) bool {
+	value := strings.ToLower(strings.TrimSpace(group.Annotations[v1alpha1.PausedAnnotation]))
 	return !slices.Contains([]string{"", "false", "no", "off", "0"}, value)
 }
 
-func (c *Controller) decide(ctx context.Context, group *api.InstanceGroup, all []*api.InstanceGroup) (plan.Plan, error) {
+func (c *Controller) decide(ctx context.Context, group *v1alpha1.InstanceGroup, all []*v1alpha1.InstanceGroup) (plan.Plan, error) {
 	if c.engine == nil {
 		cluster, err := clusterOf(ctx, c.Client, c.ClusterName)
 		if err != nil {
@@ -94,7 +94,7 @@ func (c *Controller) carryOut(ctx context.Context, group *stored, next plan.Plan
 	p.save = func(ctx context.Context) error { return group.setStatus(ctx, group.unchanged(), p.Status) }
 	if len(p.Steps) > 0 {
 		// Nobody may see the new generation beside the old one's "Ready".
-		if !meta.IsStatusConditionFalse(p.Status.Conditions, api.Ready) {
+		if !meta.IsStatusConditionFalse(p.Status.Conditions, v1alpha1.Ready) {
 			setConditions(&p.Status, group.Generation, verdict{reason: "Scaling", message: "Applying changes"}, true)
 		}
 		if err := p.save(ctx); err != nil {
@@ -143,18 +143,18 @@ func (c *Controller) prepare(ctx context.Context, p *pass) (err error) {
 		return badSpec("spec.userDataSecret: there is no Secret %s/%s", namespace, name)
 	case err != nil:
 		return fmt.Errorf("read the user data: %w", err)
-	case len(secret.Data[api.UserDataKey]) == 0:
-		return badSpec("spec.userDataSecret: the Secret %s/%s has nothing under the key %s", namespace, name, api.UserDataKey)
+	case len(secret.Data[v1alpha1.UserDataKey]) == 0:
+		return badSpec("spec.userDataSecret: the Secret %s/%s has nothing under the key %s", namespace, name, v1alpha1.UserDataKey)
 	}
-	p.userData = config.Secret(secret.Data[api.UserDataKey])
-	if _, err := plan.UserData(p.userData, "", api.Member{}, plan.Network{}); err != nil {
+	p.userData = config.Secret(secret.Data[v1alpha1.UserDataKey])
+	if _, err := plan.UserData(p.userData, "", v1alpha1.Member{}, plan.Network{}); err != nil {
 		return badSpec("spec.userDataSecret: %v", err)
 	}
 	return nil
 }
 
 // conclude stores the status. A lasting trouble raises one Warning, not one for each pass.
-func (c *Controller) conclude(ctx context.Context, group *stored, status api.Status, v verdict, progressing bool) error {
+func (c *Controller) conclude(ctx context.Context, group *stored, status v1alpha1.Status, v verdict, progressing bool) error {
 	stopping := ctx.Err() != nil
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
 	defer cancel()
@@ -174,6 +174,6 @@ func (c *Controller) conclude(ctx context.Context, group *stored, status api.Sta
 
 func (c *Controller) event(group *stored, kind, reason, message string) {
 	c.Recorder.Event(&corev1.ObjectReference{
-		APIVersion: api.Resource().GroupVersion().String(), Kind: api.Kind, Name: group.Name, UID: group.UID,
+		APIVersion: v1alpha1.Resource().GroupVersion().String(), Kind: v1alpha1.Kind, Name: group.Name, UID: group.UID,
 	}, kind, reason, message)
 }

@@ -24,18 +24,18 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup"
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 // world is one cluster with a running controller, on a fake clock.
 type world struct {
 	t       *testing.T
 	cloud   *fakecloud.Cloud
-	cluster mark.Cluster
+	cluster ownership.Cluster
 	client  *fake.Clientset
 	groups  *dynamicfake.FakeDynamicClient
 	events  *record.FakeRecorder
@@ -54,9 +54,9 @@ func inWorld(t *testing.T, test func(*testing.T, *world)) {
 
 func newWorld(t *testing.T, cloud *fakecloud.Cloud, name string) *world {
 	w := &world{
-		t: t, cloud: cloud, cluster: mark.Cluster{Name: name, ID: "cluster-" + mark.Hash(name)}, events: record.NewFakeRecorder(10000),
+		t: t, cloud: cloud, cluster: ownership.Cluster{Name: name, ID: "cluster-" + ownership.Hash(name)}, events: record.NewFakeRecorder(10000),
 		groups: dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
-			map[schema.GroupVersionResource]string{api.Resource(): api.Kind + "List"}),
+			map[schema.GroupVersionResource]string{v1alpha1.Resource(): v1alpha1.Kind + "List"}),
 	}
 	w.client = fake.NewSimpleClientset(&corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes", UID: types.UID(w.cluster.ID)},
@@ -98,57 +98,57 @@ func (*world) settle() {
 }
 
 // create adds the smallest group, with edits.
-func (w *world) create(name string, replicas int32, edits ...func(*api.InstanceGroup)) {
+func (w *world) create(name string, replicas int32, edits ...func(*v1alpha1.InstanceGroup)) {
 	w.t.Helper()
-	group := &api.InstanceGroup{
-		ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID("group-" + mark.Hash(w.cluster.ID, name))},
-		Spec: api.Spec{
+	group := &v1alpha1.InstanceGroup{
+		ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID("group-" + ownership.Hash(w.cluster.ID, name))},
+		Spec: v1alpha1.Spec{
 			Replicas: replicas, Zones: []string{"az1", "az2"},
-			Template: api.Template{Flavor: "m1.small", Image: "dummy", Networks: []string{"private"}},
+			Template: v1alpha1.Template{Flavor: "m1.small", Image: "dummy", Networks: []string{"private"}},
 		},
 	}
 	for _, edit := range edits {
 		edit(group)
 	}
-	object, err := api.Encode(group)
+	object, err := v1alpha1.Encode(group)
 	must(w.t, err)
-	_, err = w.groups.Resource(api.Resource()).Create(w.t.Context(), object, metav1.CreateOptions{})
+	_, err = w.groups.Resource(v1alpha1.Resource()).Create(w.t.Context(), object, metav1.CreateOptions{})
 	must(w.t, err)
 }
 
-func withFloatingIP(g *api.InstanceGroup) { g.Spec.FloatingIP = &api.FloatingIP{} }
+func withFloatingIP(g *v1alpha1.InstanceGroup) { g.Spec.FloatingIP = &v1alpha1.FloatingIP{} }
 
-func withFlavor(name string) func(*api.InstanceGroup) {
-	return func(g *api.InstanceGroup) { g.Spec.Flavor = name }
+func withFlavor(name string) func(*v1alpha1.InstanceGroup) {
+	return func(g *v1alpha1.InstanceGroup) { g.Spec.Flavor = name }
 }
 
-func (w *world) get(name string) *api.InstanceGroup {
+func (w *world) get(name string) *v1alpha1.InstanceGroup {
 	w.t.Helper()
-	object, err := w.groups.Resource(api.Resource()).Get(w.t.Context(), name, metav1.GetOptions{})
+	object, err := w.groups.Resource(v1alpha1.Resource()).Get(w.t.Context(), name, metav1.GetOptions{})
 	must(w.t, err)
-	group, err := api.Decode(object)
+	group, err := v1alpha1.Decode(object)
 	must(w.t, err)
 	return group
 }
 
-func (w *world) edit(name string, change func(*api.InstanceGroup)) {
+func (w *world) edit(name string, change func(*v1alpha1.InstanceGroup)) {
 	w.t.Helper()
 	synctest.Wait()
 	group := w.get(name)
 	change(group)
-	object, err := api.Encode(group)
+	object, err := v1alpha1.Encode(group)
 	must(w.t, err)
-	_, err = w.groups.Resource(api.Resource()).Update(w.t.Context(), object, metav1.UpdateOptions{})
+	_, err = w.groups.Resource(v1alpha1.Resource()).Update(w.t.Context(), object, metav1.UpdateOptions{})
 	must(w.t, err)
 }
 
 func (w *world) scale(name string, replicas int32) {
 	w.t.Helper()
-	w.edit(name, func(g *api.InstanceGroup) { g.Spec.Replicas = replicas })
+	w.edit(name, func(g *v1alpha1.InstanceGroup) { g.Spec.Replicas = replicas })
 	w.settle()
 }
 
-func markDeleted(g *api.InstanceGroup) { g.DeletionTimestamp = new(metav1.Now()) }
+func markDeleted(g *v1alpha1.InstanceGroup) { g.DeletionTimestamp = new(metav1.Now()) }
 
 // remove deletes a group as the API server would.
 func (w *world) remove(name string) {
@@ -158,13 +158,13 @@ func (w *world) remove(name string) {
 	if group := w.get(name); len(group.Finalizers) > 0 {
 		w.t.Fatalf("the finalizer stays: %+v", group.Status)
 	}
-	must(w.t, w.groups.Resource(api.Resource()).Delete(w.t.Context(), name, metav1.DeleteOptions{}))
+	must(w.t, w.groups.Resource(v1alpha1.Resource()).Delete(w.t.Context(), name, metav1.DeleteOptions{}))
 }
 
 func (w *world) wantReason(name, reason, text string) {
 	w.t.Helper()
 	status := w.get(name).Status
-	ready := meta.FindStatusCondition(status.Conditions, api.Ready)
+	ready := meta.FindStatusCondition(status.Conditions, v1alpha1.Ready)
 	if ready == nil || ready.Reason != reason || !strings.Contains(ready.Message, text) ||
 		(ready.Status == metav1.ConditionTrue) != (reason == "AllServersRunning") {
 		w.t.Fatalf("want the reason %s with %q; the status is %+v", reason, text, status)

@@ -11,11 +11,11 @@ import (
 	cloudproviderapi "k8s.io/cloud-provider/api"
 	cloudnodehelpers "k8s.io/cloud-provider/node/helpers"
 
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/config"
 )
 
-func (i *Instances) addresses(ctx context.Context, node *v1.Node, server inventory.Server) ([]v1.NodeAddress, error) {
+func (i *Instances) addresses(ctx context.Context, node *v1.Node, server servercache.Server) ([]v1.NodeAddress, error) {
 	companions := func() []string { return i.companions(node, server) }
 	found, err := i.inventory.Addresses(ctx, server, refreshAge, companions)
 	if err != nil {
@@ -33,7 +33,7 @@ func (i *Instances) addresses(ctx context.Context, node *v1.Node, server invento
 
 // companions names the servers that are about to be asked for too. The framework takes Nodes
 // one at a time: all that are joining, or on its periodic pass all that have joined.
-func (i *Instances) companions(node *v1.Node, server inventory.Server) []string {
+func (i *Instances) companions(node *v1.Node, server servercache.Server) []string {
 	ids := []string{server.ID}
 	for _, other := range i.allNodes() {
 		if other.Name == node.Name || joining(other) != joining(node) {
@@ -60,7 +60,7 @@ func canJoinWith(node *v1.Node, addresses []v1.NodeAddress) bool {
 
 // nodeAddresses types and orders a server's addresses. With no IP address it returns nothing,
 // not even the host name, which makes the framework keep what the Node has.
-func nodeAddresses(server inventory.Server, found []inventory.Address, rules config.Networking, current []v1.NodeAddress) []v1.NodeAddress {
+func nodeAddresses(server servercache.Server, found []servercache.Address, rules config.Networking, current []v1.NodeAddress) []v1.NodeAddress {
 	list := addressList{ipv4Only: rules.IPv6SupportDisabled}
 	for _, address := range found {
 		if address.OnActivePort {
@@ -74,7 +74,7 @@ func nodeAddresses(server inventory.Server, found []inventory.Address, rules con
 		list.addresses = append(list.addresses, v1.NodeAddress{Type: v1.NodeHostName, Address: server.Hostname})
 	}
 	byNetwork := slices.Clone(found)
-	slices.SortStableFunc(byNetwork, func(a, b inventory.Address) int { return strings.Compare(a.Network, b.Network) })
+	slices.SortStableFunc(byNetwork, func(a, b servercache.Address) int { return strings.Compare(a.Network, b.Network) })
 	for _, address := range byNetwork {
 		list.classify(address, rules)
 	}
@@ -93,7 +93,7 @@ type addressList struct {
 	addresses []v1.NodeAddress
 }
 
-func (l *addressList) classify(address inventory.Address, rules config.Networking) {
+func (l *addressList) classify(address servercache.Address, rules config.Networking) {
 	switch {
 	case address.Floating:
 		l.add(v1.NodeExternalIP, address.IP)

@@ -8,7 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/providerid"
 	"github.com/moorline/moorline/pkg/label"
 	"github.com/moorline/moorline/pkg/openstack"
@@ -42,7 +42,7 @@ func (i *Instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, er
 		return true, nil
 	}
 	serverID := provenServerID(node)
-	if !errors.Is(err, inventory.ErrNoServer) || serverID == "" {
+	if !errors.Is(err, servercache.ErrNoServer) || serverID == "" {
 		i.reportDoubt(node, err)
 		return false, err
 	}
@@ -61,7 +61,7 @@ func (i *Instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, er
 		return false, i.hold(node, serverID, errAllVanished)
 	}
 
-	if _, err := i.inventory.Confirm(ctx, serverID, 0); !errors.Is(err, inventory.ErrNoServer) {
+	if _, err := i.inventory.Confirm(ctx, serverID, 0); !errors.Is(err, servercache.ErrNoServer) {
 		i.reportDoubt(node, err)
 		return err == nil, err
 	}
@@ -146,7 +146,7 @@ func (i *Instances) confirmAny(ctx context.Context, serverIDs []string) error {
 		if err == nil {
 			return nil
 		}
-		if !errors.Is(err, inventory.ErrNoServer) {
+		if !errors.Is(err, servercache.ErrNoServer) {
 			reason = fmt.Errorf("the server of another Node cannot be read: %w", err)
 		}
 	}
@@ -161,8 +161,8 @@ func (i *Instances) hold(node *v1.Node, serverID string, reason error) error {
 
 func (i *Instances) reportDoubt(node *v1.Node, err error) {
 	switch {
-	case err == nil, errors.Is(err, inventory.ErrElsewhere), errors.Is(err, context.Canceled):
-	case errors.Is(err, inventory.ErrNoServer), errors.Is(err, inventory.ErrAmbiguous):
+	case err == nil, errors.Is(err, servercache.ErrElsewhere), errors.Is(err, context.Canceled):
+	case errors.Is(err, servercache.ErrNoServer), errors.Is(err, servercache.ErrAmbiguous):
 		i.reportUnmatched(node, err)
 	default:
 		i.events.Warn(node, reasonUnverified, "Cannot tell whether the server exists, so the Node is kept: %v", err)

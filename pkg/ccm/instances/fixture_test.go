@@ -17,10 +17,10 @@ import (
 	cloudproviderapi "k8s.io/cloud-provider/api"
 
 	"github.com/moorline/moorline/pkg/ccm/instances"
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 const clusterName = "prod"
@@ -58,7 +58,7 @@ func (f *fixture) restart() {
 	f.must(err)
 	f.Instances = instances.New(instances.Options{
 		Client:     client,
-		Inventory:  inventory.New(client, inventory.Options{PortTag: f.networking.PortTag(clusterName)}),
+		Inventory:  servercache.New(client, servercache.Options{PortTag: f.networking.PortTag(clusterName)}),
 		Networking: f.networking,
 		Regional:   f.regional,
 		Nodes:      f.informers.Core().V1().Nodes().Lister(),

@@ -19,7 +19,7 @@ import (
 	cloudproviderapi "k8s.io/cloud-provider/api"
 	"k8s.io/klog/v2"
 
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/nodeevent"
 	"github.com/moorline/moorline/pkg/ccm/providerid"
 	"github.com/moorline/moorline/pkg/config"
@@ -47,7 +47,7 @@ type Self struct {
 // Options are the parts that Instances is made of.
 type Options struct {
 	Client     *openstack.Client
-	Inventory  *inventory.Inventory
+	Inventory  *servercache.Cache
 	Networking config.Networking
 	// Regional puts the region into new provider IDs.
 	Regional bool
@@ -60,7 +60,7 @@ type Options struct {
 // Instances implements cloudprovider.InstancesV2, and Instances and Zones as views of it.
 type Instances struct {
 	client     *openstack.Client
-	inventory  *inventory.Inventory
+	inventory  *servercache.Cache
 	networking config.Networking
 	regional   bool
 	nodes      corelisters.NodeLister
@@ -132,7 +132,7 @@ func (i *Instances) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, 
 
 // instanceType is empty while the flavor cannot be read for a reason that may pass. The
 // labeler fills it in later, so that the Node need not wait.
-func (i *Instances) instanceType(ctx context.Context, server inventory.Server) string {
+func (i *Instances) instanceType(ctx context.Context, server servercache.Server) string {
 	name, err := i.inventory.FlavorName(ctx, server)
 	if err == nil && (name == "" || label.Sanitize(name) != name) {
 		// Existing node selectors expect the ID where the name is no label value.
@@ -149,12 +149,12 @@ func (i *Instances) instanceType(ctx context.Context, server inventory.Server) s
 
 func (i *Instances) reportUnmatched(node *v1.Node, err error) {
 	switch {
-	case errors.Is(err, inventory.ErrAmbiguous):
+	case errors.Is(err, servercache.ErrAmbiguous):
 		i.events.Warn(node, reasonAmbiguous, "%v. Start the kubelet with --provider-id, or rename a server", err)
-	case errors.Is(err, inventory.ErrNoServer) && node.Spec.ProviderID == "":
+	case errors.Is(err, servercache.ErrNoServer) && node.Spec.ProviderID == "":
 		i.events.Warn(node, reasonNotFound,
 			"%v. That does not prove that its server is gone, so the Node is kept; delete it by hand if it is", err)
-	case errors.Is(err, inventory.ErrNoServer) && joining(node):
+	case errors.Is(err, servercache.ErrNoServer) && joining(node):
 		i.events.Warn(node, reasonNotFound, "%v. Check the provider ID, and the project and region of the login", err)
 	}
 }

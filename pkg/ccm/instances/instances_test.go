@@ -13,8 +13,8 @@ import (
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/moorline/moorline/pkg/ccm/instances"
-	"github.com/moorline/moorline/pkg/ccm/inventory"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func TestMetadata(t *testing.T) {
@@ -55,13 +55,13 @@ func TestFindingTheServer(t *testing.T) {
 		"FQDN Node":                 {servers: []string{"a", "a.other.org"}, node: "a.example.org"},
 		"FQDN server":               {servers: []string{"a.example.org"}, node: "a"},
 		"exact name before FQDN":    {servers: []string{"a", "a.example.org"}, node: "a"},
-		"two domains":               {servers: []string{"a.other.org"}, node: "a.example.org", err: inventory.ErrNoServer, events: []string{"ServerNotFound"}},
-		"a dot is no wildcard":      {servers: []string{"axb"}, node: "a.b", err: inventory.ErrNoServer, events: []string{"ServerNotFound"}},
-		"namesakes":                 {servers: []string{"a", "a"}, node: "a", err: inventory.ErrAmbiguous, events: []string{"ServerAmbiguous"}},
-		"two FQDNs":                 {servers: []string{"a.x", "a.y"}, node: "a", err: inventory.ErrAmbiguous, events: []string{"ServerAmbiguous"}},
-		"wrong provider ID":         {servers: []string{"a"}, node: "a", providerID: "openstack:///" + swapped, err: inventory.ErrNoServer, events: []string{"ServerNotFound"}},
-		"another region":            {servers: []string{"a"}, node: "a", providerID: "openstack://Two/" + uuid, err: inventory.ErrElsewhere},
-		"another provider":          {servers: []string{"a"}, node: "a", providerID: "metal://a", err: inventory.ErrElsewhere},
+		"two domains":               {servers: []string{"a.other.org"}, node: "a.example.org", err: servercache.ErrNoServer, events: []string{"ServerNotFound"}},
+		"a dot is no wildcard":      {servers: []string{"axb"}, node: "a.b", err: servercache.ErrNoServer, events: []string{"ServerNotFound"}},
+		"namesakes":                 {servers: []string{"a", "a"}, node: "a", err: servercache.ErrAmbiguous, events: []string{"ServerAmbiguous"}},
+		"two FQDNs":                 {servers: []string{"a.x", "a.y"}, node: "a", err: servercache.ErrAmbiguous, events: []string{"ServerAmbiguous"}},
+		"wrong provider ID":         {servers: []string{"a"}, node: "a", providerID: "openstack:///" + swapped, err: servercache.ErrNoServer, events: []string{"ServerNotFound"}},
+		"another region":            {servers: []string{"a"}, node: "a", providerID: "openstack://Two/" + uuid, err: servercache.ErrElsewhere},
+		"another provider":          {servers: []string{"a"}, node: "a", providerID: "metal://a", err: servercache.ErrElsewhere},
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, func(t *testing.T, f *fixture) {

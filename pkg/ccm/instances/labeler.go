@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/label"
 	"github.com/moorline/moorline/pkg/openstack"
 )
@@ -88,7 +88,7 @@ func (i *Instances) relabel(ctx context.Context, client kubernetes.Interface, na
 		return err
 	}
 	match, err := i.inventory.Find(ctx, node, refreshAge)
-	if errors.Is(err, inventory.ErrNoServer) || errors.Is(err, inventory.ErrElsewhere) || errors.Is(err, inventory.ErrAmbiguous) {
+	if errors.Is(err, servercache.ErrNoServer) || errors.Is(err, servercache.ErrElsewhere) || errors.Is(err, servercache.ErrAmbiguous) {
 		return nil
 	}
 	if err != nil {
@@ -117,7 +117,7 @@ type metadataPatch struct {
 	Annotations map[string]*string `json:"annotations,omitempty"`
 }
 
-func (i *Instances) changeFor(ctx context.Context, node *v1.Node, match inventory.Match, login openstack.Identity) metadataPatch {
+func (i *Instances) changeFor(ctx context.Context, node *v1.Node, match servercache.Match, login openstack.Identity) metadataPatch {
 	labels := map[string]string{HostIDLabel: label.Sanitize(match.HostID)}
 	if node.Labels[v1.LabelInstanceTypeStable] == "" && node.Labels[v1.LabelInstanceType] == "" {
 		instanceType := i.instanceType(ctx, match.Server)

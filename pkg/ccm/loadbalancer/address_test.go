@@ -12,9 +12,9 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func TestInternalAndBack(t *testing.T) {
@@ -31,7 +31,7 @@ func TestInternalAndBack(t *testing.T) {
 		w.ensure(annotate(web, annotation.Internal, "true")).wrote("unbind")
 		w.ensure(annotate(web, annotation.Internal, "false")).wrote("bind floating IP " + public)
 		kept, _ := w.floatingIP(public)
-		expect(w, "mark.Kept", mark.Kept(kept.Description), true)
+		expect(w, "mark.Kept", ownership.Kept(kept.Description), true)
 
 		w.delete(web)
 		heir := w.service("web")

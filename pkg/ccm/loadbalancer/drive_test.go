@@ -16,7 +16,7 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
@@ -114,12 +114,12 @@ func (w *world) deleteAll() {
 		w.t.Errorf("load balancer %s is left", lb.Name)
 	}
 	for _, ip := range must(w.neutron.ListFloatingIPs(ctx, neutron.FloatingIPFilter{})) {
-		if stamp, _ := mark.ParseStamp(ip.Description); stamp.ClusterID == w.options.Cluster.ID {
+		if stamp, _ := ownership.ParseStamp(ip.Description); stamp.ClusterID == w.options.Cluster.ID {
 			w.t.Errorf("floating IP %q is left", ip.Description)
 		}
 	}
 	for _, group := range must(w.neutron.ListSecurityGroups(ctx, neutron.SecurityGroupFilter{})) {
-		if stamp, _ := mark.ParseStamp(group.Description); stamp.ClusterID == w.options.Cluster.ID {
+		if stamp, _ := ownership.ParseStamp(group.Description); stamp.ClusterID == w.options.Cluster.ID {
 			w.t.Errorf("security group %s is left", group.Name)
 		}
 	}

@@ -6,10 +6,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/barbican"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
@@ -19,9 +19,9 @@ import (
 // Options are what an Engine is made from.
 type Options struct {
 	Client    *openstack.Client
-	Inventory *inventory.Inventory
+	Inventory *servercache.Cache
 	Config    *config.Config
-	Cluster   mark.Cluster
+	Cluster   ownership.Cluster
 	// AdoptRestored acts as if every Service had the adopt annotation.
 	AdoptRestored bool
 	// ServiceIsLive reports whether a Service with the UID exists and is not being deleted.

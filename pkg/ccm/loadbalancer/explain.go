@@ -10,7 +10,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
@@ -84,7 +84,7 @@ func (p *pass) floatingSubnetDiffers(ctx context.Context, ip neutron.FloatingIP)
 
 func (p *pass) floatingSubnetAsked() string {
 	if level, fromService := p.floatingLevel(); fromService {
-		return mark.Hash(level.FloatingSubnetID, level.FloatingSubnet, level.FloatingSubnetTags)
+		return ownership.Hash(level.FloatingSubnetID, level.FloatingSubnet, level.FloatingSubnetTags)
 	}
 	return ""
 }

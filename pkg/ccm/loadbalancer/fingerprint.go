@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // fingerprint stands for the inputs of a pass, without what the controller itself writes back.
@@ -28,11 +28,11 @@ func (e *Engine) fingerprint(request Request) fingerprint {
 		return key == annotation.LoadBalancerID || key == annotation.Address || key == annotation.State
 	})
 	inputs := fingerprint{
-		service: mark.Hash(encode(request.Service.Spec), encode(annotations)),
+		service: ownership.Hash(encode(request.Service.Spec), encode(annotations)),
 		nodes:   e.nodePrints.of(request, annotation.SelectorOf(request.Service, e.options.Config)),
 	}
 	if request.ReadyNodes != nil {
-		inputs.ready = mark.Hash(sets.List(request.ReadyNodes)...)
+		inputs.ready = ownership.Hash(sets.List(request.ReadyNodes)...)
 	}
 	return inputs
 }
@@ -55,7 +55,7 @@ func (n *nodePrints) of(request Request, selector annotation.Selector) string {
 			}
 		}
 	}
-	n.bySelector[selector.String()] = mark.Hash(parts...)
+	n.bySelector[selector.String()] = ownership.Hash(parts...)
 	return n.bySelector[selector.String()]
 }
 

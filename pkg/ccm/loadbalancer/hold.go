@@ -11,7 +11,7 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/plan"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
@@ -29,7 +29,7 @@ func (p *pass) hold() {
 	recorded := slices.Clone(p.published.Held)
 	var ignored []string
 	if lb := p.have.Target; lb != nil {
-		for _, value := range mark.Values(lb.Tags, model.HeldKey) {
+		for _, value := range ownership.Values(lb.Tags, model.HeldKey) {
 			if uid, held, _ := strings.Cut(value, ":"); uid == p.id.Owner.UID || uid == lb.Claim.Former.UID {
 				recorded = append(recorded, held)
 			}
@@ -48,8 +48,8 @@ func (p *pass) hold() {
 	effective := p.service.DeepCopy()
 	var described []string
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		if held := mark.Hash(key, values[key]); slices.Contains(ignored, key) || slices.Contains(recorded, held) {
-			p.want.Held, described = append(p.want.Held, held), append(described, key+"="+mark.Cut(values[key], mark.MaxText))
+		if held := ownership.Hash(key, values[key]); slices.Contains(ignored, key) || slices.Contains(recorded, held) {
+			p.want.Held, described = append(p.want.Held, held), append(described, key+"="+ownership.Cut(values[key], ownership.MaxText))
 			unset(effective, key)
 		}
 	}

@@ -18,14 +18,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 // tester is what testing.T and rapid.T have in common.
@@ -93,7 +93,7 @@ func newWorld(t tester, cloud *fakecloud.Cloud, login config.Cloud, transport ht
 	w.api = must(openstack.NewClient(login, openstack.Options{Transport: transport}))
 	w.octavia, w.neutron = octavia.New(w.api), neutron.New(w.api)
 	w.options = loadbalancer.Options{
-		Config: config.Default(), Cluster: mark.Cluster{Name: "kubernetes", ID: string(uuid.NewUUID())},
+		Config: config.Default(), Cluster: ownership.Cluster{Name: "kubernetes", ID: string(uuid.NewUUID())},
 		ServiceIsLive: func(uid string) bool { _, gone := w.gone.Load(uid); return !gone },
 	}
 	w.config = &w.options.Config.LoadBalancer
@@ -162,7 +162,7 @@ func withEachProvider(t *testing.T, scenario func(w *world)) {
 // restart forgets all that the controller had in memory.
 func (w *world) restart() {
 	w.options.Client = must(openstack.NewClient(w.login, openstack.Options{Transport: w.transport}))
-	w.options.Inventory = inventory.New(w.options.Client, inventory.Options{})
+	w.options.Inventory = servercache.New(w.options.Client, servercache.Options{})
 	w.engine = loadbalancer.New(w.options)
 }
 

@@ -23,10 +23,10 @@ import (
 	_ "k8s.io/controller-manager/pkg/features/register" // The route controller reads a feature gate.
 	"k8s.io/klog/v2"
 
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/routes"
 	"github.com/moorline/moorline/pkg/openstack"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 const period = 10 * time.Second
@@ -72,7 +72,7 @@ func (f *fixture) restart() {
 	client, err := openstack.NewClient(f.cloud.Config(), openstack.Options{Transport: f.cloud})
 	f.must(err)
 	f.Routes = routes.New(routes.Options{
-		Client: client, Inventory: inventory.New(client, inventory.Options{}), RouterID: fakecloud.RouterID,
+		Client: client, Inventory: servercache.New(client, servercache.Options{}), RouterID: fakecloud.RouterID,
 		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16"), netip.MustParsePrefix("fd00:244::/48")},
 		Nodes:        f.informers.Core().V1().Nodes().Lister(), Recorder: f.events,
 	})

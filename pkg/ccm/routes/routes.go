@@ -18,7 +18,7 @@ import (
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/moorline/moorline/pkg/batch"
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/nodeevent"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
@@ -41,7 +41,7 @@ const (
 // Options are the parts that Routes is made of.
 type Options struct {
 	Client    *openstack.Client
-	Inventory *inventory.Inventory
+	Inventory *servercache.Cache
 	RouterID  string
 	// ClusterCIDRs bound the routes that may be changed.
 	ClusterCIDRs []netip.Prefix
@@ -52,7 +52,7 @@ type Options struct {
 // Routes implements cloudprovider.Routes.
 type Routes struct {
 	neutron   *neutron.Client
-	inventory *inventory.Inventory
+	inventory *servercache.Cache
 	routerID  string
 	ranges    []netip.Prefix
 	nodes     corelisters.NodeLister

@@ -19,7 +19,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
 )
@@ -38,7 +38,7 @@ type Options struct {
 
 	Cloud     *openstack.Client
 	Config    *config.Config
-	Inventory *inventory.Inventory
+	Inventory *servercache.Cache
 }
 
 // Controller keeps a load balancer for each Service that asks for one.

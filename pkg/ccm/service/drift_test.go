@@ -12,7 +12,7 @@ import (
 	"k8s.io/component-base/metrics/testutil"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 const repairTime = 2 * time.Minute

@@ -7,16 +7,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // engineInputs are what an engine is built from and may change while the process runs.
 type engineInputs struct {
 	config    *config.Config
-	inventory *inventory.Inventory
+	inventory *servercache.Cache
 	clusterID types.UID
 }
 
@@ -33,7 +33,7 @@ type engineHolder struct {
 	engine *loadbalancer.Engine
 }
 
-func newEngineHolder(cfg *config.Config, servers *inventory.Inventory) *engineHolder {
+func newEngineHolder(cfg *config.Config, servers *servercache.Cache) *engineHolder {
 	return &engineHolder{changed: make(chan struct{}, 1), inputs: engineInputs{config: cfg, inventory: servers}}
 }
 
@@ -69,7 +69,7 @@ func (h *engineHolder) use(work func(*loadbalancer.Engine)) bool {
 }
 
 // Reconfigure has every Service checked against new settings, once the running passes end.
-func (c *Controller) Reconfigure(cfg *config.Config, servers *inventory.Inventory) {
+func (c *Controller) Reconfigure(cfg *config.Config, servers *servercache.Cache) {
 	c.engines.edit(func(inputs *engineInputs) { inputs.config, inputs.inventory = cfg, servers })
 }
 
@@ -99,7 +99,7 @@ func (c *Controller) startEngine(ctx context.Context) bool {
 		Client:        c.cloud,
 		Inventory:     inputs.inventory,
 		Config:        inputs.config,
-		Cluster:       mark.Cluster{ID: string(inputs.clusterID), Name: c.policy.ClusterName},
+		Cluster:       ownership.Cluster{ID: string(inputs.clusterID), Name: c.policy.ClusterName},
 		AdoptRestored: c.policy.AdoptRestored,
 		ServiceIsLive: c.isLive,
 	})

@@ -15,8 +15,8 @@ import (
 	"k8s.io/cloud-provider/service/helpers"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
-	"github.com/moorline/moorline/pkg/mark"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/pkg/ownership"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func TestCreateEditDelete(t *testing.T) {
@@ -261,7 +261,7 @@ func TestResourcesFollowANewClusterMark(t *testing.T) {
 		w.check(w.client.Tracker().Update(v1.SchemeGroupVersion.WithResource("services"), remade, remade.Namespace))
 		w.wait(settleTime)
 		w.wantInCloud(1, 1, 1)
-		if got := mark.ClusterIDs(w.cloud.Snapshot().LoadBalancers.All()[0].Tags); !slices.Equal(got, []string{"cluster-2"}) {
+		if got := ownership.ClusterIDs(w.cloud.Snapshot().LoadBalancers.All()[0].Tags); !slices.Equal(got, []string{"cluster-2"}) {
 			t.Errorf("the load balancer is marked for %q", got)
 		}
 	})

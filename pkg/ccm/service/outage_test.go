@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/cloud-provider/service/helpers"
 
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func TestTenMinutesOfOutage(t *testing.T) {

@@ -20,10 +20,10 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
-	"github.com/moorline/moorline/pkg/ccm/inventory"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 const (
@@ -42,7 +42,7 @@ type world struct {
 	config *config.Config
 
 	controller *Controller
-	inventory  *inventory.Inventory
+	inventory  *servercache.Cache
 	stop       func()
 	created    int
 }
@@ -75,7 +75,7 @@ func (w *world) start() {
 	api, err := openstack.NewClient(w.cloud.Config(), openstack.Options{Transport: w.cloud})
 	w.check(err)
 	factory := informers.NewSharedInformerFactory(w.client, 0)
-	w.inventory = inventory.New(api, inventory.Options{})
+	w.inventory = servercache.New(api, servercache.Options{})
 	w.controller, err = New(Options{
 		Policy: w.policy, Client: w.client, Nodes: factory.Core().V1().Nodes(), Recorder: w.events, WatchEndpoints: true,
 		Cloud: api, Config: w.config, Inventory: w.inventory,

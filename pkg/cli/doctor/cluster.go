@@ -12,20 +12,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/moorline/moorline/pkg/ccm/inventory"
-	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
+	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/label"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
 
-func checkController(ctx context.Context, c check, s *site.Site) {
+func checkController(ctx context.Context, c check, s *installation.Installation) {
 	switch leader, err := s.Leader(ctx); {
 	case err != nil:
 		c.add(Warning, "Use an account that may read Leases.", "cannot tell whether the controller manager runs: %v", err)
 	case leader == "":
-		c.add(Warning, site.NoLeaderFix, "%s", site.NoLeader)
+		c.add(Warning, installation.NoLeaderFix, "%s", installation.NoLeader)
 	case s.Policy.ObserveOnly:
 		c.add(Warning, "Remove the flag to let it act.", "the controller manager runs with --observe-only")
 	default:
@@ -33,7 +33,7 @@ func checkController(ctx context.Context, c check, s *site.Site) {
 	}
 }
 
-func checkNodes(ctx context.Context, c check, s *site.Site) {
+func checkNodes(ctx context.Context, c check, s *installation.Installation) {
 	nodes, err := s.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if c.unanswered("Nodes", err) {
 		return
@@ -43,10 +43,10 @@ func checkNodes(ctx context.Context, c check, s *site.Site) {
 		switch _, err := servers.Find(ctx, &node, time.Hour); {
 		case err == nil:
 			matched++
-		case errors.Is(err, inventory.ErrElsewhere):
+		case errors.Is(err, servercache.ErrElsewhere):
 			c.add(Warning, "Nothing, if it is meant to be there. Else check [Global] region.", "Node %s is left alone: %v", node.Name, err)
-		case errors.Is(err, inventory.ErrAmbiguous), errors.Is(err, inventory.ErrNoServer):
-			c.add(Error, site.NoServerFix(&node), "Node %s: %v", node.Name, err)
+		case errors.Is(err, servercache.ErrAmbiguous), errors.Is(err, servercache.ErrNoServer):
+			c.add(Error, installation.NoServerFix(&node), "Node %s: %v", node.Name, err)
 		default:
 			c.unanswered("the server of Node "+node.Name, err)
 			return
@@ -58,7 +58,7 @@ func checkNodes(ctx context.Context, c check, s *site.Site) {
 }
 
 // usedZones returns the zone labels of the Nodes. With none, every compute zone counts.
-func usedZones(ctx context.Context, s *site.Site, compute []string) ([]string, error) {
+func usedZones(ctx context.Context, s *installation.Installation, compute []string) ([]string, error) {
 	if s.Kube == nil {
 		return compute, nil
 	}
@@ -76,7 +76,7 @@ func usedZones(ctx context.Context, s *site.Site, compute []string) ([]string, e
 	return sets.List(used), nil
 }
 
-func checkZones(ctx context.Context, c check, s *site.Site, cloud *openstack.Client) {
+func checkZones(ctx context.Context, c check, s *installation.Installation, cloud *openstack.Client) {
 	compute, err := nova.New(cloud).Zones(ctx)
 	if c.unanswered("compute zones", err) {
 		return

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
 )
@@ -70,7 +70,7 @@ func (c check) unanswered(what string, err error) bool {
 }
 
 // Run goes on past a failure wherever later checks can still mean something.
-func Run(ctx context.Context, s *site.Site) Report {
+func Run(ctx context.Context, s *installation.Installation) Report {
 	var report Report
 	named := func(name string) check { return check{name, &report} }
 	checkConfiguration(named("configuration"), s.Manager)
@@ -105,7 +105,7 @@ func Run(ctx context.Context, s *site.Site) Report {
 	return report
 }
 
-func checkConfiguration(c check, settings *site.Settings) {
+func checkConfiguration(c check, settings *installation.Settings) {
 	fix := "Do as the message says; the settings are in " + settings.Origin + "."
 	if invalid, ok := errors.AsType[*config.InvalidError](settings.Err); ok {
 		for _, problem := range invalid.Problems {

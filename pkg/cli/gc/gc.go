@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/openstack"
 )
 
@@ -63,7 +63,7 @@ type Scope struct {
 
 // survey is one look at the cloud and the cluster.
 type survey struct {
-	site  *site.Site
+	site  *installation.Installation
 	scope Scope
 	cloud resources
 	live  owners
@@ -76,7 +76,7 @@ type survey struct {
 }
 
 // Find writes nothing. Any list that fails is an error: unknown is not absent.
-func Find(ctx context.Context, s *site.Site, scope Scope) (Report, error) {
+func Find(ctx context.Context, s *installation.Installation, scope Scope) (Report, error) {
 	v := survey{site: s, scope: scope, orphans: []Orphan{}, keptOwners: map[string]string{}, doomed: map[string]bool{}}
 	var err error
 	// The cloud is read first, so that whatever it holds has an owner that is older still.
@@ -121,7 +121,7 @@ func (v *survey) tooYoung(service openstack.Service, created time.Time) string {
 
 // Delete deletes the deletable orphans of confirmed. It looks again first, since a person may
 // have taken long over the answer, and spares any that has found a use meanwhile.
-func Delete(ctx context.Context, s *site.Site, scope Scope, confirmed Report, progress func(Orphan)) (Report, error) {
+func Delete(ctx context.Context, s *installation.Installation, scope Scope, confirmed Report, progress func(Orphan)) (Report, error) {
 	report, err := Find(ctx, s, scope)
 	if err != nil {
 		return confirmed, err

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
@@ -15,15 +15,15 @@ import (
 const kindFloatingIP = "floating IP"
 
 // orphanStamp returns the stamp in a description, if it is this cluster's and its owner is gone.
-func (v *survey) orphanStamp(description string) (mark.Stamp, bool) {
-	stamp, stamped := mark.ParseStamp(description)
+func (v *survey) orphanStamp(description string) (ownership.Stamp, bool) {
+	stamp, stamped := ownership.ParseStamp(description)
 	if !stamped || stamp.ClusterID != v.scope.ClusterID {
 		return stamp, false
 	}
 	switch stamp.Kind {
-	case mark.Service, mark.InstanceGroup:
+	case ownership.Service, ownership.InstanceGroup:
 		return stamp, !v.live.uids.Has(stamp.UID)
-	case mark.LoadBalancer:
+	case ownership.LoadBalancer:
 		return stamp, v.doomed[stamp.UID] || !slices.ContainsFunc(v.cloud.balancers, func(lb octavia.LoadBalancer) bool { return lb.ID == stamp.UID })
 	}
 	// A later release made it, for an owner that this one cannot look for.
@@ -39,7 +39,7 @@ func (v *survey) floatingIPs() {
 		}
 		kept := cmp.Or(v.live.naming(ip.Address, ip.ID), v.keptOwners[stamp.UID], v.tooYoung(openstack.Network, ip.CreatedAt.Time))
 		switch {
-		case mark.Kept(ip.Description):
+		case ownership.Kept(ip.Description):
 			kept = "its Service asked to keep it"
 		case kept == "" && ip.PortID != "" && !v.doomed[ip.PortID]:
 			kept = "bound to port " + ip.PortID

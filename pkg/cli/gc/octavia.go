@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
@@ -23,14 +23,14 @@ const (
 )
 
 func (v *survey) hasClusterTag(tags []string) bool {
-	return slices.Contains(tags, mark.Cluster{ID: v.scope.ClusterID}.Tag())
+	return slices.Contains(tags, ownership.Cluster{ID: v.scope.ClusterID}.Tag())
 }
 
 // formerOwner returns the Service that a listener of this cluster was made for, if that is gone.
-func (v *survey) formerOwner(listener octavia.Listener) (mark.Owner, bool) {
-	users := mark.Owners(listener.Tags, mark.Service)
+func (v *survey) formerOwner(listener octavia.Listener) (ownership.Owner, bool) {
+	users := ownership.Owners(listener.Tags, ownership.Service)
 	if len(users) != 1 || !v.hasClusterTag(listener.Tags) || v.live.uids.Has(users[0].UID) {
-		return mark.Owner{}, false
+		return ownership.Owner{}, false
 	}
 	return users[0], true
 }
@@ -38,8 +38,8 @@ func (v *survey) formerOwner(listener octavia.Listener) (mark.Owner, bool) {
 func (v *survey) loadBalancers() {
 	for _, lb := range v.cloud.balancers {
 		listeners := slices.DeleteFunc(slices.Clone(v.cloud.listeners), func(l octavia.Listener) bool { return !l.LoadBalancers.Has(lb.ID) })
-		users, makers := mark.Owners(lb.Tags, mark.Service), mark.Values(lb.Tags, model.OwnerKey)
-		inUse := slices.ContainsFunc(users, func(user mark.Owner) bool { return v.live.uids.Has(user.UID) }) || v.live.uids.HasAny(makers...)
+		users, makers := ownership.Owners(lb.Tags, ownership.Service), ownership.Values(lb.Tags, model.OwnerKey)
+		inUse := slices.ContainsFunc(users, func(user ownership.Owner) bool { return v.live.uids.Has(user.UID) }) || v.live.uids.HasAny(makers...)
 		if len(makers) == 0 || !v.hasClusterTag(lb.Tags) || inUse {
 			v.listeners(lb, listeners)
 			continue
@@ -88,7 +88,7 @@ func (v *survey) hasForeignParts(lb octavia.LoadBalancer, listeners []octavia.Li
 
 // isClusterPool also goes by the name, because adoption does not mark pools.
 func isClusterPool(pool octavia.Pool) bool {
-	return len(mark.Owners(pool.Tags, mark.Service)) > 0 || model.HasChildName(pool.Name, "pool")
+	return len(ownership.Owners(pool.Tags, ownership.Service)) > 0 || model.HasChildName(pool.Name, "pool")
 }
 
 // listeners adds those that a Service left on a load balancer which stays.
@@ -110,12 +110,12 @@ func (v *survey) listeners(lb octavia.LoadBalancer, listeners []octavia.Listener
 }
 
 // deleteListener takes the listener last: while it is there, a later run finds the rest.
-func (v *survey) deleteListener(ctx context.Context, balancerID string, listener octavia.Listener, owner mark.Owner) error {
+func (v *survey) deleteListener(ctx context.Context, balancerID string, listener octavia.Listener, owner ownership.Owner) error {
 	client := octavia.New(v.site.Cloud())
 	writes := []func(octavia.LoadBalancer) error{func(lb octavia.LoadBalancer) error {
 		tags := slices.DeleteFunc(slices.Clone(lb.Tags), func(tag string) bool {
 			isName := strings.HasPrefix(tag, model.NamePrefix) && slices.Contains(listener.Tags, tag)
-			return isName || tag == owner.Tag() || strings.HasPrefix(tag, mark.Tag(model.HeldKey, owner.UID+":"))
+			return isName || tag == owner.Tag() || strings.HasPrefix(tag, ownership.Tag(model.HeldKey, owner.UID+":"))
 		})
 		if len(tags) == len(lb.Tags) {
 			return nil

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/ccm/providerid"
-	"github.com/moorline/moorline/pkg/cli/site"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/cli/installation"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // owners is what the cluster has. It is empty when the cluster is gone.
@@ -31,7 +31,7 @@ type owners struct {
 	namers map[string]string
 }
 
-func readOwners(ctx context.Context, kube *site.Kube) (owners, error) {
+func readOwners(ctx context.Context, kube *installation.Kube) (owners, error) {
 	o := owners{uids: sets.New[string](), serverGroups: sets.New[string](), storage: sets.New[string](), nodes: map[string]string{}, namers: map[string]string{}}
 	if kube == nil {
 		return o, nil
@@ -82,13 +82,13 @@ func mentions(service *v1.Service) []string {
 	})
 }
 
-func (o owners) readStorage(ctx context.Context, kube *site.Kube) error {
+func (o owners) readStorage(ctx context.Context, kube *installation.Kube) error {
 	volumes, err := kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
 	for _, volume := range volumes.Items {
-		o.storage.Insert(site.CinderID(&volume))
+		o.storage.Insert(installation.CinderID(&volume))
 	}
 	resource := schema.GroupVersionResource{Group: "snapshot.storage.k8s.io", Version: "v1", Resource: "volumesnapshotcontents"}
 	contents, err := kube.Dynamic.Resource(resource).List(ctx, metav1.ListOptions{})
@@ -117,7 +117,7 @@ func (o owners) naming(words ...string) string {
 }
 
 // heir says that a Service has taken the owner's name, as after a restore, or is "".
-func (o owners) heir(owner mark.Owner) string {
+func (o owners) heir(owner ownership.Owner) string {
 	if slices.ContainsFunc(o.services, func(s *v1.Service) bool { return s.Namespace == owner.Namespace && s.Name == owner.Name }) {
 		return "a new Service " + owner.String() + " may adopt it"
 	}

@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup"
-	"github.com/moorline/moorline/pkg/cli/site"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/cli/installation"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
@@ -27,7 +27,7 @@ type resources struct {
 	storage     []Orphan
 }
 
-func readCloud(ctx context.Context, s *site.Site, scope Scope) (resources, error) {
+func readCloud(ctx context.Context, s *installation.Installation, scope Scope) (resources, error) {
 	var r resources
 	identity, err := s.Cloud().Identity(ctx)
 	if err != nil {
@@ -43,7 +43,7 @@ func readCloud(ctx context.Context, s *site.Site, scope Scope) (resources, error
 	if r.securityGroups, err = network.ListSecurityGroups(ctx, neutron.SecurityGroupFilter{Filter: project}); err != nil {
 		return r, err
 	}
-	r.groupEngine = instancegroup.NewEngine(s.Cloud(), s.Manager.Config, mark.Cluster{ID: scope.ClusterID})
+	r.groupEngine = instancegroup.NewEngine(s.Cloud(), s.Manager.Config, ownership.Cluster{ID: scope.ClusterID})
 	if r.ofGroups, err = r.groupEngine.Resources(ctx); err != nil || !scope.Volumes {
 		return r, err
 	}
@@ -72,7 +72,7 @@ func (r *resources) readOctavia(ctx context.Context, cloud *openstack.Client) er
 // ownerName looks a Service's UID up in the only marks that hold its name too.
 func (r *resources) ownerName(uid string) string {
 	for _, lb := range r.balancers {
-		for _, owner := range mark.Owners(lb.Tags, mark.Service) {
+		for _, owner := range ownership.Owners(lb.Tags, ownership.Service) {
 			if owner.UID == uid {
 				return owner.String()
 			}
@@ -84,14 +84,14 @@ func (r *resources) ownerName(uid string) string {
 func (r *resources) otherClusters(own string) []string {
 	ids := sets.New[string]()
 	stamped := func(description string) {
-		stamp, _ := mark.ParseStamp(description)
+		stamp, _ := ownership.ParseStamp(description)
 		ids.Insert(stamp.ClusterID)
 	}
 	for _, lb := range r.balancers {
-		ids.Insert(mark.ClusterIDs(lb.Tags)...)
+		ids.Insert(ownership.ClusterIDs(lb.Tags)...)
 	}
 	for _, listener := range r.listeners {
-		ids.Insert(mark.ClusterIDs(listener.Tags)...)
+		ids.Insert(ownership.ClusterIDs(listener.Tags)...)
 	}
 	for _, ip := range r.floatingIPs {
 		stamped(ip.Description)

@@ -19,9 +19,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
-	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/cli/installation"
 )
 
 // maxManifestSize is well above what a whole chart renders to.
@@ -30,12 +30,12 @@ const maxManifestSize = 16 << 20
 // Proposal is the objects of a manifest, as they would be after kubectl apply.
 type Proposal struct {
 	services []*v1.Service
-	groups   []*api.InstanceGroup
+	groups   []*v1alpha1.InstanceGroup
 }
 
 // Propose has the API server work the objects out in a dry run, so they get its defaults,
 // its checks and what the live objects already hold. Other kinds are passed over.
-func Propose(ctx context.Context, kube *site.Kube, manifest io.Reader, namespace string) (*Proposal, error) {
+func Propose(ctx context.Context, kube *installation.Kube, manifest io.Reader, namespace string) (*Proposal, error) {
 	objects, err := decode(manifest)
 	if err != nil {
 		return nil, err
@@ -52,7 +52,7 @@ func Propose(ctx context.Context, kube *site.Kube, manifest io.Reader, namespace
 	return proposal, nil
 }
 
-func (p *Proposal) add(ctx context.Context, kube *site.Kube, object *unstructured.Unstructured, namespace string) error {
+func (p *Proposal) add(ctx context.Context, kube *installation.Kube, object *unstructured.Unstructured, namespace string) error {
 	switch object.GroupVersionKind() {
 	case v1.SchemeGroupVersion.WithKind("Service"):
 		client := kube.Dynamic.Resource(v1.SchemeGroupVersion.WithResource("services")).Namespace(cmp.Or(object.GetNamespace(), namespace))
@@ -63,12 +63,12 @@ func (p *Proposal) add(ctx context.Context, kube *site.Kube, object *unstructure
 		service := &v1.Service{}
 		p.services = append(p.services, service)
 		return runtime.DefaultUnstructuredConverter.FromUnstructured(applied.Object, service)
-	case api.Resource().GroupVersion().WithKind(api.Kind):
-		applied, err := dryRun(ctx, kube.Dynamic.Resource(api.Resource()), object)
+	case v1alpha1.Resource().GroupVersion().WithKind(v1alpha1.Kind):
+		applied, err := dryRun(ctx, kube.Dynamic.Resource(v1alpha1.Resource()), object)
 		if err != nil {
 			return err
 		}
-		group, err := api.Decode(applied)
+		group, err := v1alpha1.Decode(applied)
 		p.groups = append(p.groups, group)
 		return err
 	}
@@ -152,7 +152,7 @@ func applyPatch(object, live *unstructured.Unstructured) (types.PatchType, []byt
 		return "", nil, err
 	}
 	previous := []byte(live.GetAnnotations()[v1.LastAppliedConfigAnnotation])
-	if object.GetKind() == api.Kind {
+	if object.GetKind() == v1alpha1.Kind {
 		patch, err := jsonmergepatch.CreateThreeWayJSONMergePatch(previous, wanted, current)
 		return types.MergePatchType, patch, err
 	}

@@ -9,11 +9,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup"
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	groupplan "github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/cli/installation"
 )
 
 // Step is one write to the cloud.
@@ -47,7 +47,7 @@ func (r Report) Settled() bool {
 
 // Run plans for the proposal or, if that is nil, for the live objects. A namespace leaves out
 // the live Services of the others, and the instance groups.
-func Run(ctx context.Context, s *site.Site, proposal *Proposal, namespace string) (Report, error) {
+func Run(ctx context.Context, s *installation.Installation, proposal *Proposal, namespace string) (Report, error) {
 	balancers, err := s.Balancers(ctx)
 	if err != nil {
 		return Report{}, err
@@ -86,7 +86,7 @@ func Run(ctx context.Context, s *site.Site, proposal *Proposal, namespace string
 	return report, ctx.Err()
 }
 
-func planService(ctx context.Context, balancers *site.Balancers, service *v1.Service) Object {
+func planService(ctx context.Context, balancers *installation.Balancers, service *v1.Service) Object {
 	o := Object{Kind: "Service", Name: service.Namespace + "/" + service.Name, Steps: []Step{}}
 	if !balancers.Concerns(service) {
 		o.Notes = []string{"The controller manager does not serve it."}
@@ -111,8 +111,8 @@ func planService(ctx context.Context, balancers *site.Balancers, service *v1.Ser
 	return o
 }
 
-func describeGroup(group *api.InstanceGroup, next groupplan.Plan, err error) Object {
-	o := Object{Kind: api.Kind, Name: group.Name, Steps: []Step{}, Notes: next.Failures, Error: next.Conflict}
+func describeGroup(group *v1alpha1.InstanceGroup, next groupplan.Plan, err error) Object {
+	o := Object{Kind: v1alpha1.Kind, Name: group.Name, Steps: []Step{}, Notes: next.Failures, Error: next.Conflict}
 	if err != nil {
 		o.Error = err.Error()
 	}

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
@@ -71,7 +71,7 @@ func (i inspector) claims(ctx context.Context) ([]Object, error) {
 		o.State = string(claim.Status.Phase)
 		volume, class := known.volumes[claim.Spec.VolumeName], known.classes[ptr.Deref(claim.Spec.StorageClassName, "")]
 		switch {
-		case volume != nil && site.CinderID(volume) != "":
+		case volume != nil && installation.CinderID(volume) != "":
 			i.boundClaim(ctx, &o, volume, known.attachments)
 			if claim.Status.Phase == v1.ClaimPending {
 				o.because(Waiting, "Kubernetes has not bound it to %s; compare their size, access modes and class", volume.Name)
@@ -120,7 +120,7 @@ func (i inspector) pendingClaim(ctx context.Context, o *Object, claim *v1.Persis
 
 func (i inspector) boundClaim(ctx context.Context, o *Object, pv *v1.PersistentVolume, attachments []storagev1.VolumeAttachment) {
 	r := Resource{Kind: "PersistentVolume", Name: pv.Name, State: string(pv.Status.Phase), Health: Healthy}
-	r.Children = []Resource{i.findVolume(ctx, o, site.CinderID(pv))}
+	r.Children = []Resource{i.findVolume(ctx, o, installation.CinderID(pv))}
 	for _, attachment := range attachments {
 		if ptr.Deref(attachment.Spec.Source.PersistentVolumeName, "") != pv.Name {
 			continue

@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/cli/installation"
 )
 
 // lastEvent returns the newest Event about an object that keep accepts.
@@ -48,7 +48,7 @@ func (i inspector) explain(ctx context.Context, o *Object, object metav1.Object)
 	}
 	i.addWarning(ctx, o, object)
 	if leader, err := i.Leader(ctx); err == nil && leader == "" {
-		o.because(Failing, "%s. %s", site.NoLeader, site.NoLeaderFix)
+		o.because(Failing, "%s. %s", installation.NoLeader, installation.NoLeaderFix)
 	}
 	if i.Policy.ObserveOnly {
 		o.because(Failing, "the controller manager runs with --observe-only")

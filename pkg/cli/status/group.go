@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/openstack"
 )
 
@@ -22,14 +22,14 @@ func (i inspector) groups(ctx context.Context) ([]Object, error) {
 	return objects, err
 }
 
-func (i inspector) group(ctx context.Context, group *api.InstanceGroup) Object {
-	o := newObject(api.Kind, group)
+func (i inspector) group(ctx context.Context, group *v1alpha1.InstanceGroup) Object {
+	o := newObject(v1alpha1.Kind, group)
 	o.State = fmt.Sprintf("%d of %d ready", group.Status.ReadyReplicas, group.Spec.Replicas)
-	switch ready := meta.FindStatusCondition(group.Status.Conditions, api.Ready); {
+	switch ready := meta.FindStatusCondition(group.Status.Conditions, v1alpha1.Ready); {
 	case ready == nil || group.Status.ObservedGeneration < group.Generation:
 		o.because(Waiting, "the controller has not seen this version yet; --controllers must name instance-group")
 	case ready.Status == metav1.ConditionTrue:
-	case meta.IsStatusConditionTrue(group.Status.Conditions, api.Progressing):
+	case meta.IsStatusConditionTrue(group.Status.Conditions, v1alpha1.Progressing):
 		o.because(Waiting, "%s", ready.Message)
 	default:
 		o.because(Failing, "%s", ready.Message)
@@ -46,9 +46,9 @@ func (i inspector) group(ctx context.Context, group *api.InstanceGroup) Object {
 	return o
 }
 
-func (i inspector) member(ctx context.Context, o *Object, member api.Member) Resource {
+func (i inspector) member(ctx context.Context, o *Object, member v1alpha1.Member) Resource {
 	r := Resource{Kind: "server", Name: member.Name, ID: member.ServerID, State: string(member.Phase), Health: Waiting}
-	if member.Phase == api.Failed {
+	if member.Phase == v1alpha1.Failed {
 		r.Health = Failing
 	}
 	if member.ServerID == "" {

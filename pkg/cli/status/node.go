@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cloudapi "k8s.io/cloud-provider/api"
 
-	"github.com/moorline/moorline/pkg/ccm/inventory"
-	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
+	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
@@ -33,17 +33,17 @@ func (i inspector) nodes(ctx context.Context) ([]Object, error) {
 	return objects, nil
 }
 
-func (i inspector) node(ctx context.Context, servers *inventory.Inventory, node *v1.Node) Object {
+func (i inspector) node(ctx context.Context, servers *servercache.Cache, node *v1.Node) Object {
 	o := newObject("Node", node)
 	o.State = "NotReady"
 	if slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue }) {
 		o.State = "Ready"
 	}
 	switch match, err := servers.Find(ctx, node, time.Hour); {
-	case errors.Is(err, inventory.ErrElsewhere):
+	case errors.Is(err, servercache.ErrElsewhere):
 		o.because(Healthy, "left alone: %v", err)
-	case errors.Is(err, inventory.ErrNoServer), errors.Is(err, inventory.ErrAmbiguous):
-		o.because(Failing, "%v. %s", err, site.NoServerFix(node))
+	case errors.Is(err, servercache.ErrNoServer), errors.Is(err, servercache.ErrAmbiguous):
+		o.because(Failing, "%v. %s", err, installation.NoServerFix(node))
 	case err != nil:
 		o.because(Failing, "cannot read the cloud: %v", err)
 	case i.query.Name == "":

@@ -13,8 +13,8 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
-	"github.com/moorline/moorline/pkg/cli/site"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/cli/installation"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
@@ -33,7 +33,7 @@ func (i inspector) services(ctx context.Context) ([]Object, error) {
 	return objects, nil
 }
 
-func (i inspector) service(ctx context.Context, balancers *site.Balancers, service *v1.Service) Object {
+func (i inspector) service(ctx context.Context, balancers *installation.Balancers, service *v1.Service) Object {
 	o := newObject("Service", service)
 	var addresses []string
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
@@ -140,8 +140,8 @@ func (i inspector) addBalancer(ctx context.Context, o *Object, engine *loadbalan
 
 func listenerResource(o *Object, service *v1.Service, listener octavia.Listener, health octavia.Health) Resource {
 	r := part("listener", fmt.Sprintf("%s:%d", listener.Protocol, listener.Port), health)
-	owners := mark.Owners(listener.Tags, mark.Service)
-	if len(owners) > 0 && !slices.ContainsFunc(owners, func(owner mark.Owner) bool { return owner.UID == string(service.UID) }) {
+	owners := ownership.Owners(listener.Tags, ownership.Service)
+	if len(owners) > 0 && !slices.ContainsFunc(owners, func(owner ownership.Owner) bool { return owner.UID == string(service.UID) }) {
 		r.Name += " of " + owners[0].String()
 		return r
 	}
@@ -183,7 +183,7 @@ func (i inspector) addSecurityGroups(ctx context.Context, o *Object, service *v1
 		return nil
 	}
 	groups, err := neutron.New(i.Cloud()).ListSecurityGroups(ctx, neutron.SecurityGroupFilter{})
-	owner := mark.Owner{Kind: mark.Service, UID: string(service.UID)}
+	owner := ownership.Owner{Kind: ownership.Service, UID: string(service.UID)}
 	for _, group := range groups {
 		if owner.Owns(group.Description) || slices.ContainsFunc(group.Rules, func(rule neutron.Rule) bool { return owner.Owns(rule.Description) }) {
 			o.Children = append(o.Children, Resource{Kind: "security group", ID: group.ID, State: fmt.Sprintf("rules: %d", len(group.Rules)), Health: Healthy})

@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
-	"github.com/moorline/moorline/pkg/cli/site"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
+	"github.com/moorline/moorline/pkg/cli/installation"
 )
 
 // Kind is a kind of Kubernetes object, as the command line spells it.
@@ -113,13 +113,13 @@ func (q Query) wants(object metav1.Object) bool {
 
 // inspector answers one query.
 type inspector struct {
-	*site.Site
+	*installation.Installation
 	query Query
 }
 
 // Run reports a cloud that cannot be read as a reason on each object, since that is often the
 // very answer. Its error is for a cluster that cannot be read, or a name that it lacks.
-func Run(ctx context.Context, s *site.Site, query Query) (Report, error) {
+func Run(ctx context.Context, s *installation.Installation, query Query) (Report, error) {
 	i := inspector{s, query}
 	readers := map[Kind]func(context.Context) ([]Object, error){Service: i.services, Claim: i.claims, Node: i.nodes, InstanceGroup: i.groups}
 	report := Report{Objects: []Object{}}
@@ -143,12 +143,12 @@ func Run(ctx context.Context, s *site.Site, query Query) (Report, error) {
 }
 
 // Names lists objects for shell completion, where an error has nowhere to go.
-func Names(ctx context.Context, kube *site.Kube, kind Kind, namespace string) []string {
+func Names(ctx context.Context, kube *installation.Kube, kind Kind, namespace string) []string {
 	resource := map[Kind]schema.GroupVersionResource{
 		Service:       v1.SchemeGroupVersion.WithResource("services"),
 		Claim:         v1.SchemeGroupVersion.WithResource("persistentvolumeclaims"),
 		Node:          v1.SchemeGroupVersion.WithResource("nodes"),
-		InstanceGroup: api.Resource(),
+		InstanceGroup: v1alpha1.Resource(),
 	}[kind]
 	if kind == Node || kind == InstanceGroup {
 		namespace = ""

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/moorline/moorline/pkg/csi/contract"
-	"github.com/moorline/moorline/tests/csicall"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/csicall"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func TestUnmarkedVolumeIsAttachedGrownDetachedAndDeleted(t *testing.T) {

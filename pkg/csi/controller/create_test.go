@@ -15,8 +15,8 @@ import (
 
 	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/csi/volume"
-	"github.com/moorline/moorline/tests/csicall"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/csicall"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func (f *fixture) addNamesake(name string) string {

@@ -15,8 +15,8 @@ import (
 	"github.com/moorline/moorline/pkg/csi/volume"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
-	"github.com/moorline/moorline/tests/csicall"
-	"github.com/moorline/moorline/tests/golden"
+	"github.com/moorline/moorline/tests/framework/csicall"
+	"github.com/moorline/moorline/tests/framework/golden"
 )
 
 func TestGeneratedParameterReference(t *testing.T) {

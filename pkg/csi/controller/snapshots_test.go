@@ -8,8 +8,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/moorline/moorline/pkg/csi/volume"
-	"github.com/moorline/moorline/tests/csicall"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/csicall"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func eachKind(t *testing.T, test func(f *fixture, kind string)) {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/csi/host"
 	"github.com/moorline/moorline/pkg/csi/node"
-	"github.com/moorline/moorline/tests/memdisk"
+	"github.com/moorline/moorline/tests/framework/memdisk"
 )
 
 func onSCSI(d *host.Disk) { d.Bus = host.SCSI }

@@ -10,7 +10,7 @@ import (
 	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/csi/host"
 	"github.com/moorline/moorline/pkg/csi/node"
-	"github.com/moorline/moorline/tests/memdisk"
+	"github.com/moorline/moorline/tests/framework/memdisk"
 )
 
 func TestTopology(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/csi/node"
-	"github.com/moorline/moorline/tests/memdisk"
+	"github.com/moorline/moorline/tests/framework/memdisk"
 )
 
 const (

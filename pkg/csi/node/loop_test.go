@@ -16,7 +16,7 @@ import (
 	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/csi/host"
 	"github.com/moorline/moorline/pkg/csi/node"
-	"github.com/moorline/moorline/tests/loopdisk"
+	"github.com/moorline/moorline/tests/framework/loopdisk"
 )
 
 // The smallest XFS has 300 MiB. The files behind the disks are sparse.

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/moorline/moorline/pkg/csi/contract"
-	"github.com/moorline/moorline/tests/loopdisk"
+	"github.com/moorline/moorline/tests/framework/loopdisk"
 )
 
 // wantUntouched fails unless staging is refused, mounts nothing and leaves the disk's start as it was.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/csi/host"
-	"github.com/moorline/moorline/tests/memdisk"
+	"github.com/moorline/moorline/tests/framework/memdisk"
 )
 
 func flagged(keys ...string) map[string]string {

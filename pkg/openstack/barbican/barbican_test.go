@@ -6,7 +6,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/barbican"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func TestCheckAsksOnlyTheCatalogsBarbican(t *testing.T) {

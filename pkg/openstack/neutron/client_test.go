@@ -6,7 +6,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func TestFiltersHoldWhenNeutronIgnoresThem(t *testing.T) {

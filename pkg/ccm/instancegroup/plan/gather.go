@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
@@ -15,7 +15,7 @@ const maxNetworks = 16
 
 // member is a member's record with what the cloud has for it.
 type member struct {
-	api.Member
+	v1alpha1.Member
 	Network
 	server *nova.Server
 	node   *Node
@@ -42,11 +42,11 @@ func (r *roster) named(name string, lastOrdinal int64) *member {
 	if m := r.find(func(m *member) bool { return m.Name == name }); m != nil {
 		return m
 	}
-	m := &member{Member: api.Member{Name: name, Phase: api.Pending}}
+	m := &member{Member: v1alpha1.Member{Name: name, Phase: v1alpha1.Pending}}
 	// The status knows every ordinal up to its last, so it has let this member go. A higher
 	// one means that the status was lost, and the cloud has the only record.
 	if _, ordinal := splitNumber(name); ordinal >= 0 && ordinal <= lastOrdinal {
-		m.Phase = api.Removing
+		m.Phase = v1alpha1.Removing
 	}
 	*r = append(*r, m)
 	return m

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
@@ -17,10 +17,10 @@ import (
 // Keys of a server's metadata, in which Nova allows no slash.
 const (
 	// OwnerKey holds the group's UID, and GroupKey its name.
-	OwnerKey    = mark.TagPrefix + "instance-group"
-	GroupKey    = mark.TagPrefix + "instance-group-name"
-	memberKey   = mark.TagPrefix + "member"
-	templateKey = mark.TagPrefix + "template"
+	OwnerKey    = ownership.TagPrefix + "instance-group"
+	GroupKey    = ownership.TagPrefix + "instance-group-name"
+	memberKey   = ownership.TagPrefix + "member"
+	templateKey = ownership.TagPrefix + "template"
 )
 
 const (
@@ -33,27 +33,27 @@ const (
 
 // Marks names a group's resources and recognises them.
 type Marks struct {
-	Owner   mark.Owner
-	Cluster mark.Cluster
+	Owner   ownership.Owner
+	Cluster ownership.Cluster
 }
 
 // MarksOf gives the marks of a group in a cluster.
-func MarksOf(group *api.InstanceGroup, cluster mark.Cluster) Marks {
-	return Marks{Owner: mark.Owner{Kind: mark.InstanceGroup, UID: string(group.UID), Name: group.Name}, Cluster: cluster}
+func MarksOf(group *v1alpha1.InstanceGroup, cluster ownership.Cluster) Marks {
+	return Marks{Owner: ownership.Owner{Kind: ownership.InstanceGroup, UID: string(group.UID), Name: group.Name}, Cluster: cluster}
 }
 
 // Tags go on a member's server, ports and floating IP. The cluster's name proves nothing,
 // but is what [Networking] tagged-ports-only looks for.
 func (m Marks) Tags(member string) []string {
-	tags := []string{m.Cluster.Tag(), m.Owner.ShortTag(), mark.Short(mark.Tag("server", member))}
+	tags := []string{m.Cluster.Tag(), m.Owner.ShortTag(), ownership.Short(ownership.Tag("server", member))}
 	if m.Cluster.Name != "" {
-		tags = append(tags, mark.Short(m.Cluster.Name))
+		tags = append(tags, ownership.Short(m.Cluster.Name))
 	}
 	return tags
 }
 
 // Metadata goes on a member's server.
-func (m Marks) Metadata(member api.Member) map[string]string {
+func (m Marks) Metadata(member v1alpha1.Member) map[string]string {
 	return map[string]string{OwnerKey: m.Owner.UID, GroupKey: m.Owner.Name, memberKey: member.Name, templateKey: member.Template}
 }
 
@@ -81,8 +81,8 @@ func (m Marks) Owns(resource neutron.Standard) bool {
 
 // memberName is unique in the project, and is the server's host name.
 func (m Marks) memberName(ordinal int64) string {
-	prefix := strings.TrimRight(strings.ReplaceAll(mark.Cut(m.Owner.Name, maxNamePrefix), ".", "-"), "-")
-	return fmt.Sprintf("%s-%s-%d", prefix, mark.Hash(m.Owner.UID)[:nameHashDigits], ordinal)
+	prefix := strings.TrimRight(strings.ReplaceAll(ownership.Cut(m.Owner.Name, maxNamePrefix), ".", "-"), "-")
+	return fmt.Sprintf("%s-%s-%d", prefix, ownership.Hash(m.Owner.UID)[:nameHashDigits], ordinal)
 }
 
 // splitNumber takes the last number off a name such as workers-1a2b3-7. It is -1 if there is none.
@@ -105,29 +105,29 @@ func memberOfFloatingIP(ip neutron.FloatingIP) string {
 
 // ServerGroupSuffix ends the name of each of a cluster's server groups. It is their only
 // mark, since Nova stores nothing else on them.
-func ServerGroupSuffix(cluster mark.Cluster) string { return "-" + mark.Hash(cluster.ID) }
+func ServerGroupSuffix(cluster ownership.Cluster) string { return "-" + ownership.Hash(cluster.ID) }
 
 // ServerGroupName is the name of the group's server group, and empty if it wants none.
-func ServerGroupName(group *api.InstanceGroup, cluster mark.Cluster) string {
-	if Policy(group) == api.NoServerGroup {
+func ServerGroupName(group *v1alpha1.InstanceGroup, cluster ownership.Cluster) string {
+	if Policy(group) == v1alpha1.NoServerGroup {
 		return ""
 	}
-	name := cmp.Or(strings.TrimSpace(group.Annotations[api.ServerGroupAnnotation]), group.Name)
+	name := cmp.Or(strings.TrimSpace(group.Annotations[v1alpha1.ServerGroupAnnotation]), group.Name)
 	suffix := ServerGroupSuffix(cluster)
-	if len(name)+len(suffix) > mark.MaxText {
-		suffix = "-" + mark.Hash(name) + suffix
+	if len(name)+len(suffix) > ownership.MaxText {
+		suffix = "-" + ownership.Hash(name) + suffix
 	}
-	return mark.Cut(name, mark.MaxText-len(suffix)) + suffix
+	return ownership.Cut(name, ownership.MaxText-len(suffix)) + suffix
 }
 
 // Policy is the group's server group policy.
-func Policy(group *api.InstanceGroup) string {
-	return cmp.Or(group.Spec.ServerGroupPolicy, api.DefaultServerGroupPolicy)
+func Policy(group *v1alpha1.InstanceGroup) string {
+	return cmp.Or(group.Spec.ServerGroupPolicy, v1alpha1.DefaultServerGroupPolicy)
 }
 
-func templateHash(group *api.InstanceGroup) string {
+func templateHash(group *v1alpha1.InstanceGroup) string {
 	template := group.Spec.Template
 	template.ServerGroupPolicy = Policy(group)
 	content, _ := json.Marshal(template) // It holds only strings and numbers.
-	return mark.Hash(string(content), strings.TrimSpace(group.Annotations[api.ServerGroupAnnotation]))
+	return ownership.Hash(string(content), strings.TrimSpace(group.Annotations[v1alpha1.ServerGroupAnnotation]))
 }

@@ -3,7 +3,7 @@ package plan
 import (
 	"slices"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
@@ -21,26 +21,26 @@ func (p planner) repair(m *member) []Step {
 	steps := p.tagPorts(m)
 	for _, port := range m.ownPorts() {
 		if port.DeviceID == "" {
-			m.Phase, m.Message = api.Impaired, "port "+port.Name+" is detached"
+			m.Phase, m.Message = v1alpha1.Impaired, "port "+port.Name+" is detached"
 			if m.server.Status == nova.StatusActive && m.server.TaskState == "" {
 				steps = append(steps, Step{Action: AttachPort, Name: port.Name, ID: port.ID})
 			}
 		}
 	}
 	if missing := p.createPorts(m); len(missing) > 0 {
-		m.Phase, m.Message = api.Impaired, "port "+missing[0].Name+" is missing"
+		m.Phase, m.Message = v1alpha1.Impaired, "port "+missing[0].Name+" is missing"
 		if m.UnconfirmedSince == nil {
 			steps = append(steps, missing...)
 		}
 		return steps
 	}
 	if len(m.FixedAddresses()) == 0 {
-		m.Phase, m.Message = api.Impaired, "the server has no fixed IP"
+		m.Phase, m.Message = v1alpha1.Impaired, "the server has no fixed IP"
 		return steps
 	}
 	for _, step := range p.planFloatingIP(m) {
 		if step.Action != TagFloatingIP {
-			m.Phase, m.Message = api.Impaired, "the server lacks its floating IP"
+			m.Phase, m.Message = v1alpha1.Impaired, "the server lacks its floating IP"
 		}
 		if !step.Creates() || m.UnconfirmedSince == nil {
 			steps = append(steps, step)
@@ -143,7 +143,7 @@ func (m *member) dropSpares() []Step {
 }
 
 // report adds the member to the status.
-func (p planner) report(m *member, status *api.Status) {
+func (p planner) report(m *member, status *v1alpha1.Status) {
 	record := m.Member
 	record.Node, record.PortIDs = "", nil
 	record.FloatingIPID, record.Addresses = m.FloatingIP.ID, m.AllAddresses()
@@ -162,10 +162,10 @@ func (p planner) report(m *member, status *api.Status) {
 			status.OutdatedReplicas++
 		}
 	}
-	if m.Phase == api.Running {
+	if m.Phase == v1alpha1.Running {
 		status.ReadyReplicas++
 	}
-	if m.Phase == api.Failed {
+	if m.Phase == v1alpha1.Failed {
 		status.FailedReplicas++
 	}
 	status.Members = append(status.Members, record)

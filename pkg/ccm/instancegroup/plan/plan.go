@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
@@ -52,7 +52,7 @@ type Network struct {
 // Plan is what to do next for a group.
 type Plan struct {
 	// Status must be stored before any step is applied. Its conditions are still the old ones.
-	Status api.Status
+	Status v1alpha1.Status
 	Steps  []Step
 	// Networks is keyed by member.
 	Networks map[string]*Network
@@ -68,16 +68,16 @@ type Plan struct {
 
 // planner holds what every decision about one group needs.
 type planner struct {
-	group    *api.InstanceGroup
+	group    *v1alpha1.InstanceGroup
 	marks    Marks
 	template string
 	seen     Observed
 }
 
 // Make plans the next pass over a group.
-func Make(group *api.InstanceGroup, cluster mark.Cluster, seen Observed) Plan {
+func Make(group *v1alpha1.InstanceGroup, cluster ownership.Cluster, seen Observed) Plan {
 	p := planner{group: group, marks: MarksOf(group, cluster), template: templateHash(group), seen: seen}
-	plan := Plan{Networks: map[string]*Network{}, Status: api.Status{
+	plan := Plan{Networks: map[string]*Network{}, Status: v1alpha1.Status{
 		ObservedGeneration: group.Generation, Conditions: slices.Clone(group.Status.Conditions),
 		LastOrdinal: group.Status.LastOrdinal,
 	}}
@@ -102,23 +102,23 @@ func (p planner) planMembers(members []*member, plan *Plan) {
 	for _, m := range members {
 		steps := m.dropSpares()
 		switch {
-		case m.Phase == api.Removing && m.empty() && m.UnconfirmedSince == nil:
+		case m.Phase == v1alpha1.Removing && m.empty() && m.UnconfirmedSince == nil:
 			continue
-		case m.Phase == api.Removing, m.Phase == api.Failed && m != kept:
+		case m.Phase == v1alpha1.Removing, m.Phase == v1alpha1.Failed && m != kept:
 			steps = append(steps, m.tearDown()...)
 			plan.Unsettled = plan.Unsettled || !m.empty()
-		case m.Phase == api.Pending:
+		case m.Phase == v1alpha1.Pending:
 			if starts++; starts <= startsPerPass && m.UnconfirmedSince == nil {
 				steps = append(steps, p.start(m)...)
 			}
-		case m.Phase == api.Running:
+		case m.Phase == v1alpha1.Running:
 			steps = append(steps, p.repair(m)...)
 		}
 		for _, step := range steps {
 			step.Member = m.Name
 			plan.Steps = append(plan.Steps, step)
 		}
-		plan.Unsettled = plan.Unsettled || m.Phase == api.Pending || m.Phase == api.Building || m.UnconfirmedSince != nil
+		plan.Unsettled = plan.Unsettled || m.Phase == v1alpha1.Pending || m.Phase == v1alpha1.Building || m.UnconfirmedSince != nil
 		plan.Networks[m.Name] = &m.Network
 		p.report(m, &plan.Status)
 	}

@@ -9,26 +9,26 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
 
-func newGroup(replicas int32) *api.InstanceGroup {
-	return &api.InstanceGroup{ObjectMeta: metav1.ObjectMeta{Name: "workers", UID: "uid"}, Spec: api.Spec{
+func newGroup(replicas int32) *v1alpha1.InstanceGroup {
+	return &v1alpha1.InstanceGroup{ObjectMeta: metav1.ObjectMeta{Name: "workers", UID: "uid"}, Spec: v1alpha1.Spec{
 		Replicas: replicas,
-		Template: api.Template{Flavor: "m1.small", Image: "dummy", Networks: []string{"private"}, ServerGroupPolicy: api.NoServerGroup},
+		Template: v1alpha1.Template{Flavor: "m1.small", Image: "dummy", Networks: []string{"private"}, ServerGroupPolicy: v1alpha1.NoServerGroup},
 	}}
 }
 
 // running returns a group whose servers, s0 and so on, all run.
-func running(replicas int32) (*api.InstanceGroup, plan.Observed) {
+func running(replicas int32) (*v1alpha1.InstanceGroup, plan.Observed) {
 	group, seen := newGroup(replicas), plan.Observed{}
-	marks := plan.MarksOf(group, mark.Cluster{})
-	group.Status = plan.Make(group, mark.Cluster{}, seen).Status
+	marks := plan.MarksOf(group, ownership.Cluster{})
+	group.Status = plan.Make(group, ownership.Cluster{}, seen).Status
 	for i, member := range group.Status.Members {
 		id := fmt.Sprint("s", i)
 		seen.Servers = append(seen.Servers, nova.Server{ID: id, Status: nova.StatusActive, Metadata: marks.Metadata(member)})
@@ -37,14 +37,14 @@ func running(replicas int32) (*api.InstanceGroup, plan.Observed) {
 			Name:     plan.PortName(member.Name, 0), DeviceID: id, FixedIPs: []neutron.FixedIP{{Address: "10.0.0.1"}},
 		})
 	}
-	group.Status = plan.Make(group, mark.Cluster{}, seen).Status
+	group.Status = plan.Make(group, ownership.Cluster{}, seen).Status
 	return group, seen
 }
 
-func wantSteps(t *testing.T, group *api.InstanceGroup, seen plan.Observed, want ...string) {
+func wantSteps(t *testing.T, group *v1alpha1.InstanceGroup, seen plan.Observed, want ...string) {
 	t.Helper()
 	var got []string
-	for _, step := range plan.Make(group, mark.Cluster{}, seen).Steps {
+	for _, step := range plan.Make(group, ownership.Cluster{}, seen).Steps {
 		got = append(got, string(step.Action)+" "+step.ID)
 	}
 	if !slices.Equal(got, want) {
@@ -69,14 +69,14 @@ func TestARemovedServerInAStaleListDisplacesNoOther(t *testing.T) {
 
 func TestADrainIsNotCalledOff(t *testing.T) {
 	group, seen := running(1)
-	group.Status.Members[0].Phase = api.Removing
+	group.Status.Members[0].Phase = v1alpha1.Removing
 	seen.Nodes = []plan.Node{{Name: group.Status.Members[0].Name}}
 	wantSteps(t, group, seen, "cordon and drain Node ", "delete server s0", "create port ", "create server ")
 }
 
 // Names and hashes are stored in the cloud: a change would orphan or outdate every server.
 func TestStoredFormsNeverChange(t *testing.T) {
-	group, cluster := newGroup(1), mark.Cluster{Name: "prod", ID: "id"}
+	group, cluster := newGroup(1), ownership.Cluster{Name: "prod", ID: "id"}
 	group.Spec.ServerGroupPolicy = ""
 	member, marks := plan.Make(group, cluster, plan.Observed{}).Status.Members[0], plan.MarksOf(group, cluster)
 	got := strings.Join(append(marks.Tags(member.Name), member.Template, plan.ServerGroupName(group, cluster), marks.PortDescription()), "\n")
@@ -96,14 +96,14 @@ func FuzzServerGroupName(f *testing.F) {
 	f.Add("spread")
 	f.Add(strings.Repeat("ü", 200))
 	f.Fuzz(func(t *testing.T, text string) {
-		cluster := mark.Cluster{ID: "id"}
+		cluster := ownership.Cluster{ID: "id"}
 		name := func(annotation string) string {
-			group := &api.InstanceGroup{}
-			group.Annotations = map[string]string{api.ServerGroupAnnotation: annotation}
+			group := &v1alpha1.InstanceGroup{}
+			group.Annotations = map[string]string{v1alpha1.ServerGroupAnnotation: annotation}
 			return plan.ServerGroupName(group, cluster)
 		}
 		got := name(text + "a")
-		if len(got) > mark.MaxText || !strings.HasSuffix(got, plan.ServerGroupSuffix(cluster)) || got == name(text+"b") ||
+		if len(got) > ownership.MaxText || !strings.HasSuffix(got, plan.ServerGroupSuffix(cluster)) || got == name(text+"b") ||
 			utf8.ValidString(text) && !utf8.ValidString(got) {
 			t.Errorf("%q gives %q", text, got)
 		}
@@ -115,7 +115,7 @@ func FuzzUserData(f *testing.F) {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		got, err := plan.UserData(config.Secret("\ufeff${MOORLINE_ZONE} "+text), "workers", api.Member{Zone: "$1"}, plan.Network{})
+		got, err := plan.UserData(config.Secret("\ufeff${MOORLINE_ZONE} "+text), "workers", v1alpha1.Member{Zone: "$1"}, plan.Network{})
 		if !strings.Contains(text, "${MOORLINE_") && len(text) < 49000 && (err != nil || string(got) != "$1 "+text) {
 			t.Errorf("%q became %q, %v", text, string(got), err)
 		}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
@@ -13,40 +13,40 @@ import (
 // judge gives each member its phase. It returns the attempt number for each replacement of a
 // failed server, and a description of each new failure.
 func (p planner) judge(members roster) (retries []int32, failures []string) {
-	limit := cmp.Or(p.group.Spec.MaxAttempts, api.DefaultMaxAttempts)
+	limit := cmp.Or(p.group.Spec.MaxAttempts, v1alpha1.DefaultMaxAttempts)
 	for _, m := range members.live() {
 		fault := p.fault(m)
-		if fault != "" && m.Phase != api.Failed {
+		if fault != "" && m.Phase != v1alpha1.Failed {
 			failures = append(failures, fmt.Sprintf("Server %s failed: %s", m.Name, fault))
 		}
 		switch {
-		case m.Phase == api.Failed && (p.outdated(m) || m.Attempt < limit):
-			m.Phase = api.Removing
-		case m.Phase == api.Failed && (m.server == nil || m.deleting()):
+		case m.Phase == v1alpha1.Failed && (p.outdated(m) || m.Attempt < limit):
+			m.Phase = v1alpha1.Removing
+		case m.Phase == v1alpha1.Failed && (m.server == nil || m.deleting()):
 		case m.server == nil && (m.ServerID != "" || p.outdated(m)), m.deleting():
-			m.Phase, m.Message = api.Removing, ""
+			m.Phase, m.Message = v1alpha1.Removing, ""
 		case m.server == nil:
-			m.Phase = api.Pending
+			m.Phase = v1alpha1.Pending
 		case fault != "" && p.outdated(m):
-			m.Phase, m.Message = api.Removing, fault
+			m.Phase, m.Message = v1alpha1.Removing, fault
 		case fault != "" && m.Attempt < limit:
-			m.Phase, m.Message = api.Removing, fault
+			m.Phase, m.Message = v1alpha1.Removing, fault
 			retries = append(retries, m.Attempt+1)
 		case fault != "":
-			m.Phase, m.Message = api.Failed, fault
+			m.Phase, m.Message = v1alpha1.Failed, fault
 		case m.server.Status == nova.StatusBuild, p.awaitsFault(m):
-			m.Phase, m.Message = api.Building, ""
+			m.Phase, m.Message = v1alpha1.Building, ""
 		case m.serving():
-			m.Phase, m.Message, m.Attempt = api.Running, "", 0
+			m.Phase, m.Message, m.Attempt = v1alpha1.Running, "", 0
 		default:
-			m.Phase, m.Message = api.Impaired, "the server is "+m.server.Status
+			m.Phase, m.Message = v1alpha1.Impaired, "the server is "+m.server.Status
 		}
 	}
 	// Deleting the server that was kept for inspection is how an operator asks for new tries.
 	if keptFailure(members) == nil {
 		for _, m := range members {
-			if m.Phase == api.Failed {
-				m.Phase = api.Removing
+			if m.Phase == v1alpha1.Failed {
+				m.Phase = v1alpha1.Removing
 			}
 		}
 	}
@@ -67,7 +67,7 @@ func (p planner) fault(m *member) string {
 
 // awaitsFault is true just after a build has failed: Nova stores the state first and the reason next.
 func (p planner) awaitsFault(m *member) bool {
-	return (m.Phase == api.Pending || m.Phase == api.Building) && m.server.Status == nova.StatusError &&
+	return (m.Phase == v1alpha1.Pending || m.Phase == v1alpha1.Building) && m.server.Status == nova.StatusError &&
 		m.server.Fault.Message == "" && p.seen.Now.Sub(m.server.Updated.Time).Abs() < faultLag
 }
 
@@ -90,7 +90,7 @@ func (p planner) outdated(m *member) bool {
 // keptFailure is the one failed member whose server stays for inspection.
 func keptFailure(members roster) *member {
 	for _, m := range slices.Backward(members) {
-		if m.Phase == api.Failed && m.server != nil && !m.deleting() {
+		if m.Phase == v1alpha1.Failed && m.server != nil && !m.deleting() {
 			return m
 		}
 	}
@@ -98,7 +98,7 @@ func keptFailure(members roster) *member {
 }
 
 func (r roster) live() roster {
-	return slices.DeleteFunc(slices.Clone(r), func(m *member) bool { return m.Phase == api.Removing })
+	return slices.DeleteFunc(slices.Clone(r), func(m *member) bool { return m.Phase == v1alpha1.Removing })
 }
 
 func (r roster) perZone() map[string]int {
@@ -110,7 +110,7 @@ func (r roster) perZone() map[string]int {
 }
 
 // Wanted is how many servers a group should have.
-func Wanted(group *api.InstanceGroup) int {
+func Wanted(group *v1alpha1.InstanceGroup) int {
 	if group.DeletionTimestamp != nil {
 		return 0
 	}
@@ -127,18 +127,18 @@ func (p planner) shrink(members roster) {
 			_, ordinalB := splitNumber(b.Name)
 			return cmp.Or(p.worth(a, kept)-p.worth(b, kept), counts[b.Zone]-counts[a.Zone], cmp.Compare(ordinalB, ordinalA))
 		})
-		victim.Phase, victim.Message = api.Removing, ""
+		victim.Phase, victim.Message = v1alpha1.Removing, ""
 	}
 }
 
 func (p planner) worth(m, kept *member) int {
 	// From the least worth keeping to the most.
 	return slices.Index([]bool{
-		m.Phase == api.Failed && m != kept,
-		m.Phase == api.Failed,
-		m.Phase == api.Pending,
-		m.Phase == api.Impaired || m.Phase == api.Running && m.cutOff(),
-		m.Phase == api.Building,
+		m.Phase == v1alpha1.Failed && m != kept,
+		m.Phase == v1alpha1.Failed,
+		m.Phase == v1alpha1.Pending,
+		m.Phase == v1alpha1.Impaired || m.Phase == v1alpha1.Running && m.cutOff(),
+		m.Phase == v1alpha1.Building,
 		m.node == nil || !m.node.Ready,
 		true,
 	}, true)*2 + oneIf(!p.outdated(m))
@@ -162,7 +162,7 @@ func (p planner) grow(members roster, retries []int32, lastOrdinal *int64) roste
 	counts := live.perZone()
 	for added := range Wanted(p.group) - len(live) {
 		*lastOrdinal++
-		m := &member{Member: api.Member{Name: p.marks.memberName(*lastOrdinal), Phase: api.Pending, Template: p.template, Attempt: 1}}
+		m := &member{Member: v1alpha1.Member{Name: p.marks.memberName(*lastOrdinal), Phase: v1alpha1.Pending, Template: p.template, Attempt: 1}}
 		if added < len(retries) {
 			m.Attempt = retries[added]
 		}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
 
@@ -60,7 +60,7 @@ func (p planner) chooseServerGroup(name string, plan *Plan) {
 	case !plan.Has(CreateServer):
 	case clash != nil:
 		plan.Conflict = fmt.Sprintf("the shared server group %s has the policy %s, not %s; change spec.serverGroupPolicy or the annotation %s",
-			name, strings.Join(clash.Policies, ","), policy, api.ServerGroupAnnotation)
+			name, strings.Join(clash.Policies, ","), policy, v1alpha1.ServerGroupAnnotation)
 	default:
 		plan.Steps = slices.Insert(plan.Steps, 0, Step{Action: CreateServerGroup, Name: name})
 	}

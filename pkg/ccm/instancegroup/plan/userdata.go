@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup/api"
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/suggest"
 )
@@ -20,7 +20,7 @@ const maxUserData = 65535 / 4 * 3
 var placeholder = regexp.MustCompile(`\$\{MOORLINE_[A-Z0-9_]{1,40}\}`)
 
 // UserData fills in a member's names and addresses.
-func UserData(text config.Secret, group string, member api.Member, network Network) (config.Secret, error) {
+func UserData(text config.Secret, group string, member v1alpha1.Member, network Network) (config.Secret, error) {
 	values := map[string]string{
 		"${MOORLINE_GROUP}":       group,
 		"${MOORLINE_NAME}":        member.Name,

@@ -12,7 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
@@ -76,7 +76,7 @@ func span(field *int, unit time.Duration, unitName string, low, high int) kind {
 }
 
 func text(accepts string, field *string) kind {
-	return parsed(accepts, field, func(text string) (string, bool) { return text, len(text) <= mark.MaxText })
+	return parsed(accepts, field, func(text string) (string, bool) { return text, len(text) <= ownership.MaxText })
 }
 
 var idPattern = regexp.MustCompile(`^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$`)
@@ -175,9 +175,9 @@ func ranges(field *[]netip.Prefix) kind {
 }
 
 func userTags(field *[]string) kind {
-	accepts := fmt.Sprintf("tags of at most %d bytes, without kube_service_ or %s", maxTagBytes, mark.TagPrefix)
+	accepts := fmt.Sprintf("tags of at most %d bytes, without kube_service_ or %s", maxTagBytes, ownership.TagPrefix)
 	return list(accepts, maxListItems, field, func(tag string) (string, bool) {
-		return tag, len(tag) <= maxTagBytes && !strings.Contains(tag, "kube_service_") && !strings.Contains(tag, mark.TagPrefix)
+		return tag, len(tag) <= maxTagBytes && !strings.Contains(tag, "kube_service_") && !strings.Contains(tag, ownership.TagPrefix)
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/suggest"
 )
 
@@ -77,7 +77,7 @@ func SelectorOf(service *v1.Service, cfg *config.Config) Selector {
 	if !given {
 		text = cfg.LoadBalancer.NodeSelector
 	}
-	chosen, _ := parseSelector(mark.Cut(text, maxValueBytes))
+	chosen, _ := parseSelector(ownership.Cut(text, maxValueBytes))
 	return chosen
 }
 
@@ -114,7 +114,7 @@ func (p *parser) read(key, value string, k kind) {
 	case len(value) > maxValueBytes:
 		p.fail(key, "the value has %d bytes and the limit is %d", len(value), maxValueBytes)
 	case !k.set(strings.TrimSpace(value)):
-		p.fail(key, "%q is not %s", mark.Cut(value, maxQuotedBytes), k.accepts)
+		p.fail(key, "%q is not %s", ownership.Cut(value, maxQuotedBytes), k.accepts)
 	}
 }
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/tests/golden"
+	"github.com/moorline/moorline/tests/framework/golden"
 )
 
 const referenceHead = `# Service annotations

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // SubnetFilter chooses floating subnets by name and tags.
@@ -60,7 +60,7 @@ func parsePattern(text string) (func(string) bool, bool) {
 		expression = globToRegexp(text)
 	}
 	// Compiled alone first, so that a stray parenthesis cannot escape the anchors.
-	if _, err := regexp.Compile(expression); err != nil || text == "" || len(text) > mark.MaxText {
+	if _, err := regexp.Compile(expression); err != nil || text == "" || len(text) > ownership.MaxText {
 		return nil, false
 	}
 	whole, err := regexp.Compile("^(?:" + expression + ")$")

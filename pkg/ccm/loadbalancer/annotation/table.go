@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/barbican"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
@@ -144,7 +144,7 @@ func className(field *string, cfg *config.Config) kind {
 
 func validCertificate(ref string, cfg *config.Config) bool {
 	_, err := barbican.ParseRef(ref)
-	return len(ref) <= mark.MaxText && (err == nil || cfg.LoadBalancer.ContainerStore != "barbican")
+	return len(ref) <= ownership.MaxText && (err == nil || cfg.LoadBalancer.ContainerStore != "barbican")
 }
 
 func certificate(field *string, cfg *config.Config) kind {

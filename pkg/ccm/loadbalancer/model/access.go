@@ -4,7 +4,7 @@ import (
 	"context"
 	"net/netip"
 
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // Backend is a node as a load balancer reaches it.
@@ -32,7 +32,7 @@ type AccessPort struct {
 
 // Access is the traffic that security groups must let through for one Service.
 type Access struct {
-	Owner mark.Owner
+	Owner ownership.Owner
 	// FormerUID is the Service's UID before a restore from backup, while it is being adopted.
 	FormerUID string
 	// Gone is set when the Service is being deleted. Only Owner and FormerUID are then filled.

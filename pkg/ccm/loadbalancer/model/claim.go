@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
@@ -33,7 +33,7 @@ type Claim struct {
 	// Adopting is set when cloud-provider-openstack served the Service here.
 	Adopting bool
 	// Former is the namesake whose marks the load balancer carries, if any.
-	Former mark.Owner
+	Former ownership.Owner
 	// Restored is set when there is a Former and nobody asked to adopt from it.
 	Restored bool
 
@@ -44,7 +44,7 @@ type Claim struct {
 // With adopt, what was made for the same name under another UID or cluster name counts too.
 func (id Identity) Claim(lb octavia.LoadBalancer, adopt bool) Claim {
 	claim := Claim{Identity: id, anyClusterName: adopt}
-	users, owners := mark.Owners(lb.Tags, mark.Service), mark.Values(lb.Tags, OwnerKey)
+	users, owners := ownership.Owners(lb.Tags, ownership.Service), ownership.Values(lb.Tags, OwnerKey)
 	if slices.Contains(users, id.Owner) {
 		claim.Marked, claim.Owns = true, slices.Contains(owners, id.Owner.UID)
 		return claim
@@ -73,7 +73,7 @@ func (c Claim) IsTag(tag string) bool {
 
 // OwnsListener never goes by the port: that would take over another Service's listener.
 func (c Claim) OwnsListener(listener octavia.Listener) bool {
-	if users := mark.Owners(listener.Tags, mark.Service); len(users) > 0 {
+	if users := ownership.Owners(listener.Tags, ownership.Service); len(users) > 0 {
 		return c.IsTag(users[0].Tag())
 	}
 	if slices.ContainsFunc(listener.Tags, c.IsTag) {
@@ -87,7 +87,7 @@ func (c Claim) OwnsListener(listener octavia.Listener) bool {
 // OwnsChild judges the pool of a listener of ours, or the monitor of a pool of ours. These are
 // not marked at adoption, where each write is a risk, so their usual name counts too.
 func (c Claim) OwnsChild(kind, name string, tags []string) bool {
-	if users := mark.Owners(tags, mark.Service); len(users) > 0 {
+	if users := ownership.Owners(tags, ownership.Service); len(users) > 0 {
 		return users[0] == c.Owner || c.Owner.Namesake(users[0])
 	}
 	return HasChildName(name, kind)

@@ -6,7 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 const (
@@ -19,21 +19,21 @@ const (
 
 // Identity is a Service in a cluster, and gives the names of its resources.
 type Identity struct {
-	Owner   mark.Owner
-	Cluster mark.Cluster
+	Owner   ownership.Owner
+	Cluster ownership.Cluster
 }
 
 // Identify gives the identity of a Service.
-func Identify(service *v1.Service, cluster mark.Cluster) Identity {
+func Identify(service *v1.Service, cluster ownership.Cluster) Identity {
 	return Identity{
-		Owner:   mark.Owner{Kind: mark.Service, UID: string(service.UID), Namespace: service.Namespace, Name: service.Name},
+		Owner:   ownership.Owner{Kind: ownership.Service, UID: string(service.UID), Namespace: service.Namespace, Name: service.Name},
 		Cluster: cluster,
 	}
 }
 
 // Name is that of the Service's load balancer.
 func (id Identity) Name() string {
-	return mark.Cut(NamePrefix+id.Cluster.Name+id.nameSuffix(), mark.MaxText)
+	return ownership.Cut(NamePrefix+id.Cluster.Name+id.nameSuffix(), ownership.MaxText)
 }
 
 func (id Identity) nameSuffix() string { return "_" + id.Owner.Namespace + "_" + id.Owner.Name }
@@ -45,17 +45,17 @@ func (id Identity) IsNameInAnyCluster(name string) bool {
 
 // LegacyName is the name that the earliest controllers gave to a load balancer.
 func (id Identity) LegacyName() string {
-	return mark.Cut("a"+strings.ReplaceAll(id.Owner.UID, "-", ""), legacyNameLength)
+	return ownership.Cut("a"+strings.ReplaceAll(id.Owner.UID, "-", ""), legacyNameLength)
 }
 
 // ChildName is that of the listener, pool or monitor of the port at an index.
 func (id Identity) ChildName(kind string, index int) string {
-	return mark.Cut(fmt.Sprintf("%s_%d_%s", kind, index, id.Name()), mark.MaxText)
+	return ownership.Cut(fmt.Sprintf("%s_%d_%s", kind, index, id.Name()), ownership.MaxText)
 }
 
 // Description is that of the load balancer.
 func (id Identity) Description() string {
-	return mark.Cut(fmt.Sprintf("Kubernetes external service %s from cluster %s", id.Owner, id.Cluster.Name), mark.MaxText)
+	return ownership.Cut(fmt.Sprintf("Kubernetes external service %s from cluster %s", id.Owner, id.Cluster.Name), ownership.MaxText)
 }
 
 func (id Identity) floatingText() string {
@@ -66,7 +66,7 @@ func (id Identity) floatingText() string {
 func (id Identity) FloatingDescription(keep bool) string {
 	text := id.floatingText() + id.Cluster.Name
 	if keep {
-		text = mark.KeepPrefix + text
+		text = ownership.KeepPrefix + text
 	}
 	return id.Owner.Stamp(id.Cluster).Describe(text)
 }
@@ -74,7 +74,7 @@ func (id Identity) FloatingDescription(keep bool) string {
 // BequeathedDescription marks a floating IP that outlives the Service on a shared load
 // balancer. It goes when the load balancer does.
 func (id Identity) BequeathedDescription(loadBalancerID string) string {
-	stamp := mark.Stamp{Kind: mark.LoadBalancer, UID: loadBalancerID, ClusterID: id.Cluster.ID}
+	stamp := ownership.Stamp{Kind: ownership.LoadBalancer, UID: loadBalancerID, ClusterID: id.Cluster.ID}
 	return stamp.Describe(id.floatingText() + id.Cluster.Name)
 }
 
@@ -84,6 +84,6 @@ func (id Identity) KeptDescription() string { return "Kept from the Service " + 
 // DescribesFloatingIP reports whether the description's text names this Service.
 func (id Identity) DescribesFloatingIP(description string) bool {
 	// The stamp may have displaced the end of a long text.
-	text, _, _ := strings.Cut(strings.TrimPrefix(description, mark.KeepPrefix), " [")
-	return strings.HasPrefix(text, id.floatingText()) || len(description) == mark.MaxText && strings.HasPrefix(id.floatingText(), text)
+	text, _, _ := strings.Cut(strings.TrimPrefix(description, ownership.KeepPrefix), " [")
+	return strings.HasPrefix(text, id.floatingText()) || len(description) == ownership.MaxText && strings.HasPrefix(id.floatingText(), text)
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
@@ -60,7 +60,7 @@ func (b *Balancer) Sort(listeners []octavia.Listener, pools []octavia.Pool) {
 	}
 	for _, pool := range pools {
 		serving := slices.ContainsFunc(b.Own, func(l octavia.Listener) bool { return l.PoolID == pool.ID })
-		inherited := b.Claim.Adopting && len(mark.Owners(pool.Tags, mark.Service)) == 0
+		inherited := b.Claim.Adopting && len(ownership.Owners(pool.Tags, ownership.Service)) == 0
 		if slices.ContainsFunc(pool.Tags, b.Claim.IsTag) || serving && (inherited || b.Claim.OwnsChild("pool", pool.Name, pool.Tags)) {
 			b.OwnPools = append(b.OwnPools, &Pool{Pool: pool})
 		} else {
@@ -72,7 +72,7 @@ func (b *Balancer) Sort(listeners []octavia.Listener, pools []octavia.Pool) {
 // OtherUsers returns the tags of the other Services that use the load balancer.
 func (b *Balancer) OtherUsers() []string {
 	return slices.DeleteFunc(slices.Clone(b.Tags), func(tag string) bool {
-		user := strings.HasPrefix(tag, NamePrefix) || len(mark.Owners([]string{tag}, mark.Service)) > 0
+		user := strings.HasPrefix(tag, NamePrefix) || len(ownership.Owners([]string{tag}, ownership.Service)) > 0
 		return !user || b.Claim.IsTag(tag) || b.IsOutdatedName(tag)
 	})
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
@@ -170,7 +170,7 @@ func (w *Wishes) members(in Inputs, port v1.ServicePort, listener *model.Listene
 		for _, backend := range backends {
 			if !filtered || in.ReadyNodes.Has(backend.Node) {
 				listener.Members = append(listener.Members, octavia.MemberSpec{
-					Name: mark.Cut(backend.Node, mark.MaxText), Address: backend.Address, Port: int(port.NodePort),
+					Name: ownership.Cut(backend.Node, ownership.MaxText), Address: backend.Address, Port: int(port.NodePort),
 					SubnetID: backend.SubnetID, MonitorPort: monitorPort, Weight: 1, Enabled: true,
 				})
 			}

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
@@ -13,13 +13,13 @@ import (
 // borrowed, and is never released.
 func (p *planner) ownsFloatingIP(ip neutron.FloatingIP) bool {
 	want := p.want
-	stamp, stamped := mark.ParseStamp(ip.Description)
-	if stamped && stamp.Kind == mark.Service && stamp.UID == want.Owner.UID {
+	stamp, stamped := ownership.ParseStamp(ip.Description)
+	if stamped && stamp.Kind == ownership.Service && stamp.UID == want.Owner.UID {
 		return true
 	}
 	for _, lb := range p.have.All() {
 		claim := lb.Claim
-		if stamped && claim.Joined() && stamp.Kind == mark.Service && stamp.UID == claim.Former.UID {
+		if stamped && claim.Joined() && stamp.Kind == ownership.Service && stamp.UID == claim.Former.UID {
 			return true
 		}
 		if !stamped && claim.Adopting && claim.Owns && ip.PortID == lb.VIPPortID && want.DescribesFloatingIP(ip.Description) {
@@ -31,7 +31,7 @@ func (p *planner) ownsFloatingIP(ip neutron.FloatingIP) bool {
 		return false
 	}
 	if stamped {
-		return want.Adopt && stamp.Kind == mark.Service && ip.ID == want.Published.FloatingIPID
+		return want.Adopt && stamp.Kind == ownership.Service && ip.ID == want.Published.FloatingIPID
 	}
 	return !want.Published.Recorded && p.wasPublished(ip) && !isAddress(ip, want.Floating.Address)
 }
@@ -44,11 +44,11 @@ func isAddress(ip neutron.FloatingIP, address netip.Addr) bool { return ip.Addre
 
 // claimedByOther reports whether another owner's mark is on the address, and may still count.
 func (p *planner) claimedByOther(ip neutron.FloatingIP) bool {
-	stamp, stamped := mark.ParseStamp(ip.Description)
+	stamp, stamped := ownership.ParseStamp(ip.Description)
 	if !stamped || p.ownsFloatingIP(ip) {
 		return false
 	}
-	return stamp.Kind != mark.Service || stamp.ClusterID != p.want.Cluster.ID || p.want.IsLive(stamp.UID)
+	return stamp.Kind != ownership.Service || stamp.ClusterID != p.want.Cluster.ID || p.want.IsLive(stamp.UID)
 }
 
 // movable reports whether binding the address takes it from nobody else.
@@ -146,8 +146,8 @@ func (p *planner) inherits() bool {
 }
 
 func isBequeathed(ip neutron.FloatingIP, lb *model.Balancer) bool {
-	stamp, _ := mark.ParseStamp(ip.Description)
-	return stamp.Kind == mark.LoadBalancer && stamp.UID == lb.ID
+	stamp, _ := ownership.ParseStamp(ip.Description)
+	return stamp.Kind == ownership.LoadBalancer && stamp.UID == lb.ID
 }
 
 // bind keeps the address that the Service has, unless it names another that can be had.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
@@ -119,7 +119,7 @@ func listenerChange(want octavia.ListenerSettings, have octavia.Listener) (chang
 	if want.Certificate != "" && want.Certificate != have.Certificate {
 		change.Certificate, changed = want.Certificate, append(changed, "certificate")
 	}
-	managed := mark.Values(have.Tags, model.ManagedKey)
+	managed := ownership.Values(have.Tags, model.ManagedKey)
 	if (len(want.SNICertificates) > 0 || slices.Contains(managed, managedSNI)) && !sameSet(want.SNICertificates, have.SNICertificates) {
 		change.SNICertificates, changed = append([]string{}, want.SNICertificates...), append(changed, "SNI certificates")
 	}

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
@@ -46,7 +46,7 @@ func (p *planner) loadBalancerTags() []string {
 	want := p.want
 	tags := with(tagsOfOthers(p.lb), want.Name(), want.Owner.Tag())
 	for _, held := range want.Held {
-		tags = with(tags, mark.Tag(model.HeldKey, want.Owner.UID+":"+held))
+		tags = with(tags, ownership.Tag(model.HeldKey, want.Owner.UID+":"+held))
 	}
 	if !p.lb.Claim.Owns {
 		return tags
@@ -55,7 +55,7 @@ func (p *planner) loadBalancerTags() []string {
 }
 
 func tagsOfOthers(lb *model.Balancer) []string {
-	held := func(tag, uid string) bool { return strings.HasPrefix(tag, mark.Tag(model.HeldKey, uid+":")) }
+	held := func(tag, uid string) bool { return strings.HasPrefix(tag, ownership.Tag(model.HeldKey, uid+":")) }
 	return without(lb.Tags, func(tag string) bool {
 		return tag == "" || lb.Claim.IsTag(tag) || lb.IsOutdatedName(tag) || held(tag, lb.Claim.Owner.UID) || held(tag, lb.Claim.Former.UID)
 	})
@@ -63,12 +63,12 @@ func tagsOfOthers(lb *model.Balancer) []string {
 
 func withOwnership(tags []string, id model.Identity) []string {
 	tags = without(tags, func(tag string) bool { return hasKey(tag, model.OwnerKey) || isClusterTag(tag) })
-	return with(tags, mark.Tag(model.OwnerKey, id.Owner.UID), id.Cluster.Tag())
+	return with(tags, ownership.Tag(model.OwnerKey, id.Owner.UID), id.Cluster.Tag())
 }
 
 func (p *planner) markedListenerTags(tags []string) []string {
 	tags = without(tags, func(tag string) bool {
-		return tag == "" || hasKey(tag, string(mark.Service)) || isClusterTag(tag) || p.want.IsNameInAnyCluster(tag)
+		return tag == "" || hasKey(tag, string(ownership.Service)) || isClusterTag(tag) || p.want.IsNameInAnyCluster(tag)
 	})
 	return with(tags, p.want.Name(), p.want.Owner.Tag(), p.want.Cluster.Tag())
 }
@@ -78,27 +78,27 @@ func (p *planner) listenerTags(tags []string, settings octavia.ListenerSettings)
 	tags = without(p.markedListenerTags(tags), func(tag string) bool { return hasKey(tag, model.ManagedKey) })
 	for _, header := range slices.Sorted(maps.Keys(settings.Headers)) {
 		if header != forwardedFor {
-			tags = with(tags, mark.Tag(model.ManagedKey, header))
+			tags = with(tags, ownership.Tag(model.ManagedKey, header))
 		}
 	}
 	if len(settings.SNICertificates) > 0 {
-		tags = with(tags, mark.Tag(model.ManagedKey, managedSNI))
+		tags = with(tags, ownership.Tag(model.ManagedKey, managedSNI))
 	}
 	return withUserTags(tags, p.want.UserTags)
 }
 
 func withUserTags(tags, wanted []string) []string {
-	earlier := mark.Values(tags, model.UserTagKey)
+	earlier := ownership.Values(tags, model.UserTagKey)
 	tags = without(tags, func(tag string) bool { return hasKey(tag, model.UserTagKey) || slices.Contains(earlier, tag) })
 	for _, tag := range wanted {
-		tags = with(tags, tag, mark.Tag(model.UserTagKey, tag))
+		tags = with(tags, tag, ownership.Tag(model.UserTagKey, tag))
 	}
 	return tags
 }
 
-func hasKey(tag, key string) bool { return strings.HasPrefix(tag, mark.Tag(key, "")) }
+func hasKey(tag, key string) bool { return strings.HasPrefix(tag, ownership.Tag(key, "")) }
 
-func isClusterTag(tag string) bool { return len(mark.ClusterIDs([]string{tag})) > 0 }
+func isClusterTag(tag string) bool { return len(ownership.ClusterIDs([]string{tag})) > 0 }
 
 func with(items []string, added ...string) []string {
 	items = slices.Clone(items)

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
@@ -129,7 +129,7 @@ func (p *planner) serialMembers(slot model.Slot, poolID string, diff memberDiff)
 	target := p.onPool(poolID)
 	var steps []model.Step
 	for _, member := range diff.added {
-		member.Name = mark.Cut(fmt.Sprintf("member_%s_%s_%d", member.Name, member.Address, member.Port), mark.MaxText)
+		member.Name = ownership.Cut(fmt.Sprintf("member_%s_%s_%d", member.Name, member.Address, member.Port), ownership.MaxText)
 		steps = append(steps, seamless(CreateMember{target, member}, "add member %s to %s", member.Address, slot))
 	}
 	for _, member := range diff.changed {

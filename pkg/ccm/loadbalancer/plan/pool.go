@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
@@ -12,12 +12,12 @@ const sourceIP = "SOURCE_IP"
 
 func (p *planner) onPool(id string) Target { return Target{LoadBalancerID: p.lb.ID, PoolID: id} }
 
-func slotTag(slot model.Slot) string { return mark.Tag(model.SlotKey, slot.String()) }
+func slotTag(slot model.Slot) string { return ownership.Tag(model.SlotKey, slot.String()) }
 
 // servingPool returns the listener's pool, unless that is somebody else's or another port's.
 func (p *planner) servingPool(listener octavia.Listener) *model.Pool {
 	for _, pool := range p.lb.OwnPools {
-		slots := mark.Values(pool.Tags, model.SlotKey)
+		slots := ownership.Values(pool.Tags, model.SlotKey)
 		if pool.ID == listener.PoolID && (len(slots) == 0 || slices.Contains(slots, model.SlotOf(listener).String())) {
 			return pool
 		}
@@ -118,7 +118,7 @@ func (p *planner) activate(slot model.Slot, pool *model.Pool, written bool) {
 }
 
 func (p *planner) poolTags(slot model.Slot, pool *model.Pool) []string {
-	others := without(pool.Tags, func(tag string) bool { return hasKey(tag, string(mark.Service)) })
+	others := without(pool.Tags, func(tag string) bool { return hasKey(tag, string(ownership.Service)) })
 	return with(others, p.want.Owner.Tag(), slotTag(slot))
 }
 

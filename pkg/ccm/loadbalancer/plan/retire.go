@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
@@ -86,7 +86,7 @@ func (p *planner) handBack(lb *model.Balancer) {
 
 // keeps goes by the address too, because a Service that is gone no longer has annotations.
 func (p *planner) keeps(ip neutron.FloatingIP) bool {
-	return p.want.Floating.Keep || mark.Kept(ip.Description)
+	return p.want.Floating.Keep || ownership.Kept(ip.Description)
 }
 
 // keep takes every controller's mark off an address, so that no later Service releases it.
@@ -111,7 +111,7 @@ func (p *planner) isLastUser(lb *model.Balancer) bool {
 	if lb.Status == octavia.Error {
 		// Services that went while it was in ERROR could not take their marks with them.
 		foreign = slices.DeleteFunc(slices.Clone(foreign), func(listener octavia.Listener) bool {
-			users := mark.Owners(listener.Tags, mark.Service)
+			users := ownership.Owners(listener.Tags, ownership.Service)
 			gone := len(users) > 0 && slices.Contains(listener.Tags, p.want.Cluster.Tag()) && !p.want.IsLive(users[0].UID)
 			if gone {
 				others = without(others, func(tag string) bool { return slices.Contains(listener.Tags, tag) })
@@ -120,12 +120,12 @@ func (p *planner) isLastUser(lb *model.Balancer) bool {
 		})
 	}
 	// A Service that is gone, and has no listener, may have left its tags: it uses nothing.
-	for _, user := range mark.Owners(others, mark.Service) {
+	for _, user := range ownership.Owners(others, ownership.Service) {
 		if gone := (model.Identity{Owner: user, Cluster: p.want.Cluster}); !p.want.IsLive(user.UID) {
 			others = without(others, func(tag string) bool { return tag == user.Tag() || tag == gone.Name() })
 		}
 	}
-	madeByCluster := len(mark.Values(lb.Tags, model.OwnerKey)) > 0 && slices.Contains(lb.Tags, p.want.Cluster.Tag())
+	madeByCluster := len(ownership.Values(lb.Tags, model.OwnerKey)) > 0 && slices.Contains(lb.Tags, p.want.Cluster.Tag())
 	return len(others)+len(foreign) == 0 && (lb.Claim.Owns || madeByCluster)
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/batch"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
@@ -20,7 +20,7 @@ const mergeWindow = 200 * time.Millisecond
 
 // Settings choose the mode. With neither Manage nor NodeGroupID, what we made earlier is removed.
 type Settings struct {
-	Cluster mark.Cluster
+	Cluster ownership.Cluster
 	Manage  bool
 	// NodeGroupID is a group that the nodes already have. It wins over Manage.
 	NodeGroupID string

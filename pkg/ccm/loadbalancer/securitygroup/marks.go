@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
@@ -22,8 +22,8 @@ const (
 
 // groupName is that of cloud-provider-openstack. It holds the Service's UID, so unlike other
 // names it proves ownership.
-func groupName(owner mark.Owner) string {
-	return mark.Cut(groupPrefix+owner.UID+"-"+owner.Namespace+"-"+owner.Name, mark.MaxText)
+func groupName(owner ownership.Owner) string {
+	return ownership.Cut(groupPrefix+owner.UID+"-"+owner.Namespace+"-"+owner.Name, ownership.MaxText)
 }
 
 // groupNames gives the Service's name, then the one from before a restore.
@@ -35,14 +35,14 @@ func groupNames(access model.Access) []string {
 	return names
 }
 
-func formerOwner(access model.Access) mark.Owner {
+func formerOwner(access model.Access) ownership.Owner {
 	former := access.Owner
 	former.UID = access.FormerUID
 	return former
 }
 
 // groupDescription records adoptedUntil unless that is zero.
-func groupDescription(owner mark.Owner, cluster mark.Cluster, adoptedUntil time.Time) string {
+func groupDescription(owner ownership.Owner, cluster ownership.Cluster, adoptedUntil time.Time) string {
 	text := fmt.Sprintf("Security Group for %s Service LoadBalancer in cluster %s", owner, cluster.Name)
 	if !adoptedUntil.IsZero() {
 		// It leads, because a long description is cut from the end.
@@ -57,7 +57,7 @@ var adoptionPattern = regexp.MustCompile(`^Rules up to (\S+) adopted\. `)
 // be marked afterwards, so its age is what tells it from one added by hand since.
 func adoptedUntil(group neutron.SecurityGroup) time.Time {
 	var until time.Time
-	if _, stamped := mark.ParseStamp(group.Description); !stamped {
+	if _, stamped := ownership.ParseStamp(group.Description); !stamped {
 		for _, rule := range group.Rules {
 			if rule.CreatedAt.After(until) {
 				until = rule.CreatedAt.Time
@@ -78,9 +78,9 @@ func inherited(rule neutron.Rule, until time.Time) bool {
 // builtIn reports whether Neutron made the rule along with a group of ours. We tag a group once
 // those are gone.
 func builtIn(rule neutron.Rule, group neutron.SecurityGroup) bool {
-	_, ours := mark.ParseStamp(group.Description)
-	_, marked := mark.ParseStamp(rule.Description)
-	tagged := slices.ContainsFunc(group.Tags, func(tag string) bool { return strings.HasPrefix(tag, mark.TagPrefix) })
+	_, ours := ownership.ParseStamp(group.Description)
+	_, marked := ownership.ParseStamp(rule.Description)
+	tagged := slices.ContainsFunc(group.Tags, func(tag string) bool { return strings.HasPrefix(tag, ownership.TagPrefix) })
 	return ours && !marked && !tagged && !adoptionPattern.MatchString(group.Description) &&
 		rule.CreatedAt.Sub(group.CreatedAt.Time) < 5*time.Second
 }

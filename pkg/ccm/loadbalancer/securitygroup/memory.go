@@ -10,7 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
@@ -45,9 +45,9 @@ func (n *nodeGroups) list(ctx context.Context, client *neutron.Client, settings 
 	return n.ids, nil
 }
 
-func holdsRulesOf(group neutron.SecurityGroup, cluster mark.Cluster) bool {
+func holdsRulesOf(group neutron.SecurityGroup, cluster ownership.Cluster) bool {
 	return slices.ContainsFunc(group.Rules, func(rule neutron.Rule) bool {
-		stamp, stamped := mark.ParseStamp(rule.Description)
+		stamp, stamped := ownership.ParseStamp(rule.Description)
 		return stamped && stamp.ClusterID == cluster.ID
 	})
 }

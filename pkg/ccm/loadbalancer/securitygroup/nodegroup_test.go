@@ -8,7 +8,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 func TestNodeGroupHoldsTheUnionAndKeepsForeignRules(t *testing.T) {

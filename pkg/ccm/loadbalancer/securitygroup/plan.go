@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
@@ -166,15 +166,15 @@ func (p *planner) ensureGroup() (group *groupRef, spare []neutron.SecurityGroup,
 		return group, all, []model.Step{step(createGroup{group, description, tags}, "create security group %s", group.Name)}
 	}
 	group = &groupRef{all[0]}
-	if stamp, _ := mark.ParseStamp(group.Description); stamp != owner.Stamp(p.Cluster) {
+	if stamp, _ := ownership.ParseStamp(group.Description); stamp != owner.Stamp(p.Cluster) {
 		description := groupDescription(owner, p.Cluster, adoptedUntil(group.SecurityGroup))
 		steps = append(steps, step(describeGroup{group, description}, "mark security group %s", group.Name))
 	}
 	defaults := slices.DeleteFunc(slices.Clone(group.Rules), func(r neutron.Rule) bool { return !builtIn(r, group.SecurityGroup) })
 	steps = append(steps, deleteRules(group, defaults)...)
 	change := retagGroup{group: group, add: sets.List(sets.New(tags...).Delete(group.Tags...))}
-	for _, id := range mark.ClusterIDs(group.Tags) {
-		if former := (mark.Cluster{ID: id}).Tag(); former != p.Cluster.Tag() {
+	for _, id := range ownership.ClusterIDs(group.Tags) {
+		if former := (ownership.Cluster{ID: id}).Tag(); former != p.Cluster.Tag() {
 			change.remove = append(change.remove, former)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
@@ -50,7 +50,7 @@ func (p *planner) reclaimRules(group *groupRef, wanted []opening) []model.Step {
 		if !plain || !wantedSet.Has(existing) {
 			return false
 		}
-		stamp, stamped := mark.ParseStamp(rule.Description)
+		stamp, stamped := ownership.ParseStamp(rule.Description)
 		restored := stamped && stamp.UID == p.access.FormerUID
 		if !stamped || stamp.UID == p.access.Owner.UID || stamp.ClusterID != p.Cluster.ID && !restored {
 			return false

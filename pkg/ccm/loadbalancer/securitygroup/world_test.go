@@ -11,10 +11,10 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/mark"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
-	"github.com/moorline/moorline/tests/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 // world is three nodes that have the operator's group, and a firewall in the default mode.
@@ -43,7 +43,7 @@ func inWorld(t *testing.T, test func(*world)) {
 }
 
 func (w *world) populate() {
-	w.settings = Settings{Cluster: mark.Cluster{Name: "kubernetes", ID: "cluster-1"}, Manage: true}
+	w.settings = Settings{Cluster: ownership.Cluster{Name: "kubernetes", ID: "cluster-1"}, Manage: true}
 	w.restart()
 	w.operators = must(w.neutron.CreateSecurityGroup(w.Context(), "nodes", "")).ID
 	for i := range 3 {
@@ -82,7 +82,7 @@ func (w *world) addRule(rule neutron.Rule) {
 
 func (w *world) service(name string, nodePort int) model.Access {
 	return model.Access{
-		Owner:        mark.Owner{Kind: mark.Service, UID: "uid-" + name, Namespace: "default", Name: name},
+		Owner:        ownership.Owner{Kind: ownership.Service, UID: "uid-" + name, Namespace: "default", Name: name},
 		Ports:        []model.AccessPort{{Protocol: "tcp", Port: 80, NodePort: nodePort}},
 		Backends:     w.backends,
 		SourceRanges: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")},

@@ -1,9 +1,0 @@
-package cluster
-
-import "syscall"
-
-// childAttributes keeps Ctrl-C from the child, so that it is stopped in order, and ends it if
-// we die first.
-func childAttributes() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-}
