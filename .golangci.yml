@@ -4,12 +4,8 @@ run:
   allow-serial-runners: true
 
 formatters:
-  enable: [gofmt, goimports, golines]
+  enable: [gofmt, goimports]
   settings:
-    golines:
-      max-len: 120
-      tab-len: 4
-      reformat-tags: false
     goimports:
       local-prefixes: [github.com/moorline/moorline]
 

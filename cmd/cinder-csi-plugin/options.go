@@ -38,28 +38,39 @@ type options struct {
 
 func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.endpoint, "endpoint", "", "Where to serve CSI: unix://path or tcp://address. Required.")
-	flags.StringVar(&o.httpEndpoint, "http-endpoint", "", "Address for /metrics and /healthz in plain HTTP, such as :8080. Off if empty.")
-	flags.StringSliceVar(&o.cloudConfig, "cloud-config", nil, "cloud.conf or clouds.yaml; a later file overrides an earlier one. Required for the controller service.")
-	flags.BoolVar(&o.topology, "with-topology", true, "Report each Node's zone, and create volumes in the zones of the Nodes.")
+	flags.StringVar(&o.httpEndpoint, "http-endpoint", "",
+		"Address for /metrics and /healthz in plain HTTP, such as :8080. Off if empty.")
+	flags.StringSliceVar(&o.cloudConfig, "cloud-config", nil,
+		"cloud.conf or clouds.yaml; a later file overrides an earlier one. Required for the controller service.")
+	flags.BoolVar(&o.topology, "with-topology", true,
+		"Report each Node's zone, and create volumes in the zones of the Nodes.")
 
 	flags.BoolVar(&o.controller, "provide-controller-service", true, "Serve the controller service.")
-	flags.StringVar(&o.cluster, "cluster", "", "Name of the cluster, written to the metadata of volumes, snapshots and backups.")
+	flags.StringVar(&o.cluster, "cluster", "",
+		"Name of the cluster, written to the metadata of volumes, snapshots and backups.")
 	// A string slice would drop --cloud-name="", which is how the unnamed cloud is listed beside others.
-	flags.Func("cloud-name", `The [Global "name"] sections to use, repeated or with commas. The default is the unnamed [Global].`, func(names string) error {
-		for name := range strings.SplitSeq(names, ",") {
-			o.cloudNames = append(o.cloudNames, strings.TrimSpace(name))
-		}
-		return nil
-	})
-	flags.StringArrayVar(&o.userAgents, "user-agent", nil, "Put in front of the User-Agent of requests to OpenStack. May be repeated.")
-	flags.BoolVar(&o.pvcAnnotations, "pvc-annotations", false, "Read scheduler hints from the annotations of PersistentVolumeClaims.")
-	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "For --pvc-annotations outside a cluster. $KUBECONFIG wins over it.")
-	flags.StringVar(&o.master, "master", "", "For --pvc-annotations: the API server's URL, in place of the kubeconfig's.")
+	flags.Func("cloud-name",
+		`The [Global "name"] sections to use, repeated or with commas. The default is the unnamed [Global].`,
+		func(names string) error {
+			for name := range strings.SplitSeq(names, ",") {
+				o.cloudNames = append(o.cloudNames, strings.TrimSpace(name))
+			}
+			return nil
+		})
+	flags.StringArrayVar(&o.userAgents, "user-agent", nil,
+		"Put in front of the User-Agent of requests to OpenStack. May be repeated.")
+	flags.BoolVar(&o.pvcAnnotations, "pvc-annotations", false,
+		"Read scheduler hints from the annotations of PersistentVolumeClaims.")
+	flags.StringVar(&o.kubeconfig, "kubeconfig", "",
+		"For --pvc-annotations outside a cluster. $KUBECONFIG wins over it.")
+	flags.StringVar(&o.master, "master", "",
+		"For --pvc-annotations: the API server's URL, in place of the kubeconfig's.")
 	flags.Float32Var(&o.kubeQPS, "kube-api-qps", 5, "For --pvc-annotations: requests a second to the API server.")
 	flags.IntVar(&o.kubeBurst, "kube-api-burst", 10, "For --pvc-annotations: burst of requests to the API server.")
 
 	flags.BoolVar(&o.node, "provide-node-service", true, "Serve the node service.")
-	flags.StringToStringVar(&o.additionalTopology, "additional-topology", nil, "More topology segments for this Node, as key=value.")
+	flags.StringToStringVar(&o.additionalTopology, "additional-topology", nil,
+		"More topology segments for this Node, as key=value.")
 	flags.StringVar(&o.mounterPath, "mounter-path", "", "A program to run in place of mount. Empty means mount.")
 	flags.StringVar(&o.hostRoot, "host-root", "/", "The folder that holds the Node's dev and sys.")
 
@@ -78,14 +89,20 @@ func (o *options) validate() error {
 		problems = append(problems, errors.New("--endpoint is required"))
 	}
 	if !o.controller && !o.node {
-		problems = append(problems, errors.New("--provide-controller-service and --provide-node-service are both false, which leaves nothing to serve"))
+		problems = append(problems,
+			errors.New("--provide-controller-service and --provide-node-service are both false, "+
+				"which leaves nothing to serve"))
 	}
 	if o.controller && len(o.cloudConfig) == 0 {
-		problems = append(problems, errors.New("the controller service needs --cloud-config; on a Node, set --provide-controller-service=false"))
+		problems = append(problems,
+			errors.New("the controller service needs --cloud-config; on a Node, "+
+				"set --provide-controller-service=false"))
 	}
 	for key, value := range o.additionalTopology {
-		if faults := slices.Concat(validation.IsQualifiedName(key), validation.IsValidLabelValue(value)); len(faults) > 0 {
-			problems = append(problems, fmt.Errorf("--additional-topology %s=%s is not a valid Node label: %s", key, value, faults[0]))
+		if faults := slices.Concat(validation.IsQualifiedName(key),
+			validation.IsValidLabelValue(value)); len(faults) > 0 {
+			problems = append(problems,
+				fmt.Errorf("--additional-topology %s=%s is not a valid Node label: %s", key, value, faults[0]))
 		}
 	}
 	return errors.Join(problems...)

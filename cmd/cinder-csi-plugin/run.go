@@ -58,7 +58,8 @@ func run(ctx context.Context, o *options) error {
 		if err != nil {
 			return fmt.Errorf("--endpoint: %w", err)
 		}
-		klog.FromContext(ctx).Info("Serving CSI", "version", services.Version, "endpoint", o.endpoint, "controller", o.controller, "node", o.node)
+		klog.FromContext(ctx).Info("Serving CSI",
+			"version", services.Version, "endpoint", o.endpoint, "controller", o.controller, "node", o.node)
 		return csi.Serve(ctx, listener, services)
 	})
 	group.Go(func() error {
@@ -69,7 +70,9 @@ func run(ctx context.Context, o *options) error {
 }
 
 func (o *options) newController(live *csi.Configuration) (*controller.Server, error) {
-	options := controller.Options{Clouds: live.Clouds(), Cluster: o.cluster, Topology: o.topology, Settings: live.BlockStorage}
+	options := controller.Options{
+		Clouds: live.Clouds(), Cluster: o.cluster, Topology: o.topology, Settings: live.BlockStorage,
+	}
 	if o.pvcAnnotations {
 		kube, err := clientcmd.BuildConfigFromFlags(o.master, cmp.Or(os.Getenv("KUBECONFIG"), o.kubeconfig))
 		if err != nil {

@@ -40,7 +40,8 @@ func NewCommand(ctx context.Context) (*cobra.Command, error) {
 		return cloud
 	}
 	constructors, aliases := cloud.controllers()
-	command := app.NewCloudControllerManagerCommand(framework, initialize, constructors, aliases, own.sets(), ctx.Done())
+	command := app.NewCloudControllerManagerCommand(framework, initialize, constructors, aliases,
+		own.sets(), ctx.Done())
 	command.Use = programName
 	command.Long = "Ties a Kubernetes cluster to an OpenStack cloud: Nodes, load balancers and routes."
 

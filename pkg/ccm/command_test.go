@@ -35,9 +35,11 @@ func configFile(t *testing.T, sections string) string {
 }
 
 func TestArgumentsOfCloudProviderOpenStackAreAccepted(t *testing.T) {
-	_, err := prepare(t, "--v=0", "--cloud-provider=openstack", "--cloud-config="+configFile(t, ""), "--cluster-name=prod",
+	_, err := prepare(t, "--v=0", "--cloud-provider=openstack", "--cloud-config="+configFile(t, ""),
+		"--cluster-name=prod",
 		"--use-service-account-credentials=false", "--controllers=cloud-node,cloud-node-lifecycle,route,service",
-		"--bind-address=127.0.0.1", "--user-agent=a,b", "--concurrent-service-syncs=1", "--feature-gates=RotateKubeletServerCertificate=true")
+		"--bind-address=127.0.0.1", "--user-agent=a,b", "--concurrent-service-syncs=1",
+		"--feature-gates=RotateKubeletServerCertificate=true")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -46,7 +48,8 @@ func TestArgumentsOfCloudProviderOpenStackAreAccepted(t *testing.T) {
 func TestEveryBadFlagIsNamed(t *testing.T) {
 	_, err := prepare(t, "--cloud-provider=aws", "--concurrent-service-syncs=0", "--drift-interval=5ms",
 		"--drift-deletion-limit=-1", "--load-balancer-class-only")
-	for _, want := range []string{`--cloud-provider is "aws"`, "--cloud-config is missing", "--concurrent-service-syncs is 0",
+	for _, want := range []string{`--cloud-provider is "aws"`, "--cloud-config is missing",
+		"--concurrent-service-syncs is 0",
 		"--drift-interval is 5ms", "--drift-deletion-limit is -1", "needs --load-balancer-class"} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("error %v does not say %q", err, want)
@@ -55,7 +58,8 @@ func TestEveryBadFlagIsNamed(t *testing.T) {
 }
 
 func TestBadConfigurationIsReportedBeforeTheAPIServerIsNeeded(t *testing.T) {
-	_, err := prepare(t, "--cloud-provider=openstack", "--cloud-config="+configFile(t, "[LoadBalancer]\ncreate-monitor=perhaps\n"))
+	_, err := prepare(t, "--cloud-provider=openstack",
+		"--cloud-config="+configFile(t, "[LoadBalancer]\ncreate-monitor=perhaps\n"))
 	if err == nil || !strings.Contains(err.Error(), "create-monitor") {
 		t.Errorf("got %v, want an error that names the key", err)
 	}
@@ -70,7 +74,9 @@ func TestUserAgentsGoInFront(t *testing.T) {
 
 func TestKnownGatesSurviveUnknownOnes(t *testing.T) {
 	gates := featuregate.NewFeatureGate()
-	if err := gates.Add(map[featuregate.Feature]featuregate.FeatureSpec{"Ours": {PreRelease: featuregate.Alpha}}); err != nil {
+	if err := gates.Add(map[featuregate.Feature]featuregate.FeatureSpec{
+		"Ours": {PreRelease: featuregate.Alpha},
+	}); err != nil {
 		t.Fatal(err)
 	}
 	value := tolerantGates{Value: gates, known: gates.GetAll()}

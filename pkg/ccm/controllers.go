@@ -33,7 +33,9 @@ func (p *provider) controllers() (map[string]app.ControllerInitFuncConstructor, 
 func register(table map[string]app.ControllerInitFuncConstructor, name string, start starter) {
 	entry := table[name]
 	constructStock := entry.Constructor
-	entry.Constructor = func(initContext app.ControllerInitContext, manager *appconfig.CompletedConfig, cloud cloudprovider.Interface) app.InitFunc {
+	entry.Constructor = func(
+		initContext app.ControllerInitContext, manager *appconfig.CompletedConfig, cloud cloudprovider.Interface,
+	) app.InitFunc {
 		var stock app.InitFunc
 		if constructStock != nil {
 			stock = constructStock(initContext, manager, cloud)
@@ -59,7 +61,8 @@ func (p *provider) startNodes(ctx context.Context, manager managerapp.Controller
 func (p *provider) startRoutes(ctx context.Context, manager managerapp.ControllerContext, stock app.InitFunc) error {
 	shared, logger := p.manager.ComponentConfig.KubeCloudShared, klog.FromContext(ctx)
 	if !shared.ConfigureCloudRoutes || p.flags.policy.ObserveOnly {
-		logger.Info("Not managing routes", "configureCloudRoutes", shared.ConfigureCloudRoutes, "observeOnly", p.flags.policy.ObserveOnly)
+		logger.Info("Not managing routes",
+			"configureCloudRoutes", shared.ConfigureCloudRoutes, "observeOnly", p.flags.policy.ObserveOnly)
 		return nil
 	}
 	start := func(ctx context.Context, g *generation) error {
@@ -68,7 +71,8 @@ func (p *provider) startRoutes(ctx context.Context, manager managerapp.Controlle
 			return nil
 		}
 		if shared.ClusterCIDR == "" {
-			return errors.New("[Route] router-id needs --cluster-cidr, the range of the pod addresses; or set --configure-cloud-routes=false")
+			return errors.New("[Route] router-id needs --cluster-cidr, the range of the pod addresses; " +
+				"or set --configure-cloud-routes=false")
 		}
 		_, _, err := stock(ctx, manager)
 		return err

@@ -32,7 +32,8 @@ func TestWritesNeedAFreshLease(t *testing.T) {
 	}{
 		{"created", http.MethodPost, leases, slowServer{status: 201}, 0, true},
 		{"renewed", http.MethodPut, leases + "/ccm", slowServer{status: 200}, 14 * time.Second, true},
-		{"renewed behind a path prefix", http.MethodPut, "/cluster/a" + leases + "/ccm", slowServer{status: 200}, 0, true},
+		{"renewed behind a path prefix", http.MethodPut, "/cluster/a" + leases +
+			"/ccm", slowServer{status: 200}, 0, true},
 		{"run out", http.MethodPut, leases + "/ccm", slowServer{status: 200}, 15 * time.Second, false},
 		{"reply came late", http.MethodPut, leases + "/ccm", slowServer{200, 15 * time.Second}, 0, false},
 		{"lost to another replica", http.MethodPut, leases + "/ccm", slowServer{status: 409}, 0, false},
@@ -43,9 +44,11 @@ func TestWritesNeedAFreshLease(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				fence := newLeaseFence(componentconfig.LeaderElectionConfiguration{
-					ResourceNamespace: "kube-system", ResourceName: "ccm", LeaseDuration: metav1.Duration{Duration: 15 * time.Second},
+					ResourceNamespace: "kube-system", ResourceName: "ccm",
+					LeaseDuration: metav1.Duration{Duration: 15 * time.Second},
 				})
-				response, err := fence.observe(test.server).RoundTrip(httptest.NewRequestWithContext(t.Context(), test.method, test.path, nil))
+				response, err := fence.observe(test.server).RoundTrip(httptest.NewRequestWithContext(t.Context(),
+					test.method, test.path, nil))
 				if err != nil {
 					t.Fatal(err)
 				}

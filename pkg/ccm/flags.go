@@ -41,11 +41,14 @@ func (f *flags) sets() cliflag.NamedFlagSets {
 	set.DurationVar(&p.DriftInterval, "drift-interval", p.DriftInterval,
 		"Time between comparisons of the load balancers with the cloud. 0 turns drift repair off.")
 	set.IntVar(&p.DeletionLimit, "drift-deletion-limit", p.DeletionLimit,
-		"How many load balancers may have parts deleted or replaced in one drift interval when no change in the cluster asked for it. 0 allows none.")
+		"How many load balancers may have parts deleted or replaced in one drift interval when no change in the "+
+			"cluster asked for it. 0 allows none.")
 	set.BoolVar(&p.ObserveOnly, "observe-only", p.ObserveOnly,
-		"Write nothing to the cloud. What would change in a load balancer becomes an Event; routes and instance groups are off.")
+		"Write nothing to the cloud. What would change in a load balancer becomes an Event; "+
+			"routes and instance groups are off.")
 	set.BoolVar(&p.AdoptRestored, "adopt-restored-load-balancers", p.AdoptRestored,
-		"Let Services that were restored from a backup take over the load balancers that they point at. The old cluster must be gone.")
+		"Let Services that were restored from a backup take over the load balancers that they point at. "+
+			"The old cluster must be gone.")
 	return sets
 }
 
@@ -61,17 +64,22 @@ func (f *flags) complete() error {
 			problems = append(problems, fmt.Errorf(format, args...))
 		}
 	}
-	require(shared.CloudProvider.Name == providerName, "--cloud-provider is %q: it must be %s", shared.CloudProvider.Name, providerName)
-	require(shared.CloudProvider.CloudConfigFile != "", "--cloud-config is missing: give the path of a cloud.conf or clouds.yaml")
+	require(shared.CloudProvider.Name == providerName, "--cloud-provider is %q: it must be %s",
+		shared.CloudProvider.Name, providerName)
+	require(shared.CloudProvider.CloudConfigFile != "",
+		"--cloud-config is missing: give the path of a cloud.conf or clouds.yaml")
 	require(p.Workers > 0, "--concurrent-service-syncs is %d: it must be at least 1", p.Workers)
-	require(p.DriftInterval == 0 || p.DriftInterval >= minDriftInterval, "--drift-interval is %s: it must be 0 or at least %s", p.DriftInterval, minDriftInterval)
+	require(p.DriftInterval == 0 || p.DriftInterval >= minDriftInterval,
+		"--drift-interval is %s: it must be 0 or at least %s", p.DriftInterval, minDriftInterval)
 	require(p.DeletionLimit >= 0, "--drift-deletion-limit is %d: it must be 0 or more", p.DeletionLimit)
 	require(!p.ClassOnly || p.Class != "", "--load-balancer-class-only needs --load-balancer-class")
 	return errors.Join(problems...)
 }
 
 func (f *flags) source() config.Source {
-	return config.Source{Paths: []string{f.framework.KubeCloudShared.CloudProvider.CloudConfigFile}, Clouds: []string{""}}
+	return config.Source{
+		Paths: []string{f.framework.KubeCloudShared.CloudProvider.CloudConfigFile}, Clouds: []string{""},
+	}
 }
 
 func (f *flags) userAgent() string {

@@ -10,8 +10,8 @@ import (
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/moorline/moorline/pkg/ccm/instances"
-	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/routes"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/metadata"
 )
@@ -30,7 +30,8 @@ type generation struct {
 
 func (p *provider) newGeneration(cfg *config.Config) *generation {
 	g := &generation{config: cfg, superseded: make(chan struct{})}
-	g.inventory = servercache.New(p.cloud, servercache.Options{PortTag: cfg.Networking.PortTag(p.flags.policy.ClusterName)})
+	g.inventory = servercache.New(p.cloud,
+		servercache.Options{PortTag: cfg.Networking.PortTag(p.flags.policy.ClusterName)})
 	reader := metadata.New(cfg.Metadata, "/dev")
 	g.instances = instances.New(instances.Options{
 		Client:     p.cloud,

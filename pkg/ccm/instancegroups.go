@@ -29,7 +29,8 @@ func (p *provider) startInstanceGroups(ctx context.Context, _ managerapp.Control
 	go p.follow(ctx, func(ctx context.Context, g *generation) {
 		instancegroup.New(instancegroup.Options{
 			Client: p.client, Groups: groups, Nodes: p.nodes, Recorder: p.recorder,
-			Cloud: p.cloud, Config: g.config, ClusterName: p.flags.policy.ClusterName, Interval: p.flags.policy.DriftInterval,
+			Cloud: p.cloud, Config: g.config, ClusterName: p.flags.policy.ClusterName,
+			Interval: p.flags.policy.DriftInterval,
 		}).Run(ctx)
 	})
 	return nil

@@ -112,7 +112,9 @@ func (p *provider) Initialize(builder cloudprovider.ControllerClientBuilder, _ <
 	p.initialize.Do(func() {
 		p.client = builder.ClientOrDie(clientName)
 		// Events get a client, and so a rate limit, of their own.
-		p.events.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: builder.ClientOrDie(clientName).CoreV1().Events("")})
+		p.events.StartRecordingToSink(&typedcorev1.EventSinkImpl{
+			Interface: builder.ClientOrDie(clientName).CoreV1().Events(""),
+		})
 	})
 }
 

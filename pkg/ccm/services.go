@@ -31,7 +31,8 @@ func (p *provider) startServices(ctx context.Context, manager managerapp.Control
 		return err
 	}
 	if !watchEndpoints {
-		klog.FromContext(ctx).Info("The role does not allow watching EndpointSlices. Where the provider has no HTTP monitors, " +
+		klog.FromContext(ctx).Info("The role does not allow watching EndpointSlices. " +
+			"Where the provider has no HTTP monitors, " +
 			"Services with externalTrafficPolicy Local get all Nodes as members")
 	}
 	g := p.current.Load()
@@ -55,11 +56,12 @@ func (p *provider) startServices(ctx context.Context, manager managerapp.Control
 // mayWatchEndpoints asks first, where trying would put a denial in the audit log.
 func mayWatchEndpoints(ctx context.Context, client kubernetes.Interface) (bool, error) {
 	for _, verb := range []string{"list", "watch"} {
-		review, err := client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx, &authorizationv1.SelfSubjectAccessReview{
-			Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-				Verb: verb, Group: discoveryv1.GroupName, Resource: "endpointslices",
-			}},
-		}, metav1.CreateOptions{})
+		review, err := client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,
+			&authorizationv1.SelfSubjectAccessReview{
+				Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
+					Verb: verb, Group: discoveryv1.GroupName, Resource: "endpointslices",
+				}},
+			}, metav1.CreateOptions{})
 		if err != nil && !apierrors.IsForbidden(err) {
 			return false, fmt.Errorf("asking whether EndpointSlices may be watched: %w", err)
 		}

@@ -17,6 +17,7 @@ func limitVerbosity(ctx context.Context, flags *pflag.FlagSet) error {
 	if asked, _ := strconv.Atoi(flags.Lookup("v").Value.String()); asked <= maxVerbosity {
 		return nil
 	}
-	klog.FromContext(ctx).Info("Lowering --v: higher levels add only the bodies of Kubernetes requests, which hold tokens", "v", maxVerbosity)
+	klog.FromContext(ctx).Info("Lowering --v: higher levels add only the bodies of Kubernetes requests, "+
+		"which hold tokens", "v", maxVerbosity)
 	return flags.Set("v", strconv.Itoa(maxVerbosity))
 }

@@ -94,13 +94,19 @@ func (a *app) command() *cobra.Command {
 	flags.StringVarP(&a.overrides.Context.Namespace, "namespace", "n", "", "Namespace of the Services and claims")
 	flags.StringVar(&a.overrides.Timeout, "request-timeout", "1m", "Limit for one request to Kubernetes")
 	flags.VarP(&a.output, "output", "o", "Output format: table or json")
-	flags.StringVar(&a.site.Namespace, "controller-namespace", metav1.NamespaceSystem, "Where the controller manager and the CSI driver are installed")
-	flags.StringSliceVar(&a.site.ConfigPaths, "cloud-config", nil, "A local cloud.conf or clouds.yaml, in place of the installed one")
-	flags.StringVar(&a.site.Secret, "cloud-secret", "", "A Secret with the key cloud.conf, in place of the installed one")
-	flags.StringToStringVar(&a.site.PodFiles, "pod-file", nil, "PATH=FILE: a local copy of a file that the pod gets from its host, such as ca-file")
-	flags.StringVar(&a.site.ClusterName, "cluster-name", "", "The cluster's name, in place of the installed --cluster-name and --cluster")
+	flags.StringVar(&a.site.Namespace, "controller-namespace", metav1.NamespaceSystem,
+		"Where the controller manager and the CSI driver are installed")
+	flags.StringSliceVar(&a.site.ConfigPaths, "cloud-config", nil,
+		"A local cloud.conf or clouds.yaml, in place of the installed one")
+	flags.StringVar(&a.site.Secret, "cloud-secret", "",
+		"A Secret with the key cloud.conf, in place of the installed one")
+	flags.StringToStringVar(&a.site.PodFiles, "pod-file", nil,
+		"PATH=FILE: a local copy of a file that the pod gets from its host, such as ca-file")
+	flags.StringVar(&a.site.ClusterName, "cluster-name", "",
+		"The cluster's name, in place of the installed --cluster-name and --cluster")
 	root.MarkFlagsMutuallyExclusive("cloud-config", "cloud-secret")
-	cobra.CheckErr(root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{string(table), string(asJSON)}, cobra.ShellCompDirectiveNoFileComp)))
+	cobra.CheckErr(root.RegisterFlagCompletionFunc("output",
+		cobra.FixedCompletions([]string{string(table), string(asJSON)}, cobra.ShellCompDirectiveNoFileComp)))
 	root.AddCommand(a.doctorCommand(), a.statusCommand(), a.planCommand(), a.gcCommand())
 	return root
 }

@@ -28,33 +28,45 @@ func (w *world) install(name string, data map[string]string, args ...string) {
 		secret.Data[key] = []byte(text)
 	}
 	w.add(secret)
-	w.add(&appsv1.Deployment{ObjectMeta: secret.ObjectMeta, Spec: appsv1.DeploymentSpec{Template: v1.PodTemplateSpec{Spec: v1.PodSpec{
-		Volumes: []v1.Volume{{Name: "v", VolumeSource: v1.VolumeSource{Secret: &v1.SecretVolumeSource{SecretName: name}}}},
-		Containers: []v1.Container{{
-			Name: "main", Args: args, VolumeMounts: []v1.VolumeMount{{Name: "v", MountPath: "/conf/"}},
-			Env: []v1.EnvVar{{Name: "CLOUD_CONFIG", Value: "/conf/my.conf"}, {Name: "OS_CLOUD", Value: "b"}},
-		}},
-	}}}})
+	w.add(&appsv1.Deployment{ObjectMeta: secret.ObjectMeta,
+		Spec: appsv1.DeploymentSpec{Template: v1.PodTemplateSpec{Spec: v1.PodSpec{
+			Volumes: []v1.Volume{
+				{Name: "v", VolumeSource: v1.VolumeSource{Secret: &v1.SecretVolumeSource{SecretName: name}}},
+			},
+			Containers: []v1.Container{{
+				Name: "main", Args: args, VolumeMounts: []v1.VolumeMount{{Name: "v", MountPath: "/conf/"}},
+				Env: []v1.EnvVar{{Name: "CLOUD_CONFIG", Value: "/conf/my.conf"}, {Name: "OS_CLOUD", Value: "b"}},
+			}},
+		}}}})
 }
 
 func TestSettingsComeFromTheInstalledWorkloads(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(w *world) {
-		clouds := "clouds:\n  a: {}\n  b:\n    auth: {auth_url: " + w.cloud.AuthURL() + ", application_credential_id: " +
-			fakecloud.ApplicationCredentialID + ", application_credential_secret: " + fakecloud.ApplicationCredentialSecret + "}\n"
-		w.install("manager", map[string]string{"my.conf": "[Global]\nuse-clouds=true\nclouds-file=/conf/clouds.yaml", "clouds.yaml": clouds},
+		clouds := "clouds:\n  a: {}\n  b:\n    auth: {auth_url: " + w.cloud.AuthURL() +
+			", application_credential_id: " +
+			fakecloud.ApplicationCredentialID + ", application_credential_secret: " +
+			fakecloud.ApplicationCredentialSecret + "}\n"
+		w.install("manager", map[string]string{
+			"my.conf": "[Global]\nuse-clouds=true\nclouds-file=/conf/clouds.yaml", "clouds.yaml": clouds,
+		},
 			"/bin/openstack-cloud-controller-manager", "--cloud-config=$(CLOUD_CONFIG)", "--cluster-name", "shop")
 		w.install("a-node-plugin", nil, "/bin/cinder-csi-plugin", "--provide-controller-service=false")
-		w.install("driver", map[string]string{"my.conf": strings.Replace(w.cloud.CloudConf(), "[Global]", `[Global "east"]`, 1)},
+		w.install("driver", map[string]string{
+			"my.conf": strings.Replace(w.cloud.CloudConf(), "[Global]", `[Global "east"]`, 1),
+		},
 			"/bin/cinder-csi-plugin", "--cloud-config=$(CLOUD_CONFIG)", "--cloud-name=east")
-		w.run("doctor").expect(exitClean, "read from Secret kube-system/manager", "read from Secret kube-system/driver", "leads cluster shop")
-		w.run("doctor --cloud-secret "+installation.DefaultSecret+" --cluster-name other").expect(exitClean, "kube-system/cloud-config", "leads cluster other")
+		w.run("doctor").expect(exitClean, "read from Secret kube-system/manager", "read from Secret kube-system/driver",
+			"leads cluster shop")
+		w.run("doctor --cloud-secret "+installation.DefaultSecret+" --cluster-name other").expect(exitClean,
+			"kube-system/cloud-config", "leads cluster other")
 		w.run("plan --cloud-secret absent").expect(exitFailure, `secrets "absent" not found`)
 	})
 }
 
 func TestDriverConfiguredOnItsHost(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(w *world) {
-		w.install("manager", map[string]string{"my.conf": w.cloud.CloudConf()}, "/bin/openstack-cloud-controller-manager", "--cloud-config=/conf/my.conf")
+		w.install("manager", map[string]string{"my.conf": w.cloud.CloudConf()},
+			"/bin/openstack-cloud-controller-manager", "--cloud-config=/conf/my.conf")
 		w.install("driver", nil, "/bin/cinder-csi-plugin", "--cloud-config=/host/cloud.conf")
 		w.run("doctor").expect(exitClean, "--pod-file /host/cloud.conf=FILE", "ok zones")
 		broken := " --pod-file /host/cloud.conf=" + w.localFile("[Global]")
@@ -97,10 +109,15 @@ func TestUsageErrors(t *testing.T) {
 
 func TestCompletion(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(w *world) {
-		node := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "v1", "kind": "Node", "metadata": map[string]any{"name": "node-1"}}}
-		_, err := w.kube.Dynamic.Resource(v1.SchemeGroupVersion.WithResource("nodes")).Create(w.t.Context(), node, metav1.CreateOptions{})
+		node := &unstructured.Unstructured{
+			Object: map[string]any{"apiVersion": "v1", "kind": "Node", "metadata": map[string]any{"name": "node-1"}},
+		}
+		_, err := w.kube.Dynamic.Resource(v1.SchemeGroupVersion.WithResource("nodes")).Create(w.t.Context(), node,
+			metav1.CreateOptions{})
 		w.check(err)
-		for words, want := range map[string]string{"do": "doctor", "status ": "pvc", "status node ": "node-1", "gc -o ": "json"} {
+		for words, want := range map[string]string{
+			"do": "doctor", "status ": "pvc", "status node ": "node-1", "gc -o ": "json",
+		} {
 			var out strings.Builder
 			argv := append([]string{"/usr/bin/kubectl_complete-openstack"}, strings.Split(words, " ")...)
 			Run(w.t.Context(), argv, Environment{Out: &out, Err: &out, Kube: w.kube})

@@ -14,7 +14,8 @@ func (a *app) doctorCommand() *cobra.Command {
 		Use:   "doctor",
 		Short: "Check the configuration, the login and the cloud",
 		Long: "Check the configuration, the login, the catalog, networks, quotas, zones and Nodes.\n" +
-			"The exit code is 2 if a finding is an error. With --cloud-config and no kubeconfig, only the cloud is checked.",
+			"The exit code is 2 if a finding is an error. With --cloud-config and no kubeconfig, " +
+			"only the cloud is checked.",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, _ []string) error {

@@ -20,7 +20,10 @@ func TestDoctorOnAHealthyCluster(t *testing.T) {
 				w.t.Errorf("got %+v", finding)
 			}
 		}
-		for _, check := range []string{"configuration", "controller", "login", "catalog", "subnets", "external network", "router", "provider", "quota", "zones", "nodes"} {
+		for _, check := range []string{
+			"configuration", "controller", "login", "catalog", "subnets", "external network",
+			"router", "provider", "quota", "zones", "nodes",
+		} {
 			if !checks[check] {
 				w.t.Errorf("%s was not checked", check)
 			}
@@ -59,20 +62,42 @@ func (a ailment) diagnose(t *testing.T) {
 
 func TestDoctorFindsMistakesInTheConfiguration(t *testing.T) {
 	for name, a := range map[string]ailment{
-		"mistyped key":     {config: "[LoadBalancer]\nsubnet-di=x", want: "warning configuration", fix: "did you mean subnet-id?"},
-		"retired key":      {config: "[LoadBalancer]\nuse-octavia=true", want: "warning configuration", fix: "is retired"},
-		"bad value":        {config: "[LoadBalancer]\nenabled=ja", want: "error configuration", fix: "write true or false"},
-		"wrong password":   {config: "[Global]\npassword=wrong", want: "error login", fix: "Check the credential"},
-		"wrong region":     {config: "[Global]\nregion=Two", want: "error catalog Nova is not in the catalog", fix: "[Global] region"},
-		"subnet by name":   {config: "[LoadBalancer]\nsubnet-id=private-v4", want: "error subnets", fix: "such as " + fakecloud.PrivateSubnetID},
-		"class's subnet":   {config: "[LoadBalancerClass \"a\"]\nmember-subnet-id=x", want: `error subnets [LoadBalancerClass "a"] member-subnet-id`},
-		"network mismatch": {config: "[LoadBalancer]\nnetwork-id=" + fakecloud.PublicNetworkID, want: "error subnets", fix: "Remove network-id"},
-		"network name":     {config: "[Networking]\ninternal-network-name=a,b", want: "warning subnets", fix: "one name a line"},
-		"not external":     {config: "[LoadBalancer]\nfloating-network-id=" + fakecloud.PrivateNetworkID, want: "error external network", fix: fakecloud.PublicNetworkID + " (public)"},
-		"floating subnet":  {config: "[LoadBalancer]\nfloating-subnet-id=" + fakecloud.PrivateSubnetID, want: "error external network", fix: fakecloud.PublicSubnetID},
-		"router":           {config: "[Route]\nrouter-id=absent", want: "error router", fix: "openstack router list"},
-		"provider":         {config: "[LoadBalancer]\nlb-provider=f5", want: "error provider", fix: "amphora, octavia, ovn"},
-		"node group":       {config: "[LoadBalancer]\nmanage-node-security-group=true\nnode-security-group=x", want: "error security group"},
+		"mistyped key": {
+			config: "[LoadBalancer]\nsubnet-di=x", want: "warning configuration", fix: "did you mean subnet-id?",
+		},
+		"retired key": {
+			config: "[LoadBalancer]\nuse-octavia=true", want: "warning configuration", fix: "is retired",
+		},
+		"bad value": {
+			config: "[LoadBalancer]\nenabled=ja", want: "error configuration", fix: "write true or false",
+		},
+		"wrong password": {config: "[Global]\npassword=wrong", want: "error login", fix: "Check the credential"},
+		"wrong region": {
+			config: "[Global]\nregion=Two", want: "error catalog Nova is not in the catalog", fix: "[Global] region",
+		},
+		"subnet by name": {config: "[LoadBalancer]\nsubnet-id=private-v4", want: "error subnets", fix: "such as " +
+			fakecloud.PrivateSubnetID},
+		"class's subnet": {
+			config: "[LoadBalancerClass \"a\"]\nmember-subnet-id=x",
+			want:   `error subnets [LoadBalancerClass "a"] member-subnet-id`,
+		},
+		"network mismatch": {config: "[LoadBalancer]\nnetwork-id=" +
+			fakecloud.PublicNetworkID, want: "error subnets", fix: "Remove network-id"},
+		"network name": {
+			config: "[Networking]\ninternal-network-name=a,b", want: "warning subnets", fix: "one name a line",
+		},
+		"not external": {config: "[LoadBalancer]\nfloating-network-id=" +
+			fakecloud.PrivateNetworkID, want: "error external network", fix: fakecloud.PublicNetworkID + " (public)"},
+		"floating subnet": {config: "[LoadBalancer]\nfloating-subnet-id=" +
+			fakecloud.PrivateSubnetID, want: "error external network", fix: fakecloud.PublicSubnetID},
+		"router": {config: "[Route]\nrouter-id=absent", want: "error router", fix: "openstack router list"},
+		"provider": {
+			config: "[LoadBalancer]\nlb-provider=f5", want: "error provider", fix: "amphora, octavia, ovn",
+		},
+		"node group": {
+			config: "[LoadBalancer]\nmanage-node-security-group=true\nnode-security-group=x",
+			want:   "error security group",
+		},
 	} {
 		t.Run(name, a.diagnose)
 	}
@@ -82,20 +107,27 @@ func TestDoctorFindsTroubleInTheCloudAndTheCluster(t *testing.T) {
 	oneVolumeZone := fakecloud.Options{VolumeZones: []string{"nova"}}
 	noOctavia := fakecloud.Options{Without: []fakecloud.Service{fakecloud.LoadBalancing}}
 	for name, a := range map[string]ailment{
-		"no Octavia":       {options: noOctavia, want: "error catalog Octavia is not in the catalog"},
-		"none wanted":      {options: noOctavia, config: "[LoadBalancer]\nenabled=false", want: "ok catalog Neutron"},
-		"old Cinder":       {options: fakecloud.Options{MaxVersions: map[fakecloud.Service]string{fakecloud.BlockStorage: "3.27"}}, want: "warning catalog Cinder 3.27 is older"},
-		"zones differ":     {options: oneVolumeZone, want: "error zones no volume zone serves the compute zones az1; Cinder has nova", fix: "zone-map"},
+		"no Octavia":  {options: noOctavia, want: "error catalog Octavia is not in the catalog"},
+		"none wanted": {options: noOctavia, config: "[LoadBalancer]\nenabled=false", want: "ok catalog Neutron"},
+		"old Cinder": {options: fakecloud.Options{
+			MaxVersions: map[fakecloud.Service]string{fakecloud.BlockStorage: "3.27"},
+		}, want: "warning catalog Cinder 3.27 is older"},
+		"zones differ": {options: oneVolumeZone, want: "error zones no volume zone serves the compute zones " +
+			"az1; Cinder has nova", fix: "zone-map"},
 		"zones are mapped": {options: oneVolumeZone, config: "[BlockStorage]\nzone-map=az1:nova", want: "ok zones"},
 		"quota used up": {
-			options: fakecloud.Options{Quotas: map[fakecloud.Quota]int{fakecloud.FloatingIPs: 1, fakecloud.LoadBalancers: 1}},
+			options: fakecloud.Options{
+				Quotas: map[fakecloud.Quota]int{fakecloud.FloatingIPs: 1, fakecloud.LoadBalancers: 1},
+			},
 			arrange: func(w *world) { w.serve("web", 80) },
 			want:    "warning quota Neutron: 1 of 1 floating IPs used", fix: "Octavia: 1 of 1 load balancers used",
 		},
 		"two external networks": {
 			config: "[LoadBalancer]\nfloating-network-id=",
 			arrange: func(w *world) {
-				w.cloud.AddNetwork(fakecloud.NetworkSpec{Name: "other", CIDRs: []string{"203.0.113.0/24"}, External: true})
+				w.cloud.AddNetwork(fakecloud.NetworkSpec{
+					Name: "other", CIDRs: []string{"203.0.113.0/24"}, External: true,
+				})
 			},
 			want: "warning external network", fix: "(other)",
 		},
@@ -106,14 +138,18 @@ func TestDoctorFindsTroubleInTheCloudAndTheCluster(t *testing.T) {
 			},
 			want: "warning router no router that the project sees joins island",
 		},
-		"server gone": {arrange: func(w *world) { w.cloud.DeleteServer(w.servers[0].ID) }, want: "error nodes Node node-1", fix: "delete the Node"},
+		"server gone": {arrange: func(w *world) {
+			w.cloud.DeleteServer(w.servers[0].ID)
+		}, want: "error nodes Node node-1", fix: "delete the Node"},
 		"name unknown": {
 			arrange: func(w *world) { w.add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "stranger"}}) },
 			want:    "error nodes Node stranger", fix: "--provider-id",
 		},
 		"Neutron down": {
 			arrange: func(w *world) {
-				w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Service: fakecloud.Network}, Status: http.StatusServiceUnavailable})
+				w.cloud.Inject(fakecloud.Fault{
+					Match: fakecloud.Match{Service: fakecloud.Network}, Status: http.StatusServiceUnavailable,
+				})
 			},
 			want: "error subnets cannot check networks", fix: "ok zones",
 		},

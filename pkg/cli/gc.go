@@ -27,10 +27,12 @@ func (a *app) gcCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "gc",
 		Short: "List, and on request delete, what the cluster left in the cloud",
-		Long: "List what carries this cluster's mark and has no owner. With --delete, delete it after a confirmation.\n" +
+		Long: "List what carries this cluster's mark and has no owner. With --delete, " +
+			"delete it after a confirmation.\n" +
 			"What is unmarked, named by any Service, kept on purpose or younger than ten minutes is never deleted,\n" +
 			"and neither is a volume, a snapshot or a backup. The exit code is 2 if there is something to delete.",
-		Example:           "  kubectl openstack gc\n  kubectl openstack gc --cloud-config clouds.yaml --cluster-id ID --delete",
+		Example: "  kubectl openstack gc\n  kubectl openstack gc --cloud-config clouds.yaml " +
+			"--cluster-id ID --delete",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -43,7 +45,8 @@ func (a *app) gcCommand() *cobra.Command {
 			return a.collect(command.Context(), flags)
 		},
 	}
-	command.Flags().StringVar(&flags.clusterID, "cluster-id", "", "The ID of a cluster that is gone: the UID that its Service default/kubernetes had")
+	command.Flags().StringVar(&flags.clusterID, "cluster-id", "",
+		"The ID of a cluster that is gone: the UID that its Service default/kubernetes had")
 	command.Flags().BoolVar(&flags.delete, "delete", false, "Delete what is listed and not kept")
 	command.Flags().BoolVar(&flags.yes, "yes", false, "Do not ask for confirmation")
 	return command
@@ -61,7 +64,8 @@ func (a *app) collect(ctx context.Context, flags gcFlags) error {
 	case err != nil:
 		return err
 	case scope.ClusterID == "":
-		return fmt.Errorf("no cluster answers, so give --cluster-id; the marks in this project name: %s", cmp.Or(strings.Join(report.OtherClusters, ", "), "none"))
+		return fmt.Errorf("no cluster answers, so give --cluster-id; the marks in this project name: %s",
+			cmp.Or(strings.Join(report.OtherClusters, ", "), "none"))
 	case !flags.delete || report.Deletable() == 0:
 		return cmp.Or(show(a, report, renderOrphans), findings(report.Deletable() > 0))
 	}
@@ -109,7 +113,8 @@ func (a *app) confirm(ctx context.Context, report gc.Report, ownersKnown bool) e
 	expected := "yes"
 	if !ownersKnown {
 		expected = report.ClusterID
-		fmt.Fprintf(a.Err, "\nCluster %s was not asked. If it still runs, this deletes its load balancers and servers.\n", report.ClusterID)
+		fmt.Fprintf(a.Err, "\nCluster %s was not asked. If it still runs, this deletes its load balancers "+
+			"and servers.\n", report.ClusterID)
 	}
 	fmt.Fprintf(a.Err, "\nTo delete these %d for good, type %s: ", report.Deletable(), expected)
 	answer := make(chan string, 1)

@@ -34,9 +34,13 @@ func (w *world) expectCensus(want census) {
 	w.t.Helper()
 	w.cloud.Settle()
 	s := w.cloud.Snapshot()
-	groups := s.SecurityGroups.Where(func(g *fakecloud.SecurityGroup) bool { return strings.HasPrefix(g.Name, "lb-sg-") })
+	groups := s.SecurityGroups.Where(func(g *fakecloud.SecurityGroup) bool {
+		return strings.HasPrefix(g.Name, "lb-sg-")
+	})
 	// The two Nodes' servers are always there.
-	got := census{s.LoadBalancers.Len(), s.Listeners.Len(), s.Pools.Len(), s.FloatingIPs.Len(), len(groups), s.Servers.Len() - 2}
+	got := census{
+		s.LoadBalancers.Len(), s.Listeners.Len(), s.Pools.Len(), s.FloatingIPs.Len(), len(groups), s.Servers.Len() - 2,
+	}
 	if got != want {
 		w.t.Errorf("the cloud has %+v, want %+v", got, want)
 	}
@@ -55,7 +59,8 @@ func TestGCDeletesOrphansAndOnlyWhenConfirmed(t *testing.T) {
 		w.serve("live", 80)
 		w.lose(w.serve("lost", 81))
 		w.cloud.AddFloatingIP("Floating IP for Kubernetes external service default/lost from cluster kubernetes", "")
-		w.cloud.AddFloatingIP(ownership.Stamp{Kind: ownership.Service, UID: "u", ClusterID: "neighbour"}.Describe(""), "")
+		w.cloud.AddFloatingIP(ownership.Stamp{Kind: ownership.Service, UID: "u", ClusterID: "neighbour"}.Describe(""),
+			"")
 		w.cloud.AddFloatingIP(ownership.Stamp{Kind: "future-kind", UID: "u", ClusterID: clusterID}.Describe(""), "")
 		w.run("gc --delete --yes").expect(exitClean, "kept: younger than ten minutes")
 		w.age()
@@ -96,7 +101,8 @@ func TestGCSparesWhatIsStillWanted(t *testing.T) {
 		"address moved by hand": {func(w *world, _ *v1.Service) {
 			state := w.cloud.Snapshot()
 			port := state.Ports.Find(func(p *fakecloud.Port) bool { return p.DeviceID == w.servers[0].ID })
-			w.outside(fakecloud.Network, http.MethodPut, "floatingips/"+state.FloatingIPs.All()[0].ID, "floatingip", map[string]any{"port_id": port.ID})
+			w.outside(fakecloud.Network, http.MethodPut, "floatingips/"+state.FloatingIPs.All()[0].ID, "floatingip",
+				map[string]any{"port_id": port.ID})
 		}, "bound to port", census{floatingIPs: 1}},
 		"listener made by hand": {func(w *world, lost *v1.Service) {
 			w.outside(fakecloud.LoadBalancing, http.MethodPost, "lbaas/listeners", "listener",
@@ -140,7 +146,8 @@ func TestGCOnASharedLoadBalancer(t *testing.T) {
 				w.age()
 				w.run("gc --delete --yes").expect(exitClean, "listener")
 				w.expectCensus(census{balancers: 1, listeners: 1, pools: 1, floatingIPs: 1})
-				if tags := w.cloud.Snapshot().LoadBalancers.All()[0].Tags; slices.ContainsFunc(tags, func(tag string) bool { return strings.HasSuffix(tag, leaves) }) {
+				if tags := w.cloud.Snapshot().LoadBalancers.All()[0].Tags; slices.ContainsFunc(tags,
+					func(tag string) bool { return strings.HasSuffix(tag, leaves) }) {
 					w.t.Errorf("its tags stay: %v", tags)
 				}
 				w.run("plan").expect(exitClean)
@@ -182,7 +189,8 @@ func TestGCOnlyListsStorage(t *testing.T) {
 		w.age()
 		writes := len(w.cloud.Writes())
 		found := decode[gc.Report](w.run("gc --delete --yes -o json").expect(exitClean)).Orphans
-		if len(found) != 2 || found[0].ID != stray.ID || found[1].Kind != "snapshot" || len(w.cloud.Writes()) != writes {
+		if len(found) != 2 || found[0].ID != stray.ID || found[1].Kind != "snapshot" ||
+			len(w.cloud.Writes()) != writes {
 			w.t.Errorf("got %+v and the writes %v", found, w.cloud.Writes()[writes:])
 		}
 	})
@@ -192,11 +200,14 @@ func TestGCSparesAServerThatIsANode(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(w *world) {
 		member := func(name string) fakecloud.Server {
 			return w.cloud.AddServer(fakecloud.ServerSpec{
-				Name: name, Tags: []string{ownership.Cluster{ID: clusterID}.Tag()}, Metadata: map[string]string{plan.OwnerKey: "gone"},
+				Name: name, Tags: []string{ownership.Cluster{ID: clusterID}.Tag()},
+				Metadata: map[string]string{plan.OwnerKey: "gone"},
 			})
 		}
 		member("idle")
-		w.add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "busy"}, Spec: v1.NodeSpec{ProviderID: "openstack:///" + member("joined").ID}})
+		w.add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "busy"}, Spec: v1.NodeSpec{
+			ProviderID: "openstack:///" + member("joined").ID,
+		}})
 		w.age()
 		w.run("gc --delete --yes").expect(exitClean, "it is Node busy")
 		w.expectCensus(census{servers: 1})
@@ -204,7 +215,9 @@ func TestGCSparesAServerThatIsANode(t *testing.T) {
 }
 
 func (w *world) failKube(resource string, err error) {
-	w.client.PrependReactor("*", resource, func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, err })
+	w.client.PrependReactor("*", resource, func(clienttesting.Action) (bool, runtime.Object, error) {
+		return true, nil, err
+	})
 }
 
 func TestGCAfterTheClusterIsGone(t *testing.T) {
@@ -218,7 +231,8 @@ func TestGCAfterTheClusterIsGone(t *testing.T) {
 		w.run(command+" --yes --cluster-id "+clusterID).expect(exitFailure, "expired")
 		w.failKube("*", &net.OpError{Op: "dial", Err: errors.New("connection refused")})
 		w.run(command+" --yes").expect(exitFailure, "give --cluster-id", clusterID)
-		w.answering("yes\n", command+" --cluster-id "+clusterID).expect(exitFailure, "was not asked", "nothing was deleted")
+		w.answering("yes\n", command+" --cluster-id "+clusterID).expect(exitFailure, "was not asked",
+			"nothing was deleted")
 		w.expectCensus(census{1, 1, 1, 1, 1, 0})
 
 		w.kube = nil
@@ -230,7 +244,9 @@ func TestGCAfterTheClusterIsGone(t *testing.T) {
 func TestGCDeletesNothingOnAFailedList(t *testing.T) {
 	for name, fail := range map[string]func(w *world){
 		"Services": func(w *world) {
-			w.client.PrependReactor("list", "services", func(clienttesting.Action) (bool, runtime.Object, error) { return true, nil, io.ErrUnexpectedEOF })
+			w.client.PrependReactor("list", "services", func(clienttesting.Action) (bool, runtime.Object, error) {
+				return true, nil, io.ErrUnexpectedEOF
+			})
 		},
 		"Nodes": func(w *world) { w.failKube("nodes", io.ErrUnexpectedEOF) },
 		"load balancers": func(w *world) {
@@ -266,7 +282,8 @@ func TestGCLooksAgainAfterTheQuestion(t *testing.T) {
 			w.addService("heir", 90, "load-balancer-id", balancerID(lost))
 			w.lose(live)
 		})
-		Run(w.t.Context(), []string{"", "gc", "--delete"}, Environment{In: person, Out: io.Discard, Err: io.Discard, Kube: w.kube, Transport: w.cloud})
+		Run(w.t.Context(), []string{"", "gc", "--delete"},
+			Environment{In: person, Out: io.Discard, Err: io.Discard, Kube: w.kube, Transport: w.cloud})
 		w.expectCensus(census{2, 2, 2, 2, 0, 0})
 	})
 }
@@ -275,7 +292,9 @@ func TestGCReportsADeletionThatFailsLater(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(w *world) {
 		w.lose(w.serve("lost", 80))
 		w.age()
-		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Service: fakecloud.LoadBalancing, Writes: true}, EndInError: true, Times: 1})
+		w.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Service: fakecloud.LoadBalancing, Writes: true}, EndInError: true, Times: 1,
+		})
 		w.run("gc --delete --yes").expect(exitFailure, "ended in ERROR", "failed")
 		w.run("gc --delete --yes").expect(exitClean)
 		w.expectCensus(census{})

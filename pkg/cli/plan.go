@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/cli/plan"
 	"github.com/moorline/moorline/pkg/cli/installation"
+	"github.com/moorline/moorline/pkg/cli/plan"
 )
 
 func (a *app) planCommand() *cobra.Command {
@@ -19,7 +19,8 @@ func (a *app) planCommand() *cobra.Command {
 		Use:   "plan [-f FILE]",
 		Short: "Show the steps that the controller would take, and write nothing",
 		Long: "Show the steps that the controller would take for each Service and InstanceGroup, and write nothing.\n" +
-			"A step is seamless (no request fails), resets (open connections drop) or gap (a short outage or a new address).\n" +
+			"A step is seamless (no request fails), resets (open connections drop) or gap (a short outage or a " +
+			"new address).\n" +
 			"The exit code is 2 if there is a step to take, or an object that the controller would refuse.",
 		Example:           "  kubectl openstack plan\n  kubectl openstack plan -f service.yaml",
 		Args:              cobra.NoArgs,
@@ -46,7 +47,8 @@ func (a *app) planCommand() *cobra.Command {
 			return cmp.Or(show(a, report, renderPlan), findings(!report.Settled()))
 		},
 	}
-	command.Flags().StringVarP(&file, "filename", "f", "", "Plan for this manifest as if it were applied; - is standard input")
+	command.Flags().StringVarP(&file, "filename", "f", "",
+		"Plan for this manifest as if it were applied; - is standard input")
 	return command
 }
 

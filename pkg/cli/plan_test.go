@@ -15,7 +15,8 @@ func TestPlanIsWhatTheControllerThenDoes(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(w *world) {
 		w.configure("[LoadBalancer]\nmanage-security-groups=true")
 		web := w.addService("web", 80)
-		w.run("plan").expect(exitFindings, "Service default/web", "seamless create load balancer", "allocate a floating IP")
+		w.run("plan").expect(exitFindings, "Service default/web", "seamless create load balancer",
+			"allocate a floating IP")
 		w.converge(web)
 		w.run("plan").expect(exitClean, "Unchanged: 1 of 1")
 
@@ -36,9 +37,11 @@ func TestPlanIsWhatTheControllerThenDoes(t *testing.T) {
 func TestPlanOfADeletionAndOfABadService(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(w *world) {
 		web := w.serve("web", 80)
-		web.DeletionTimestamp, web.Finalizers = new(metav1.Now()), []string{"service.kubernetes.io/load-balancer-cleanup"}
+		web.DeletionTimestamp, web.Finalizers = new(metav1.Now()),
+			[]string{"service.kubernetes.io/load-balancer-cleanup"}
 		w.update(web)
 		w.addService("bad", 81, "connection-limit", "many")
-		w.run("plan").expect(exitFindings, "gap release floating IP", "resets delete load balancer "+balancerID(web), "error", `"many"`)
+		w.run("plan").expect(exitFindings, "gap release floating IP",
+			"resets delete load balancer "+balancerID(web), "error", `"many"`)
 	})
 }

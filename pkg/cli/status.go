@@ -85,7 +85,8 @@ func renderOverview(p page, report status.Report) {
 	}
 	p.row("KIND", "NAME", "HEALTH", "STATE", "WHY")
 	for _, object := range report.Objects {
-		p.row(object.Kind, object.Name, string(object.Health), object.State, strings.Join(object.Why[:min(1, len(object.Why))], ""))
+		p.row(object.Kind, object.Name, string(object.Health), object.State,
+			strings.Join(object.Why[:min(1, len(object.Why))], ""))
 	}
 }
 
@@ -107,7 +108,8 @@ func renderTree(p page, report status.Report) {
 const fewLeaves = 5
 
 func renderResource(p page, resource status.Resource, branch, indent string) {
-	p.row(branch+strings.TrimSpace(resource.Kind+" "+resource.Name), string(resource.Health), resource.State, resource.ID)
+	p.row(branch+strings.TrimSpace(resource.Kind+" "+resource.Name), string(resource.Health),
+		resource.State, resource.ID)
 	children := folded(resource.Children)
 	for i, child := range children {
 		if i == len(children)-1 {
@@ -123,7 +125,8 @@ func folded(children []status.Resource) []status.Resource {
 	var kept []status.Resource
 	for i, child := range children {
 		alike := func(other status.Resource) bool {
-			return other.Kind == child.Kind && other.Health == child.Health && other.State == child.State && len(other.Children) == 0
+			return other.Kind == child.Kind && other.Health == child.Health && other.State == child.State &&
+				len(other.Children) == 0
 		}
 		group := slices.DeleteFunc(slices.Clone(children), func(other status.Resource) bool { return !alike(other) })
 		switch {

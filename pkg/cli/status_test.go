@@ -31,8 +31,10 @@ func TestStatusOfAServiceFitsOneScreen(t *testing.T) {
 		w.configure("[LoadBalancer]\nmanage-security-groups=true\ncreate-monitor=true")
 		web := w.serve("web", 80)
 		w.warn(web, "long since cured")
-		o := w.run("status service web").expect(exitClean, "Service default/web ok "+web.Status.LoadBalancer.Ingress[0].IP,
-			"(amphora, owner)", balancerID(web), "floating IP", "listener TCP:80", "monitor", "and 41 more", "security group")
+		o := w.run("status service web").expect(exitClean,
+			"Service default/web ok "+web.Status.LoadBalancer.Ingress[0].IP,
+			"(amphora, owner)", balancerID(web), "floating IP", "listener TCP:80", "monitor", "and 41 more",
+			"security group")
 		if lines := strings.Count(o.out, "\n"); lines > 24 || strings.Contains(o.out, "cured") {
 			w.t.Errorf("%d lines, or an old Warning", lines)
 		}
@@ -50,15 +52,20 @@ func TestWhyAServiceIsPending(t *testing.T) {
 		`"soon"`: func(_ *world, s *v1.Service) {
 			s.Annotations["loadbalancer.openstack.org/timeout-client-data"] = "soon"
 		},
-		"it is paused":               func(_ *world, s *v1.Service) { s.Annotations["moorline.io/paused"] = "true" },
-		"left to another controller": func(_ *world, s *v1.Service) { s.Spec.LoadBalancerClass = new("example.com/other") },
-		"enabled=false":              func(w *world, _ *v1.Service) { w.configure("[LoadBalancer]\nenabled=false") },
-		"Why: - Quota has been met":  func(w *world, s *v1.Service) { w.warn(s, "Quota has been met\x1b[2J") },
+		"it is paused": func(_ *world, s *v1.Service) { s.Annotations["moorline.io/paused"] = "true" },
+		"left to another controller": func(_ *world, s *v1.Service) {
+			s.Spec.LoadBalancerClass = new("example.com/other")
+		},
+		"enabled=false":             func(w *world, _ *v1.Service) { w.configure("[LoadBalancer]\nenabled=false") },
+		"Why: - Quota has been met": func(w *world, s *v1.Service) { w.warn(s, "Quota has been met\x1b[2J") },
 		"no controller manager holds the lease": func(w *world, _ *v1.Service) {
-			w.check(w.client.CoordinationV1().Leases("kube-system").Delete(w.t.Context(), "cloud-controller-manager", metav1.DeleteOptions{}))
+			w.check(w.client.CoordinationV1().Leases("kube-system").Delete(w.t.Context(), "cloud-controller-manager",
+				metav1.DeleteOptions{}))
 		},
 		"503": func(w *world, _ *v1.Service) {
-			w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Service: fakecloud.LoadBalancing}, Status: http.StatusServiceUnavailable})
+			w.cloud.Inject(fakecloud.Fault{
+				Match: fakecloud.Match{Service: fakecloud.LoadBalancing}, Status: http.StatusServiceUnavailable,
+			})
 		},
 		"is in ERROR": func(w *world, s *v1.Service) {
 			w.converge(s)
@@ -83,14 +90,17 @@ func TestStatusOfANode(t *testing.T) {
 		first := w.servers[0]
 		volume := w.cloud.AddVolume(fakecloud.VolumeSpec{})
 		w.cloud.AttachVolume(first.ID, volume.ID)
-		w.run("status node node-1").expect(exitClean, "server node-1 ok ACTIVE in az1 "+first.ID, "port "+first.Address(), volume.ID)
+		w.run("status node node-1").expect(exitClean, "server node-1 ok ACTIVE in az1 "+first.ID,
+			"port "+first.Address(), volume.ID)
 		w.cloud.EditServer(first.ID, func(s *fakecloud.Server) { s.Status = "SHUTOFF" })
 		w.cloud.DeleteServer(w.servers[1].ID)
 		w.run("status nodes").expect(exitFindings, "server node-1 is SHUTOFF", "delete the Node")
 
 		w.cloud.AddServer(fakecloud.ServerSpec{Name: "new"})
 		w.add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "new"}, Spec: v1.NodeSpec{
-			PodCIDRs: []string{"10.244.3.0/24"}, Taints: []v1.Taint{{Key: "node.cloudprovider.kubernetes.io/uninitialized"}},
+			PodCIDRs: []string{"10.244.3.0/24"}, Taints: []v1.Taint{
+				{Key: "node.cloudprovider.kubernetes.io/uninitialized"},
+			},
 		}})
 		w.run("status node new").expect(exitFindings, "has not initialised it", "no route to 10.244.3.0/24")
 	})
@@ -114,7 +124,8 @@ func TestStatusOfClaims(t *testing.T) {
 		w.add(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "cinder"}, Provisioner: contract.DriverName})
 		w.add(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "nfs"}, Provisioner: "nfs"})
 		w.add(&storagev1.StorageClass{
-			ObjectMeta: metav1.ObjectMeta{Name: "late"}, Provisioner: contract.DriverName, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+			ObjectMeta: metav1.ObjectMeta{Name: "late"}, Provisioner: contract.DriverName,
+			VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
 		})
 		volume := w.cloud.AddVolume(fakecloud.VolumeSpec{Size: 5})
 		w.cloud.AttachVolume(w.servers[0].ID, volume.ID)
@@ -123,15 +134,20 @@ func TestStatusOfClaims(t *testing.T) {
 
 		w.add(&storagev1.VolumeAttachment{
 			ObjectMeta: metav1.ObjectMeta{Name: "a"},
-			Spec:       storagev1.VolumeAttachmentSpec{NodeName: "node-2", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("pv-data")}},
-			Status:     storagev1.VolumeAttachmentStatus{AttachError: &storagev1.VolumeError{Message: "attached elsewhere"}},
+			Spec: storagev1.VolumeAttachmentSpec{
+				NodeName: "node-2", Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("pv-data")},
+			},
+			Status: storagev1.VolumeAttachmentStatus{
+				AttachError: &storagev1.VolumeError{Message: "attached elsewhere"},
+			},
 		})
 		w.addClaim("lost", "cinder", "00000000-0000-4000-8000-00000000dead")
 		w.addClaim("typo", "cindre", "")
 		w.addClaim("unused", "late", "")
 		w.addClaim("other", "nfs", "")
 		w.warn(w.addClaim("huge", "cinder", ""), "quota exceeded")
-		o := w.run("status pvc").expect(exitFindings, "attaching on Node node-2 fails: attached elsewhere", "Cinder has no volume",
+		o := w.run("status pvc").expect(exitFindings, "attaching on Node node-2 fails: attached elsewhere",
+			"Cinder has no volume",
 			`StorageClass "cindre" does not exist`, "once a pod that uses the claim is scheduled", "quota exceeded")
 		if strings.Contains(o.out, "default/other") {
 			w.t.Error("another driver's claim is listed")

@@ -44,15 +44,22 @@ func inWorld(t *testing.T, options fakecloud.Options, scenario func(w *world)) {
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{t: t, cloud: fakecloud.New(options), client: fake.NewSimpleClientset()}
-		w.kube = &installation.Kube{Interface: w.client, Dynamic: dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{
-			v1alpha1.Resource(): "InstanceGroupList",
-			v1.SchemeGroupVersion.WithResource("nodes"):                                           "NodeList",
-			{Group: "snapshot.storage.k8s.io", Version: "v1", Resource: "volumesnapshotcontents"}: "VolumeSnapshotContentList",
-		})}
+		w.kube = &installation.Kube{Interface: w.client,
+			Dynamic: dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
+				map[schema.GroupVersionResource]string{
+					v1alpha1.Resource():                         "InstanceGroupList",
+					v1.SchemeGroupVersion.WithResource("nodes"): "NodeList",
+					{
+						Group: "snapshot.storage.k8s.io", Version: "v1", Resource: "volumesnapshotcontents",
+					}: "VolumeSnapshotContentList",
+				})}
 		w.add(&v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes", UID: clusterID}})
 		w.add(&coordinationv1.Lease{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "cloud-controller-manager"},
-			Spec:       coordinationv1.LeaseSpec{HolderIdentity: new("leader"), RenewTime: new(metav1.NowMicro()), LeaseDurationSeconds: new(int32(86400))},
+			Spec: coordinationv1.LeaseSpec{
+				HolderIdentity: new("leader"), RenewTime: new(metav1.NowMicro()),
+				LeaseDurationSeconds: new(int32(86400)),
+			},
 		})
 		w.configure("")
 		w.addNode("node-1")
@@ -80,7 +87,8 @@ func (w *world) uid() types.UID {
 
 // configure adds lines to the fake's cloud.conf.
 func (w *world) configure(lines string) {
-	_ = w.client.CoreV1().Secrets("kube-system").Delete(w.t.Context(), installation.DefaultSecret, metav1.DeleteOptions{})
+	_ = w.client.CoreV1().Secrets("kube-system").Delete(w.t.Context(), installation.DefaultSecret,
+		metav1.DeleteOptions{})
 	w.add(&v1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: installation.DefaultSecret},
 		Data:       map[string][]byte{"cloud.conf": []byte(w.cloud.CloudConf() + lines)},
@@ -180,7 +188,8 @@ func (w *world) answering(input, line string) outcome {
 	writes := len(w.cloud.Writes())
 	w.client.ClearActions()
 	argv := append([]string{"kubectl-openstack"}, strings.Fields(line)...)
-	code := Run(w.t.Context(), argv, Environment{In: strings.NewReader(input), Out: &out, Err: &errOut, Kube: w.kube, Transport: w.cloud})
+	code := Run(w.t.Context(), argv,
+		Environment{In: strings.NewReader(input), Out: &out, Err: &errOut, Kube: w.kube, Transport: w.cloud})
 	if made := w.cloud.Writes()[writes:]; len(made) > 0 && !strings.Contains(line, "--delete") {
 		w.t.Errorf("%s wrote to the cloud: %v", line, made)
 	}

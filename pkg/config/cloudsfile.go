@@ -99,7 +99,8 @@ func (s Source) findEntry(g *global, r sectionReport) (cloudsEntry, bool) {
 	chosen, found := entries[name]
 	switch {
 	case len(names) == 0:
-		r.report.fail(place{file: path}, "", "holds no cloud; its first line should be clouds:, with each cloud indented below")
+		r.report.fail(place{file: path}, "",
+			"holds no cloud; its first line should be clouds:, with each cloud indented below")
 	case name == "":
 		r.fail("cloud", "%s holds several clouds; set this key or OS_CLOUD to %s", path, alternatives(names))
 	case !found:

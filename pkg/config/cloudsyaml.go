@@ -85,7 +85,8 @@ func (s Source) mergeCloudsYAML(g *global, r sectionReport) bool {
 		case !present || filled[field.key]:
 		case given[field.group]:
 			if field.group == "secret" {
-				r.report.warn(value.place(), field.name, "is not used, because %s has credentials of its own; keep one set", r.header)
+				r.report.warn(value.place(), field.name,
+					"is not used, because %s has credentials of its own; keep one set", r.header)
 			}
 		case setFromYAML(row, field.name, value, r.report):
 			filled[field.key], r.places[field.key] = true, value.place()
@@ -99,7 +100,8 @@ func (s Source) mergeCloudsYAML(g *global, r sectionReport) bool {
 // setFromYAML reports whether the field had a value and that value was taken.
 func setFromYAML(row setting, name string, v yamlValue, r *report) bool {
 	switch {
-	case v.Kind != yaml.ScalarNode, v.Style&yaml.TaggedStyle != 0 && v.ShortTag() != "!!str", v.Value == "" && v.Anchor != "":
+	case v.Kind != yaml.ScalarNode, v.Style&yaml.TaggedStyle != 0 && v.ShortTag() != "!!str",
+		v.Value == "" && v.Anchor != "":
 		r.fail(v.place(), name, "is not plain text; put the value in single quotes")
 	case v.isNull() || v.Value == "":
 	case row.value.set(v.Value):
@@ -152,6 +154,7 @@ func checkUnusedFields(entry cloudsEntry, r *report) {
 	}
 	method := strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(entry.text("auth_type")), "v3"), "v2")
 	if !slices.Contains([]string{"", "password", "token", "applicationcredential"}, method) {
-		r.warn(entry["auth_type"].place(), "auth_type", "%.80q is not supported; use password, token or v3applicationcredential", entry.text("auth_type"))
+		r.warn(entry["auth_type"].place(), "auth_type",
+			"%.80q is not supported; use password, token or v3applicationcredential", entry.text("auth_type"))
 	}
 }

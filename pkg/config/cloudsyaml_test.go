@@ -28,8 +28,12 @@ func TestCloudsYAMLAlone(t *testing.T) {
 	for name, source := range map[string]Source{
 		"as the only file": yamlFile(oneCloud),
 		"by key":           files{"c": "[Global]\nuse-clouds=true\nclouds-file=/y", "/y": oneCloud}.source("c"),
-		"by environment":   files{"c": "[Global]\nuse-clouds", "/y": oneCloud, "$OS_CLIENT_CONFIG_FILE": "/y"}.source("c"),
-		"in the home":      files{"c": "[Global]\ncloud=east", "/h/.config/openstack/clouds.yml": oneCloud, "$HOME": "/h"}.source("c"),
+		"by environment": files{
+			"c": "[Global]\nuse-clouds", "/y": oneCloud, "$OS_CLIENT_CONFIG_FILE": "/y",
+		}.source("c"),
+		"in the home": files{
+			"c": "[Global]\ncloud=east", "/h/.config/openstack/clouds.yml": oneCloud, "$HOME": "/h",
+		}.source("c"),
 	} {
 		if got := loads(t, source).Cloud; got != want {
 			t.Errorf("%s: got %+v", name, got)
@@ -38,12 +42,17 @@ func TestCloudsYAMLAlone(t *testing.T) {
 }
 
 func TestYAMLSecretsAreVerbatim(t *testing.T) {
-	for written, want := range map[string]string{"0123": "0123", "no": "no", "1e3": "1e3", "a#b;c": "a#b;c", `'*a "b" \c'`: `*a "b" \c`} {
-		if got := loads(t, yamlFile(strings.Replace(oneCloud, "hunter2", written, 1))).Cloud.Password; string(got) != want {
+	for written, want := range map[string]string{
+		"0123": "0123", "no": "no", "1e3": "1e3", "a#b;c": "a#b;c", `'*a "b" \c'`: `*a "b" \c`,
+	} {
+		if got := loads(t,
+			yamlFile(strings.Replace(oneCloud, "hunter2", written, 1))).Cloud.Password; string(got) != want {
 			t.Errorf("%s: got %q", written, string(got))
 		}
 	}
-	for _, written := range []string{"*hunter2", "!hunter2", "&hunter2", "{hunter2}", "@hunter2", "hunter: 2", "%hunter2", "[hunter2"} {
+	for _, written := range []string{
+		"*hunter2", "!hunter2", "&hunter2", "{hunter2}", "@hunter2", "hunter: 2", "%hunter2", "[hunter2",
+	} {
 		t.Run(written, func(t *testing.T) {
 			fails(t, yamlFile(strings.Replace(oneCloud, "hunter2", written, 1)), "in single quotes")
 		})
@@ -75,7 +84,8 @@ func TestCloudConfBeatsCloudsYAML(t *testing.T) {
 	f := files{"clouds.yaml": oneCloud, "c": "[Global]\ncloud=east\ntenant-name=shop\ndomain-id=default\n" +
 		"application-credential-id=a\napplication-credential-secret=s\n"}
 	got := loads(t, f.source("c"), "clouds.yaml:11: auth.password: is not used").Cloud
-	if got.Password != "" || got.ApplicationCredentialSecret != "s" || got.ProjectID != "" || got.Region != "RegionOne" {
+	if got.Password != "" || got.ApplicationCredentialSecret != "s" || got.ProjectID != "" ||
+		got.Region != "RegionOne" {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -93,9 +103,10 @@ func TestEachCloudReadsItsOwnFile(t *testing.T) {
 
 func TestSecureAndPublicFiles(t *testing.T) {
 	got := loads(t, files{
-		"/s/clouds.yaml":                    oneCloud + "    profile: vendor\n",
-		"/s/secure.yaml":                    "clouds:\n  east:\n    auth: {password: real}\n",
-		"/etc/openstack/clouds-public.yaml": "public-clouds:\n  vendor:\n    region_name: Loses\n    auth: {project_domain_id: d}\n",
+		"/s/clouds.yaml": oneCloud + "    profile: vendor\n",
+		"/s/secure.yaml": "clouds:\n  east:\n    auth: {password: real}\n",
+		"/etc/openstack/clouds-public.yaml": "public-clouds:\n  vendor:\n    region_name: Loses\n    auth: " +
+			"{project_domain_id: d}\n",
 	}.source("/s/clouds.yaml")).Cloud
 	if got.Password != "real" || got.Username != "demo" || got.Region != "RegionOne" || got.ProjectDomainID != "d" {
 		t.Errorf("got %+v", got)
@@ -114,13 +125,17 @@ func TestVerify(t *testing.T) {
 }
 
 func TestMisplacedAndMistypedFields(t *testing.T) {
-	loads(t, yamlFile(oneCloud+"      cacert: /ca\n      projet_name: p\n    token: hunter2\n    volume_api_version: 3\n    image_format: raw\n"),
+	loads(t, yamlFile(oneCloud+"      cacert: /ca\n      projet_name: p\n    token: "+
+		"hunter2\n    volume_api_version: 3\n    image_format: raw\n"),
 		"belongs beside auth", "did you mean auth.project_name?", "indent it under auth")
-	fails(t, yamlFile(oneCloud+"      password: hunter3\n"), "clouds.yaml:12: not valid YAML: mapping key already defined")
+	fails(t, yamlFile(oneCloud+"      password: hunter3\n"),
+		"clouds.yaml:12: not valid YAML: mapping key already defined")
 }
 
 func FuzzCloudsYAML(f *testing.F) {
-	for _, seed := range []string{oneCloud, "clouds: &a\n  b: *a", "clouds: [1]", "clouds:\n  a:\n    auth: x", "clouds:\n  a:"} {
+	for _, seed := range []string{
+		oneCloud, "clouds: &a\n  b: *a", "clouds: [1]", "clouds:\n  a:\n    auth: x", "clouds:\n  a:",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, content string) {

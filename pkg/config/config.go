@@ -54,7 +54,10 @@ func (c *Config) sections() []section {
 		{"Networking", "Node addresses.", &c.Networking},
 		{"Metadata", "How a process learns which server it runs on.", &c.Metadata},
 		{"Route", "Pod routes on a Neutron router.", &c.Route},
-		{"LoadBalancer", "Defaults for Services of type LoadBalancer. Most have an [annotation](annotations.md).", &c.LoadBalancer},
+		{
+			"LoadBalancer", "Defaults for Services of type LoadBalancer. Most have an [annotation](annotations.md).",
+			&c.LoadBalancer,
+		},
 		{"BlockStorage", "The Cinder CSI driver.", &c.BlockStorage},
 		{"InstanceGroups", "The opt-in `instance-group` controller.", &c.InstanceGroups},
 	}

@@ -162,7 +162,8 @@ func (d *document) warnUnknown(section *openSection, s statement) {
 
 func (d *document) hintFor(in *openSection, key string) string {
 	// Other OpenStack tools say project where this file says tenant.
-	for _, spelling := range []string{strings.Replace(key, "project", "tenant", 1), "os-" + key, strings.TrimPrefix(key, "os-"), strings.TrimSuffix(key, "-name")} {
+	for _, spelling := range []string{strings.Replace(key, "project", "tenant", 1), "os-" +
+		key, strings.TrimPrefix(key, "os-"), strings.TrimSuffix(key, "-name")} {
 		if row, ok := findSetting(in.settings, spelling); ok {
 			return "; did you mean " + row.key + "?"
 		}

@@ -22,23 +22,34 @@ type global struct {
 func (g *global) settings() []setting {
 	return []setting{
 		{"auth-url", orEmpty(webURL(&g.AuthURL)), "", "Keystone, with or without `/v3`."},
-		{"region", text(&g.Region), "", "Region in the catalog, and the Nodes' region label. Empty takes the first endpoint."},
-		{"os-endpoint-type", orEmpty(endpointType(&g.EndpointType)), "", "Which of the catalog's endpoints to use. Empty means public."},
-		{"application-credential-id", text(&g.ApplicationCredentialID), "", "Application credential. It brings its own project."},
-		{"application-credential-name", text(&g.ApplicationCredentialName), "", "In place of the ID. Needs the user too."},
+		{"region", text(&g.Region), "", "Region in the catalog, and the Nodes' region label. " +
+			"Empty takes the first endpoint."},
+		{"os-endpoint-type", orEmpty(endpointType(&g.EndpointType)), "", "Which of the catalog's endpoints to use. " +
+			"Empty means public."},
+		{
+			"application-credential-id", text(&g.ApplicationCredentialID), "",
+			"Application credential. It brings its own project.",
+		},
+		{
+			"application-credential-name", text(&g.ApplicationCredentialName), "",
+			"In place of the ID. Needs the user too.",
+		},
 		{"application-credential-secret", secret(&g.ApplicationCredentialSecret), "", "Its secret."},
-		{"application-credential-secret-file", text(&g.credentialSecretFile), "", "A file that holds that secret, taken as it is but for a last line break."},
+		{"application-credential-secret-file", text(&g.credentialSecretFile), "", "A file that holds that secret, " +
+			"taken as it is but for a last line break."},
 		{"user-id", text(&g.UserID), "", "User."},
 		{"username", text(&g.Username), "", "In place of the ID. Needs the user's domain."},
 		{"password", secret(&g.Password), "", "The user's password."},
-		{"password-file", text(&g.passwordFile), "", "A file that holds the password, taken as it is but for a last line break."},
+		{"password-file", text(&g.passwordFile), "", "A file that holds the password, " +
+			"taken as it is but for a last line break."},
 		{"user-domain-id", text(&g.UserDomainID), "", "The user's domain."},
 		{"user-domain-name", text(&g.UserDomainName), "", "In place of the ID."},
 		{"tenant-id", text(&g.ProjectID), "", "Project."},
 		{"tenant-name", text(&g.ProjectName), "", "In place of the ID. Needs the project's domain."},
 		{"tenant-domain-id", text(&g.ProjectDomainID), "", "The project's domain."},
 		{"tenant-domain-name", text(&g.ProjectDomainName), "", "In place of the ID."},
-		{"domain-id", text(&g.DomainID), "", "Domain of both user and project, where they have none. With no project, a domain scope."},
+		{"domain-id", text(&g.DomainID), "", "Domain of both user and project, where they have none. " +
+			"With no project, a domain scope."},
 		{"domain-name", text(&g.DomainName), "", "In place of the ID."},
 		{"trust-id", text(&g.TrustID), "", "Keystone trust. It replaces the project."},
 		{"trustee-id", text(&g.TrusteeID), "", "With a trust, replaces `user-id`."},
@@ -52,8 +63,10 @@ func (g *global) settings() []setting {
 		{"use-clouds", boolean(&g.useClouds), "false", "Fill in what this section leaves empty from clouds.yaml."},
 		{"clouds-file", text(&g.cloudsFile), "", "Path of clouds.yaml."},
 		{"cloud", text(&g.cloudName), "", "Entry in clouds.yaml. Implies `use-clouds`."},
-		{"rate-limit", integer(&g.RateLimit, 0, noMaximum), "0", "Requests a second to this cloud. 0 means the built-in limit."},
-		{"rate-burst", integer(&g.RateBurst, 0, noMaximum), "0", "Requests that may go at once above that rate. 0 means the built-in burst."},
+		{"rate-limit", integer(&g.RateLimit, 0, noMaximum), "0", "Requests a second to this cloud. " +
+			"0 means the built-in limit."},
+		{"rate-burst", integer(&g.RateBurst, 0, noMaximum), "0", "Requests that may go at once above that rate. " +
+			"0 means the built-in burst."},
 	}
 }
 
@@ -137,7 +150,8 @@ func (s Source) readTLSFiles(g *global, r sectionReport) {
 	default:
 		certificate, haveCertificate := s.readNamed(r, "cert-file", g.certFile)
 		privateKey, haveKey := s.readNamed(r, "key-file", g.keyFile)
-		if _, err := tls.X509KeyPair([]byte(certificate), []byte(privateKey)); err != nil && haveCertificate && haveKey {
+		if _, err := tls.X509KeyPair([]byte(certificate), []byte(privateKey)); err != nil &&
+			haveCertificate && haveKey {
 			r.fail("cert-file", "is not a PEM certificate for the key in key-file: %v", err)
 		}
 		g.ClientCertificate, g.ClientKey = certificate, Secret(privateKey)

@@ -70,13 +70,16 @@ func TestTLSFiles(t *testing.T) {
 	certificate, key := keyPair(t)
 	_, otherKey := keyPair(t)
 	with := func(keys string) Source {
-		return files{"cloud.conf": login + keys, "cert": certificate, "key": key, "other": otherKey}.source("cloud.conf")
+		return files{
+			"cloud.conf": login + keys, "cert": certificate, "key": key, "other": otherKey,
+		}.source("cloud.conf")
 	}
 	got := loads(t, with("cafilecontents=loses\nca-file=cert\ncert-file=cert\nkey-file=key")).Cloud
 	if got.CACertificates != certificate || got.ClientCertificate != certificate || string(got.ClientKey) != key {
 		t.Errorf("got %+v", got)
 	}
-	fails(t, with("ca-file=key\ncert-file=cert\nkey-file=other"), "ca-file: holds no certificate", "cert-file: is not a PEM certificate for the key")
+	fails(t, with("ca-file=key\ncert-file=cert\nkey-file=other"), "ca-file: holds no certificate",
+		"cert-file: is not a PEM certificate for the key")
 	fails(t, with("ca-file=absent"), "cloud.conf:7: [Global] ca-file: absent: cannot be read")
 	loads(t, with("cert-file=cert"), "has no effect without key-file")
 }

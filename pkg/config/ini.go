@@ -108,7 +108,8 @@ func parseLine(line []lexeme, src []byte, complaint string) (statement, string) 
 		return statement{key: line[0].text, bare: true}, ""
 	case matches(line, token.IDENT, token.ASSIGN, token.STRING):
 		s := statement{key: line[0].text, value: unquote(line[2].text)}
-		s.cutShort = comment != nil && (line[2].text == "" || !bytes.ContainsAny(src[comment.offset-1:comment.offset], " \t\""))
+		s.cutShort = comment != nil &&
+			(line[2].text == "" || !bytes.ContainsAny(src[comment.offset-1:comment.offset], " \t\""))
 		return s, ""
 	}
 	return statement{}, "write key = value, a [Section] header or a comment"

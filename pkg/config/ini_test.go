@@ -24,7 +24,8 @@ func TestPasswordSpellings(t *testing.T) {
 			if c.warning != "" {
 				warnings = append(warnings, c.warning)
 			}
-			if got := loads(t, conf(login+"password = "+c.written+"\n"), warnings...).Cloud.Password; string(got) != c.want {
+			if got := loads(t, conf(login+"password = "+c.written+"\n"),
+				warnings...).Cloud.Password; string(got) != c.want {
 				t.Errorf("got %q, want %q", string(got), c.want)
 			}
 		})
@@ -52,7 +53,8 @@ func TestSyntaxErrorsNameTheCauseAndSpareTheNextLine(t *testing.T) {
 		`[Global ""]`:           "write a header as",
 	} {
 		t.Run(line, func(t *testing.T) {
-			fails(t, conf(login+line+"\n[LoadBalancer]\nenabled=perhaps\n"), "cloud.conf:7: "+want, "cloud.conf:9: [LoadBalancer] enabled")
+			fails(t, conf(login+line+"\n[LoadBalancer]\nenabled=perhaps\n"), "cloud.conf:7: "+want,
+				"cloud.conf:9: [LoadBalancer] enabled")
 		})
 	}
 	fails(t, conf("region=r\nusername=u\n"+login), "cloud.conf:1: a key comes before any header")
@@ -61,7 +63,10 @@ func TestSyntaxErrorsNameTheCauseAndSpareTheNextLine(t *testing.T) {
 
 // FuzzAgreesWithGcfg holds our reader to the one that existing files were written for.
 func FuzzAgreesWithGcfg(f *testing.F) {
-	for _, seed := range []string{`router-id = a" b "c ; x`, "ROUTER-ID=\"\\n\\\\\"\r\n", "router-id=a\\\n b\n[route]", "router-id=\"", "[a \"b\\\"\"]\nc"} {
+	for _, seed := range []string{
+		`router-id = a" b "c ; x`, "ROUTER-ID=\"\\n\\\\\"\r\n", "router-id=a\\\n b\n[route]",
+		"router-id=\"", "[a \"b\\\"\"]\nc",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, lines string) {
@@ -80,7 +85,8 @@ func FuzzAgreesWithGcfg(f *testing.F) {
 		if gcfg.FatalOnly(gcfg.ReadStringInto(&want, "[Route]\n"+lines)) != nil {
 			return
 		}
-		if err != nil && !strings.Contains(err.Error(), "] ") || err == nil && got.Route.RouterID != want.Route.RouterID {
+		if err != nil && !strings.Contains(err.Error(), "] ") ||
+			err == nil && got.Route.RouterID != want.Route.RouterID {
 			t.Errorf("got %+v, %v; gcfg reads %q", got, err, want.Route.RouterID)
 		}
 	})

@@ -7,6 +7,7 @@ type InstanceGroups struct {
 
 func (g *InstanceGroups) settings() []setting {
 	return []setting{
-		{"user-data-namespace", text(&g.UserDataNamespace), "kube-system", "The one namespace whose Secrets a group may use as user data."},
+		{"user-data-namespace", text(&g.UserDataNamespace), "kube-system", "The one namespace whose Secrets a group " +
+			"may use as user data."},
 	}
 }

@@ -42,7 +42,9 @@ func Load(paths ...string) (*Config, []Problem, error) {
 // warnings are worth showing beside it: a mistyped key often explains a missing one.
 func (s Source) Load() (*Config, []Problem, error) {
 	if s.Open == nil {
-		s.Open = func(path string) (io.ReadCloser, error) { return os.Open(path) } //nolint:gosec // The operator names the file.
+		s.Open = func(path string) (io.ReadCloser, error) {
+			return os.Open(path)
+		} //nolint:gosec // The operator names the file.
 	}
 	if s.Getenv == nil {
 		s.Getenv = os.Getenv
@@ -98,7 +100,8 @@ func (s Source) read(path string) ([]byte, error) {
 func warnNoBreakSpace(path string, src []byte, r *report) {
 	for i, line := range strings.Split(string(src), "\n") {
 		if strings.Contains(line, "\u00a0") && strings.IndexAny(strings.TrimLeft(line, " \t"), "#;") != 0 {
-			r.warn(place{path, i + 1}, "", "has a no-break space, as text copied from a web page may; retype the blanks")
+			r.warn(place{path, i + 1}, "",
+				"has a no-break space, as text copied from a web page may; retype the blanks")
 			return
 		}
 	}

@@ -144,7 +144,8 @@ func asSaved(t *testing.T, clean string) map[string]string {
 		"CRLF":            strings.ReplaceAll(clean, "\n", "\r\n"),
 		"stray blanks":    "\n  " + strings.ReplaceAll(clean, "\n", "  \n\n  "),
 		"no last newline": strings.TrimSpace(clean),
-		"letter case":     strings.NewReplacer("Global", "GLOBAL", "username", "UserName", "auth", "Auth", "clouds", "Clouds").Replace(clean),
+		"letter case": strings.NewReplacer("Global", "GLOBAL", "username", "UserName", "auth", "Auth", "clouds",
+			"Clouds").Replace(clean),
 	}
 }
 
@@ -208,7 +209,8 @@ trust-device-path = true
 		"cloud.conf:11: [Global]: an unknown key with no value",
 		"did you mean LoadBalancer?", "use-octavia: is retired", "bs-version: is retired", "takes no name",
 		"node-security-group: has no effect", "trust-device-path: has no effect")
-	if !c.LoadBalancer.Enabled || c.LoadBalancer.NodeSecurityGroup != "" || c.BlockStorage.TrustDevicePath || c.Cloud.ProjectID != "" {
+	if !c.LoadBalancer.Enabled || c.LoadBalancer.NodeSecurityGroup != "" || c.BlockStorage.TrustDevicePath ||
+		c.Cloud.ProjectID != "" {
 		t.Errorf("an ignored key acted: %+v", c)
 	}
 }
@@ -240,14 +242,16 @@ func TestOnlyTheNeededCloudsMustWork(t *testing.T) {
 	s.Clouds = nil
 	loads(t, s)
 	s.Clouds = []string{"East"}
-	fails(t, s, `[Global "East"]: the section is missing; it says how to log in to OpenStack (found [Global], [Global "east"])`)
+	fails(t, s,
+		`[Global "East"]: the section is missing; it says how to log in to OpenStack (found [Global], [Global "east"])`)
 }
 
 func TestLimits(t *testing.T) {
 	full := login + strings.Repeat("#", MaxFileSize-len(login))
 	loads(t, conf(full))
 	fails(t, conf(full+"#"), "cloud.conf: the file is larger than the limit of 1 MiB")
-	fails(t, files{"cloud.conf": "[Global]\nuse-clouds", "clouds.yaml": full + "#"}.source("cloud.conf"), "clouds.yaml: the file is larger")
+	fails(t, files{"cloud.conf": "[Global]\nuse-clouds", "clouds.yaml": full + "#"}.source("cloud.conf"),
+		"clouds.yaml: the file is larger")
 	if _, _, err := conf(strings.Repeat("?\n", 10000)).Load(); strings.Count(err.Error(), "\n") > maxProblems+1 {
 		t.Errorf("the error has %d lines", strings.Count(err.Error(), "\n"))
 	}

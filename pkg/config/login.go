@@ -7,7 +7,8 @@ func (g *global) checkLogin(r sectionReport) {
 	if g.AuthURL == "" && !r.failed("auth-url") {
 		r.fail("auth-url", "is missing; give Keystone's URL, or set use-clouds=true to read it from clouds.yaml")
 	}
-	hasCredential := g.ApplicationCredentialID != "" || g.ApplicationCredentialName != "" || g.ApplicationCredentialSecret != ""
+	hasCredential := g.ApplicationCredentialID != "" || g.ApplicationCredentialName != "" ||
+		g.ApplicationCredentialSecret != ""
 	switch {
 	case g.TrustID != "":
 		if g.TrusteePassword == "" && g.Password == "" && g.Token == "" {
@@ -27,7 +28,8 @@ func (g *global) checkLogin(r sectionReport) {
 	case hasCredential || g.credentialSecretFile != "":
 		g.checkApplicationCredential(r)
 	default:
-		r.fail("password", "no credentials are given; set application-credential-id and application-credential-secret, or username and password")
+		r.fail("password", "no credentials are given; set application-credential-id and "+
+			"application-credential-secret, or username and password")
 	}
 }
 
@@ -56,7 +58,8 @@ func (g *global) checkUser(r sectionReport) {
 
 // checkScope lets a login with no project through, since a user may have a default one.
 func (g *global) checkScope(r sectionReport) {
-	if g.ProjectID == "" && g.ProjectName != "" && g.ProjectDomainID == "" && g.ProjectDomainName == "" && g.lacksDomain() {
+	if g.ProjectID == "" && g.ProjectName != "" && g.ProjectDomainID == "" && g.ProjectDomainName == "" &&
+		g.lacksDomain() {
 		r.fail("tenant-domain-name", "is missing; a project name needs its domain, often Default")
 	}
 }

@@ -25,10 +25,16 @@ type Metadata struct {
 
 func (m *Metadata) settings() []setting {
 	return []setting{
-		{"search-order", orEmpty(searchOrder(&m.SearchOrder)), ConfigDrive + "," + MetadataService, "Where to look for the server's identity. The first that answers wins."},
-		{"request-timeout", duration(&m.RequestTimeout), "60s", "Limit for each request, to the OpenStack APIs as well as the metadata service. 0 means the default."},
-		{"service-url", webURL(&m.ServiceURL), "http://169.254.169.254", "The metadata service. It is never reached through a proxy."},
-		{"config-drive-path", text(&m.ConfigDrivePath), "", "The config drive's device or image. By default it is found by its label, `config-2`."},
+		{"search-order", orEmpty(searchOrder(&m.SearchOrder)), ConfigDrive + "," +
+			MetadataService, "Where to look for the server's identity. The first that answers wins."},
+		{"request-timeout", duration(&m.RequestTimeout), "60s", "Limit for each request, " +
+			"to the OpenStack APIs as well as the metadata service. 0 means the default."},
+		{
+			"service-url", webURL(&m.ServiceURL), "http://169.254.169.254",
+			"The metadata service. It is never reached through a proxy.",
+		},
+		{"config-drive-path", text(&m.ConfigDrivePath), "", "The config drive's device or image. " +
+			"By default it is found by its label, `config-2`."},
 	}
 }
 

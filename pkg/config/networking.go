@@ -22,8 +22,10 @@ func (n *Networking) settings() []setting {
 		{"ipv6-support-disabled", boolean(&n.IPv6SupportDisabled), "false", "Leave IPv6 addresses off Nodes."},
 		{"public-network-name", list(&n.PublicNetworkNames), "", "Fixed addresses on these networks are ExternalIP."},
 		{"internal-network-name", list(&n.InternalNetworkNames), "", "If set, only these networks give an InternalIP."},
-		{"address-sort-order", text(&n.sortOrderText), "", "CIDRs, separated by commas or blanks. Addresses in the first come first."},
-		{"tagged-ports-only", boolean(&n.TaggedPortsOnly), "false", "Consider only those ports of a server that are tagged with `--cluster-name`, or all of them when none is."},
+		{"address-sort-order", text(&n.sortOrderText), "", "CIDRs, separated by commas or blanks. " +
+			"Addresses in the first come first."},
+		{"tagged-ports-only", boolean(&n.TaggedPortsOnly), "false", "Consider only those ports of a server that are " +
+			"tagged with `--cluster-name`, or all of them when none is."},
 	}
 }
 

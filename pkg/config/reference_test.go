@@ -28,11 +28,15 @@ func TestGeneratedReference(t *testing.T) {
 	prose, _, _ := strings.Cut(readReference(t), generatedMarker)
 	var page strings.Builder
 	page.WriteString(prose + generatedMarker)
-	sections := append([]section{{globalSection, "How to reach and log in to the cloud.", &global{}}}, Default().sections()...)
-	sections = append(sections, section{classSection + ` "name"`, "A set of placements that a Service picks with the `class` annotation.", &LoadBalancerClass{}})
+	sections := append([]section{{globalSection, "How to reach and log in to the cloud.", &global{}}},
+		Default().sections()...)
+	sections = append(sections,
+		section{classSection +
+			` "name"`, "A set of placements that a Service picks with the `class` annotation.", &LoadBalancerClass{}})
 	var retiredRows string
 	for _, s := range sections {
-		fmt.Fprintf(&page, "\n## `[%s]`\n\n%s\n\n| Key | Accepts | Default | Meaning |\n|---|---|---|---|\n", s.name, s.about)
+		fmt.Fprintf(&page, "\n## `[%s]`\n\n%s\n\n| Key | Accepts | Default | Meaning |\n|---|---|---|---|\n",
+			s.name, s.about)
 		for _, row := range s.table.settings() {
 			if row.value.retired {
 				retiredRows += fmt.Sprintf("| `[%s] %s` | %s. |\n", s.name, row.key, row.help)
@@ -45,7 +49,8 @@ func TestGeneratedReference(t *testing.T) {
 			fmt.Fprintf(&page, "| `%s` | %s | %s | %s |\n", row.key, row.value.accepts, initial, row.help)
 		}
 	}
-	page.WriteString("\n## Retired keys\n\nThese give a warning and have no effect.\n\n| Key | Why |\n|---|---|\n" + retiredRows)
+	page.WriteString("\n## Retired keys\n\nThese give a warning and have no effect.\n\n| Key | Why |\n|---|---|\n" +
+		retiredRows)
 	page.WriteString("\n## Fields of clouds.yaml\n\n| Field | Fills |\n|---|---|\n")
 	for _, field := range yamlFields() {
 		fmt.Fprintf(&page, "| `%s` | `%s` |\n", field.name, field.key)

@@ -7,6 +7,7 @@ type Route struct {
 
 func (r *Route) settings() []setting {
 	return []setting{
-		{"router-id", text(&r.RouterID), "", "The router that gets a route to each Node's pod range. Setting it turns routes on."},
+		{"router-id", text(&r.RouterID), "", "The router that gets a route to each Node's pod range. " +
+			"Setting it turns routes on."},
 	}
 }

@@ -165,5 +165,7 @@ func orEmpty(v value) value {
 
 // retired declares a key that old files still carry. why completes "has no effect: ...".
 func retired(key, why string) setting {
-	return setting{key: key, help: why, value: value{retired: true, bare: func() {}, set: func(string) bool { return true }}}
+	return setting{
+		key: key, help: why, value: value{retired: true, bare: func() {}, set: func(string) bool { return true }},
+	}
 }

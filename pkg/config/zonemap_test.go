@@ -8,7 +8,9 @@ import (
 func TestZoneMapTakesOnePairALine(t *testing.T) {
 	var zones map[string]string
 	pair := zoneMap(&zones)
-	for line, want := range map[string]bool{"rack 1 : Hall B": true, "b:nova": true, "": true, "a": false, "a:": false, ":b": false, "a:x,b:y": false} {
+	for line, want := range map[string]bool{
+		"rack 1 : Hall B": true, "b:nova": true, "": true, "a": false, "a:": false, ":b": false, "a:x,b:y": false,
+	} {
 		if got := pair.set(line); got != want {
 			t.Errorf("%q accepted: %t", line, got)
 		}

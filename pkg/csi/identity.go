@@ -20,7 +20,9 @@ func (i *identity) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*c
 }
 
 // GetPluginCapabilities describes the driver as a whole, so a node's answer is the controller's.
-func (i *identity) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
+func (i *identity) GetPluginCapabilities(
+	context.Context, *csi.GetPluginCapabilitiesRequest,
+) (*csi.GetPluginCapabilitiesResponse, error) {
 	capabilities := []*csi.PluginCapability{
 		service(csi.PluginCapability_Service_CONTROLLER_SERVICE),
 		expansion(csi.PluginCapability_VolumeExpansion_ONLINE),
@@ -38,9 +40,15 @@ func (*identity) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, 
 }
 
 func service(kind csi.PluginCapability_Service_Type) *csi.PluginCapability {
-	return &csi.PluginCapability{Type: &csi.PluginCapability_Service_{Service: &csi.PluginCapability_Service{Type: kind}}}
+	return &csi.PluginCapability{
+		Type: &csi.PluginCapability_Service_{Service: &csi.PluginCapability_Service{Type: kind}},
+	}
 }
 
 func expansion(kind csi.PluginCapability_VolumeExpansion_Type) *csi.PluginCapability {
-	return &csi.PluginCapability{Type: &csi.PluginCapability_VolumeExpansion_{VolumeExpansion: &csi.PluginCapability_VolumeExpansion{Type: kind}}}
+	return &csi.PluginCapability{
+		Type: &csi.PluginCapability_VolumeExpansion_{
+			VolumeExpansion: &csi.PluginCapability_VolumeExpansion{Type: kind},
+		},
+	}
 }

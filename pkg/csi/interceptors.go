@@ -64,7 +64,9 @@ func subject(method string, req any) []any {
 }
 
 // recoverPanic keeps one bad call from ending the others, which may be in the middle of a mkfs.
-func recoverPanic(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
+func recoverPanic(
+	ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler,
+) (reply any, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			klog.FromContext(ctx).Error(nil, "Call panicked", "cause", cause, "stack", string(debug.Stack()))

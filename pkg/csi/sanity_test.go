@@ -20,7 +20,9 @@ import (
 func TestSanity(t *testing.T) {
 	const attachLimit = 3
 	disks := memdisk.NewStore()
-	cloud := fakecloud.New(fakecloud.Options{Disks: hooksFor(disks), Quotas: map[fakecloud.Quota]int{fakecloud.ServerDisks: attachLimit + 1}})
+	cloud := fakecloud.New(fakecloud.Options{
+		Disks: hooksFor(disks), Quotas: map[fakecloud.Quota]int{fakecloud.ServerDisks: attachLimit + 1},
+	})
 	server := cloud.AddServer(fakecloud.ServerSpec{Name: "node"})
 	machine := disks.Machine(server.ID)
 	machine.RealPaths = true
@@ -33,7 +35,9 @@ func TestSanity(t *testing.T) {
 	}
 	endpoint, _ := serve(t, csi.Services{
 		Topology: true, Version: "test",
-		Controller: controller.New(controller.Options{Clouds: map[string]*openstack.Client{"": client}, Topology: true, PollInterval: time.Millisecond}),
+		Controller: controller.New(controller.Options{
+			Clouds: map[string]*openstack.Client{"": client}, Topology: true, PollInterval: time.Millisecond,
+		}),
 		Node: node.New(node.Options{
 			Machine: machine, Metadata: memdisk.Metadata{ServerID: server.ID, Zone: server.Zone}, Topology: true,
 			Settings: func() config.BlockStorage { return config.BlockStorage{NodeVolumeAttachLimit: attachLimit} },

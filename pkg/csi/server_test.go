@@ -42,7 +42,8 @@ func socketPath(t *testing.T) string {
 
 func serve(t *testing.T, services csi.Services) (string, running) {
 	t.Helper()
-	logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.BufferLogs(true), ktesting.Verbosity(10)))
+	logger := ktesting.NewLogger(ktesting.NopTL{},
+		ktesting.NewConfig(ktesting.BufferLogs(true), ktesting.Verbosity(10)))
 	ctx, cancel := context.WithCancel(klog.NewContext(t.Context(), logger))
 	endpoint := "unix://" + socketPath(t)
 	listener, err := csi.Listen(ctx, endpoint)
@@ -129,7 +130,8 @@ func TestStopLetsARunningCallFinish(t *testing.T) {
 }
 
 func TestPanicFailsOneCallWhichIsMeasuredAndLoggedWithoutSecrets(t *testing.T) {
-	endpoint, server := serve(t, csi.Services{Controller: &scripted{create: func(context.Context) error { panic("bug") }}})
+	endpoint, server := serve(t,
+		csi.Services{Controller: &scripted{create: func(context.Context) error { panic("bug") }}})
 	conn := dial(t, endpoint)
 	req := csicall.Create("pvc-1")
 	req.Secrets = csicall.Pairs("cloud", "hunter2")
@@ -137,7 +139,8 @@ func TestPanicFailsOneCallWhichIsMeasuredAndLoggedWithoutSecrets(t *testing.T) {
 	if _, err := spec.NewControllerClient(conn).CreateVolume(t.Context(), req); status.Code(err) != codes.Internal {
 		t.Errorf("got %v", err)
 	}
-	if reply, err := spec.NewIdentityClient(conn).Probe(t.Context(), &spec.ProbeRequest{}); !reply.GetReady().GetValue() {
+	if reply, err := spec.NewIdentityClient(conn).Probe(t.Context(),
+		&spec.ProbeRequest{}); !reply.GetReady().GetValue() {
 		t.Errorf("the probe answered %v, %v", reply, err)
 	}
 	if log := server.log.String(); strings.Contains(log, "hunter2") || !strings.Contains(log, "pvc-1") {
@@ -161,7 +164,8 @@ func scrape(t *testing.T) string {
 		t.Fatal(err)
 	}
 	go func() { _ = csi.ServeMetrics(t.Context(), listener) }()
-	req, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+listener.Addr().String()+"/metrics", http.NoBody)
+	req, _ := http.NewRequestWithContext(t.Context(), http.MethodGet,
+		"http://"+listener.Addr().String()+"/metrics", http.NoBody)
 	reply, err := http.DefaultClient.Do(req)
 	if err != nil {
 		t.Fatal(err)
@@ -177,13 +181,15 @@ func scrape(t *testing.T) string {
 func TestTopologyIsAdvertisedOnlyWhenItIsOn(t *testing.T) {
 	for _, topology := range []bool{false, true} {
 		endpoint, _ := serve(t, csi.Services{Topology: topology})
-		reply, err := spec.NewIdentityClient(dial(t, endpoint)).GetPluginCapabilities(t.Context(), &spec.GetPluginCapabilitiesRequest{})
+		reply, err := spec.NewIdentityClient(dial(t, endpoint)).GetPluginCapabilities(t.Context(),
+			&spec.GetPluginCapabilitiesRequest{})
 		if err != nil {
 			t.Fatal(err)
 		}
 		got := reply.String()
 		if strings.Contains(got, "VOLUME_ACCESSIBILITY_CONSTRAINTS") != topology ||
-			!strings.Contains(got, "CONTROLLER_SERVICE") || !strings.Contains(got, "ONLINE") || !strings.Contains(got, "OFFLINE") {
+			!strings.Contains(got, "CONTROLLER_SERVICE") || !strings.Contains(got, "ONLINE") ||
+			!strings.Contains(got, "OFFLINE") {
 			t.Errorf("with topology %t: %s", topology, got)
 		}
 	}

@@ -31,7 +31,8 @@ func (r *Reader) fromConfigDrive() (Instance, error) {
 		return Instance{}, err
 	}
 	byLabel := filepath.Join(r.devRoot, "disk", "by-label")
-	candidates = append(candidates, filepath.Join(byLabel, driveLabel), filepath.Join(byLabel, strings.ToUpper(driveLabel)))
+	candidates = append(candidates, filepath.Join(byLabel, driveLabel),
+		filepath.Join(byLabel, strings.ToUpper(driveLabel)))
 	failure := fmt.Errorf("no readable device labelled %s in %s", driveLabel, r.devRoot)
 	for _, path := range candidates {
 		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {

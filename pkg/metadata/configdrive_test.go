@@ -73,7 +73,9 @@ func fromDrive(t *testing.T, dev string) (Instance, error) {
 
 func TestConfigDriveFormats(t *testing.T) {
 	formats := map[string]func(t *testing.T, image, document string){
-		"ISO as Nova makes it":  func(t *testing.T, image, doc string) { makeISO(t, image, driveLabel, doc, "-J", "-r") },
+		"ISO as Nova makes it": func(t *testing.T, image, doc string) {
+			makeISO(t, image, driveLabel, doc, "-J", "-r")
+		},
 		"ISO with Rock Ridge":   func(t *testing.T, image, doc string) { makeISO(t, image, driveLabel, doc, "-r") },
 		"vfat as Nova makes it": func(t *testing.T, image, doc string) { makeVFAT(t, image, doc, 64) },
 		"FAT12":                 func(t *testing.T, image, doc string) { makeVFAT(t, image, doc, 2, "-F", "12") },

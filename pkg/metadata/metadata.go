@@ -67,7 +67,8 @@ func (r *Reader) Instance(ctx context.Context) (Instance, error) {
 // It fails if search-order leaves that service out.
 func (r *Reader) Devices(ctx context.Context) ([]Device, error) {
 	if !slices.Contains(r.settings.SearchOrder, config.MetadataService) {
-		return nil, errors.New("[Metadata] search-order leaves out metadataService, the only source of a current device list")
+		return nil, errors.New("[Metadata] search-order leaves out metadataService, " +
+			"the only source of a current device list")
 	}
 	instance, err := r.fromService(ctx)
 	if err != nil {

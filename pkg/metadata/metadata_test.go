@@ -66,7 +66,8 @@ func TestIdentityIsRememberedButFailuresAndDevicesAreNot(t *testing.T) {
 		fmt.Fprint(w, documentFor(serverUUID))
 	})
 	reader := New(settings(url, config.ConfigDrive, config.MetadataService), t.TempDir())
-	if _, err := reader.Instance(t.Context()); err == nil || !strings.Contains(err.Error(), "config-2") || !strings.Contains(err.Error(), "503") {
+	if _, err := reader.Instance(t.Context()); err == nil || !strings.Contains(err.Error(), "config-2") ||
+		!strings.Contains(err.Error(), "503") {
 		t.Fatalf("got %v, want the reason of each source", err)
 	}
 	up.Store(true)
@@ -123,7 +124,9 @@ func TestSilentServiceTimesOut(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{documentFor(serverUUID), documentFor(""), `{"uuid": "a\n"}`, "null", `{"devices": 3}`} {
+	for _, seed := range []string{
+		documentFor(serverUUID), documentFor(""), `{"uuid": "a\n"}`, "null", `{"devices": 3}`,
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, document string) {

@@ -135,7 +135,8 @@ func (a *account) sessionFor(ctx context.Context, service Service) (*session, er
 }
 
 func (a *account) missing(s *session, service Service) error {
-	message := fmt.Sprintf("the catalog has no %s endpoint of type %s in region %q", a.visibility(), service.facts().types[0], a.cloud.Region)
+	message := fmt.Sprintf("the catalog has no %s endpoint of type %s in region %q",
+		a.visibility(), service.facts().types[0], a.cloud.Region)
 	if a.cloud.Region != "" && len(s.endpoints) == 0 {
 		message += fmt.Sprintf("; its regions are %q", s.regions)
 	}

@@ -121,7 +121,8 @@ func isQuota(service Service, status int, own fault) bool {
 	case Network:
 		return own.Type == "OverQuota" || own.Type == "RoutesExhausted" || own.Type == "AllowedAddressPairExhausted"
 	case Compute, Volume:
-		return own.Type == "overLimit" || status == http.StatusForbidden && mentions(own, "quota exceeded", "maximum number of", "disk devices")
+		return own.Type == "overLimit" ||
+			status == http.StatusForbidden && mentions(own, "quota exceeded", "maximum number of", "disk devices")
 	default:
 		return status == http.StatusForbidden && mentions(own, "quota")
 	}

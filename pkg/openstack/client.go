@@ -91,7 +91,8 @@ func sameProject(old, fresh *session) error {
 	if was.ProjectID == is.ProjectID && (was.Region == is.Region || was.Region == "" || is.Region == "") {
 		return nil
 	}
-	return fmt.Errorf("the new credentials are for project %s in region %q, not project %s in region %q: restart to move there",
+	return fmt.Errorf("the new credentials are for project %s in region %q, not project %s in region %q: "+
+		"restart to move there",
 		is.ProjectID, is.Region, was.ProjectID, was.Region)
 }
 

@@ -10,16 +10,19 @@ import (
 )
 
 func page(item int, link string) string {
-	return fmt.Sprintf(`{"ports":[%d],"ports_links":[{"rel":"previous","href":"?marker=x"},{"rel":"next","href":%q}]}`, item, link)
+	return fmt.Sprintf(`{"ports":[%d],"ports_links":[{"rel":"previous","href":"?marker=x"},{"rel":"next","href":%q}]}`,
+		item, link)
 }
 
 func listPorts(t *testing.T, s *stub) ([]int, error) {
-	return List[int](t.Context(), s.Client, Request{Service: Network, Path: "ports", Query: url.Values{"name": {"a&b"}}}, "ports")
+	return List[int](t.Context(), s.Client,
+		Request{Service: Network, Path: "ports", Query: url.Values{"name": {"a&b"}}}, "ports")
 }
 
 func TestPagesStayOnOurHostAndKeepTheFilter(t *testing.T) {
 	withStub(t, func(t *testing.T, s *stub) {
-		pages := map[string]string{"": page(1, "http://127.0.0.2/other?marker=m1"), "m1": `{"ports":[2],"next":"/v2?marker=m2"}`, "m2": `{"ports":[]}`}
+		pages := map[string]string{"": page(1,
+			"http://127.0.0.2/other?marker=m1"), "m1": `{"ports":[2],"next":"/v2?marker=m2"}`, "m2": `{"ports":[]}`}
 		s.serve(func(w http.ResponseWriter, r *http.Request) { answer(200, pages[r.URL.Query().Get("marker")])(w, r) })
 		if items, err := listPorts(t, s); err != nil || !slices.Equal(items, []int{1, 2}) {
 			t.Fatalf("got %v, %v", items, err)
@@ -36,7 +39,8 @@ func TestDoubtfulListIsAnError(t *testing.T) {
 		"no new marker":     answer(200, page(2, "?marker=m1")),
 		`has no "ports"`:    answer(200, `{"status":"maintenance"}`),
 		"reading the reply": answer(200, `<html>`),
-		"between two pages": answer(404, `{"NeutronError":{"type":"PortNotFound","message":"Port m1 could not be found."}}`),
+		"between two pages": answer(404,
+			`{"NeutronError":{"type":"PortNotFound","message":"Port m1 could not be found."}}`),
 		"more than 10000 pages": func(w http.ResponseWriter, r *http.Request) {
 			endless++
 			answer(200, page(2, fmt.Sprint("?marker=", endless)))(w, r)

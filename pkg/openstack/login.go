@@ -66,7 +66,8 @@ func (a *account) newSession(token config.Secret, granted grant) *session {
 		obtained: now, renewAt: now.Add(lifetime / 2), expires: now.Add(lifetime),
 	}
 	for _, service := range services() {
-		if found, ok := findEndpoint(granted.catalog, service, a.visibility(), a.cloud.Region, s.identity.ProjectID); ok {
+		if found, ok := findEndpoint(granted.catalog, service, a.visibility(), a.cloud.Region,
+			s.identity.ProjectID); ok {
 			s.endpoints[service] = found
 			s.versions[service] = &discovery{asking: newTurn()}
 		}
@@ -101,7 +102,9 @@ func (a *account) loginError(cause error) error {
 
 func authOptions(cloud config.Cloud) gophercloud.AuthOptions {
 	// Keystone v2 reads the tenant fields, and v3 the scope.
-	options := gophercloud.AuthOptions{TenantID: cloud.ProjectID, TenantName: cloud.ProjectName, Scope: authScope(cloud)}
+	options := gophercloud.AuthOptions{
+		TenantID: cloud.ProjectID, TenantName: cloud.ProjectName, Scope: authScope(cloud),
+	}
 	userID, password := cloud.UserID, cloud.Password
 	switch {
 	case cloud.TrustID != "" && cmp.Or(cloud.TrusteePassword, password) != "":

@@ -20,7 +20,9 @@ func TestLoginMethods(t *testing.T) {
 			`{"methods":["password"],"password":{"user":{"domain":{"name":"D"},"name":"n","password":"pw"}}},"scope":{"project":{"domain":{"name":"D"},"name":"proj"}}`,
 		},
 		"IDs before names": {
-			config.Cloud{UserID: "u", Username: "n", Password: "pw", ProjectID: "p", ProjectName: "proj", DomainID: "d"},
+			config.Cloud{
+				UserID: "u", Username: "n", Password: "pw", ProjectID: "p", ProjectName: "proj", DomainID: "d",
+			},
 			`{"methods":["password"],"password":{"user":{"id":"u","password":"pw"}}},"scope":{"project":{"id":"p"}}`,
 		},
 		"the user's domain before the general one": {
@@ -36,7 +38,10 @@ func TestLoginMethods(t *testing.T) {
 			`{"methods":["token"],"token":{"id":"tok"}},"scope":{"OS-TRUST:trust":{"id":"t"}}`,
 		},
 		"trust, which prefers a password to a token": {
-			config.Cloud{UserID: "u", Password: "pw", TrustID: "t", TrusteeID: "ee", TrusteePassword: "pw2", ProjectID: "p", Token: "tok"},
+			config.Cloud{
+				UserID: "u", Password: "pw", TrustID: "t", TrusteeID: "ee", TrusteePassword: "pw2",
+				ProjectID: "p", Token: "tok",
+			},
 			`{"methods":["password"],"password":{"user":{"id":"ee","password":"pw2"}}},"scope":{"OS-TRUST:trust":{"id":"t"}}`,
 		},
 		"token before password": {
@@ -65,12 +70,16 @@ func TestKeystoneV2(t *testing.T) {
 				"serviceCatalog":[{"type":"network","endpoints":[{"publicURL":"http://127.0.0.1/out","internalURL":"http://127.0.0.1/in"}]}]}}`)(w, nil)
 			return true
 		}
-		cloud := config.Cloud{AuthURL: "http://127.0.0.1/v2.0", Username: "n", Password: "pw", ProjectName: "proj", EndpointType: "internal"}
+		cloud := config.Cloud{
+			AuthURL: "http://127.0.0.1/v2.0", Username: "n", Password: "pw", ProjectName: "proj",
+			EndpointType: "internal",
+		}
 		if err := s.Reconfigure(t.Context(), cloud); err != nil {
 			t.Fatal(err)
 		}
 		s.mustGet(t)
-		if s.requests[0] != "GET http://127.0.0.1/in/v2.0/ports" || !strings.Contains(s.logins[0], `"tenantName":"proj"`) {
+		if s.requests[0] != "GET http://127.0.0.1/in/v2.0/ports" ||
+			!strings.Contains(s.logins[0], `"tenantName":"proj"`) {
 			t.Errorf("login %s, then %s", s.logins[0], s.requests[0])
 		}
 	})
@@ -160,7 +169,8 @@ func TestAMistypedRegionGetsTheCatalogsRegions(t *testing.T) {
 		if err := s.Reconfigure(t.Context(), cloud); err != nil {
 			t.Fatal(err)
 		}
-		if err := s.send(t, http.MethodGet); err == nil || !strings.HasSuffix(err.Error(), `"elsewhere"; its regions are ["One"]`) {
+		if err := s.send(t, http.MethodGet); err == nil ||
+			!strings.HasSuffix(err.Error(), `"elsewhere"; its regions are ["One"]`) {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -23,7 +23,8 @@ var (
 	}, []string{"request"})
 	throttled = metrics.NewCounterVec(&metrics.CounterOpts{
 		Name: "moorline_openstack_throttled_total",
-		Help: "Requests held back, by reason: rate_limit (ours), cloud (HTTP 429) or backoff (an outage or Retry-After).",
+		Help: "Requests held back, by reason: rate_limit (ours), cloud (HTTP 429) or backoff (an outage or " +
+			"Retry-After).",
 	}, []string{"service", "reason"})
 )
 

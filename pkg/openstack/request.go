@@ -57,7 +57,10 @@ func (c *Client) Do(ctx context.Context, request Request, out any) error {
 	if err := request.checkPath(); err != nil {
 		return err
 	}
-	call := call{Request: request, account: c.account.Load(), gate: c.gates[request.Service], skew: c.skews[request.Service], out: out}
+	call := call{
+		Request: request, account: c.account.Load(), gate: c.gates[request.Service],
+		skew: c.skews[request.Service], out: out,
+	}
 	if request.Method != http.MethodGet {
 		call.mayWrite = c.options.MayWrite
 	}

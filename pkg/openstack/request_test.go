@@ -146,7 +146,8 @@ func TestFenceStopsWritesOnly(t *testing.T) {
 func TestIDsCannotAddressSomethingElse(t *testing.T) {
 	withStub(t, func(t *testing.T, s *stub) {
 		for _, id := range []string{"", ".", "..", "a/b", "../routers/x"} {
-			wantKind(t, s.Do(t.Context(), Request{Service: Network, Method: http.MethodDelete, Path: Path("ports", id)}, nil), Invalid)
+			wantKind(t, s.Do(t.Context(), Request{Service: Network, Method: http.MethodDelete, Path: Path("ports", id)},
+				nil), Invalid)
 		}
 		if err := s.Do(t.Context(), Request{Service: Network, Path: Path("ports", "a?b#c")}, nil); err != nil {
 			t.Fatal(err)
@@ -185,8 +186,10 @@ func TestErrorHasRequestIDAndNoSecret(t *testing.T) {
 			w.Header().Set("X-Openstack-Request-Id", "req-7")
 			answer(400, `{"badRequest":{"code":400,"message":"Bad\nvalue c2VjcmV0 with token-1"}}`)(w, r)
 		})
-		err := s.Do(t.Context(), Request{Service: Compute, Op: "server_create", Path: "servers", Secrets: []config.Secret{"c2VjcmV0"}}, nil)
-		if want := "Nova server_create: HTTP 400: Bad value [redacted] with [redacted] (request req-7)"; err == nil || err.Error() != want {
+		err := s.Do(t.Context(),
+			Request{Service: Compute, Op: "server_create", Path: "servers", Secrets: []config.Secret{"c2VjcmV0"}}, nil)
+		if want := "Nova server_create: HTTP 400: Bad value [redacted] with [redacted] (request req-7)"; err == nil ||
+			err.Error() != want {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	})
@@ -200,22 +203,34 @@ func TestKinds(t *testing.T) {
 		want    Kind
 	}{
 		{Compute, 404, `{"itemNotFound":{"code":404,"message":"Instance x could not be found."}}`, NotFound},
-		{Compute, 404, `{"message":"The resource could not be found.","code":"404 Not Found","title":"Not Found"}`, Unavailable},
+		{
+			Compute, 404, `{"message":"The resource could not be found.","code":"404 Not Found","title":"Not Found"}`,
+			Unavailable,
+		},
 		{Compute, 404, `{"error":{"code":404,"message":"no route"}}`, Unavailable},
 		{Compute, 404, `<html>404</html>`, Unavailable},
 		{Compute, 403, `{"forbidden":{"code":403,"message":"Quota exceeded for cores"}}`, Quota},
 		{Compute, 403, `{"forbidden":{"code":403,"message":"Policy doesn't allow it"}}`, Forbidden},
-		{Compute, 409, `{"conflictingRequest":{"code":409,"message":"Cannot while it is in task_state deleting"}}`, Busy},
+		{
+			Compute, 409, `{"conflictingRequest":{"code":409,"message":"Cannot while it is in task_state deleting"}}`,
+			Busy,
+		},
 		{Volume, 413, `{"overLimit":{"code":413,"message":"VolumeLimitExceeded","retryAfter":"0"}}`, Quota},
 		{Network, 404, `{"NeutronError":{"type":"PortNotFound","message":"Port x could not be found."}}`, NotFound},
 		{Network, 404, `{"itemNotFound":{"code":404,"message":"from the wrong service"}}`, Unavailable},
 		{Network, 409, `{"NeutronError":{"type":"OverQuota","message":"Quota exceeded"}}`, Quota},
 		{Network, 409, `{"NeutronError":{"type":"SecurityGroupInUse","message":"in use"}}`, Conflict},
-		{Network, 412, `{"NeutronError":{"type":"RevisionNumberConstraintFailed","message":"Constrained to 1"}}`, Stale},
+		{
+			Network, 412, `{"NeutronError":{"type":"RevisionNumberConstraintFailed","message":"Constrained to 1"}}`,
+			Stale,
+		},
 		{LoadBalancer, 404, `{"faultcode":"Client","faultstring":"Load Balancer x not found."}`, NotFound},
 		{LoadBalancer, 404, `{"message":"no Route matched with those values"}`, Unavailable},
 		{LoadBalancer, 409, `{"faultstring":"Load Balancer x is immutable and cannot be updated."}`, Busy},
-		{LoadBalancer, 409, `{"faultstring":"Another Listener on this Load Balancer is already using protocol"}`, Conflict},
+		{
+			LoadBalancer, 409, `{"faultstring":"Another Listener on this Load Balancer is already using protocol"}`,
+			Conflict,
+		},
 		{LoadBalancer, 403, `{"faultstring":"Quota has been met for resources: Load Balancer"}`, Quota},
 		{LoadBalancer, 501, `{"faultstring":"Provider 'ovn' does not support a requested option"}`, Invalid},
 		{KeyManager, 404, `{"code":404,"title":"Not Found","description":"Secret not found."}`, NotFound},
@@ -241,7 +256,8 @@ func TestVersions(t *testing.T) {
 			}
 		}
 		s.serve(answer(300, `{"versions":[{"id":"v2.0"},{"id":"v3.0","min_version":"3.0","version":"3.70"}]}`))
-		if got, err := s.Versions(t.Context(), Volume); err != nil || got != (VersionRange{Version{3, 0}, Version{3, 70}}) {
+		if got, err := s.Versions(t.Context(), Volume); err != nil ||
+			got != (VersionRange{Version{3, 0}, Version{3, 70}}) {
 			t.Errorf("Cinder: got %v, %v", got, err)
 		}
 		s.wantCounts(t, 1, 3)

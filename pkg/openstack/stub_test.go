@@ -36,7 +36,9 @@ func testCloud() config.Cloud {
 func withStub(t *testing.T, test func(*testing.T, *stub)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		s := &stub{project: "p", catalog: []string{"compute", "network", "load-balancer", "volumev3"}, api: answer(200, `{}`)}
+		s := &stub{
+			project: "p", catalog: []string{"compute", "network", "load-balancer", "volumev3"}, api: answer(200, `{}`),
+		}
 		var err error
 		if s.Client, err = NewClient(testCloud(), Options{Transport: s}); err != nil {
 			t.Fatal(err)

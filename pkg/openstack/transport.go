@@ -65,7 +65,8 @@ func newTLSConfig(cloud config.Cloud) (*tls.Config, error) {
 // write into a GET that seems to succeed.
 func stayOnHost(next *http.Request, via []*http.Request) error {
 	first := via[0]
-	if next.URL.Host != first.URL.Host || next.URL.Scheme != first.URL.Scheme || next.Method != first.Method || len(via) > maxRedirects {
+	if next.URL.Host != first.URL.Host || next.URL.Scheme != first.URL.Scheme || next.Method != first.Method ||
+		len(via) > maxRedirects {
 		return http.ErrUseLastResponse
 	}
 	return nil

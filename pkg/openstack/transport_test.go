@@ -23,16 +23,18 @@ func TestCertificates(t *testing.T) {
 	}
 	var presented *x509.Certificate
 	var userAgent string
-	server := httptest.NewUnstartedServer(&stub{project: "p", catalog: []string{"network"}, api: func(_ http.ResponseWriter, r *http.Request) {
-		presented, userAgent = r.TLS.PeerCertificates[0], r.UserAgent()
-	}})
+	server := httptest.NewUnstartedServer(&stub{project: "p", catalog: []string{"network"},
+		api: func(_ http.ResponseWriter, r *http.Request) {
+			presented, userAgent = r.TLS.PeerCertificates[0], r.UserAgent()
+		}})
 	server.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
 	defer server.Close()
 
 	cloud := testCloud()
-	cloud.AuthURL, cloud.ClientCertificate, cloud.ClientKey = server.URL+"/v3", string(clientCertificate), config.Secret(clientKey)
+	cloud.AuthURL, cloud.ClientCertificate, cloud.ClientKey = server.URL+"/v3", string(clientCertificate),
+		config.Secret(clientKey)
 	try := func() error {
 		client, err := NewClient(cloud, Options{UserAgent: "test/1"})
 		if err != nil {

@@ -60,7 +60,9 @@ func (c *Client) Versions(ctx context.Context, service Service) (VersionRange, e
 		if len(offered) == 0 {
 			return VersionRange{}, request.unusable("the version document does not offer %s", service.facts().version)
 		}
-		d.known = &VersionRange{Min: slices.MinFunc(offered, compareVersions), Max: slices.MaxFunc(offered, compareVersions)}
+		d.known = &VersionRange{
+			Min: slices.MinFunc(offered, compareVersions), Max: slices.MaxFunc(offered, compareVersions),
+		}
 	}
 	return *d.known, nil
 }

@@ -41,7 +41,9 @@ func Load(ctx context.Context, source config.Source) (*config.Config, error) {
 
 // Watch calls apply, one call at a time, whenever the files come to say something other than
 // current, until ctx ends. If apply returns an error it must leave working settings in use.
-func Watch(ctx context.Context, source config.Source, current *config.Config, apply func(context.Context, *config.Config) error) {
+func Watch(ctx context.Context, source config.Source, current *config.Config, apply func(
+	context.Context, *config.Config,
+) error) {
 	w := watcher{source: source, apply: apply, inUse: current, seen: reading{config: current}, settled: true}
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()

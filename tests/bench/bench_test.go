@@ -12,10 +12,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/cloudproxy"
 	"github.com/moorline/moorline/tests/framework/controlplane"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
-	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/toolbox"
 )
 
@@ -60,7 +60,8 @@ func (r run) must(err error) {
 
 // report prints a figure at once: the testing package withholds those of a benchmark that fails.
 func report(b *testing.B, what string, measured float64, note string) {
-	fmt.Printf("%-24s %-50s %9.5g  %s\n", b.Name(), what, measured, note) //nolint:forbidigo // It is the benchmark's result.
+	fmt.Printf("%-24s %-50s %9.5g  %s\n",
+		b.Name(), what, measured, note) //nolint:forbidigo // It is the benchmark's result.
 }
 
 func budget(b *testing.B, what string, measured, limit float64) {
@@ -78,7 +79,8 @@ func (r run) requestBudget(what string, requests []cloudproxy.Request, limit int
 }
 
 func (r run) reportRequests(what string, requests []cloudproxy.Request, took time.Duration) {
-	report(r.b, what, float64(len(requests)), fmt.Sprintf("%d writes, %.0f s", len(writesAmong(requests)), took.Seconds()))
+	report(r.b, what, float64(len(requests)),
+		fmt.Sprintf("%d writes, %.0f s", len(writesAmong(requests)), took.Seconds()))
 	printBreakdown(requests)
 }
 
@@ -142,11 +144,14 @@ func (r run) build(count int, ports int32) {
 
 // loadBalancerSection names the networks, so that no controller has to guess them.
 func (r run) loadBalancerSection(more string) string {
-	return fmt.Sprintf("[LoadBalancer]\nsubnet-id = %s\nfloating-network-id = %s\n%s", r.Seed.SubnetV4.ID, r.Seed.ExternalNetwork.ID, more)
+	return fmt.Sprintf("[LoadBalancer]\nsubnet-id = %s\nfloating-network-id = %s\n%s",
+		r.Seed.SubnetV4.ID, r.Seed.ExternalNetwork.ID, more)
 }
 
 func newService(name string, ports int32) *corev1.Service {
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer}}
+	service := &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer},
+	}
 	for i := range ports {
 		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{Name: fmt.Sprint("port-", i), Port: 80 + i})
 	}
@@ -156,7 +161,8 @@ func newService(name string, ports int32) *corev1.Service {
 func (r run) createServices(prefix string, count int, ports int32) {
 	r.b.Helper()
 	for i := range count {
-		_, err := r.Client.CoreV1().Services(r.Namespace).Create(r.b.Context(), newService(fmt.Sprint(prefix, "-", i), ports), metav1.CreateOptions{})
+		_, err := r.Client.CoreV1().Services(r.Namespace).Create(r.b.Context(),
+			newService(fmt.Sprint(prefix, "-", i), ports), metav1.CreateOptions{})
 		r.must(err)
 	}
 }
@@ -182,7 +188,8 @@ func (r run) awaitAddresses() {
 
 func (r run) warnings() int {
 	r.b.Helper()
-	list, err := r.Client.CoreV1().Events(r.Namespace).List(r.b.Context(), metav1.ListOptions{FieldSelector: "type=Warning"})
+	list, err := r.Client.CoreV1().Events(r.Namespace).List(r.b.Context(),
+		metav1.ListOptions{FieldSelector: "type=Warning"})
 	r.must(err)
 	list.Items = slices.DeleteFunc(list.Items, framework.IsAllocatorNoise)
 	for _, event := range list.Items[:min(3, len(list.Items))] {

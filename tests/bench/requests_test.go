@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/moorline/moorline/tests/framework/fakecloud"
 	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 // The benchmarks in this file run on the fake or on a real cloud.

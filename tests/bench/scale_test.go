@@ -13,9 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/cloudproxy"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
-	"github.com/moorline/moorline/tests/framework"
 )
 
 const (
@@ -89,7 +89,8 @@ func (r run) initialise(nodes int) (manager *framework.Program) {
 	requests := r.during(func() {
 		// With a status period of one minute, every idle minute is the dearest kind.
 		manager = r.StartManager(framework.Launch{
-			Config: r.loadBalancerSection("create-monitor = true"), Args: []string{"--v=2", "--node-status-update-frequency=60s"},
+			Config: r.loadBalancerSection("create-monitor = true"),
+			Args:   []string{"--v=2", "--node-status-update-frequency=60s"},
 		})
 		start = time.Now()
 		r.AwaitNodes()
@@ -147,7 +148,8 @@ func (r run) join() {
 	if len(updates) == 0 {
 		r.b.Fatal("the pools grew, but no member update was recognised")
 	}
-	budget(r.b, "most member updates of a pool as 100 Nodes join", float64(slices.Max(slices.Collect(maps.Values(updates)))), 5)
+	budget(r.b, "most member updates of a pool as 100 Nodes join",
+		float64(slices.Max(slices.Collect(maps.Values(updates)))), 5)
 	r.reportRequests("requests meanwhile", requests, time.Since(start)-quietPeriod)
 }
 
@@ -177,8 +179,10 @@ func (r run) stick() {
 	r.awaitQuiet(r.Proxy.Requests)
 	unhindered := timeNewService("unhindered")
 	for _, service := range services {
-		r.Fake.SetLoadBalancerStatus(service.Annotations["loadbalancer.openstack.org/load-balancer-id"], "PENDING_UPDATE")
-		_, err := r.Client.CoreV1().Services(r.Namespace).Patch(r.b.Context(), service.Name, types.StrategicMergePatchType,
+		r.Fake.SetLoadBalancerStatus(service.Annotations["loadbalancer.openstack.org/load-balancer-id"],
+			"PENDING_UPDATE")
+		_, err := r.Client.CoreV1().Services(r.Namespace).Patch(r.b.Context(), service.Name,
+			types.StrategicMergePatchType,
 			[]byte(`{"spec":{"ports":[{"name":"added","port":443}]}}`), metav1.PatchOptions{})
 		r.must(err)
 	}

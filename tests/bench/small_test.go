@@ -43,7 +43,9 @@ func inMiniature(t *testing.T, s size, play func(*testing.T, *miniature)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		m := &miniature{t: t, cloud: fakecloud.New(fakecloud.Options{Latency: latency})}
-		m.kube = fake.NewSimpleClientset(&corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes", UID: "cluster"}})
+		m.kube = fake.NewSimpleClientset(&corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes", UID: "cluster"},
+		})
 		for range s.nodes {
 			m.addNode()
 		}
@@ -73,8 +75,9 @@ func (m *miniature) start() {
 	m.must(err)
 	factory := informers.NewSharedInformerFactory(m.kube, 0)
 	controller, err := service.New(service.Options{
-		Policy: service.DefaultPolicy(), Client: m.kube, Nodes: factory.Core().V1().Nodes(), Recorder: &record.FakeRecorder{},
-		Cloud: client, Config: settings, Inventory: servercache.New(client, servercache.Options{}),
+		Policy: service.DefaultPolicy(), Client: m.kube, Nodes: factory.Core().V1().Nodes(),
+		Recorder: &record.FakeRecorder{},
+		Cloud:    client, Config: settings, Inventory: servercache.New(client, servercache.Options{}),
 	})
 	m.must(err)
 	ctx, cancel := context.WithCancel(m.t.Context())
@@ -102,9 +105,11 @@ func (m *miniature) addNode() {
 
 func (m *miniature) addService(number int) {
 	s := newService(fmt.Sprint("web-", number), 2)
-	s.UID, s.Spec.IPFamilies = types.UID(fmt.Sprintf("00000000-0000-4000-8000-%012d", number)), []corev1.IPFamily{corev1.IPv4Protocol}
+	s.UID, s.Spec.IPFamilies = types.UID(fmt.Sprintf("00000000-0000-4000-8000-%012d", number)),
+		[]corev1.IPFamily{corev1.IPv4Protocol}
 	for i := range s.Spec.Ports {
-		s.Spec.Ports[i].Protocol, s.Spec.Ports[i].NodePort = corev1.ProtocolTCP, int32(30000+2*number+i) //nolint:gosec // It is small.
+		s.Spec.Ports[i].Protocol, s.Spec.Ports[i].NodePort = corev1.ProtocolTCP,
+			int32(30000+2*number+i) //nolint:gosec // It is small.
 	}
 	_, err := m.kube.CoreV1().Services("default").Create(m.t.Context(), s, metav1.CreateOptions{})
 	m.must(err)
@@ -160,7 +165,8 @@ func TestJoiningBudget(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		m.wantMembers(4)
 		for _, pool := range m.cloud.Snapshot().Pools.All() {
-			if updates := m.cloud.Count(fakecloud.Match{Path: pool.ID + "/members", Writes: true}); updates == 0 || updates > 5 {
+			if updates := m.cloud.Count(fakecloud.Match{Path: pool.ID + "/members", Writes: true}); updates == 0 ||
+				updates > 5 {
 				t.Errorf("%d member updates of one pool, want 1 to 5", updates)
 			}
 		}

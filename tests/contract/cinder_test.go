@@ -27,7 +27,8 @@ func TestVolumes(t *testing.T) {
 		c.want(400, `POST volumes {"volume":{"size":1,"availability_zone":"none"}}`)
 		id := s.newVolume(`"name":"twin","metadata":{"k":"v"}`)
 		twin := s.newVolume(`"name":"twin"`)
-		c.want(200, "GET volumes/detail?name=twin").has("volumes.#", "2", "volumes.0.availability_zone", "az1", "volumes.0.volume_type", "__DEFAULT__")
+		c.want(200, "GET volumes/detail?name=twin").has("volumes.#", "2", "volumes.0.availability_zone", "az1",
+			"volumes.0.volume_type", "__DEFAULT__")
 		c.want(200, "GET volumes/detail?name=twi").has("volumes.#", "0")
 		c.want(200, `GET volumes/detail?metadata={"k":"v"}`).has("volumes.#", "1")
 		c.want(200, "GET volumes/detail?name=twin&limit=2").has("volumes_links.0.rel", "next")
@@ -51,10 +52,12 @@ func TestVolumes(t *testing.T) {
 func TestSnapshotsAndBackups(t *testing.T) {
 	onBoth(t, func(s *session) {
 		c, volume := s.cinder(), s.newVolume(`"name":"source"`)
-		snapshot, created := c.create(202, "snapshots", `{"snapshot":{"name":"s","volume_id":%q,"metadata":{"k":"v"}}}`, volume)
+		snapshot, created := c.create(202, "snapshots",
+			`{"snapshot":{"name":"s","volume_id":%q,"metadata":{"k":"v"}}}`, volume)
 		created.has("snapshot.status", "creating")
 		c.await("snapshots/"+snapshot, "snapshot.status", "available")
-		c.want(200, "GET snapshots/detail?volume_id=%s", volume).has("snapshots.0.metadata.k", "v", "snapshots.0.size", "1")
+		c.want(200, "GET snapshots/detail?volume_id=%s", volume).has("snapshots.0.metadata.k", "v",
+			"snapshots.0.size", "1")
 		c.want(400, "DELETE volumes/%s", volume)
 		c.want(200, "GET volumes/%s", s.newVolume(`"snapshot_id":"`+snapshot+`"`)).has("volume.snapshot_id", snapshot)
 
@@ -68,15 +71,18 @@ func TestSnapshotsAndBackups(t *testing.T) {
 		c.await("backups/"+increment, "backup.status", "available")
 		c.want(200, "GET backups/%s", full).has("backup.has_dependent_backups", "true", "backup.metadata.k", "v")
 		c.want(400, "DELETE backups/%s", full)
-		c.want(200, "GET volumes/%s", s.newVolume(`"name":"restored","backup_id":"`+full+`"`)).has("volume.metadata.src_backup_id", full)
+		c.want(200, "GET volumes/%s",
+			s.newVolume(`"name":"restored","backup_id":"`+full+`"`)).has("volume.metadata.src_backup_id", full)
 	})
 }
 
 func TestAttachments(t *testing.T) {
 	onBoth(t, func(s *session) {
 		c, n := s.cinder(), s.nova()
-		volume, far, shared := s.newVolume(`"name":"near"`), s.newVolume(`"availability_zone":"az2"`), s.newVolume(`"volume_type":"multiattach"`)
-		first, second := s.boot("first", "1", `"networks":"none"`, "ACTIVE"), s.boot("second", "1", `"networks":"none"`, "ACTIVE")
+		volume, far, shared := s.newVolume(`"name":"near"`), s.newVolume(`"availability_zone":"az2"`),
+			s.newVolume(`"volume_type":"multiattach"`)
+		first, second := s.boot("first", "1", `"networks":"none"`, "ACTIVE"),
+			s.boot("second", "1", `"networks":"none"`, "ACTIVE")
 		const attach = `POST servers/%s/os-volume_attachments {"volumeAttachment":{"volumeId":%q}}`
 		n.want(400, attach, first, far)
 		n.want(404, attach, first, missingID)
@@ -91,12 +97,14 @@ func TestAttachments(t *testing.T) {
 		c.want(400, "DELETE volumes/%s", volume)
 		c.want(400, `POST snapshots {"snapshot":{"volume_id":%q}}`, volume)
 		c.at(3, 41).want(400, `POST volumes/%s/action {"os-extend":{"new_size":2}}`, volume)
-		record := c.want(200, "GET attachments/detail?volume_id=%s", volume).has("attachments.0.instance", first, "attachments.0.status", "attached")
+		record := c.want(200, "GET attachments/detail?volume_id=%s", volume).has("attachments.0.instance", first,
+			"attachments.0.status", "attached")
 		c.want(409, "DELETE attachments/%s", record.get("attachments.0.id"))
 		n.want(202, "DELETE servers/%s/os-volume_attachments/%s", first, volume)
 		s.awaitVolume(volume, "available").has("volume.attachments.#", "0")
 
-		stale := c.want(200, `POST attachments {"attachment":{"volume_uuid":%q,"instance_uuid":%q}}`, volume, second).get("attachment.id")
+		stale := c.want(200, `POST attachments {"attachment":{"volume_uuid":%q,"instance_uuid":%q}}`,
+			volume, second).get("attachment.id")
 		c.want(200, "GET volumes/%s", volume).has("volume.status", "reserved", "volume.attachments.#", "0")
 		n.want(400, attach, first, volume)
 		c.want(200, "DELETE attachments/%s", stale)

@@ -35,7 +35,8 @@ func onBoth(t *testing.T, scenario func(*session)) {
 		synctest.Test(t, func(t *testing.T) {
 			second := time.Second
 			cloud := fakecloud.New(fakecloud.Options{Delays: fakecloud.Delays{
-				Server: second, LoadBalancerBuild: second, LoadBalancerChange: second, Volume: second, Attach: second, Snapshot: second,
+				Server: second, LoadBalancerBuild: second, LoadBalancerChange: second, Volume: second, Attach: second,
+				Snapshot: second,
 			}})
 			fakeShapes = play(t, cloud.Config(), cloud, scenario)
 		})
@@ -56,7 +57,8 @@ func onBoth(t *testing.T, scenario func(*session)) {
 		for _, field := range slices.Sorted(maps.Keys(fakeShapes)) {
 			parent := field[:strings.LastIndex(field, ".")]
 			ours, theirs := fakeShapes[field], realShapes[field]
-			if realShapes[parent] == "object" && ours != theirs && (theirs == "" || ours != "null" && theirs != "null") {
+			if realShapes[parent] == "object" && ours != theirs &&
+				(theirs == "" || ours != "null" && theirs != "null") {
 				t.Errorf("%s is %s on the fake and %s on the real cloud", field, ours, cmp.Or(theirs, "absent"))
 			}
 		}
@@ -125,7 +127,9 @@ func (a api) try(format string, args ...any) reply {
 	a.Helper()
 	parts := append(strings.SplitN(fmt.Sprintf(format, args...), " ", 3), "")
 	path, query, _ := strings.Cut(parts[1], "?")
-	request := openstack.Request{Service: a.service, Op: "contract", Method: parts[0], Path: path, Microversion: a.version, Header: a.header}
+	request := openstack.Request{
+		Service: a.service, Op: "contract", Method: parts[0], Path: path, Microversion: a.version, Header: a.header,
+	}
 	request.Query, _ = url.ParseQuery(query)
 	if parts[2] != "" {
 		request.Body = json.RawMessage(parts[2])
@@ -210,7 +214,8 @@ func (a api) create(status int, collection, format string, args ...any) (string,
 
 func (a api) idOf(collection, name string) string {
 	a.Helper()
-	return a.want(http.StatusOK, "GET "+collection+"?name=%s", name).get(strings.ReplaceAll(collection, "-", "_") + ".0.id")
+	return a.want(http.StatusOK, "GET "+collection+"?name=%s", name).get(strings.ReplaceAll(collection, "-", "_") +
+		".0.id")
 }
 
 type reply struct {

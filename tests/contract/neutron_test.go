@@ -12,7 +12,8 @@ func TestPorts(t *testing.T) {
 	onBoth(t, func(s *session) {
 		n := s.neutron()
 		network, group := n.idOf("networks", "private"), n.idOf("security-groups", "default")
-		n.want(200, "GET subnets?network_id=%s&ip_version=6", network).has("subnets.#", "1", "subnets.0.name", "private-v6")
+		n.want(200, "GET subnets?network_id=%s&ip_version=6", network).has("subnets.#", "1",
+			"subnets.0.name", "private-v6")
 		n.want(200, "GET networks?router:external=true").has("networks.0.name", "public")
 		n.want(404, "GET ports/%s", missingID).has("NeutronError.type", "PortNotFound").is(openstack.NotFound)
 		n.want(404, "GET no-such-things").has("NeutronError.type", "HTTPNotFound")
@@ -20,8 +21,10 @@ func TestPorts(t *testing.T) {
 		n.want(400, `POST ports {"port":{"network_id":%q,"colour":"red"}}`, network)
 		n.want(400, `POST ports {"port":{"network_id":%q,"description":%q}}`, network, strings.Repeat("x", 256))
 
-		id, port := n.create(201, "ports", `{"port":{"network_id":%q,"name":"contract","device_id":"d1","tags":["early"]}}`, network)
-		port.has("port.fixed_ips.#", "2", "port.security_groups.0", group, "port.status", "DOWN", "port.revision_number", "1")
+		id, port := n.create(201, "ports",
+			`{"port":{"network_id":%q,"name":"contract","device_id":"d1","tags":["early"]}}`, network)
+		port.has("port.fixed_ips.#", "2", "port.security_groups.0", group, "port.status", "DOWN",
+			"port.revision_number", "1")
 		n.want(200, "GET ports/%s", id).has("port.tags.#", "0")
 		second, _ := n.create(201, "ports", `{"port":{"network_id":%q,"name":"contract","device_id":"d2"}}`, network)
 		n.want(200, "GET ports?device_id=d1&device_id=d2").has("ports.#", "2", "ports_links", absent)
@@ -37,13 +40,17 @@ func TestPorts(t *testing.T) {
 		n.want(404, "DELETE ports/%s/tags/b", second)
 
 		guarded := n
-		guarded.header = http.Header{"If-Match": {"revision_number=" + n.want(200, "GET ports/%s", id).get("port.revision_number")}}
+		guarded.header = http.Header{
+			"If-Match": {"revision_number=" + n.want(200, "GET ports/%s", id).get("port.revision_number")},
+		}
 		guarded.want(200, `PUT ports/%s {"port":{"allowed_address_pairs":[{"ip_address":"10.244.1.0/24"}]}}`, id).
 			has("port.allowed_address_pairs.0.mac_address", port.get("port.mac_address"))
 		guarded.want(412, `PUT ports/%s {"port":{"security_groups":[]}}`, id).is(openstack.Stale)
-		n.want(404, `PUT ports/%s {"port":{"security_groups":[%q]}}`, id, missingID).has("NeutronError.type", "SecurityGroupNotFound")
+		n.want(404, `PUT ports/%s {"port":{"security_groups":[%q]}}`, id, missingID).has("NeutronError.type",
+			"SecurityGroupNotFound")
 		n.want(400, `PUT ports/%s {"port":{"security_groups":[%q,%[2]q]}}`, id, group)
-		n.want(400, `PUT ports/%s {"port":{"allowed_address_pairs":[{"ip_address":"10.9.0.0/24"},{"ip_address":"10.9.0.0/24"}]}}`, id)
+		n.want(400,
+			`PUT ports/%s {"port":{"allowed_address_pairs":[{"ip_address":"10.9.0.0/24"},{"ip_address":"10.9.0.0/24"}]}}`, id)
 	})
 }
 
@@ -56,17 +63,21 @@ func TestSecurityGroups(t *testing.T) {
 		const rule = `POST security-group-rules {"security_group_rule":{"security_group_id":%q,"direction":"ingress",` +
 			`"protocol":"TCP","port_range_min":80,"port_range_max":80,"remote_ip_prefix":%q,"description":%q}}`
 		id := n.want(201, rule, group, "10.1.2.3/8", "one").
-			has("security_group_rule.protocol", "tcp", "security_group_rule.remote_ip_prefix", "10.1.2.3/8").get("security_group_rule.id")
+			has("security_group_rule.protocol", "tcp", "security_group_rule.remote_ip_prefix",
+				"10.1.2.3/8").get("security_group_rule.id")
 		n.want(409, rule, group, "10.1.2.3/8", "two").has("NeutronError.type", "SecurityGroupRuleExists")
 		n.want(400, rule, group, "2001:db8::/64", "")
 		n.want(201, rule, group, "0.0.0.0/0", "")
-		n.want(409, `POST security-group-rules {"security_group_rule":{"security_group_id":%q,"direction":"ingress","protocol":"tcp","port_range_min":80,"port_range_max":80}}`, group)
-		n.want(201, `POST security-group-rules {"security_group_rules":[{"security_group_id":%q,"direction":"ingress","protocol":"udp"},{"security_group_id":%[1]q,"direction":"ingress","protocol":"sctp"}]}`, group)
+		n.want(409,
+			`POST security-group-rules {"security_group_rule":{"security_group_id":%q,"direction":"ingress","protocol":"tcp","port_range_min":80,"port_range_max":80}}`, group)
+		n.want(201,
+			`POST security-group-rules {"security_group_rules":[{"security_group_id":%q,"direction":"ingress","protocol":"udp"},{"security_group_id":%[1]q,"direction":"ingress","protocol":"sctp"}]}`, group)
 		n.want(204, "DELETE security-group-rules/%s", id)
 		n.want(404, "DELETE security-group-rules/%s", id).is(openstack.NotFound)
 		n.want(200, "GET security-groups/%s", group).has("security_group.security_group_rules.#", "5")
 
-		n.create(201, "ports", `{"port":{"network_id":%q,"security_groups":[%q]}}`, n.idOf("networks", "private"), group)
+		n.create(201, "ports", `{"port":{"network_id":%q,"security_groups":[%q]}}`,
+			n.idOf("networks", "private"), group)
 		n.want(200, "GET ports?security_groups=%s", group).has("ports.#", "1")
 		n.want(409, "DELETE security-groups/%s", group).has("NeutronError.type", "SecurityGroupInUse")
 	})
@@ -78,15 +89,19 @@ func TestFloatingIPs(t *testing.T) {
 		public, private := n.idOf("networks", "public"), n.idOf("networks", "private")
 		n.want(200, "GET subnets?network_id=%s", public).has("subnets.#", "0")
 		n.want(400, `POST floatingips {"floatingip":{"floating_network_id":%q}}`, private)
-		n.want(403, `POST floatingips {"floatingip":{"floating_network_id":%q,"floating_ip_address":"198.18.9.9"}}`, public).is(openstack.Forbidden)
+		n.want(403, `POST floatingips {"floatingip":{"floating_network_id":%q,"floating_ip_address":"198.18.9.9"}}`,
+			public).is(openstack.Forbidden)
 		first, _ := n.create(201, "ports", `{"port":{"network_id":%q}}`, private)
 		second, _ := n.create(201, "ports", `{"port":{"network_id":%q}}`, private)
-		bound, _ := n.create(201, "floatingips", `{"floatingip":{"floating_network_id":%q,"port_id":%q,"description":"contract"}}`, public, first)
+		bound, _ := n.create(201, "floatingips",
+			`{"floatingip":{"floating_network_id":%q,"port_id":%q,"description":"contract"}}`, public, first)
 		spare, created := n.create(201, "floatingips", `{"floatingip":{"floating_network_id":%q}}`, public)
 		created.has("floatingip.port_id", null, "floatingip.status", "DOWN")
 		n.want(200, "GET floatingips?description=contract").has("floatingips.#", "1")
-		n.want(409, `PUT floatingips/%s {"floatingip":{"port_id":%q}}`, spare, first).has("NeutronError.type", "FloatingIPPortAlreadyAssociated")
-		n.want(200, `PUT floatingips/%s {"floatingip":{"description":"renamed"}}`, bound).has("floatingip.port_id", first)
+		n.want(409, `PUT floatingips/%s {"floatingip":{"port_id":%q}}`, spare, first).has("NeutronError.type",
+			"FloatingIPPortAlreadyAssociated")
+		n.want(200, `PUT floatingips/%s {"floatingip":{"description":"renamed"}}`, bound).has("floatingip.port_id",
+			first)
 		n.want(200, `PUT floatingips/%s {"floatingip":{"port_id":%q}}`, bound, second).has("floatingip.port_id", second)
 		n.want(204, "DELETE ports/%s", second)
 		n.want(200, "GET floatingips/%s", bound).has("floatingip.port_id", null)

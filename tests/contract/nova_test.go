@@ -13,7 +13,8 @@ func (s *session) glance() api { return api{session: s, service: openstack.Image
 // boot starts a server with further attributes, and waits for the status.
 func (s *session) boot(name, flavor, attributes, status string) string {
 	s.Helper()
-	id, _ := s.nova().create(202, "servers", `{"server":{"name":%q,"flavorRef":%q,"imageRef":%q,"availability_zone":"az1",%s}}`,
+	id, _ := s.nova().create(202, "servers",
+		`{"server":{"name":%q,"flavorRef":%q,"imageRef":%q,"availability_zone":"az1",%s}}`,
 		name, flavor, s.glance().idOf("images", "dummy"), attributes)
 	s.nova().await("servers/"+id, "server.status", status)
 	return id
@@ -34,7 +35,8 @@ func TestServers(t *testing.T) {
 		network := n.idOf("networks", "private")
 		port, _ := n.create(201, "ports", `{"port":{"network_id":%q}}`, network)
 		id := s.boot("contract.a", "1", `"tags":["t"],"networks":[{"port":"`+port+`"}]`, "ACTIVE")
-		c.want(200, "GET servers/%s", id).has("server.flavor.original_name", "m1.tiny", "server.addresses.private.#", "2")
+		c.want(200, "GET servers/%s", id).has("server.flavor.original_name", "m1.tiny",
+			"server.addresses.private.#", "2")
 		c.at(2, 1).want(200, "GET servers/%s?old", id).has("server.flavor.id", "1", "server.tags", absent)
 		c.want(200, "GET servers/detail?name=^CONTRACT.A$").has("servers.#", "1")
 		c.want(200, "GET servers?tags=t&limit=1").has("servers_links.0.rel", "next")
@@ -61,7 +63,8 @@ func TestServers(t *testing.T) {
 func TestFailedServersAndGroups(t *testing.T) {
 	onBoth(t, func(s *session) {
 		c := s.nova()
-		group, created := c.create(200, "os-server-groups", `{"server_group":{"name":"contract","policy":"soft-anti-affinity"}}`)
+		group, created := c.create(200, "os-server-groups",
+			`{"server_group":{"name":"contract","policy":"soft-anti-affinity"}}`)
 		created.has("server_group.policy", "soft-anti-affinity")
 		c.create(200, "os-server-groups", `{"server_group":{"name":"contract","policy":"affinity"}}`)
 		c.want(200, "GET os-server-groups?limit=1").has("server_groups.#", "1", "server_groups_links", absent)

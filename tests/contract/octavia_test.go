@@ -17,7 +17,8 @@ func (s *session) newBalancer(provider, attributes string) (balancer, reply) {
 	s.Helper()
 	b := balancer{api: s.octavia(), subnet: s.neutron().idOf("subnets", "private-v4")}
 	var created reply
-	b.id, created = b.create(201, "lbaas/loadbalancers", `{"loadbalancer":{"provider":%q,"vip_subnet_id":%q,%s}}`, provider, b.subnet, attributes)
+	b.id, created = b.create(201, "lbaas/loadbalancers", `{"loadbalancer":{"provider":%q,"vip_subnet_id":%q,%s}}`,
+		provider, b.subnet, attributes)
 	return b, created
 }
 
@@ -46,7 +47,8 @@ func TestAmphoraInSteps(t *testing.T) {
 		created.has("loadbalancer.provisioning_status", "PENDING_CREATE", "loadbalancer.updated_at", null)
 		b.want(409, newListener, b.id, "TCP", "").is(openstack.Busy)
 		b.want(409, "DELETE lbaas/loadbalancers/%s", b.id).is(openstack.Busy)
-		vip := s.neutron().want(200, "GET ports/%s", b.settle().get("loadbalancer.vip_port_id")).has("port.device_owner", "Octavia")
+		vip := s.neutron().want(200, "GET ports/%s",
+			b.settle().get("loadbalancer.vip_port_id")).has("port.device_owner", "Octavia")
 		s.neutron().want(404, "GET security-groups/%s", vip.get("port.security_groups.0"))
 		b.want(404, "GET lbaas/loadbalancers/%s", missingID).is(openstack.NotFound)
 		b.want(200, "GET lbaas/loadbalancers?tags=x&tags=y").has("loadbalancers.#", "1", "loadbalancers_links.#", "0")
@@ -57,7 +59,8 @@ func TestAmphoraInSteps(t *testing.T) {
 		b.want(400, newListener, b.id, "TCP", `,"allowed_cidrs":["::/0"]`)
 		b.want(400, newListener, b.id, "TCP", `,"insert_headers":{"X-Forwarded-For":"true"}`)
 		b.want(400, newListener, b.id, "TERMINATED_HTTPS", "")
-		listener := b.change(201, newListener, b.id, "TCP", `,"allowed_cidrs":["10.1.2.3/8"]`).has("listener.allowed_cidrs.0", "10.0.0.0/8").get("listener.id")
+		listener := b.change(201, newListener, b.id, "TCP",
+			`,"allowed_cidrs":["10.1.2.3/8"]`).has("listener.allowed_cidrs.0", "10.0.0.0/8").get("listener.id")
 		b.want(409, newListener, b.id, "HTTP", "").is(openstack.Conflict)
 		b.want(400, newPool, "listener_id", listener, "UDP", "ROUND_ROBIN")
 		pool := b.change(201, newPool, "listener_id", listener, "TCP", "ROUND_ROBIN").get("pool.id")
@@ -71,7 +74,8 @@ func TestAmphoraInSteps(t *testing.T) {
 
 		next := b.change(201, newPool, "loadbalancer_id", b.id, "PROXY", "ROUND_ROBIN").get("pool.id")
 		b.change(200, `PUT lbaas/listeners/%s {"listener":{"default_pool_id":%q,"allowed_cidrs":[]}}`, listener, next)
-		b.want(200, "GET lbaas/listeners?load_balancer_id=%s", b.id).has("listeners.0.allowed_cidrs", null, "listeners.0.default_pool_id", next)
+		b.want(200, "GET lbaas/listeners?load_balancer_id=%s", b.id).has("listeners.0.allowed_cidrs", null,
+			"listeners.0.default_pool_id", next)
 		b.want(200, "GET lbaas/pools/%s", pool).has("pool.listeners.#", "0")
 		b.want(400, `PUT lbaas/pools/%s {"pool":{"protocol":"TCP"}}`, next)
 		b.change(204, "DELETE lbaas/pools/%s", pool)
@@ -86,7 +90,8 @@ func TestAmphoraInSteps(t *testing.T) {
 }
 
 func checkMembers(b balancer, pool string) {
-	b.change(202, setMembers, pool, "10.0.7.1", b.subnet, `,"weight":7,"admin_state_up":false,"monitor_port":31000,"name":"n"`)
+	b.change(202, setMembers, pool, "10.0.7.1", b.subnet,
+		`,"weight":7,"admin_state_up":false,"monitor_port":31000,"name":"n"`)
 	id := b.want(200, "GET lbaas/pools/%s/members", pool).has("members.0.weight", "7").get("members.0.id")
 	b.change(202, setMembers, pool, "10.0.7.1", b.subnet, "")
 	b.want(200, "GET lbaas/pools/%s/members", pool).has("members.0.id", id, "members.0.weight", "1",
@@ -104,9 +109,12 @@ func TestAmphoraInOneRequest(t *testing.T) {
 	onBoth(t, func(s *session) {
 		b, _ := s.newBalancer("amphora", graph("ROUND_ROBIN"))
 		lb := b.settle()
-		b.want(200, "GET lbaas/listeners/%s", lb.get("loadbalancer.listeners.0.id")).has("listener.provisioning_status", "PENDING_CREATE")
-		pool := b.want(200, "GET lbaas/pools/%s", lb.get("loadbalancer.pools.0.id")).has("pool.provisioning_status", "PENDING_CREATE", "pool.members.#", "1")
-		b.want(200, "GET lbaas/healthmonitors/%s", pool.get("pool.healthmonitor_id")).has("healthmonitor.provisioning_status", "PENDING_CREATE")
+		b.want(200, "GET lbaas/listeners/%s", lb.get("loadbalancer.listeners.0.id")).has("listener.provisioning_status",
+			"PENDING_CREATE")
+		pool := b.want(200, "GET lbaas/pools/%s", lb.get("loadbalancer.pools.0.id")).has("pool.provisioning_status",
+			"PENDING_CREATE", "pool.members.#", "1")
+		b.want(200, "GET lbaas/healthmonitors/%s",
+			pool.get("pool.healthmonitor_id")).has("healthmonitor.provisioning_status", "PENDING_CREATE")
 		b.want(409, setMembers, pool.get("pool.id"), "10.0.7.1", b.subnet, "")
 		b.want(409, "DELETE lbaas/healthmonitors/%s", pool.get("pool.healthmonitor_id"))
 		b.change(200, `PUT lbaas/pools/%s {"pool":{"name":"p"}}`, pool.get("pool.id"))
@@ -117,17 +125,21 @@ func TestAmphoraInOneRequest(t *testing.T) {
 
 func TestOVNInOneRequest(t *testing.T) {
 	onBoth(t, func(s *session) {
-		b, _ := s.newBalancer("ovn", strings.Replace(graph("SOURCE_IP_PORT"), `30000`, `30000,"subnet_id":"`+s.neutron().idOf("subnets", "private-v4")+`"`, 1))
+		b, _ := s.newBalancer("ovn", strings.Replace(graph("SOURCE_IP_PORT"), `30000`,
+			`30000,"subnet_id":"`+s.neutron().idOf("subnets", "private-v4")+`"`, 1))
 		pool := b.await("lbaas/pools/"+b.settle().get("loadbalancer.pools.0.id"), "pool.provisioning_status", "ACTIVE")
-		b.want(200, "GET lbaas/healthmonitors/%s", pool.get("pool.healthmonitor_id")).has("healthmonitor.provisioning_status", "PENDING_CREATE")
+		b.want(200, "GET lbaas/healthmonitors/%s",
+			pool.get("pool.healthmonitor_id")).has("healthmonitor.provisioning_status", "PENDING_CREATE")
 	})
 }
 
 func TestDualStackAmphoraFailsOnSourceRanges(t *testing.T) {
 	onBoth(t, func(s *session) {
-		b, _ := s.newBalancer("amphora", `"additional_vips":[{"subnet_id":"`+s.neutron().idOf("subnets", "private-v6")+`"}],`+
-			`"listeners":[{"protocol":"TCP","protocol_port":80,"allowed_cidrs":["0.0.0.0/0"]}]`)
-		b.await("lbaas/loadbalancers/"+b.id, "loadbalancer.provisioning_status", "ERROR").has("loadbalancer.additional_vips.#", "1")
+		b, _ := s.newBalancer("amphora",
+			`"additional_vips":[{"subnet_id":"`+s.neutron().idOf("subnets", "private-v6")+`"}],`+
+				`"listeners":[{"protocol":"TCP","protocol_port":80,"allowed_cidrs":["0.0.0.0/0"]}]`)
+		b.await("lbaas/loadbalancers/"+b.id, "loadbalancer.provisioning_status",
+			"ERROR").has("loadbalancer.additional_vips.#", "1")
 		b.want(409, `PUT lbaas/loadbalancers/%s {"loadbalancer":{"tags":["a"]}}`, b.id)
 		b.want(204, "DELETE lbaas/loadbalancers/%s?cascade=true", b.id)
 	})
@@ -137,7 +149,8 @@ func TestOVN(t *testing.T) {
 	onBoth(t, func(s *session) {
 		b, _ := s.newBalancer("ovn", `"name":"ovn"`)
 		s.neutron().want(200, "GET ports/%s", b.settle().get("loadbalancer.vip_port_id")).
-			has("port.name", "ovn-lb-vip-"+b.id, "port.security_groups.0", s.neutron().idOf("security-groups", "default"))
+			has("port.name", "ovn-lb-vip-"+
+				b.id, "port.security_groups.0", s.neutron().idOf("security-groups", "default"))
 		b.want(501, newListener, b.id, "HTTP", "")
 		b.want(501, newListener, b.id, "TCP", `,"allowed_cidrs":["0.0.0.0/0"]`)
 		listener := b.change(201, newListener, b.id, "TCP", "").get("listener.id")

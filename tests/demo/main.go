@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/controlplane"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 	"github.com/moorline/moorline/tests/framework/loopdisk"
-	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/toolbox"
 )
 
@@ -26,7 +26,8 @@ func main() {
 	flag.Parse()
 
 	// A closed pipe, as with `make demo | head`, must not cut the clean-up short either.
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP,
+		syscall.SIGPIPE)
 	n := newNarrator(ctx)
 	d := &demo{narrator: n}
 	finished := n.run(func() {
@@ -65,7 +66,9 @@ func (d *demo) show() {
 func (d *demo) fetchPrograms() {
 	d.step("Getting the programs")
 	d.stopProgress() // The toolbox reports its own.
-	for _, name := range []string{toolbox.Etcd, toolbox.KubeAPIServer, toolbox.KubeControllerManager, toolbox.CSIProvisioner} {
+	for _, name := range []string{
+		toolbox.Etcd, toolbox.KubeAPIServer, toolbox.KubeControllerManager, toolbox.CSIProvisioner,
+	} {
 		path, err := toolbox.Find(d.ctx, name)
 		d.check(err)
 		d.say("%s", path)
@@ -81,7 +84,9 @@ func (d *demo) startCloudAndCluster() {
 	d.step("Starting the fake cloud, etcd and kube-apiserver")
 	options := fakecloud.Options{
 		Forward: true,
-		Delays:  fakecloud.Delays{LoadBalancerBuild: 2 * time.Second, LoadBalancerChange: 300 * time.Millisecond, Volume: time.Second},
+		Delays: fakecloud.Delays{
+			LoadBalancerBuild: 2 * time.Second, LoadBalancerChange: 300 * time.Millisecond, Volume: time.Second,
+		},
 	}
 	if loopdisk.Available() == nil {
 		d.disks, options.Disks = framework.NewLoopDisks(d)
@@ -105,6 +110,7 @@ func (d *demo) keepRunning() {
 	d.stopProgress()
 	fmt.Printf("\nEverything is still running. In another terminal:\n\n"+
 		"    export KUBECONFIG=%s\n    kubectl --namespace %s get nodes,services,pvc\n\n"+
-		"The programs' logs are in %s. Ctrl-C stops them and cleans up.\n", d.stage.Kubeconfig, d.stage.Namespace, d.stage.Dir)
+		"The programs' logs are in %s. Ctrl-C stops them and cleans up.\n", d.stage.Kubeconfig,
+		d.stage.Namespace, d.stage.Dir)
 	<-d.ctx.Done()
 }

@@ -27,7 +27,9 @@ func (d *demo) exposeService() string {
 	d.step("A Service gets a load balancer")
 	service, err := d.stage.Client.CoreV1().Services(d.stage.Namespace).Create(d.ctx, &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: "web"},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Name: "http", Port: firstPort}}},
+		Spec: corev1.ServiceSpec{
+			Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Name: "http", Port: firstPort}},
+		},
 	}, metav1.CreateOptions{})
 	d.check(err)
 	d.serveNodePort(service.Spec.Ports[0].NodePort)
@@ -46,7 +48,8 @@ func (d *demo) addPortUnderTraffic(address string) {
 
 	earlierWrites := len(d.stage.Proxy.Writes())
 	patch := fmt.Sprintf(`[{"op": "add", "path": "/spec/ports/-", "value": {"name": "more", "port": %d}}]`, secondPort)
-	service, err := d.stage.Client.CoreV1().Services(d.stage.Namespace).Patch(d.ctx, "web", types.JSONPatchType, []byte(patch), metav1.PatchOptions{})
+	service, err := d.stage.Client.CoreV1().Services(d.stage.Namespace).Patch(d.ctx, "web", types.JSONPatchType,
+		[]byte(patch), metav1.PatchOptions{})
 	d.check(err)
 	d.serveNodePort(service.Spec.Ports[1].NodePort)
 	d.awaitAnswer(address, secondPort)
@@ -56,7 +59,8 @@ func (d *demo) addPortUnderTraffic(address string) {
 		d.say("the cloud got %s", write)
 	}
 	result, now := <-outcome, d.awaitAddress()
-	d.say("requests to port %d meanwhile: %d, failed: %d; the address is now %s", firstPort, result.sent, len(result.failures), now)
+	d.say("requests to port %d meanwhile: %d, failed: %d; the address is now %s",
+		firstPort, result.sent, len(result.failures), now)
 	if result.sent == 0 || len(result.failures) > 0 || now != address {
 		d.Fatalf("the edit was not seamless: %v", errors.Join(result.failures...))
 	}
@@ -65,11 +69,13 @@ func (d *demo) addPortUnderTraffic(address string) {
 // serveNodePort stands in for kube-proxy and the pods, on each node's loopback address.
 func (d *demo) serveNodePort(port int32) {
 	for _, node := range d.stage.AwaitNodes() {
-		listener, err := new(net.ListenConfig).Listen(d.ctx, "tcp", net.JoinHostPort(node.Status.Addresses[0].Address, fmt.Sprint(port)))
+		listener, err := new(net.ListenConfig).Listen(d.ctx, "tcp",
+			net.JoinHostPort(node.Status.Addresses[0].Address, fmt.Sprint(port)))
 		d.check(err)
-		server := &http.Server{ReadHeaderTimeout: requestTimeout, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			_, _ = io.WriteString(w, "hello from "+node.Name)
-		})}
+		server := &http.Server{ReadHeaderTimeout: requestTimeout,
+			Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				_, _ = io.WriteString(w, "hello from "+node.Name)
+			})}
 		go func() { _ = server.Serve(listener) }()
 		d.Cleanup(func() { _ = server.Close() })
 	}

@@ -13,8 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/moorline/moorline/pkg/openstack/nova"
-	"github.com/moorline/moorline/tests/framework/loopdisk"
 	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/loopdisk"
 	"github.com/moorline/moorline/tests/framework/toolbox"
 )
 
@@ -46,7 +46,8 @@ func (d *demo) bindClaim() (*framework.Plugin, *corev1.CSIPersistentVolumeSource
 
 	var bound *corev1.PersistentVolumeClaim
 	d.stage.Eventually("the claim is Bound", func() (err error) {
-		bound, err = d.stage.Client.CoreV1().PersistentVolumeClaims(d.stage.Namespace).Get(d.ctx, "data", metav1.GetOptions{})
+		bound, err = d.stage.Client.CoreV1().PersistentVolumeClaims(d.stage.Namespace).Get(d.ctx, "data",
+			metav1.GetOptions{})
 		if err == nil && bound.Status.Phase != corev1.ClaimBound {
 			err = fmt.Errorf("it is %s", bound.Status.Phase)
 		}
@@ -54,7 +55,8 @@ func (d *demo) bindClaim() (*framework.Plugin, *corev1.CSIPersistentVolumeSource
 	})
 	volume, err := d.stage.Client.CoreV1().PersistentVolumes().Get(d.ctx, bound.Spec.VolumeName, metav1.GetOptions{})
 	d.check(err)
-	d.say("%s is %s to Cinder volume %s of %s", bound.Name, bound.Status.Phase, volume.Spec.CSI.VolumeHandle, bound.Status.Capacity.Storage())
+	d.say("%s is %s to Cinder volume %s of %s",
+		bound.Name, bound.Status.Phase, volume.Spec.CSI.VolumeHandle, bound.Status.Capacity.Storage())
 	return controller, volume.Spec.CSI
 }
 
@@ -86,7 +88,9 @@ func (d *demo) moveVolume(controller *framework.Plugin, volume *corev1.CSIPersis
 }
 
 // withVolumeOn makes the calls that the attacher and a kubelet make around the life of a pod.
-func (d *demo) withVolumeOn(server nova.Server, controller *framework.Plugin, volume *corev1.CSIPersistentVolumeSource, use func(dir string)) {
+func (d *demo) withVolumeOn(
+	server nova.Server, controller *framework.Plugin, volume *corev1.CSIPersistentVolumeSource, use func(dir string),
+) {
 	root, err := d.disks.Root(server.ID)
 	d.check(err)
 	node := d.stage.StartCSINode(server, root, framework.Launch{}).Node
@@ -107,7 +111,8 @@ func (d *demo) withVolumeOn(server nova.Server, controller *framework.Plugin, vo
 	})
 	d.check(err)
 	_, err = node.NodePublishVolume(d.ctx, &csi.NodePublishVolumeRequest{
-		VolumeId: id, StagingTargetPath: staging, TargetPath: target, VolumeCapability: capability, VolumeContext: volume.VolumeAttributes,
+		VolumeId: id, StagingTargetPath: staging, TargetPath: target, VolumeCapability: capability,
+		VolumeContext: volume.VolumeAttributes,
 	})
 	d.check(err)
 	d.say("attached to %s and mounted: %s", server.Name, d.mountAt(target))
@@ -118,14 +123,16 @@ func (d *demo) withVolumeOn(server nova.Server, controller *framework.Plugin, vo
 	d.check(err)
 	_, err = node.NodeUnstageVolume(d.ctx, &csi.NodeUnstageVolumeRequest{VolumeId: id, StagingTargetPath: staging})
 	d.check(err)
-	_, err = controller.Controller.ControllerUnpublishVolume(d.ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: id, NodeId: server.ID})
+	_, err = controller.Controller.ControllerUnpublishVolume(d.ctx,
+		&csi.ControllerUnpublishVolumeRequest{VolumeId: id, NodeId: server.ID})
 	d.check(err)
 	d.say("unmounted and detached")
 }
 
 // mountAt returns the kernel's word for the device and the filesystem at a path.
 func (d *demo) mountAt(path string) string {
-	mounted, err := toolbox.Output(exec.CommandContext(d.ctx, "findmnt", "--noheadings", "--output=MAJ:MIN,FSTYPE,SIZE", path))
+	mounted, err := toolbox.Output(exec.CommandContext(d.ctx, "findmnt", "--noheadings",
+		"--output=MAJ:MIN,FSTYPE,SIZE", path))
 	d.check(err)
 	return "loop device " + strings.Join(strings.Fields(mounted), ", ")
 }

@@ -37,7 +37,8 @@ func installAsTheManualSays(t *testing.T, c *controlplane.Cluster) {
 	defer uninstall(t, c)
 	follow(t, c, "docs/install.md")
 
-	secret, err := c.Client.CoreV1().Secrets(metav1.NamespaceSystem).Get(t.Context(), "cloud-config", metav1.GetOptions{})
+	secret, err := c.Client.CoreV1().Secrets(metav1.NamespaceSystem).Get(t.Context(), "cloud-config",
+		metav1.GetOptions{})
 	check(t, err)
 	if login := loadSecret(t, *secret).Cloud; login.ApplicationCredentialID != "a" {
 		t.Errorf("the Secret does not log in as clouds.yaml says: %+v", login)
@@ -46,12 +47,15 @@ func installAsTheManualSays(t *testing.T, c *controlplane.Cluster) {
 
 func migrateAndRollBack(t *testing.T, c *controlplane.Cluster) {
 	defer uninstall(t, c)
-	helm(t, c, "install", managerRelease, "tests/previous/"+manager, "--values=tests/deploy/testdata/manager-values.yaml")
+	helm(t, c, "install", managerRelease, "tests/previous/"+manager,
+		"--values=tests/deploy/testdata/manager-values.yaml")
 	// Most releases date from Helm 3, which applied on the client.
-	helm(t, c, "install", cinderRelease, "tests/previous/"+cinder, "--values=tests/deploy/testdata/cinder-values.yaml", "--server-side=false")
+	helm(t, c, "install", cinderRelease, "tests/previous/"+cinder, "--values=tests/deploy/testdata/cinder-values.yaml",
+		"--server-side=false")
 	before, identities := kubectl(t, c, "get", installedKinds, contents), kubectl(t, c, "get", lastingKinds, uids)
 
-	_, err := c.Helm(t.Context(), "upgrade", managerRelease, "charts/"+manager, "--namespace=kube-system", "--reuse-values")
+	_, err := c.Helm(t.Context(), "upgrade", managerRelease, "charts/"+manager, "--namespace=kube-system",
+		"--reuse-values")
 	if err == nil || !strings.Contains(err.Error(), "--reset-then-reuse-values") {
 		t.Errorf("--reuse-values gave %v, want an error that names the right flag", err)
 	}
@@ -59,8 +63,10 @@ func migrateAndRollBack(t *testing.T, c *controlplane.Cluster) {
 	follow(t, c, "docs/migrate.md")
 	after := kubectl(t, c, "get", installedKinds+",configmaps", contents)
 	for _, want := range []string{
-		"registry.example.com/moorline/" + manager + ":v0.1.0", "registry.example.com/moorline/cinder-csi-plugin:v0.1.0",
-		"--cluster-cidr=10.244.0.0/16", "--cluster=production", "--worker-threads=10", "csi-provisioner:v5.3.0", "/var/lib/k0s/kubelet",
+		"registry.example.com/moorline/" + manager + ":v0.1.0",
+		"registry.example.com/moorline/cinder-csi-plugin:v0.1.0",
+		"--cluster-cidr=10.244.0.0/16", "--cluster=production", "--worker-threads=10", "csi-provisioner:v5.3.0",
+		"/var/lib/k0s/kubelet",
 		`[BlockStorage]\nnode-volume-attach-limit = \"25\"`,
 	} {
 		if !strings.Contains(after, want) {
@@ -91,13 +97,15 @@ const (
 func applyOverPreviousManifests(t *testing.T, c *controlplane.Cluster) {
 	dir := t.TempDir()
 	for _, chart := range []string{manager, cinder} {
-		write(t, dir, chart+".yaml", helm(t, c, "template", "tests/previous/"+chart, "--set=manifests=true,secret.enabled=true"))
+		write(t, dir, chart+".yaml",
+			helm(t, c, "template", "tests/previous/"+chart, "--set=manifests=true,secret.enabled=true"))
 	}
 	kubectl(t, c, "apply", "--filename="+dir)
 	before := kubectl(t, c, "get", lastingKinds, uids)
 
 	kubectl(t, c, "apply", "--kustomize=manifests")
-	if workloads := kubectl(t, c, "get", "daemonsets,deployments", contents); strings.Contains(workloads, "provider-os") {
+	if workloads := kubectl(t, c, "get", "daemonsets,deployments", contents); strings.Contains(workloads,
+		"provider-os") {
 		t.Errorf("an old image is still there: %s", workloads)
 	}
 	kubectl(t, c, "apply", "--filename="+dir)
@@ -112,7 +120,8 @@ func applyOverPreviousManifests(t *testing.T, c *controlplane.Cluster) {
 func uninstallKeepsTheCRD(t *testing.T, c *controlplane.Cluster) {
 	helm(t, c, "install", managerRelease, "charts/"+manager, "--set=secret.create=false,instanceGroups.enabled=true")
 	uninstall(t, c)
-	if deleted := kubectl(t, c, "get", "crd/instancegroups.moorline.io", "--output=jsonpath={.metadata.deletionTimestamp}"); deleted != "" {
+	if deleted := kubectl(t, c, "get", "crd/instancegroups.moorline.io",
+		"--output=jsonpath={.metadata.deletionTimestamp}"); deleted != "" {
 		t.Error("the CRD is being deleted, and every server with it")
 	}
 }
@@ -126,14 +135,16 @@ func follow(t *testing.T, c *controlplane.Cluster, page string) {
 	var script strings.Builder
 	for _, e := range examplesIn(t, page) {
 		if e.language == "sh" {
-			script.WriteString(regexp.MustCompile(`(?m)^(make images|kubectl openstack) .*$`).ReplaceAllString(e.text, ""))
+			script.WriteString(regexp.MustCompile(`(?m)^(make images|kubectl openstack) .*$`).ReplaceAllString(e.text,
+				""))
 		} else if filepath.Ext(e.heading()) == ".yaml" {
 			write(t, dir, e.heading(), e.text)
 		}
 	}
 	cmd := exec.CommandContext(t.Context(), "/bin/sh", "-euc", script.String())
 	cmd.Dir = dir
-	cmd.Env = append(c.ClientEnv(), "PATH="+filepath.Dir(tool(t, toolbox.Helm))+":"+filepath.Dir(tool(t, toolbox.Kubectl)))
+	cmd.Env = append(c.ClientEnv(),
+		"PATH="+filepath.Dir(tool(t, toolbox.Helm))+":"+filepath.Dir(tool(t, toolbox.Kubectl)))
 	_, err := toolbox.Output(cmd)
 	check(t, err)
 }

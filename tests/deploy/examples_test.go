@@ -113,7 +113,8 @@ func loadExample(t *testing.T, name, text string) {
 			return nil, fs.ErrNotExist
 		},
 	}
-	for _, header := range regexp.MustCompile(`(?m)^(?:\[Global(?: "(.*)")?\]|clouds:)`).FindAllStringSubmatch(text, -1) {
+	for _, header := range regexp.MustCompile(`(?m)^(?:\[Global(?: "(.*)")?\]|clouds:)`).FindAllStringSubmatch(text,
+		-1) {
 		source.Clouds = append(source.Clouds, header[1])
 	}
 	if _, warnings, err := source.Load(); err != nil || len(warnings) > 0 {

@@ -44,7 +44,8 @@ func dashboardQueries(t *testing.T, chart string) []rule {
 	var queries []rule
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
-			queries = append(queries, rule{Record: "panel", Expr: strings.ReplaceAll(target.Expr, "$__rate_interval", "5m")})
+			queries = append(queries,
+				rule{Record: "panel", Expr: strings.ReplaceAll(target.Expr, "$__rate_interval", "5m")})
 		}
 	}
 	return queries
@@ -60,8 +61,10 @@ func TestQueriesNameOnlyMetricsAndLabelsThatExist(t *testing.T) {
 		labelsOf[m.name+"_count"], labelsOf[m.name+"_bucket"] = m.labels, append(m.labels, "le")
 	}
 	// Every selector names its job, so a metric is what stands before a brace.
-	selector, label := regexp.MustCompile(`(\w+)\{job=`), regexp.MustCompile(`(\w+)(?:=|!=|=~|!~)"|by \((\w+)(?:, (\w+))?\)`)
-	for _, r := range slices.Concat(alertRules(t, manager), alertRules(t, cinder), dashboardQueries(t, manager), dashboardQueries(t, cinder)) {
+	selector, label := regexp.MustCompile(`(\w+)\{job=`),
+		regexp.MustCompile(`(\w+)(?:=|!=|=~|!~)"|by \((\w+)(?:, (\w+))?\)`)
+	for _, r := range slices.Concat(alertRules(t, manager), alertRules(t, cinder), dashboardQueries(t, manager),
+		dashboardQueries(t, cinder)) {
 		selectors := selector.FindAllStringSubmatch(r.Expr, -1)
 		if len(selectors) == 0 {
 			t.Errorf("%q selects no job", r.Expr)
@@ -98,9 +101,12 @@ func TestPromtoolAcceptsRulesAndQueries(t *testing.T) {
 		t.Skip(err)
 	}
 	check(t, err)
-	queries := ruleFile{[]ruleGroup{{"dashboards", append(dashboardQueries(t, manager), dashboardQueries(t, cinder)...)}}}
+	queries := ruleFile{
+		[]ruleGroup{{"dashboards", append(dashboardQueries(t, manager), dashboardQueries(t, cinder)...)}},
+	}
 	for _, args := range [][]string{
-		{"check", "rules", root + "charts/" + manager + "/files/alerts.yaml", root + "charts/" + cinder + "/files/alerts.yaml"},
+		{"check", "rules", root + "charts/" + manager + "/files/alerts.yaml", root + "charts/" + cinder +
+			"/files/alerts.yaml"},
 		{"check", "rules", "--lint=none", write(t, t.TempDir(), "queries.json", asJSON(t, queries))},
 		{"test", "rules", "testdata/alerts.yaml"},
 	} {

@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/controlplane"
 	"github.com/moorline/moorline/tests/framework/golden"
-	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/toolbox"
 )
 
@@ -35,18 +35,21 @@ func TestGeneratedManifests(t *testing.T) {
 		check(t, err)
 		// Helm's releases differ in the blank lines between objects.
 		rendered = strings.ReplaceAll(rendered, "\n\n", "\n")
-		golden.Check(t, root+"manifests/"+chart+".yaml", "# Generated from charts/"+chart+" by `make generate`.\n"+rendered+"\n")
+		golden.Check(t, root+"manifests/"+chart+".yaml",
+			"# Generated from charts/"+chart+" by `make generate`.\n"+rendered+"\n")
 	}
 }
 
 // A chart cannot read a file outside its folder, so it has a copy.
 func TestGeneratedChartCRD(t *testing.T) {
-	golden.Check(t, root+"charts/"+manager+"/files/instance-group-crd.yaml", read(t, root+"manifests/instance-groups/crd.yaml"))
+	golden.Check(t, root+"charts/"+manager+"/files/instance-group-crd.yaml",
+		read(t, root+"manifests/instance-groups/crd.yaml"))
 }
 
 func helmTemplate(t *testing.T, chart, values string) (string, error) {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), tool(t, toolbox.Helm), "template", chart, root+"charts/"+chart, "--namespace=kube-system", "--values=-")
+	cmd := exec.CommandContext(t.Context(), tool(t, toolbox.Helm), "template", chart, root+"charts/"+chart,
+		"--namespace=kube-system", "--values=-")
 	cmd.Stdin, cmd.Env = strings.NewReader(values), []string{"HOME=" + t.TempDir()}
 	return toolbox.Output(cmd)
 }

@@ -65,7 +65,8 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		{manager, ownSecret + "serviceAccountName: default", "serviceAccountName"},
 		{manager, "cloudConfig: {global: {auth_url: x}}", "auth_url"},
 		{manager, "cloudConfig: {loadbalancer: {enabled: false}}", "loadbalancer"},
-		{manager, ownSecret + "image: {repository: registry.k8s.io/provider-os/openstack-cloud-controller-manager}", "image.repository"},
+		{manager, ownSecret +
+			"image: {repository: registry.k8s.io/provider-os/openstack-cloud-controller-manager}", "image.repository"},
 		{cinder, "timeout: 180", "timeout"},
 		{cinder, "csi: {plugin: {nodePlugin: {kubeletDir: kubelet}}}", "kubeletDir"},
 		{cinder, `csi: {plugin: {nodePlugin: {config: "[global]\npassword=x"}}}`, "need no credentials"},
@@ -121,7 +122,8 @@ csi:
 		t.Errorf("the nodes' config is %q, want %q", got, want)
 	}
 	pod := r.pod(t, "DaemonSet")
-	if text := asJSON(t, pod); strings.Contains(text, "hunter2") || strings.Contains(text, "secretName") || *pod.AutomountServiceAccountToken {
+	if text := asJSON(t, pod); strings.Contains(text, "hunter2") || strings.Contains(text, "secretName") ||
+		*pod.AutomountServiceAccountToken {
 		t.Errorf("the node pod can see credentials: %s", text)
 	}
 }
@@ -136,7 +138,8 @@ func TestWorkloadsAreConfined(t *testing.T) {
 	} {
 		mounts := name == "CSI node"
 		if pod.ServiceAccountName == "" || pod.PriorityClassName == "" || pod.DNSPolicy != corev1.DNSDefault {
-			t.Errorf("%s: account %q, priority %q, DNS %q", name, pod.ServiceAccountName, pod.PriorityClassName, pod.DNSPolicy)
+			t.Errorf("%s: account %q, priority %q, DNS %q",
+				name, pod.ServiceAccountName, pod.PriorityClassName, pod.DNSPolicy)
 		}
 		if !mounts && *pod.SecurityContext.RunAsUser == 0 {
 			t.Errorf("%s runs as root", name)

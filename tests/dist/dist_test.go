@@ -41,9 +41,11 @@ func TestGoInstall(t *testing.T) {
 	run(t, repository, nil, "git", "tag", version)
 
 	// The made-up version stays out of the user's module cache, which serves as the first proxy.
-	proxies := "file://" + run(t, dir, nil, "go", "env", "GOMODCACHE") + "/cache/download," + run(t, dir, nil, "go", "env", "GOPROXY")
+	proxies := "file://" + run(t, dir, nil, "go", "env", "GOMODCACHE") + "/cache/download," +
+		run(t, dir, nil, "go", "env", "GOPROXY")
 	run(t, dir, []string{
-		"GOBIN=" + bin, "GOMODCACHE=" + filepath.Join(dir, "modules"), "GOPROXY=" + proxies, "GONOPROXY=" + module, "GOSUMDB=off",
+		"GOBIN=" + bin, "GOMODCACHE=" + filepath.Join(dir, "modules"), "GOPROXY=" + proxies, "GONOPROXY=" +
+			module, "GOSUMDB=off",
 		"GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_COUNT=1",
 		"GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
 	}, "go", "install", "-modcacherw", module+"/cmd/...@"+version)

@@ -76,7 +76,9 @@ func withPorts(ports ...string) serviceEdit {
 		old := service.Spec.Ports
 		service.Spec.Ports = nil
 		for _, text := range ports {
-			port := corev1.ServicePort{Name: "p" + strings.ToLower(strings.ReplaceAll(text, "/", "-")), Protocol: corev1.ProtocolTCP}
+			port := corev1.ServicePort{
+				Name: "p" + strings.ToLower(strings.ReplaceAll(text, "/", "-")), Protocol: corev1.ProtocolTCP,
+			}
 			_, _ = fmt.Sscanf(text, "%d/%s", &port.Port, &port.Protocol) // The protocol is optional.
 			if i := slices.IndexFunc(old, func(p corev1.ServicePort) bool { return p.Name == port.Name }); i >= 0 {
 				port = old[i]
@@ -93,7 +95,9 @@ func withAnnotation(key, value string) serviceEdit {
 // submit creates a Service, by default on port 80, and does not wait.
 func (b *balancers) submit(name string, edits ...serviceEdit) {
 	b.t.Helper()
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer}}
+	service := &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer},
+	}
 	for _, edit := range append([]serviceEdit{withPorts("80")}, edits...) {
 		edit(service)
 	}
@@ -161,7 +165,8 @@ func (b *balancers) told(name, reasonOrType string) []string {
 	var messages []string
 	for _, event := range b.Events(name) {
 		if event.Namespace == b.Namespace && (event.Reason == reasonOrType || event.Type == reasonOrType) {
-			messages = append(messages, slices.Repeat([]string{event.Reason + ": " + event.Message}, int(max(event.Count, 1)))...)
+			messages = append(messages,
+				slices.Repeat([]string{event.Reason + ": " + event.Message}, int(max(event.Count, 1)))...)
 		}
 	}
 	return messages

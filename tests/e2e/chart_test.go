@@ -11,8 +11,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/moorline/moorline/tests/framework/fakecloud"
 	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 const scraperAndService = `
@@ -49,10 +49,13 @@ func TestChartRightsServeAScraperAndAnAccountPerController(t *testing.T) {
 	}
 	s.Apply(string(kinds))
 	s.Apply(fmt.Sprintf(scraperAndService, s.Namespace))
-	s.SetValues(framework.ManagerChart, "serviceMonitor.enabled=true", "controllerExtraArgs={--use-service-account-credentials=true}")
+	s.SetValues(framework.ManagerChart, "serviceMonitor.enabled=true",
+		"controllerExtraArgs={--use-service-account-credentials=true}")
 	s.AddNodes(1)
 
-	manager := s.StartManager(framework.Launch{Args: []string{"--authorization-always-allow-paths=/healthz"}, NoWait: true})
+	manager := s.StartManager(framework.Launch{
+		Args: []string{"--authorization-always-allow-paths=/healthz"}, NoWait: true,
+	})
 
 	s.AwaitNodes()
 	scraper := scraperOf(t, s, manager)
@@ -69,7 +72,8 @@ func TestChartRightsServeAScraperAndAnAccountPerController(t *testing.T) {
 	if _, err := manager.Get(t.Context(), "/healthz"); err != nil {
 		t.Errorf("the probe fails: %v", err)
 	}
-	if _, err := s.Client.CoreV1().ServiceAccounts(metav1.NamespaceSystem).Get(t.Context(), "node-controller", metav1.GetOptions{}); err != nil {
+	if _, err := s.Client.CoreV1().ServiceAccounts(metav1.NamespaceSystem).Get(t.Context(), "node-controller",
+		metav1.GetOptions{}); err != nil {
 		t.Errorf("the controllers have no accounts of their own: %v", err)
 	}
 }
@@ -79,7 +83,8 @@ func TestSwappingOnlyTheImageNeedsNoNewRight(t *testing.T) {
 	if underPreviousRoles() || framework.RealCloudAsked() {
 		t.Skip("this scenario brings its own roles and cloud")
 	}
-	s := framework.New(t, framework.NewCluster(t, framework.PreviousCharts), framework.NewFakeCloud(t, fakecloud.Options{}))
+	s := framework.New(t, framework.NewCluster(t, framework.PreviousCharts),
+		framework.NewFakeCloud(t, fakecloud.Options{}))
 	s.AddNodes(1)
 	s.StartManager(framework.Launch{})
 	s.AwaitNodes()

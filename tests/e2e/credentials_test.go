@@ -26,9 +26,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/cloudproxy"
 	"github.com/moorline/moorline/tests/framework/csicall"
-	"github.com/moorline/moorline/tests/framework"
 )
 
 // keyring makes application credentials, hands them to programs as the kubelet hands over a
@@ -115,7 +115,8 @@ func (k *keyring) revoke(login config.Cloud) {
 // call talks to Keystone, which the product's client does only to log in.
 func (k *keyring) call(method, path, body string, args ...any) (http.Header, []byte) {
 	k.t.Helper()
-	request, err := http.NewRequestWithContext(context.WithoutCancel(k.t.Context()), method, k.keystone+path, strings.NewReader(fmt.Sprintf(body, args...)))
+	request, err := http.NewRequestWithContext(context.WithoutCancel(k.t.Context()), method, k.keystone+path,
+		strings.NewReader(fmt.Sprintf(body, args...)))
 	k.check(err)
 	request.Header = http.Header{"Content-Type": {"application/json"}, "X-Auth-Token": {k.ownToken}}
 	reply, err := http.DefaultClient.Do(request)
@@ -123,7 +124,8 @@ func (k *keyring) call(method, path, body string, args ...any) (http.Header, []b
 	defer reply.Body.Close()
 	content, err := io.ReadAll(reply.Body)
 	k.check(err)
-	if reply.StatusCode >= http.StatusBadRequest && (method != http.MethodDelete || reply.StatusCode != http.StatusNotFound) {
+	if reply.StatusCode >= http.StatusBadRequest &&
+		(method != http.MethodDelete || reply.StatusCode != http.StatusNotFound) {
 		k.t.Fatalf("%s %s: %s: %s", method, path, reply.Status, content)
 	}
 	return reply.Header, content
@@ -133,7 +135,8 @@ func (k *keyring) call(method, path, body string, args ...any) (http.Header, []b
 func (k *keyring) install(login config.Cloud, moreLines string) {
 	version, err := os.MkdirTemp(k.folder, "..version")
 	k.check(err)
-	text := strings.Replace(k.stage.ConfigText(""), framework.GlobalSection(k.stage.Login), framework.GlobalSection(login)+moreLines, 1)
+	text := strings.Replace(k.stage.ConfigText(""), framework.GlobalSection(k.stage.Login),
+		framework.GlobalSection(login)+moreLines, 1)
 	k.check(os.WriteFile(filepath.Join(version, "cloud.conf"), []byte(text), 0o600))
 	k.check(os.Symlink(version, filepath.Join(k.folder, "..next")))
 	k.check(os.Rename(filepath.Join(k.folder, "..next"), filepath.Join(k.folder, "..data")))
@@ -161,7 +164,8 @@ func (k *keyring) expectNoLeak(programs []*framework.Program, texts ...string) {
 		// client-go logs binary bodies as a hex dump, with sixteen characters to a line.
 		text += dumpedText(text)
 		for _, secret := range slices.Concat(k.secrets, k.tokens) {
-			if strings.Contains(text, secret) || strings.Contains(text, base64.RawStdEncoding.EncodeToString([]byte(secret[:len(secret)/3*3]))) {
+			if strings.Contains(text, secret) ||
+				strings.Contains(text, base64.RawStdEncoding.EncodeToString([]byte(secret[:len(secret)/3*3]))) {
 				k.t.Errorf("%s holds the secret or token %.6s...", place, secret)
 			}
 		}
@@ -196,7 +200,8 @@ func volumeRound(ctx context.Context, driver *framework.Plugin, secrets map[stri
 	request.Secrets = secrets
 	created, err := driver.Controller.CreateVolume(ctx, request)
 	if err == nil {
-		_, err = driver.Controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: created.GetVolume().GetVolumeId(), Secrets: secrets})
+		_, err = driver.Controller.DeleteVolume(ctx,
+			&csi.DeleteVolumeRequest{VolumeId: created.GetVolume().GetVolumeId(), Secrets: secrets})
 	}
 	return err
 }
@@ -229,7 +234,8 @@ func keepBusy(t *testing.T, driver *framework.Plugin, secrets map[string]string)
 // exposeWeb is one operation of the controller manager: a Service gets its address.
 func exposeWeb(t *testing.T, s *framework.Framework, name string) *corev1.Service {
 	t.Helper()
-	s.Apply(fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {type: LoadBalancer, ports: [{name: p80, port: 80}]}}", name))
+	s.Apply(fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {type: LoadBalancer, ports: "+
+		"[{name: p80, port: 80}]}}", name))
 	var service *corev1.Service
 	s.Eventually(name+" has an address", func() (err error) {
 		service, err = s.Client.CoreV1().Services(s.Namespace).Get(t.Context(), name, metav1.GetOptions{})
@@ -263,7 +269,8 @@ func TestCredentialRotation(t *testing.T) {
 	exposeWeb(t, s, "before")
 	for _, program := range programs {
 		s.Eventually(program.Name+" has logged both refusals", func() error {
-			if log := program.Log(); !strings.Contains(log, "the last good one stays in use") || !strings.Contains(log, "a double quote is left open") {
+			if log := program.Log(); !strings.Contains(log, "the last good one stays in use") ||
+				!strings.Contains(log, "a double quote is left open") {
 				return errors.New("it has not")
 			}
 			return nil
@@ -300,7 +307,8 @@ func provokeRefusals(t *testing.T, s *framework.Framework, driver *framework.Plu
 	if refusal == nil {
 		t.Fatal("a volume was made with a deleted credential")
 	}
-	s.Apply("{apiVersion: v1, kind: Service, metadata: {name: refused}, spec: {type: LoadBalancer, ports: [{port: 80}]}}")
+	s.Apply("{apiVersion: v1, kind: Service, metadata: {name: refused}, spec: {type: LoadBalancer, ports: " +
+		"[{port: 80}]}}")
 	s.Eventually("the Service has a Warning", func() error {
 		if len(s.Warnings("refused")) == 0 {
 			return errors.New("it has none")
@@ -321,7 +329,9 @@ func TestScrapersTokenStaysOutOfTheLog(t *testing.T) {
 	}
 	request.Header.Set("Authorization", "Bearer "+token)
 	//nolint:gosec // The program is on loopback and makes up its certificate at each start.
-	reply, err := (&http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}).RoundTrip(request)
+	reply, err := (&http.Transport{
+		TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true,
+	}).RoundTrip(request)
 	if err != nil {
 		t.Fatal(err)
 	}

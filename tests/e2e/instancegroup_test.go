@@ -16,8 +16,8 @@ import (
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/openstack/nova"
-	"github.com/moorline/moorline/tests/framework/cloudproxy"
 	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/cloudproxy"
 )
 
 // groupScene is a stage on which the chart has enabled instance groups.
@@ -134,13 +134,16 @@ func TestInstanceGroupScalesAcrossZones(t *testing.T) {
 		g.kubectl("scale", "instancegroup/workers", fmt.Sprint("--replicas=", replicas))
 		servers, perZone := g.servers(g.await("workers", allRunning)), map[string]int{}
 		for _, server := range servers {
-			if perZone[server.Zone]++; server.Status != nova.StatusActive || perZone[server.Zone] > (replicas-1)/len(g.Seed.Zones)+1 {
-				t.Errorf("at %d replicas, %s is %s in %s; the zones have %v", replicas, server.Name, server.Status, server.Zone, perZone)
+			if perZone[server.Zone]++; server.Status != nova.StatusActive ||
+				perZone[server.Zone] > (replicas-1)/len(g.Seed.Zones)+1 {
+				t.Errorf("at %d replicas, %s is %s in %s; the zones have %v",
+					replicas, server.Name, server.Status, server.Zone, perZone)
 			}
 		}
 		// A server, a port and a floating IP for each, and one server group.
 		g.wantLeft(3*replicas + min(replicas, 1))
-		if row, want := g.kubectl("get", "ig", "--no-headers"), fmt.Sprintf("workers %d %[1]d 0 0 %s", replicas, allRunning); !strings.HasPrefix(strings.Join(strings.Fields(row), " "), want) {
+		if row, want := g.kubectl("get", "ig", "--no-headers"), fmt.Sprintf("workers %d %[1]d 0 0 %s",
+			replicas, allRunning); !strings.HasPrefix(strings.Join(strings.Fields(row), " "), want) {
 			t.Errorf("kubectl get shows %q, want %q", row, want)
 		}
 	}

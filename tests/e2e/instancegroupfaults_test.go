@@ -17,9 +17,9 @@ import (
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/cloudproxy"
 	"github.com/moorline/moorline/tests/framework/controlplane"
-	"github.com/moorline/moorline/tests/framework"
 )
 
 func (g groupScene) awaitVolumeGone(id string) {
@@ -49,7 +49,8 @@ func TestInstanceGroupServersServeAndLeave(t *testing.T) {
 func (g groupScene) newestJoinsTheLoadBalancer() (name string) {
 	members := g.await("workers", allRunning).Status.Members
 	newest := members[len(members)-1]
-	_, err := g.Client.CoreV1().Nodes().Create(g.t.Context(), controlplane.NewNode(newest.Name, ""), metav1.CreateOptions{})
+	_, err := g.Client.CoreV1().Nodes().Create(g.t.Context(), controlplane.NewNode(newest.Name, ""),
+		metav1.CreateOptions{})
 	g.check(err)
 	if node := g.AwaitNodes()[len(members)-1]; node.Spec.ProviderID != "openstack:///"+newest.ServerID {
 		g.t.Errorf("the provider ID is %q, and the server %s", node.Spec.ProviderID, newest.ServerID)
@@ -95,7 +96,9 @@ func TestInstanceGroupSurvivesADeathAfterEveryWrite(t *testing.T) {
 	var manager atomic.Pointer[framework.Program]
 	deaths, started := 0, make(chan struct{}, 1)
 	start := func() {
-		manager.Store(g.StartManager(framework.Launch{NoWait: true, Args: []string{"--leader-elect=false", "--controllers=instance-group"}}))
+		manager.Store(g.StartManager(framework.Launch{
+			NoWait: true, Args: []string{"--leader-elect=false", "--controllers=instance-group"},
+		}))
 		started <- struct{}{}
 	}
 	g.Proxy.OnWrite(func(cloudproxy.Request) {
@@ -154,13 +157,15 @@ func (g groupScene) budgetHoldsTheDrainOf(node string) {
 		"pod/web": `{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}`,
 		"pdb/web": `{"observedGeneration":1,"disruptionsAllowed":0,"currentHealthy":1,"desiredHealthy":1,"expectedPods":1}`,
 	} {
-		g.kubectl("patch", object, "--namespace", g.Namespace, "--subresource=status", "--type=merge", "--patch", `{"status":`+status+`}`)
+		g.kubectl("patch", object, "--namespace", g.Namespace, "--subresource=status", "--type=merge", "--patch",
+			`{"status":`+status+`}`)
 	}
 
 	g.kubectl("scale", "instancegroup/workers", "--replicas=1")
 	g.Eventually("the budget holds the drain", func() error {
 		group, err := g.get("workers")
-		if err == nil && !strings.Contains(meta.FindStatusCondition(group.Status.Conditions, v1alpha1.Ready).Message, "a disruption budget holds") {
+		if err == nil && !strings.Contains(meta.FindStatusCondition(group.Status.Conditions, v1alpha1.Ready).Message,
+			"a disruption budget holds") {
 			err = fmt.Errorf("its status is %+v", group.Status)
 		}
 		return err

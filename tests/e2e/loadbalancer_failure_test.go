@@ -17,8 +17,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
-	"github.com/moorline/moorline/tests/framework/cloudproxy"
 	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/cloudproxy"
 )
 
 func (b *balancers) wantCreatedOnce(collections ...string) {
@@ -65,7 +65,8 @@ func TestManagerKilledAfterEachWrite(t *testing.T) {
 				if err := b.hasShape("web", shape...); err != nil {
 					return err
 				}
-				if got, left := b.nodePortRules("web"), slices.DeleteFunc(b.Leftovers(), isRule); len(got) != rules || len(left) != 3 {
+				if got, left := b.nodePortRules("web"), slices.DeleteFunc(b.Leftovers(), isRule); len(got) != rules ||
+					len(left) != 3 {
 					return fmt.Errorf("rules %v, resources %v", got, left)
 				}
 				return nil
@@ -102,7 +103,8 @@ func TestManagerKilledAfterEachWrite(t *testing.T) {
 func TestLeaderThatLostItsLeaseWritesNoMore(t *testing.T) {
 	b := newBalancers(t, newStage(t))
 	launch := framework.Launch{Config: managedGroups, Args: []string{
-		"--leader-elect=true", "--leader-elect-lease-duration=8s", "--leader-elect-renew-deadline=7s", "--leader-elect-retry-period=500ms"}}
+		"--leader-elect=true", "--leader-elect-lease-duration=8s", "--leader-elect-renew-deadline=7s",
+		"--leader-elect-retry-period=500ms"}}
 	old := b.start(1, launch)
 	successor := b.StartManager(launch)
 	t.Cleanup(func() { old.Signal(syscall.SIGCONT) })
@@ -174,7 +176,8 @@ func TestManagerRidesOutAnOutage(t *testing.T) {
 			b.awaitShape("edited", "TCP:443 > TCP x1")
 			b.awaitShape("new", "TCP:80 > TCP x1")
 			b.Eventually("the deletion ends", func() error { return b.isGone("deleted") })
-			t.Logf("%d requests in %.1f minutes; recovered in %s", requests, minutes, time.Since(start).Round(time.Second))
+			t.Logf("%d requests in %.1f minutes; recovered in %s",
+				requests, minutes, time.Since(start).Round(time.Second))
 			for name, processes := range map[string]int{"edited": 2, "deleted": 2, "new": 1} {
 				if warnings := b.told(name, corev1.EventTypeWarning); len(warnings) > processes {
 					t.Errorf("%s got more than one Warning from each process: %q", name, warnings)

@@ -22,7 +22,8 @@ func (b *balancers) addNodeGroup() (id, settings string) {
 	for _, node := range b.AwaitNodes() {
 		ports, err := b.Neutron.ListPorts(ctx, neutron.PortFilter{DeviceIDs: []string{node.Status.NodeInfo.SystemUUID}})
 		b.check(err)
-		_, err = b.Neutron.UpdatePort(ctx, ports[0].ID, ports[0].Revision, neutron.PortChange{SecurityGroups: append(ports[0].SecurityGroups, group.ID)})
+		_, err = b.Neutron.UpdatePort(ctx, ports[0].ID, ports[0].Revision,
+			neutron.PortChange{SecurityGroups: append(ports[0].SecurityGroups, group.ID)})
 		b.check(err)
 	}
 	return group.ID, "[LoadBalancer]\nmanage-node-security-group=true\nnode-security-group=" + group.ID + "\n"
@@ -54,21 +55,26 @@ func TestLoadBalancerSecurityGroupModes(t *testing.T) {
 			t.Helper()
 			b.Eventually("one rule opens the node port", func() error {
 				rules, groups := b.nodePortRules("web"), b.firstNodePort().SecurityGroups
-				if len(rules) == 1 && fmt.Sprint(rules[0].RemotePrefix) == source && (rules[0].GroupID == nodeGroup) == inNodeGroup &&
+				if len(rules) == 1 && fmt.Sprint(rules[0].RemotePrefix) == source &&
+					(rules[0].GroupID == nodeGroup) == inNodeGroup &&
 					len(groups) == len(theirGroups)+extraGroups {
 					return nil
 				}
-				return fmt.Errorf("rules %+v, groups %v; Warnings: %q", rules, groups, b.told("web", corev1.EventTypeWarning))
+				return fmt.Errorf("rules %+v, groups %v; Warnings: %q",
+					rules, groups, b.told("web", corev1.EventTypeWarning))
 			})
 		}
 		awaitOneRule(false, 1)
-		b.untilEvent("web", "EnsuredLoadBalancer", func() { b.reconfigure(manager, managedGroups+provider+nodeGroupMode) })
+		b.untilEvent("web", "EnsuredLoadBalancer", func() {
+			b.reconfigure(manager, managedGroups+provider+nodeGroupMode)
+		})
 		awaitOneRule(true, 0)
 
 		b.wantNoWarnings("web")
 		b.delete("web")
 		b.AwaitNothingLeft()
-		if got := b.firstNodePort().SecurityGroups; !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(theirGroups))) {
+		if got := b.firstNodePort().SecurityGroups; !slices.Equal(slices.Sorted(slices.Values(got)),
+			slices.Sorted(slices.Values(theirGroups))) {
 			t.Errorf("the Node's groups went from %v to %v", theirGroups, got)
 		}
 	})

@@ -63,8 +63,10 @@ func TestLoadBalancerToClusterIPAndBack(t *testing.T) {
 	b.untilEvent("web", "DeletedLoadBalancer", func() {
 		b.submitEdit("web", func(s *corev1.Service) { s.Spec.Type = corev1.ServiceTypeClusterIP })
 	})
-	if service, left := b.service("web"), b.Leftovers(); len(service.Finalizers)+len(service.Annotations)+len(left) > 0 {
-		t.Errorf("left behind: finalizers %v, annotations %v, resources %v", service.Finalizers, service.Annotations, left)
+	if service, left := b.service("web"), b.Leftovers(); len(service.Finalizers)+len(service.Annotations)+
+		len(left) > 0 {
+		t.Errorf("left behind: finalizers %v, annotations %v, resources %v",
+			service.Finalizers, service.Annotations, left)
 	}
 	b.edit("web", func(s *corev1.Service) { s.Spec.Type = corev1.ServiceTypeLoadBalancer })
 	b.awaitShape("web", "TCP:80 > TCP x1")
@@ -75,7 +77,9 @@ func TestLoadBalancerToClusterIPAndBack(t *testing.T) {
 
 func TestLoadBalancerDrift(t *testing.T) {
 	withEachProvider(t, func(t *testing.T, b *balancers, provider string) {
-		b.start(1, framework.Launch{Config: managedGroups + provider, Args: []string{"--drift-interval=1s", "--drift-deletion-limit=100"}})
+		b.start(1, framework.Launch{
+			Config: managedGroups + provider, Args: []string{"--drift-interval=1s", "--drift-deletion-limit=100"},
+		})
 		b.create("web")
 		address, ctx := b.address("web"), t.Context()
 		damages := []struct {
@@ -88,7 +92,8 @@ func TestLoadBalancerDrift(t *testing.T) {
 			{"rule deleted", func(built) error { return b.Neutron.DeleteRule(ctx, b.nodePortRules("web")[0].ID) }},
 			{"floating IP unbound", func(lb built) error {
 				return b.API.Do(ctx, openstack.Request{Service: openstack.Network, Op: "unbind", Method: http.MethodPut,
-					Path: openstack.Path("floatingips", lb.floatingIPs[0].ID), Body: openstack.Wrap("floatingip", map[string]*string{"port_id": nil})}, nil)
+					Path: openstack.Path("floatingips", lb.floatingIPs[0].ID),
+					Body: openstack.Wrap("floatingip", map[string]*string{"port_id": nil})}, nil)
 			}},
 			{"load balancer deleted", func(lb built) error { return b.octavia.DeleteLoadBalancer(ctx, lb.ID, true) }},
 		}
@@ -113,14 +118,16 @@ func (b *balancers) nodePortRules(name string) []neutron.Rule {
 	for _, id := range b.firstNodePort().SecurityGroups {
 		group, err := b.Neutron.GetSecurityGroup(b.t.Context(), id)
 		b.check(err)
-		rules = append(rules, slices.DeleteFunc(group.Rules, func(rule neutron.Rule) bool { return rule.PortMin != nodePort })...)
+		rules = append(rules,
+			slices.DeleteFunc(group.Rules, func(rule neutron.Rule) bool { return rule.PortMin != nodePort })...)
 	}
 	return rules
 }
 
 func (b *balancers) firstNodePort() neutron.Port {
 	b.t.Helper()
-	ports, err := b.Neutron.ListPorts(b.t.Context(), neutron.PortFilter{DeviceIDs: []string{b.AwaitNodes()[0].Status.NodeInfo.SystemUUID}})
+	ports, err := b.Neutron.ListPorts(b.t.Context(),
+		neutron.PortFilter{DeviceIDs: []string{b.AwaitNodes()[0].Status.NodeInfo.SystemUUID}})
 	b.check(err)
 	return ports[0]
 }
@@ -128,7 +135,8 @@ func (b *balancers) firstNodePort() neutron.Port {
 func TestLoadBalancersOfTwoClustersWithOneName(t *testing.T) {
 	one := newBalancers(t, newStage(t))
 	other := newBalancers(t, secondStage(t, one.Stage))
-	other.ClusterName, other.Namespace, one.Namespace = one.ClusterName, metav1.NamespaceDefault, metav1.NamespaceDefault
+	other.ClusterName, other.Namespace, one.Namespace = one.ClusterName, metav1.NamespaceDefault,
+		metav1.NamespaceDefault
 	launch := framework.Launch{Config: managedGroups, Args: []string{"--drift-interval=1s"}}
 	one.start(1, launch)
 	other.start(2, launch)
@@ -145,7 +153,8 @@ func TestLoadBalancersOfTwoClustersWithOneName(t *testing.T) {
 	other.check(other.hasShape("twin", "TCP:443 > TCP x2 monitored"))
 	other.wantIdentity("twin", survivor)
 	other.wantNoWarnings("twin")
-	if repairs, rules := other.told("twin", "LoadBalancerDriftRepaired"), other.nodePortRules("twin"); len(repairs) > 0 || len(rules) != 1 {
+	if repairs, rules := other.told("twin", "LoadBalancerDriftRepaired"),
+		other.nodePortRules("twin"); len(repairs) > 0 || len(rules) != 1 {
 		t.Errorf("the other cluster was disturbed: repairs %q, rules %v", repairs, rules)
 	}
 	other.delete("twin")
@@ -157,7 +166,8 @@ func TestLoadBalancerShared(t *testing.T) {
 		b.start(1, framework.Launch{Config: provider})
 		b.create("owner")
 		owner := b.service("owner")
-		b.create("guest", withPorts("443"), withAnnotation(annotation.LoadBalancerID, owner.Annotations[annotation.LoadBalancerID]))
+		b.create("guest", withPorts("443"),
+			withAnnotation(annotation.LoadBalancerID, owner.Annotations[annotation.LoadBalancerID]))
 		b.awaitShape("guest", "TCP:443 > TCP x1", "TCP:80 > TCP x1")
 		b.wantIdentity("guest", owner)
 

@@ -28,11 +28,16 @@ func (b *balancers) storeInBarbican(collection string, body any) string {
 		Secret    string `json:"secret_ref"`
 		Container string `json:"container_ref"`
 	}
-	request := openstack.Request{Service: openstack.KeyManager, Op: "store", Method: http.MethodPost, Path: collection, Body: body}
+	request := openstack.Request{
+		Service: openstack.KeyManager, Op: "store", Method: http.MethodPost, Path: collection, Body: body,
+	}
 	b.check(b.API.Do(b.t.Context(), request, &reply))
 	ref := reply.Secret + reply.Container
 	b.t.Cleanup(func() {
-		request := openstack.Request{Service: openstack.KeyManager, Op: "discard", Method: http.MethodDelete, Path: openstack.Path(collection, path.Base(ref))}
+		request := openstack.Request{
+			Service: openstack.KeyManager, Op: "discard", Method: http.MethodDelete,
+			Path: openstack.Path(collection, path.Base(ref)),
+		}
 		if err := b.API.Do(context.Background(), request, nil); err != nil {
 			b.t.Errorf("removing %s: %v", ref, err)
 		}
@@ -48,7 +53,8 @@ func (b *balancers) addCertificate(host string) string {
 	}
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	b.check(err)
-	template := &x509.Certificate{SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: host}, DNSNames: []string{host},
+	template := &x509.Certificate{SerialNumber: big.NewInt(1), Subject: pkix.Name{CommonName: host},
+		DNSNames:  []string{host},
 		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour)}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
 	b.check(err)
@@ -58,7 +64,8 @@ func (b *balancers) addCertificate(host string) string {
 		"certificate": {Type: "CERTIFICATE", Bytes: certificate},
 		"private_key": {Type: "RSA PRIVATE KEY", Bytes: x509.MarshalPKCS1PrivateKey(key)},
 	} {
-		ref := b.storeInBarbican("secrets", map[string]string{"payload": string(pem.EncodeToMemory(block)), "payload_content_type": "text/plain"})
+		ref := b.storeInBarbican("secrets",
+			map[string]string{"payload": string(pem.EncodeToMemory(block)), "payload_content_type": "text/plain"})
 		parts = append(parts, map[string]string{"name": name, "secret_ref": ref})
 	}
 	return b.storeInBarbican("containers", map[string]any{"type": "certificate", "name": host, "secret_refs": parts})
@@ -74,10 +81,12 @@ func TestLoadBalancerTLSAndProxyProtocol(t *testing.T) {
 	b.create("web", withPorts("80", "443", "443/UDP"))
 	first := b.service("web")
 
-	b.edit("web", withAnnotation("moorline.io/port.443.tls-container-ref", shop), withAnnotation("moorline.io/port.443.sni-container-refs", blog))
+	b.edit("web", withAnnotation("moorline.io/port.443.tls-container-ref", shop),
+		withAnnotation("moorline.io/port.443.sni-container-refs", blog))
 	b.awaitShape("web", "TCP:80 > TCP x1", "TERMINATED_HTTPS:443 > HTTP x1", "UDP:443 > UDP x1")
 	for _, listener := range b.inCloud("web").listeners {
-		if listener.Protocol == "TERMINATED_HTTPS" && (listener.Certificate != shop || !slices.Equal(listener.SNICertificates, []string{blog})) {
+		if listener.Protocol == "TERMINATED_HTTPS" &&
+			(listener.Certificate != shop || !slices.Equal(listener.SNICertificates, []string{blog})) {
 			t.Errorf("the listener has %s and %v", listener.Certificate, listener.SNICertificates)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
-	"github.com/moorline/moorline/tests/framework/fakecloud"
 	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
 const (
@@ -177,7 +177,8 @@ func TestSeamlessEditsFailNoRequest(t *testing.T) {
 		b.untilEvent("web", reason, change)
 		client.awaitMore(b.Stage)
 		if _, failures := client.tally(); len(failures) > 0 || len(b.Proxy.Writes()) == writes {
-			t.Fatalf("%s: %d requests failed (%v) over the writes %v", name, len(failures), failures[:min(len(failures), 1)], b.Proxy.Writes()[writes:])
+			t.Fatalf("%s: %d requests failed (%v) over the writes %v",
+				name, len(failures), failures[:min(len(failures), 1)], b.Proxy.Writes()[writes:])
 		}
 	}
 	for _, step := range seamlessEdits() {
@@ -189,7 +190,8 @@ func TestSeamlessEditsFailNoRequest(t *testing.T) {
 		b.check(b.Client.CoreV1().Nodes().Delete(t.Context(), servers[0].Name, metav1.DeleteOptions{}))
 	})
 	_, nodeGroupMode := b.addNodeGroup()
-	under("move rules to the Nodes' group", "EnsuredLoadBalancer", func() { b.reconfigure(manager, ownGroups+nodeGroupMode) })
+	under("move rules to the Nodes' group",
+		"EnsuredLoadBalancer", func() { b.reconfigure(manager, ownGroups+nodeGroupMode) })
 	under("move rules back", "EnsuredLoadBalancer", func() { b.reconfigure(manager, ownGroups) })
 	b.wantIdentity("web", first)
 	answered, _ := client.tally()

@@ -13,9 +13,9 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/controlplane"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
-	"github.com/moorline/moorline/tests/framework"
 )
 
 // sharedCluster starts the cluster for the first scenario that asks.

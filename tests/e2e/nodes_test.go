@@ -16,9 +16,9 @@ import (
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/cloudproxy"
 	"github.com/moorline/moorline/tests/framework/controlplane"
-	"github.com/moorline/moorline/tests/framework"
 )
 
 const withoutLoadBalancers = "[LoadBalancer]\nenabled = false\n"
@@ -47,7 +47,8 @@ func (s nodeScene) awaitNode(name, what string, holds func(*corev1.Node) bool) {
 	s.Eventually(name+" "+what, func() error {
 		node, err := s.Client.CoreV1().Nodes().Get(s.t.Context(), name, metav1.GetOptions{})
 		if err == nil && !holds(node) {
-			err = fmt.Errorf("it has %v, %v, %+v and %v", node.Labels, node.Annotations, node.Spec, node.Status.Addresses)
+			err = fmt.Errorf("it has %v, %v, %+v and %v",
+				node.Labels, node.Annotations, node.Spec, node.Status.Addresses)
 		}
 		return err
 	})
@@ -56,7 +57,8 @@ func (s nodeScene) awaitNode(name, what string, holds func(*corev1.Node) bool) {
 func (s nodeScene) awaitWarning(name, reason string) {
 	s.t.Helper()
 	s.Eventually(name+" has the Warning "+reason, func() error {
-		if warnings := s.Warnings(name); !slices.ContainsFunc(warnings, func(e corev1.Event) bool { return e.Reason == reason }) {
+		if warnings := s.Warnings(name); !slices.ContainsFunc(warnings,
+			func(e corev1.Event) bool { return e.Reason == reason }) {
 			return fmt.Errorf("it has %d others", len(warnings))
 		}
 		return nil
@@ -65,13 +67,16 @@ func (s nodeScene) awaitWarning(name, reason string) {
 
 func (s nodeScene) patchStatus(name, status string) {
 	s.t.Helper()
-	_, err := s.Client.CoreV1().Nodes().Patch(s.t.Context(), name, types.MergePatchType, []byte(`{"status":`+status+`}`), metav1.PatchOptions{}, "status")
+	_, err := s.Client.CoreV1().Nodes().Patch(s.t.Context(), name, types.MergePatchType,
+		[]byte(`{"status":`+status+`}`), metav1.PatchOptions{}, "status")
 	s.must(err)
 }
 
 func (s nodeScene) post(service openstack.Service, path, body string) {
 	s.t.Helper()
-	request := openstack.Request{Service: service, Op: "scene_post", Method: http.MethodPost, Path: path, Body: json.RawMessage(body)}
+	request := openstack.Request{
+		Service: service, Op: "scene_post", Method: http.MethodPost, Path: path, Body: json.RawMessage(body),
+	}
 	s.must(s.API.Do(s.t.Context(), request, nil))
 }
 
@@ -92,25 +97,32 @@ func (s nodeScene) newPort() neutron.Port {
 }
 
 func fixedIPOn(port neutron.Port, subnet neutron.Subnet) string {
-	return port.FixedIPs[slices.IndexFunc(port.FixedIPs, func(ip neutron.FixedIP) bool { return ip.SubnetID == subnet.ID })].Address
+	return port.FixedIPs[slices.IndexFunc(port.FixedIPs, func(ip neutron.FixedIP) bool {
+		return ip.SubnetID == subnet.ID
+	})].Address
 }
 
 func TestNodesAreInitialised(t *testing.T) {
 	s := nodeScene{newStage(t), t}
 	servers := s.CreateServers(3)
 	ports := []neutron.Port{s.portOf(servers[0]), s.portOf(servers[1]), s.portOf(servers[2])}
-	floating, err := s.Neutron.CreateFloatingIP(t.Context(), neutron.NewFloatingIP{NetworkID: s.Seed.ExternalNetwork.ID, PortID: ports[0].ID})
+	floating, err := s.Neutron.CreateFloatingIP(t.Context(),
+		neutron.NewFloatingIP{NetworkID: s.Seed.ExternalNetwork.ID, PortID: ports[0].ID})
 	s.must(err)
 	subport := s.newPort()
 	s.post(openstack.Network, "trunks", fmt.Sprintf(
-		`{"trunk":{"port_id":%q,"sub_ports":[{"port_id":%q,"segmentation_type":"vlan","segmentation_id":7}]}}`, ports[2].ID, subport.ID))
+		`{"trunk":{"port_id":%q,"sub_ports":[{"port_id":%q,"segmentation_type":"vlan","segmentation_id":7}]}}`,
+		ports[2].ID, subport.ID))
 	ports[2] = subport
 
 	nodes := []*corev1.Node{
-		controlplane.NewNode("by-system-uuid", servers[0].ID), controlplane.NewNode(servers[1].Name+".example.org", ""), controlplane.NewNode("by-provider-id", ""),
+		controlplane.NewNode("by-system-uuid", servers[0].ID), controlplane.NewNode(servers[1].Name+".example.org", ""),
+		controlplane.NewNode("by-provider-id", ""),
 	}
 	nodes[2].Spec.ProviderID = "openstack:///" + servers[2].ID
-	nodes[2].Annotations = map[string]string{cloudproviderapi.AnnotationAlphaProvidedIPAddr: fixedIPOn(subport, s.Seed.SubnetV4)}
+	nodes[2].Annotations = map[string]string{
+		cloudproviderapi.AnnotationAlphaProvidedIPAddr: fixedIPOn(subport, s.Seed.SubnetV4),
+	}
 	for _, node := range nodes {
 		s.register(node)
 	}
@@ -121,14 +133,19 @@ func TestNodesAreInitialised(t *testing.T) {
 	s.must(err)
 	for i, server := range servers {
 		s.awaitNode(nodes[i].Name, "describes its server", func(node *corev1.Node) bool {
-			return node.Spec.ProviderID == "openstack:///"+server.ID && node.Annotations["moorline.io/project-id"] == login.ProjectID &&
-				node.Labels[corev1.LabelTopologyZone] == server.Zone && node.Labels[corev1.LabelTopologyRegion] == login.Region &&
-				node.Labels[corev1.LabelInstanceTypeStable] == s.Seed.Flavor.Name && node.Labels[instances.HostIDLabel] == server.HostID &&
-				slices.Contains(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: fixedIPOn(ports[i], s.Seed.SubnetV4)})
+			return node.Spec.ProviderID == "openstack:///"+server.ID &&
+				node.Annotations["moorline.io/project-id"] == login.ProjectID &&
+				node.Labels[corev1.LabelTopologyZone] == server.Zone &&
+				node.Labels[corev1.LabelTopologyRegion] == login.Region &&
+				node.Labels[corev1.LabelInstanceTypeStable] == s.Seed.Flavor.Name &&
+				node.Labels[instances.HostIDLabel] == server.HostID &&
+				slices.Contains(node.Status.Addresses,
+					corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: fixedIPOn(ports[i], s.Seed.SubnetV4)})
 		})
 	}
 	s.awaitNode(nodes[0].Name, "has its floating IP", func(node *corev1.Node) bool {
-		return slices.Contains(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeExternalIP, Address: floating.Address})
+		return slices.Contains(node.Status.Addresses,
+			corev1.NodeAddress{Type: corev1.NodeExternalIP, Address: floating.Address})
 	})
 	if requests := s.Proxy.Requests(); len(requests) > 12 {
 		t.Errorf("%d requests: %v", len(requests), requests)
@@ -140,7 +157,8 @@ func TestNodesFollowTheirServers(t *testing.T) {
 	servers := s.AddNodes(3)
 	stopped, shelved, deleted := servers[0], servers[1], servers[2]
 	s.StartManager(framework.Launch{Config: withoutLoadBalancers, Args: []string{"--node-monitor-period=1s"}})
-	s.awaitNode(deleted.Name, "has its record", func(node *corev1.Node) bool { return node.Annotations["moorline.io/project-id"] != "" })
+	s.awaitNode(deleted.Name, "has its record",
+		func(node *corev1.Node) bool { return node.Annotations["moorline.io/project-id"] != "" })
 	s.AwaitNodes()
 
 	s.Proxy.Intercept(cloudproxy.Answer(http.StatusNotFound))
@@ -158,7 +176,9 @@ func TestNodesFollowTheirServers(t *testing.T) {
 	s.Proxy.Intercept(nil)
 	for _, server := range []nova.Server{stopped, shelved} {
 		s.awaitNode(server.Name, "is tainted as shut down", func(node *corev1.Node) bool {
-			return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == cloudproviderapi.TaintNodeShutdown })
+			return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+				return taint.Key == cloudproviderapi.TaintNodeShutdown
+			})
 		})
 	}
 	s.Eventually("the deleted server's Node is gone", func() error {

@@ -19,8 +19,8 @@ import (
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/cli"
-	"github.com/moorline/moorline/tests/framework/csicall"
 	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/csicall"
 	"github.com/moorline/moorline/tests/framework/toolbox"
 )
 
@@ -32,7 +32,9 @@ type operator struct {
 
 func newOperator(t *testing.T, s *framework.Framework, config string) operator {
 	secrets := s.Client.CoreV1().Secrets(metav1.NamespaceSystem)
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "cloud-config"}, StringData: map[string]string{"cloud.conf": s.ConfigText(config)}}
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "cloud-config"}, StringData: map[string]string{
+		"cloud.conf": s.ConfigText(config),
+	}}
 	_, err := secrets.Create(t.Context(), secret, metav1.CreateOptions{})
 	if apierrors.IsAlreadyExists(err) { // The previous chart makes one.
 		_, err = secrets.Update(t.Context(), secret, metav1.UpdateOptions{})
@@ -99,7 +101,8 @@ func (o operator) collectLater() {
 	o.t.Helper()
 	var output strings.Builder
 	argv := append([]string{toolbox.KubectlPlugin}, o.args("gc --delete")...)
-	code := cli.Run(o.t.Context(), argv, cli.Environment{In: strings.NewReader("yes\n"), Out: &output, Err: &output, Transport: quarterHourLater{}})
+	code := cli.Run(o.t.Context(), argv,
+		cli.Environment{In: strings.NewReader("yes\n"), Out: &output, Err: &output, Transport: quarterHourLater{}})
 	o.t.Log(&output)
 	if code != 0 {
 		o.t.Errorf("exit code %d", code)
@@ -109,18 +112,22 @@ func (o operator) collectLater() {
 const withoutFinalizers = `{"metadata": {"finalizers": null}}`
 
 func pluginService(name, annotations string, port int) string {
-	return fmt.Sprintf("apiVersion: v1\nkind: Service\nmetadata: {name: %s, annotations: {%s}}\nspec: {type: LoadBalancer, ports: [{name: p%d, port: %[3]d}]}\n",
+	return fmt.Sprintf("apiVersion: v1\nkind: Service\nmetadata: {name: %s, annotations: {%s}}\nspec: {type: "+
+		"LoadBalancer, ports: [{name: p%d, port: %[3]d}]}\n",
 		name, annotations, port)
 }
 
 func TestPluginOnServices(t *testing.T) {
 	s := newStage(t)
-	config := fmt.Sprintf("[LoadBalancer]\nsubnet-id=%s\nmanage-security-groups=true\ncreate-monitor=true\n[Route]\nrouter-id=%s\n", s.Seed.SubnetV4.ID, s.Seed.RouterID)
+	config := fmt.Sprintf(
+		"[LoadBalancer]\nsubnet-id=%s\nmanage-security-groups=true\ncreate-monitor=true\n[Route]\nrouter-id=%s\n",
+		s.Seed.SubnetV4.ID, s.Seed.RouterID)
 	o, here := newOperator(t, s, config), " -n "+s.Namespace
 	servers := s.AddNodes(2)
 	manager := s.StartManager(framework.Launch{Config: config, Args: []string{"--configure-cloud-routes=false"}})
 	s.AwaitNodes()
-	o.expect("doctor", "", 0, "read from Secret kube-system/cloud-config", "2 of 2 Nodes", "joins "+s.Seed.SubnetV4.Name, "ok zones")
+	o.expect("doctor", "", 0, "read from Secret kube-system/cloud-config", "2 of 2 Nodes",
+		"joins "+s.Seed.SubnetV4.Name, "ok zones")
 	o.expect("plan -f -"+here, pluginService("web", "", 80), 2, "create load balancer")
 	if writes := s.Proxy.Writes(); len(writes) > 0 {
 		t.Errorf("the cloud was written to: %v", writes)
@@ -130,17 +137,22 @@ func TestPluginOnServices(t *testing.T) {
 	id := web.Annotations["loadbalancer.openstack.org/load-balancer-id"]
 	// Unlike web, guest gets kubectl's record of what was applied.
 	guest := filepath.Join(s.Dir, "guest.yaml")
-	err := os.WriteFile(guest, []byte(pluginService("guest", "loadbalancer.openstack.org/load-balancer-id: "+id, 81)), 0o600)
-	if _, applyErr := s.Kubectl(t.Context(), "apply", "--namespace="+s.Namespace, "--filename="+guest); err != nil || applyErr != nil {
+	err := os.WriteFile(guest,
+		[]byte(pluginService("guest", "loadbalancer.openstack.org/load-balancer-id: "+id, 81)), 0o600)
+	if _, applyErr := s.Kubectl(t.Context(), "apply", "--namespace="+s.Namespace, "--filename="+guest); err != nil ||
+		applyErr != nil {
 		t.Fatal(err, applyErr)
 	}
 	o.awaitSettled()
 	manager.Stop()
 	writes := len(s.Proxy.Writes())
-	o.expect("status service web"+here, "", 0, id, web.Status.LoadBalancer.Ingress[0].IP, "listener TCP:80", "member "+servers[0].Name)
+	o.expect("status service web"+here, "", 0, id, web.Status.LoadBalancer.Ingress[0].IP, "listener TCP:80",
+		"member "+servers[0].Name)
 	o.expect("status node "+servers[0].Name, "", 0, servers[0].ID)
-	o.expect("plan -f -"+here, pluginService("web", "", 443), 2, "create listener TCP:443", "resets delete listener TCP:80")
-	o.expect("plan -f -"+here, pluginService("guest", "loadbalancer.openstack.org/load-balancer-id: "+id, 82), 2, "create listener TCP:82", "delete listener TCP:81")
+	o.expect("plan -f -"+here, pluginService("web", "", 443), 2, "create listener TCP:443",
+		"resets delete listener TCP:80")
+	o.expect("plan -f -"+here, pluginService("guest", "loadbalancer.openstack.org/load-balancer-id: "+id, 82), 2,
+		"create listener TCP:82", "delete listener TCP:81")
 	o.expect("plan -f -"+here, pluginService("web", "", 80), 0, "Unchanged: 1 of 1")
 	o.expect("plan -f -"+here, strings.Replace(pluginService("web", "", 80), "ports", "prots", 1), 1, "prots")
 	o.expect("plan", "", 0, "Unchanged: 2 of 2")
@@ -151,7 +163,8 @@ func TestPluginOnServices(t *testing.T) {
 
 	services := s.Client.CoreV1().Services(s.Namespace)
 	for _, name := range []string{"guest", "web"} {
-		_, err := services.Patch(t.Context(), name, types.MergePatchType, []byte(withoutFinalizers), metav1.PatchOptions{})
+		_, err := services.Patch(t.Context(), name, types.MergePatchType, []byte(withoutFinalizers),
+			metav1.PatchOptions{})
 		if err = errors.Join(err, services.Delete(t.Context(), name, metav1.DeleteOptions{})); err != nil {
 			t.Fatal(err)
 		}
@@ -165,13 +178,15 @@ func TestPluginOnServices(t *testing.T) {
 func TestPluginOnVolumes(t *testing.T) {
 	s := newStage(t)
 	o := newOperator(t, s, "")
-	created, err := s.StartCSIController(framework.Launch{}).Controller.CreateVolume(t.Context(), csicall.Create(s.ClusterName))
+	created, err := s.StartCSIController(framework.Launch{}).Controller.CreateVolume(t.Context(),
+		csicall.Create(s.ClusterName))
 	if err != nil {
 		t.Fatal(err)
 	}
 	id := created.GetVolume().GetVolumeId()
 	o.expect("gc --delete --yes", "", 0, id, "it holds data")
-	s.Apply(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: data}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce],
+	s.Apply(
+		`{apiVersion: v1, kind: PersistentVolume, metadata: {name: data}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce],
   csi: {driver: cinder.csi.openstack.org, volumeHandle: ` + id + `}}}`)
 	s.Apply(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
   spec: {volumeName: data, storageClassName: "", accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
@@ -185,12 +200,14 @@ func TestPluginOnInstanceGroups(t *testing.T) {
 	}
 	s := newStage(t)
 	s.SetValues(framework.ManagerChart, "instanceGroups.enabled=true")
-	if _, err := s.Kubectl(t.Context(), "wait", "--for=condition=Established", "crd/instancegroups.moorline.io"); err != nil {
+	if _, err := s.Kubectl(t.Context(), "wait", "--for=condition=Established",
+		"crd/instancegroups.moorline.io"); err != nil {
 		t.Fatal(err)
 	}
 	o := newOperator(t, s, "")
 	group := func(replicas int) string {
-		return fmt.Sprintf("apiVersion: moorline.io/v1alpha1\nkind: InstanceGroup\nmetadata: {name: workers}\nspec: {replicas: %d, flavor: %q, image: %q, networks: [%q], floatingIP: {}}\n",
+		return fmt.Sprintf("apiVersion: moorline.io/v1alpha1\nkind: InstanceGroup\nmetadata: {name: workers}\nspec: "+
+			"{replicas: %d, flavor: %q, image: %q, networks: [%q], floatingIP: {}}\n",
 			replicas, s.Seed.Flavor.Name, s.Seed.Image.Name, s.Seed.Network.Name)
 	}
 	manager := s.StartManager(framework.Launch{})
@@ -207,7 +224,8 @@ func TestPluginOnInstanceGroups(t *testing.T) {
 	o.expect("gc", "", 0, "has left nothing behind")
 
 	groups := s.Dynamic.Resource(v1alpha1.Resource())
-	_, err := groups.Patch(t.Context(), "workers", types.MergePatchType, []byte(withoutFinalizers), metav1.PatchOptions{})
+	_, err := groups.Patch(t.Context(), "workers", types.MergePatchType, []byte(withoutFinalizers),
+		metav1.PatchOptions{})
 	if err = errors.Join(err, groups.Delete(t.Context(), "workers", metav1.DeleteOptions{})); err != nil {
 		t.Fatal(err)
 	}

@@ -14,9 +14,9 @@ import (
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/cloudproxy"
 	"github.com/moorline/moorline/tests/framework/controlplane"
-	"github.com/moorline/moorline/tests/framework"
 )
 
 func staticRoute(destination, nextHop string) neutron.Route {
@@ -42,7 +42,9 @@ func newRouteScene(t *testing.T) nodeScene {
 func (s nodeScene) startRoutes() {
 	manager := s.StartManager(framework.Launch{
 		Config: withoutLoadBalancers + "[Route]\nrouter-id = " + s.Seed.RouterID,
-		Args:   []string{"--controllers=route", "--cluster-cidr=10.244.0.0/16,fd00:244::/48", "--route-reconciliation-period=1s"},
+		Args: []string{
+			"--controllers=route", "--cluster-cidr=10.244.0.0/16,fd00:244::/48", "--route-reconciliation-period=1s",
+		},
 	})
 	s.t.Cleanup(manager.Kill)
 }
@@ -57,7 +59,8 @@ func (s nodeScene) routedNode(server nova.Server, number int) []neutron.Route {
 	}
 	var routes []neutron.Route
 	for i, subnet := range []neutron.Subnet{s.Seed.SubnetV4, s.Seed.SubnetV6} {
-		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: fixedIPOn(port, subnet)})
+		node.Status.Addresses = append(node.Status.Addresses,
+			corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: fixedIPOn(port, subnet)})
 		routes = append(routes, staticRoute(node.Spec.PodCIDRs[i], fixedIPOn(port, subnet)))
 	}
 	s.register(node)
@@ -68,7 +71,9 @@ func (s nodeScene) awaitRoutes(want ...neutron.Route) {
 	s.t.Helper()
 	s.Eventually(fmt.Sprint("the routes are ", want), func() error {
 		router, err := s.Neutron.GetRouter(s.t.Context(), s.Seed.RouterID)
-		missing := slices.ContainsFunc(want, func(route neutron.Route) bool { return !slices.Contains(router.Routes, route) })
+		missing := slices.ContainsFunc(want, func(route neutron.Route) bool {
+			return !slices.Contains(router.Routes, route)
+		})
 		if err == nil && (missing || len(router.Routes) != len(want)) {
 			err = fmt.Errorf("they are %v", router.Routes)
 		}
@@ -93,7 +98,9 @@ func (s nodeScene) awaitPairs(portID string, want ...string) {
 
 func (s nodeScene) wantRouterWrites(want int) {
 	s.t.Helper()
-	writes := slices.DeleteFunc(s.Proxy.Writes(), func(r cloudproxy.Request) bool { return !strings.Contains(r.Path, "/routers/") })
+	writes := slices.DeleteFunc(s.Proxy.Writes(), func(r cloudproxy.Request) bool {
+		return !strings.Contains(r.Path, "/routers/")
+	})
 	if len(writes) != want {
 		s.t.Errorf("router writes %v, want %d", writes, want)
 	}
@@ -104,7 +111,9 @@ func TestRoutesFollowTheNodes(t *testing.T) {
 	servers := s.CreateServers(2)
 	first, second := s.routedNode(servers[0], 1), s.routedNode(servers[1], 2)
 	neighbour := fixedIPOn(s.newPort(), s.Seed.SubnetV4)
-	foreign := []neutron.Route{staticRoute("172.31.0.0/24", first[0].NextHop.String()), staticRoute("10.244.77.0/24", neighbour)}
+	foreign := []neutron.Route{
+		staticRoute("172.31.0.0/24", first[0].NextHop.String()), staticRoute("10.244.77.0/24", neighbour),
+	}
 	vanished := s.newPort()
 	s.must(s.Neutron.DeletePort(t.Context(), vanished.ID))
 	blackhole := staticRoute("10.244.78.0/24", fixedIPOn(vanished, s.Seed.SubnetV4))
@@ -121,7 +130,8 @@ func TestRoutesFollowTheNodes(t *testing.T) {
 	s.must(s.Nova.AttachInterface(t.Context(), servers[0].ID, newPort.ID))
 	first[0].NextHop = netip.MustParseAddr(fixedIPOn(newPort, s.Seed.SubnetV4))
 	s.patchStatus(servers[0].Name, fmt.Sprintf(
-		`{"addresses":[{"type":"InternalIP","address":%q},{"type":"InternalIP","address":%q}]}`, first[0].NextHop, first[1].NextHop))
+		`{"addresses":[{"type":"InternalIP","address":%q},{"type":"InternalIP","address":%q}]}`, first[0].NextHop,
+		first[1].NextHop))
 	s.awaitRoutes(slices.Concat(foreign, first, second)...)
 	s.awaitPairs(newPort.ID, "10.244.1.0/24")
 	s.awaitPairs(oldPort.ID, "fd00:244:0:1::/64")
@@ -161,10 +171,12 @@ func TestARevisionNumberGuardsTheRoutes(t *testing.T) {
 	_, err = s.Neutron.AddRoutes(t.Context(), before.ID, []neutron.Route{theirs})
 	s.must(err)
 	ours := staticRoute("10.244.1.0/24", theirs.NextHop.String())
-	if _, err := s.Neutron.SetRoutes(t.Context(), before.ID, before.Revision, []neutron.Route{ours}); openstack.KindOf(err) != openstack.Stale {
+	if _, err := s.Neutron.SetRoutes(t.Context(), before.ID, before.Revision,
+		[]neutron.Route{ours}); openstack.KindOf(err) != openstack.Stale {
 		t.Errorf("a write under an old revision: %v", err)
 	}
-	if after, err := s.Neutron.GetRouter(t.Context(), before.ID); err != nil || !slices.Equal(after.Routes, []neutron.Route{theirs}) {
+	if after, err := s.Neutron.GetRouter(t.Context(), before.ID); err != nil ||
+		!slices.Equal(after.Routes, []neutron.Route{theirs}) {
 		t.Errorf("the routes are now %v, %v", after.Routes, err)
 	}
 }

@@ -12,13 +12,14 @@ import (
 
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 	"github.com/moorline/moorline/pkg/openstack/nova"
-	"github.com/moorline/moorline/tests/framework/csicall"
 	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/csicall"
 )
 
 func (v *volumeScene) twoServersInOneZone() (first, second, zone string) {
 	zone = v.Seed.Zones[0]
-	servers := v.BuildServers(nova.NewServer{Name: v.named("first"), Zone: zone}, nova.NewServer{Name: v.named("second"), Zone: zone})
+	servers := v.BuildServers(nova.NewServer{Name: v.named("first"), Zone: zone},
+		nova.NewServer{Name: v.named("second"), Zone: zone})
 	return servers[0].ID, servers[1].ID, zone
 }
 
@@ -26,7 +27,8 @@ func TestVolumeIsAttachedGrownRetypedMovedAndDeleted(t *testing.T) {
 	v := newVolumeScene(t, newStage(t))
 	first, second, zone := v.twoServersInOneZone()
 
-	refusedCSI(t, v.CreateVolume, csicall.Create(v.named("typo"), csicall.Class("type", "no-such-type")), codes.InvalidArgument, "no-such-type")
+	refusedCSI(t, v.CreateVolume, csicall.Create(v.named("typo"), csicall.Class("type", "no-such-type")),
+		codes.InvalidArgument, "no-such-type")
 	id := v.create("data", csicall.InZones(zone), csicall.Class("metadata/team", "storage"))
 	if volume := v.expect(id, cinder.Available, 0); volume.Zone != zone || volume.Metadata["team"] != "storage" {
 		t.Errorf("created %+v", volume)
@@ -38,9 +40,11 @@ func TestVolumeIsAttachedGrownRetypedMovedAndDeleted(t *testing.T) {
 	refusedCSI(t, v.ControllerPublishVolume, csicall.Publish(id, second), codes.FailedPrecondition, first)
 	refusedCSI(t, v.DeleteVolume, csicall.Delete(id), codes.FailedPrecondition, first)
 	refusedCSI(t, v.CreateSnapshot, csicall.Snapshot(v.named("hot"), id), codes.FailedPrecondition, "force-create")
-	if !slices.ContainsFunc(callCSI(t, v.ListVolumes, &csi.ListVolumesRequest{}).GetEntries(), func(e *csi.ListVolumesResponse_Entry) bool {
-		return e.GetVolume().GetVolumeId() == id && slices.Equal(e.GetStatus().GetPublishedNodeIds(), []string{first})
-	}) {
+	if !slices.ContainsFunc(callCSI(t, v.ListVolumes, &csi.ListVolumesRequest{}).GetEntries(),
+		func(e *csi.ListVolumesResponse_Entry) bool {
+			return e.GetVolume().GetVolumeId() == id &&
+				slices.Equal(e.GetStatus().GetPublishedNodeIds(), []string{first})
+		}) {
 		t.Error("the list does not show the volume on its node")
 	}
 
@@ -63,7 +67,8 @@ func TestVolumeIsAttachedGrownRetypedMovedAndDeleted(t *testing.T) {
 func TestVolumeIsSharedByTwoServers(t *testing.T) {
 	v := newVolumeScene(t, newStage(t))
 	first, second, zone := v.twoServersInOneZone()
-	id := v.create("shared", csicall.InZones(zone), csicall.Class("type", multiattachVolumeType()), csicall.For(csicall.Block(csicall.ReadWriteMany)))
+	id := v.create("shared", csicall.InZones(zone), csicall.Class("type", multiattachVolumeType()),
+		csicall.For(csicall.Block(csicall.ReadWriteMany)))
 
 	callCSI(t, v.ControllerPublishVolume, csicall.PublishShared(id, first))
 	callCSI(t, v.ControllerPublishVolume, csicall.PublishShared(id, second))
@@ -111,7 +116,8 @@ func TestVolumeThatCinderCannotPlaceIsRemovedWithItsReason(t *testing.T) {
 	if status.Code(err) == codes.ResourceExhausted {
 		t.Skipf("the project's quota stops the volume before the scheduler sees it: %v", err)
 	}
-	if status.Code(err) != codes.Internal || !strings.Contains(err.Error(), "Could not find any available weighted backend") {
+	if status.Code(err) != codes.Internal ||
+		!strings.Contains(err.Error(), "Could not find any available weighted backend") {
 		t.Errorf("got %v, want the scheduler's reason", err)
 	}
 	v.expectNothingLeft()

@@ -30,7 +30,8 @@ func TestVolumeRequestBudget(t *testing.T) {
 		t.Logf("%s: %d requests in %s", name, len(v.Proxy.Requests())-before, time.Since(started).Round(time.Second))
 	}
 	step("create", func(i int) error {
-		reply, err := tryCSI(t, v.CreateVolume, csicall.Create(v.named(fmt.Sprint(i)), csicall.InZones(servers[i%atOnce].Zone)))
+		reply, err := tryCSI(t, v.CreateVolume,
+			csicall.Create(v.named(fmt.Sprint(i)), csicall.InZones(servers[i%atOnce].Zone)))
 		ids[i] = reply.GetVolume().GetVolumeId()
 		return err
 	})

@@ -15,8 +15,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/moorline/moorline/pkg/openstack/cinder"
-	"github.com/moorline/moorline/tests/framework/csicall"
 	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/csicall"
 )
 
 // sidecarTimeout is the --timeout that the chart gives the sidecars.
@@ -48,9 +48,12 @@ func callCSI[Request, Reply any](t *testing.T, method csiMethod[Request, Reply],
 }
 
 // refusedCSI makes one call, which must fail with the code and mention the text.
-func refusedCSI[Request, Reply any](t *testing.T, method csiMethod[Request, Reply], req Request, code codes.Code, text string) {
+func refusedCSI[Request, Reply any](
+	t *testing.T, method csiMethod[Request, Reply], req Request, code codes.Code, text string,
+) {
 	t.Helper()
-	if _, err := tryCSI(t, method, req); status.Code(err) != code || !strings.Contains(status.Convert(err).Message(), text) {
+	if _, err := tryCSI(t, method, req); status.Code(err) != code ||
+		!strings.Contains(status.Convert(err).Message(), text) {
 		t.Errorf("%T: got %v, want %s with %q", req, err, code, text)
 	}
 }
@@ -65,7 +68,10 @@ type volumeScene struct {
 
 func newVolumeScene(t *testing.T, s *framework.Framework) *volumeScene {
 	t.Helper()
-	return &volumeScene{Stage: s, ControllerClient: s.StartCSIController(framework.Launch{}).Controller, t: t, cinder: cinder.New(s.API)}
+	return &volumeScene{
+		Stage: s, ControllerClient: s.StartCSIController(framework.Launch{}).Controller, t: t,
+		cinder: cinder.New(s.API),
+	}
 }
 
 // named makes a name that no other run in the project has.
@@ -79,7 +85,8 @@ func (v *volumeScene) create(name string, options ...csicall.Option) string {
 func (v *volumeScene) readySnapshot(name, volumeID string, parameters ...string) (id string) {
 	v.t.Helper()
 	v.Eventually("snapshot "+name+" is ready", func() error {
-		snapshot := callCSI(v.t, v.CreateSnapshot, csicall.Snapshot(v.named(name), volumeID, parameters...)).GetSnapshot()
+		snapshot := callCSI(v.t, v.CreateSnapshot,
+			csicall.Snapshot(v.named(name), volumeID, parameters...)).GetSnapshot()
 		if id = snapshot.GetSnapshotId(); !snapshot.GetReadyToUse() {
 			return errors.New("not ready")
 		}
@@ -93,7 +100,8 @@ func (v *volumeScene) expect(id string, want cinder.Status, servers int) cinder.
 	v.t.Helper()
 	volume, err := v.cinder.Volume(v.t.Context(), id)
 	if err != nil || volume.Status != want || len(volume.Servers()) != servers {
-		v.t.Fatalf("volume %s is %s on %v (%v), want %s on %d servers", id, volume.Status, volume.Servers(), err, want, servers)
+		v.t.Fatalf("volume %s is %s on %v (%v), want %s on %d servers",
+			id, volume.Status, volume.Servers(), err, want, servers)
 	}
 	return volume
 }

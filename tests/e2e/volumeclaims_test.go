@@ -47,13 +47,16 @@ func TestVolumeExamplesWorkThroughTheSidecars(t *testing.T) {
 
 	s.Apply(strings.Replace(volumePageExamples(t, "yaml"), "type: multiattach", "type: "+multiattachVolumeType(), 1))
 	data, source := v.bind("data", node.Name)
-	if terms := data.Spec.NodeAffinity.Required.NodeSelectorTerms; len(terms) != 1 || !slices.Equal(terms[0].MatchExpressions[0].Values, []string{node.Zone}) {
+	if terms := data.Spec.NodeAffinity.Required.NodeSelectorTerms; len(terms) != 1 ||
+		!slices.Equal(terms[0].MatchExpressions[0].Values, []string{node.Zone}) {
 		t.Errorf("the volume is pinned to %v", terms)
 	}
-	if source.Metadata["team"] != "shop" || source.Metadata["csi.storage.k8s.io/pvc/name"] != "data" || data.Spec.CSI.VolumeAttributes[contract.MkfsOptions] == "" {
+	if source.Metadata["team"] != "shop" || source.Metadata["csi.storage.k8s.io/pvc/name"] != "data" ||
+		data.Spec.CSI.VolumeAttributes[contract.MkfsOptions] == "" {
 		t.Errorf("metadata %v, attributes %v", source.Metadata, data.Spec.CSI.VolumeAttributes)
 	}
-	if pv, clone := v.bind("clone", node.Name); clone.SourceVolumeID != source.ID || !contract.IsCopy(pv.Spec.CSI.VolumeAttributes, nil) {
+	if pv, clone := v.bind("clone", node.Name); clone.SourceVolumeID != source.ID ||
+		!contract.IsCopy(pv.Spec.CSI.VolumeAttributes, nil) {
 		t.Errorf("the clone is %+v with %v", clone, pv.Spec.CSI.VolumeAttributes)
 	}
 	v.awaitSnapshotsReady()
@@ -67,7 +70,8 @@ func TestVolumeExamplesWorkThroughTheSidecars(t *testing.T) {
 		t.Errorf("the cloud has %v, want four volumes, a snapshot and a backup", left)
 	}
 
-	if out, err := s.Kubectl(t.Context(), "-n", s.Namespace, "delete", "--all", "--wait=false", "volumesnapshots,pvc"); err != nil {
+	if out, err := s.Kubectl(t.Context(), "-n", s.Namespace, "delete", "--all", "--wait=false",
+		"volumesnapshots,pvc"); err != nil {
 		t.Fatal(out, err)
 	}
 	s.AwaitNothingLeft()
@@ -96,7 +100,9 @@ func (v *volumeScene) bind(name, nodeName string) (*corev1.PersistentVolume, cin
 
 func (v *volumeScene) awaitSnapshotsReady() {
 	v.t.Helper()
-	resource := schema.GroupVersionResource{Group: "snapshot.storage.k8s.io", Version: "v1", Resource: "volumesnapshots"}
+	resource := schema.GroupVersionResource{
+		Group: "snapshot.storage.k8s.io", Version: "v1", Resource: "volumesnapshots",
+	}
 	v.Eventually("the VolumeSnapshots are ready", func() error {
 		snapshots, err := v.Dynamic.Resource(resource).Namespace(v.Namespace).List(v.t.Context(), metav1.ListOptions{})
 		if err != nil {

@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"github.com/moorline/moorline/pkg/openstack/cinder"
+	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/cloudproxy"
 	"github.com/moorline/moorline/tests/framework/csicall"
-	"github.com/moorline/moorline/tests/framework"
 )
 
 // dyingPlugin is killed after every write, before it hears the answer, and started again.
@@ -55,13 +55,16 @@ func TestVolumeWorkSurvivesADeathAfterEveryWrite(t *testing.T) {
 		id = reply.GetVolume().GetVolumeId()
 		return err
 	})
-	d.until("attach", func() error { return onlyError(tryCSI(t, d.ControllerPublishVolume, csicall.Publish(id, server.ID))) })
+	d.until("attach", func() error {
+		return onlyError(tryCSI(t, d.ControllerPublishVolume, csicall.Publish(id, server.ID)))
+	})
 	d.until("grow", func() error { return onlyError(tryCSI(t, d.ControllerExpandVolume, csicall.Expand(id, 2))) })
 	d.until("retype", func() error {
 		return onlyError(tryCSI(t, d.ControllerModifyVolume, csicall.Retype(id, secondVolumeType())))
 	})
 	d.until("back up", func() error {
-		reply, err := tryCSI(t, d.CreateSnapshot, csicall.Snapshot(d.named("backup"), id, "type", "backup", "force-create", "true"))
+		reply, err := tryCSI(t, d.CreateSnapshot,
+			csicall.Snapshot(d.named("backup"), id, "type", "backup", "force-create", "true"))
 		if backup = reply.GetSnapshot().GetSnapshotId(); err == nil && !reply.GetSnapshot().GetReadyToUse() {
 			return errSnapshotNotReady
 		}
@@ -77,7 +80,8 @@ func TestVolumeWorkSurvivesADeathAfterEveryWrite(t *testing.T) {
 	d.until("detach", func() error {
 		return onlyError(tryCSI(t, d.ControllerUnpublishVolume, csicall.Unpublish(id, server.ID)))
 	})
-	d.until("delete the backup", func() error { return onlyError(tryCSI(t, d.DeleteSnapshot, csicall.DeleteSnapshot(backup))) })
+	d.until("delete the backup",
+		func() error { return onlyError(tryCSI(t, d.DeleteSnapshot, csicall.DeleteSnapshot(backup))) })
 	// A delete asks before it reads, so the retry sends one more, which changes nothing.
 	s.Proxy.OnWrite(func(cloudproxy.Request) { s.Proxy.OnWrite(nil); d.current.Load().Kill() })
 	if _, err := tryCSI(t, d.DeleteVolume, csicall.Delete(id)); err == nil {

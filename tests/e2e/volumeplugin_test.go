@@ -9,15 +9,17 @@ import (
 	"github.com/kubernetes-csi/csi-test/v5/pkg/sanity"
 	"google.golang.org/grpc/codes"
 
+	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/cloudproxy"
 	"github.com/moorline/moorline/tests/framework/csicall"
 	"github.com/moorline/moorline/tests/framework/csisanity"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
-	"github.com/moorline/moorline/tests/framework"
 )
 
 func TestVolumePluginExitsNonZeroOnABadFile(t *testing.T) {
-	plugin := newFakeStage(t, fakecloud.Options{}).StartCSIController(framework.Launch{Config: "[BlockStorage]\nzone-map = az1\n", NoWait: true})
+	plugin := newFakeStage(t, fakecloud.Options{}).StartCSIController(framework.Launch{
+		Config: "[BlockStorage]\nzone-map = az1\n", NoWait: true,
+	})
 	<-plugin.Exited()
 	if code := plugin.State().ExitCode(); code == 0 || !strings.Contains(plugin.Log(), "compute-zone:volume-zone") {
 		t.Errorf("exit status %d with %s", code, plugin.Log())
@@ -39,10 +41,14 @@ func TestVolumePluginStartsInAnOutageFollowsItsFileAndStopsCleanly(t *testing.T)
 	if err := os.WriteFile(plugin.ConfigPath, []byte(s.ConfigText(volumePageExamples(t, "ini"))), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	s.Eventually("the new zone-map is in use", func() error { return onlyError(tryCSI(t, plugin.Controller.CreateVolume, create)) })
+	s.Eventually("the new zone-map is in use",
+		func() error { return onlyError(tryCSI(t, plugin.Controller.CreateVolume, create)) })
 
 	page, err := plugin.Get(t.Context(), "/metrics")
-	for _, want := range []string{`openstack_api_requests_total{request="volume_create"} 1`, `moorline_csi_operation_duration_seconds_count{code="OK",method="CreateVolume"} 1`} {
+	for _, want := range []string{
+		`openstack_api_requests_total{request="volume_create"} 1`,
+		`moorline_csi_operation_duration_seconds_count{code="OK",method="CreateVolume"} 1`,
+	} {
 		if !strings.Contains(page, want) {
 			t.Errorf("the metrics lack %s (%v)", want, err)
 		}
@@ -60,7 +66,8 @@ func TestVolumePluginPassesSanityOnARealCloud(t *testing.T) {
 	server := s.CreateServers(1)[0]
 	settings := sanity.NewTestConfig()
 	// The node service only says which server it is on.
-	settings.Address = "unix://" + s.StartCSINode(server, t.TempDir(), framework.Launch{Config: "[BlockStorage]\nnode-volume-attach-limit = 25"}).Socket
+	settings.Address = "unix://" + s.StartCSINode(server, t.TempDir(),
+		framework.Launch{Config: "[BlockStorage]\nnode-volume-attach-limit = 25"}).Socket
 	settings.ControllerAddress = "unix://" + s.StartCSIController(framework.Launch{}).Socket
 	settings.TestVolumeSize, settings.TestVolumeExpandSize = csicall.GiB, 2*csicall.GiB
 	settings.TestVolumeMutableParameters = csicall.Pairs("type", secondVolumeType())

@@ -30,7 +30,8 @@ func TestVolumeLeftReservedIsFreedAfterTenMinutes(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	refusedCSI(t, v.ControllerPublishVolume, csicall.Publish(id, second), codes.FailedPrecondition, "Nova has no such attachment")
+	refusedCSI(t, v.ControllerPublishVolume, csicall.Publish(id, second), codes.FailedPrecondition,
+		"Nova has no such attachment")
 	v.expect(id, cinder.Reserved, 0)
 	time.Sleep(10 * time.Minute)
 	callCSI(t, v.ControllerPublishVolume, csicall.Publish(id, second))

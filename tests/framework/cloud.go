@@ -138,7 +138,8 @@ func (c *Cloud) findSeed() {
 
 func (c *Cloud) findNamed(service openstack.Service, path, key, name string) Named {
 	c.t.Helper()
-	all, err := openstack.List[Named](c.t.Context(), c.API, openstack.Request{Service: service, Op: "seed_list", Path: path}, key)
+	all, err := openstack.List[Named](c.t.Context(), c.API,
+		openstack.Request{Service: service, Op: "seed_list", Path: path}, key)
 	check(c.t, err)
 	return pick(c.t, all, func(n Named) string { return n.Name }, name)
 }
@@ -159,7 +160,8 @@ func (c *Cloud) CreateServers(count int) []nova.Server {
 	prefix := uniqueName()
 	var wanted []nova.NewServer
 	for i := range count {
-		wanted = append(wanted, nova.NewServer{Name: fmt.Sprintf("%s-node-%d", prefix, i+1), Zone: c.Seed.Zones[i%len(c.Seed.Zones)]})
+		wanted = append(wanted,
+			nova.NewServer{Name: fmt.Sprintf("%s-node-%d", prefix, i+1), Zone: c.Seed.Zones[i%len(c.Seed.Zones)]})
 	}
 	return c.BuildServers(wanted...)
 }
@@ -171,7 +173,8 @@ func (c *Cloud) BuildServers(wanted ...nova.NewServer) []nova.Server {
 	ctx := c.t.Context()
 	servers := make([]nova.Server, len(wanted))
 	for i, server := range wanted {
-		server.FlavorID, server.ImageID = cmp.Or(server.FlavorID, c.Seed.Flavor.ID), cmp.Or(server.ImageID, c.Seed.Image.ID)
+		server.FlavorID, server.ImageID = cmp.Or(server.FlavorID, c.Seed.Flavor.ID),
+			cmp.Or(server.ImageID, c.Seed.Image.ID)
 		if server.PortIDs == nil {
 			port, err := c.Neutron.CreatePort(ctx, neutron.NewPort{Name: server.Name, NetworkID: c.Seed.Network.ID})
 			check(c.t, err)

@@ -33,7 +33,8 @@ func (s *Framework) ConfigText(sections string) string {
 // metadataSection keeps a program away from the metadata service and the config drive of the
 // machine that runs the tests.
 func (s *Framework) metadataSection(url string) string {
-	return fmt.Sprintf("[Metadata]\nservice-url = %s\nconfig-drive-path = %q\n", url, filepath.Join(s.Dir, "no-config-drive"))
+	return fmt.Sprintf("[Metadata]\nservice-url = %s\nconfig-drive-path = %q\n",
+		url, filepath.Join(s.Dir, "no-config-drive"))
 }
 
 // GlobalSection spells a login as cloud.conf does. Client certificates are left out, since the
@@ -51,7 +52,8 @@ func GlobalSection(login config.Cloud) string {
 		{"application-credential-id", login.ApplicationCredentialID},
 		{"application-credential-name", login.ApplicationCredentialName},
 		{"application-credential-secret", string(login.ApplicationCredentialSecret)},
-		{"trust-id", login.TrustID}, {"trustee-id", login.TrusteeID}, {"trustee-password", string(login.TrusteePassword)},
+		{"trust-id", login.TrustID}, {"trustee-id", login.TrusteeID},
+		{"trustee-password", string(login.TrusteePassword)},
 		{"token", string(login.Token)},
 	} {
 		if pair[1] != "" {
@@ -67,7 +69,8 @@ func serveMetadata(t T, server *nova.Server) (url string) {
 	if server != nil {
 		mux.HandleFunc("GET /openstack/latest/meta_data.json", func(w http.ResponseWriter, _ *http.Request) {
 			_ = json.NewEncoder(w).Encode(map[string]string{
-				"uuid": server.ID, "name": server.Name, "availability_zone": server.Zone, "project_id": server.ProjectID,
+				"uuid": server.ID, "name": server.Name, "availability_zone": server.Zone,
+				"project_id": server.ProjectID,
 			})
 		})
 	}

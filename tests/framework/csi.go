@@ -30,7 +30,8 @@ type Plugin struct {
 func (s *Framework) StartCSIController(launch Launch) *Plugin {
 	s.t.Helper()
 	container := s.installed(toolbox.CinderPlugin, "--provide-controller-service=false")
-	args := withFlags(container.args, "--cluster="+s.ClusterName, "--kubeconfig="+s.kubeconfig(launch, container), "--provide-node-service=false")
+	args := withFlags(container.args, "--cluster="+s.ClusterName, "--kubeconfig="+s.kubeconfig(launch, container),
+		"--provide-node-service=false")
 	return s.startPlugin(args, s.configPath(launch), launch)
 }
 
@@ -58,7 +59,10 @@ func (s *Framework) startPlugin(args []string, conf string, launch Launch) *Plug
 	conn, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	check(s.t, err)
 	s.t.Cleanup(func() { _ = conn.Close() })
-	return &Plugin{Program: program, Socket: socket, Conn: conn, Controller: csi.NewControllerClient(conn), Node: csi.NewNodeClient(conn)}
+	return &Plugin{
+		Program: program, Socket: socket, Conn: conn, Controller: csi.NewControllerClient(conn),
+		Node: csi.NewNodeClient(conn),
+	}
 }
 
 // StartProvisioner starts the real csi-provisioner beside a controller, and the Kubernetes
@@ -98,7 +102,8 @@ func (s *Framework) tool(name string) string {
 func (s *Framework) RegisterCSINode(server nova.Server) {
 	s.t.Helper()
 	label := `{"metadata": {"labels": {"` + contract.ZoneKey + `": "` + server.Zone + `"}}}`
-	_, err := s.Client.CoreV1().Nodes().Patch(s.t.Context(), server.Name, types.MergePatchType, []byte(label), metav1.PatchOptions{})
+	_, err := s.Client.CoreV1().Nodes().Patch(s.t.Context(), server.Name, types.MergePatchType, []byte(label),
+		metav1.PatchOptions{})
 	check(s.t, err)
 	_, err = s.Client.StorageV1().CSINodes().Create(s.t.Context(), &storagev1.CSINode{
 		ObjectMeta: metav1.ObjectMeta{Name: server.Name},

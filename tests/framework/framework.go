@@ -60,9 +60,13 @@ type Framework struct {
 func New(t T, c *controlplane.Cluster, cloud *Cloud) *Framework {
 	t.Helper()
 	name := uniqueName()
-	s := &Framework{Cluster: c, Cloud: cloud, Namespace: name, ClusterName: name, Dir: tempDir(t), t: t, binaries: map[string]string{}}
+	s := &Framework{
+		Cluster: c, Cloud: cloud, Namespace: name, ClusterName: name, Dir: tempDir(t), t: t,
+		binaries: map[string]string{},
+	}
 	s.metadataURL = serveMetadata(t, nil)
-	_, err := c.Client.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	_, err := c.Client.CoreV1().Namespaces().Create(t.Context(),
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
 	check(t, err)
 	earlier, err := c.Forbidden()
 	check(t, err)
@@ -112,7 +116,9 @@ func (s *Framework) Events(name string) []corev1.Event {
 	s.t.Helper()
 	list, err := s.Client.CoreV1().Events("").List(s.t.Context(), metav1.ListOptions{})
 	check(s.t, err)
-	return slices.DeleteFunc(list.Items, func(e corev1.Event) bool { return e.InvolvedObject.Name != name || IsAllocatorNoise(e) })
+	return slices.DeleteFunc(list.Items, func(e corev1.Event) bool {
+		return e.InvolvedObject.Name != name || IsAllocatorNoise(e)
+	})
 }
 
 // IsAllocatorNoise is true of the API server's own Warnings, which it raises when its check of
@@ -131,7 +137,8 @@ func (s *Framework) Warnings(name string) []corev1.Event {
 // until the scenario ends. Programs started afterwards get the new arguments and rights.
 func (s *Framework) SetValues(chart string, values ...string) {
 	s.t.Helper()
-	check(s.t, HelmInstall(s.t.Context(), s.Cluster, "charts/"+chart, "--reuse-values", "--set="+strings.Join(values, ",")))
+	check(s.t,
+		HelmInstall(s.t.Context(), s.Cluster, "charts/"+chart, "--reuse-values", "--set="+strings.Join(values, ",")))
 	s.t.Cleanup(func() {
 		ctx, cancel := cleanupContext(s.t)
 		defer cancel()

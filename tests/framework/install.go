@@ -62,7 +62,8 @@ func Manifests(ctx context.Context, c *controlplane.Cluster) error {
 // HelmInstall installs or upgrades a chart in kube-system, as the release named after its folder.
 func HelmInstall(ctx context.Context, c *controlplane.Cluster, chart string, args ...string) error {
 	release := chart[strings.LastIndex(chart, "/")+1:]
-	_, err := c.Helm(ctx, append([]string{"upgrade", "--install", release, chart, "--namespace=kube-system"}, args...)...)
+	_, err := c.Helm(ctx,
+		append([]string{"upgrade", "--install", release, chart, "--namespace=kube-system"}, args...)...)
 	return err
 }
 

@@ -22,7 +22,8 @@ func (s *Framework) AddNodes(count int) []nova.Server {
 func (s *Framework) RegisterNodes(servers ...nova.Server) {
 	s.t.Helper()
 	for _, server := range servers {
-		_, err := s.Client.CoreV1().Nodes().Create(s.t.Context(), controlplane.NewNode(server.Name, server.ID), metav1.CreateOptions{})
+		_, err := s.Client.CoreV1().Nodes().Create(s.t.Context(), controlplane.NewNode(server.Name, server.ID),
+			metav1.CreateOptions{})
 		check(s.t, err)
 	}
 }

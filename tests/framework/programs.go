@@ -46,7 +46,9 @@ func (p *Program) Get(ctx context.Context, path string) (string, error) {
 		return "", err
 	}
 	// The program is on loopback and makes up its certificate at each start.
-	client := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true}}
+	client := http.Client{
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}, DisableKeepAlives: true},
+	}
 	reply, err := client.Do(request)
 	if err != nil {
 		return "", err
@@ -69,7 +71,8 @@ func (s *Framework) StartManager(launch Launch) *Program {
 		"--kubeconfig="+kubeconfig, "--authentication-kubeconfig="+kubeconfig, "--authorization-kubeconfig="+kubeconfig,
 		"--authorization-always-allow-paths=/healthz,/metrics", "--bind-address=127.0.0.1", "--secure-port="+port,
 		"--cloud-config="+conf, "--cluster-name="+s.ClusterName)
-	return s.launch(toolbox.ControllerManager, args, launch, &Program{ConfigPath: conf, URL: "https://127.0.0.1:" + port})
+	return s.launch(toolbox.ControllerManager, args, launch,
+		&Program{ConfigPath: conf, URL: "https://127.0.0.1:" + port})
 }
 
 // freeLease saves a restarted controller manager the wait for its dead predecessor's lease.
@@ -83,7 +86,8 @@ func (s *Framework) freeLease() {
 	if running {
 		return
 	}
-	err := s.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Delete(s.t.Context(), "cloud-controller-manager", metav1.DeleteOptions{})
+	err := s.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Delete(s.t.Context(), "cloud-controller-manager",
+		metav1.DeleteOptions{})
 	if !apierrors.IsNotFound(err) {
 		check(s.t, err)
 	}

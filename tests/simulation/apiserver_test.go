@@ -48,12 +48,14 @@ func newAPIServer(w *world) *apiServer {
 		core:   store{clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder()), w},
 		groups: store{newDynamicClient().Tracker(), w},
 	}
-	a.core.add(servicesResource(), &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes", UID: clusterID}})
+	a.core.add(servicesResource(),
+		&v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes", UID: clusterID}})
 	return a
 }
 
 func newDynamicClient() *dynamicfake.FakeDynamicClient {
-	return dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(), map[schema.GroupVersionResource]string{v1alpha1.Resource(): v1alpha1.Kind + "List"})
+	return dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
+		map[schema.GroupVersionResource]string{v1alpha1.Resource(): v1alpha1.Kind + "List"})
 }
 
 // clients are for one process, and stop working when it dies.
@@ -81,7 +83,8 @@ func (s store) serve(life context.Context, client *clienttesting.Fake) {
 		return react(action)
 	})
 	client.PrependWatchReactor("*", func(action clienttesting.Action) (bool, watch.Interface, error) {
-		watcher, err := s.Watch(action.GetResource(), action.GetNamespace(), action.(clienttesting.WatchActionImpl).ListOptions)
+		watcher, err := s.Watch(action.GetResource(), action.GetNamespace(),
+			action.(clienttesting.WatchActionImpl).ListOptions)
 		return true, watcher, err
 	})
 }
@@ -101,7 +104,9 @@ type patched struct {
 	result runtime.Object
 }
 
-func (p *patched) Patch(resource schema.GroupVersionResource, object runtime.Object, namespace string, _ ...metav1.PatchOptions) error {
+func (p *patched) Patch(
+	resource schema.GroupVersionResource, object runtime.Object, namespace string, _ ...metav1.PatchOptions,
+) error {
 	err := p.Update(resource, object, namespace)
 	if err == nil {
 		p.result = object
@@ -109,14 +114,18 @@ func (p *patched) Patch(resource schema.GroupVersionResource, object runtime.Obj
 	return err
 }
 
-func (s store) Update(resource schema.GroupVersionResource, object runtime.Object, namespace string, _ ...metav1.UpdateOptions) error {
+func (s store) Update(
+	resource schema.GroupVersionResource, object runtime.Object, namespace string, _ ...metav1.UpdateOptions,
+) error {
 	after := metaOf(object)
 	old, err := s.Get(resource, namespace, after.GetName())
 	if err != nil {
 		return err
 	}
-	if before := metaOf(old); before.GetUID() != after.GetUID() || before.GetResourceVersion() != after.GetResourceVersion() {
-		return apierrors.NewConflict(resource.GroupResource(), after.GetName(), errors.New("the object has been modified"))
+	if before := metaOf(old); before.GetUID() != after.GetUID() ||
+		before.GetResourceVersion() != after.GetResourceVersion() {
+		return apierrors.NewConflict(resource.GroupResource(), after.GetName(),
+			errors.New("the object has been modified"))
 	}
 	if service, isService := object.(*v1.Service); isService {
 		s.w.checkPublishedAddress(service)

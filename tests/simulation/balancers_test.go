@@ -20,7 +20,9 @@ func (w *world) unenforceable(record *serviceRecord) bool {
 }
 
 func (w *world) serviceDifferences(state *fakecloud.State) (found []string) {
-	for _, record := range slices.DeleteFunc(slices.Clone(w.services[:]), func(r *serviceRecord) bool { return r == nil }) {
+	for _, record := range slices.DeleteFunc(slices.Clone(w.services[:]), func(r *serviceRecord) bool {
+		return r == nil
+	}) {
 		var problems []string
 		switch service := w.api.service(record.latest.Name); {
 		case !record.wanted() && service != nil && len(service.Finalizers) > 0:
@@ -35,7 +37,9 @@ func (w *world) serviceDifferences(state *fakecloud.State) (found []string) {
 	return found
 }
 
-func (w *world) balancerDifferences(state *fakecloud.State, record *serviceRecord, service *v1.Service) (found []string) {
+func (w *world) balancerDifferences(
+	state *fakecloud.State, record *serviceRecord, service *v1.Service,
+) (found []string) {
 	balancers := record.balancers(state)
 	if record.borrows != "" {
 		// A sharer can come too late, when its host has already taken the load balancer away.
@@ -43,7 +47,8 @@ func (w *world) balancerDifferences(state *fakecloud.State, record *serviceRecor
 			return nil
 		}
 		// Nor can it have an address that its host must leave unbound.
-		if host := w.services[hostSlot]; host.wanted() && host.owns(balancers[0].Tags) && w.unenforceable(host) && floatingIPOf(state, balancers[0]) == nil {
+		if host := w.services[hostSlot]; host.wanted() && host.owns(balancers[0].Tags) && w.unenforceable(host) &&
+			floatingIPOf(state, balancers[0]) == nil {
 			return nil
 		}
 	}
@@ -67,7 +72,8 @@ func (w *world) balancerDifferences(state *fakecloud.State, record *serviceRecor
 	}
 	for _, port := range service.Spec.Ports {
 		at := slices.IndexFunc(listeners, func(l *fakecloud.Listener) bool {
-			return l.ProtocolPort == int(port.Port) && l.Transport() == string(port.Protocol) && l.LoadBalancers[0].ID == lb.ID
+			return l.ProtocolPort == int(port.Port) && l.Transport() == string(port.Protocol) &&
+				l.LoadBalancers[0].ID == lb.ID
 		})
 		if at < 0 || state.Pools.Get(string(listeners[at].DefaultPoolID)) == nil {
 			found = append(found, fmt.Sprintf("has no listener with a pool for port %d", port.Port))
@@ -93,7 +99,8 @@ type portSummary struct {
 func (w *world) expect(record *serviceRecord, port v1.ServicePort) portSummary {
 	spec := &record.latest.Spec
 	want := portSummary{
-		listener: string(port.Protocol), pool: string(port.Protocol), sticky: spec.SessionAffinity == v1.ServiceAffinityClientIP,
+		listener: string(port.Protocol), pool: string(port.Protocol),
+		sticky:    spec.SessionAffinity == v1.ServiceAffinityClientIP,
 		monitored: w.has(quirkMonitors), reachable: len(w.liveNodes()), open: len(spec.LoadBalancerSourceRanges) == 0,
 	}
 	if _, set := record.latest.Annotations[monitorKey]; set {
@@ -119,19 +126,24 @@ func (w *world) describe(state *fakecloud.State, lb *fakecloud.LoadBalancer, lis
 	pool := state.Pools.Get(string(listener.DefaultPoolID))
 	monitor := state.Monitors.Get(string(pool.MonitorID))
 	got := portSummary{
-		listener: listener.Protocol, pool: pool.Protocol, monitored: monitor != nil, sticky: pool.SessionPersistence != nil,
-		broken: listener.ProvisioningStatus == "ERROR" || pool.ProvisioningStatus == "ERROR" || monitor != nil && monitor.ProvisioningStatus == "ERROR",
+		listener: listener.Protocol, pool: pool.Protocol, monitored: monitor != nil,
+		sticky: pool.SessionPersistence != nil,
+		broken: listener.ProvisioningStatus == "ERROR" || pool.ProvisioningStatus == "ERROR" ||
+			monitor != nil && monitor.ProvisioningStatus == "ERROR",
 	}
 	var members []string
 	for _, member := range pool.Members {
-		members, got.broken = append(members, fmt.Sprint(member.Address, ":", member.ProtocolPort)), got.broken || member.ProvisioningStatus == "ERROR"
+		members, got.broken = append(members, fmt.Sprint(member.Address, ":", member.ProtocolPort)), got.broken ||
+			member.ProvisioningStatus == "ERROR"
 	}
 	got.members = sortedText(members)
 	if w.provider == "ovn" {
-		got.reachable, got.open = len(w.admitting(state, listener, client())), len(w.admitting(state, listener, stranger())) > 0
+		got.reachable, got.open = len(w.admitting(state, listener, client())),
+			len(w.admitting(state, listener, stranger())) > 0
 		return got
 	}
-	got.reachable, got.open = len(w.admitting(state, listener, netip.MustParseAddr(lb.VIPAddress))), listener.Admits(stranger())
+	got.reachable, got.open = len(w.admitting(state, listener, netip.MustParseAddr(lb.VIPAddress))),
+		listener.Admits(stranger())
 	if !got.open {
 		got.ranges = sortedText(listener.AllowedCIDRs)
 	}
@@ -163,7 +175,8 @@ func (w *world) orphans(state *fakecloud.State) (found []string) {
 	keep(w.partsOfGroup(state)...)
 	for _, resource := range all {
 		// Octavia's own groups, and the rules in them, come and go with its load balancers.
-		if text := encode(resource); !strings.Contains(text, `"project_id"`) || strings.Contains(text, fakecloud.ProjectID) {
+		if text := encode(resource); !strings.Contains(text, `"project_id"`) ||
+			strings.Contains(text, fakecloud.ProjectID) {
 			found = append(found, fmt.Sprintf("orphan %T %.300s", resource, text))
 		}
 	}
@@ -183,7 +196,9 @@ func (w *world) partsOfService(state *fakecloud.State, record *serviceRecord) (i
 			ids = append(ids, ip.ID)
 		}
 	}
-	for _, ip := range state.FloatingIPs.Where(func(ip *fakecloud.FloatingIP) bool { return isOwners(ip.Description) && refused }) {
+	for _, ip := range state.FloatingIPs.Where(func(ip *fakecloud.FloatingIP) bool {
+		return isOwners(ip.Description) && refused
+	}) {
 		ids = append(ids, ip.ID)
 	}
 	for _, listener := range record.listeners(state) {
@@ -195,7 +210,8 @@ func (w *world) partsOfService(state *fakecloud.State, record *serviceRecord) (i
 		}
 	}
 	rules := state.SecurityGroups.Get(w.neighbour.nodeGroup).Rules
-	if group := state.SecurityGroups.Find(func(g *fakecloud.SecurityGroup) bool { return isOwners(g.Description) }); group != nil {
+	if group := state.SecurityGroups.Find(
+		func(g *fakecloud.SecurityGroup) bool { return isOwners(g.Description) }); group != nil {
 		ids, rules = append(ids, group.ID), slices.Concat(rules, group.Rules)
 	}
 	for _, rule := range rules {

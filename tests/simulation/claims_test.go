@@ -191,7 +191,9 @@ func (w *world) claimDifferences(state *fakecloud.State) (found []string) {
 	w.eachDisk(func(c *claim, d *disk) {
 		volume := state.Volumes.Get(d.id)
 		var servers, wanted []string
-		for _, record := range state.Attachments.Where(func(a *fakecloud.Attachment) bool { return a.VolumeID == d.id }) {
+		for _, record := range state.Attachments.Where(func(a *fakecloud.Attachment) bool {
+			return a.VolumeID == d.id
+		}) {
 			servers = append(servers, record.ServerID+" "+record.Status)
 		}
 		if d.node != nil {
@@ -203,7 +205,8 @@ func (w *world) claimDifferences(state *fakecloud.State) (found []string) {
 		case d.id == "":
 		case volume == nil || int64(volume.Size) != d.gib:
 			found = append(found, fmt.Sprintf("%s of %d GiB is %s", d.name, d.gib, encode(volume)))
-		case d.node != nil && !slices.Equal(servers, wanted) || slices.ContainsFunc(servers, func(s string) bool { return d.node == nil && s[len(s)-8:] != "reserved" }):
+		case d.node != nil && !slices.Equal(servers, wanted) ||
+			slices.ContainsFunc(servers, func(s string) bool { return d.node == nil && s[len(s)-8:] != "reserved" }):
 			found = append(found, fmt.Sprintf("%s has the attachments %v, not %v", d.name, servers, wanted))
 		}
 	})
@@ -212,7 +215,9 @@ func (w *world) claimDifferences(state *fakecloud.State) (found []string) {
 
 func (w *world) partsOfClaims(state *fakecloud.State) (ids []string) {
 	w.eachDisk(func(c *claim, d *disk) { ids = append(ids, d.id, c.snapshot.id) })
-	for _, record := range state.Attachments.Where(func(a *fakecloud.Attachment) bool { return slices.Contains(ids, a.VolumeID) }) {
+	for _, record := range state.Attachments.Where(func(a *fakecloud.Attachment) bool {
+		return slices.Contains(ids, a.VolumeID)
+	}) {
 		ids = append(ids, record.ID)
 	}
 	// A delete that the backend failed is beyond a tenant. If it was of something that the cluster

@@ -54,7 +54,8 @@ func (w *world) openings(state *fakecloud.State, record *serviceRecord) (open []
 		// Where nothing can enforce the ranges, a port that was open stays so, and its members go on
 		// following the Nodes: a pool can be empty for a while with nobody meaning to close it.
 		staysOpen := w.unenforceable(record) && listener.DefaultPoolID != ""
-		if staysOpen || w.provider == "amphora" && listener.Admits(stranger()) || w.provider == "ovn" && len(w.admitting(state, listener, stranger())) > 0 {
+		if staysOpen || w.provider == "amphora" && listener.Admits(stranger()) ||
+			w.provider == "ovn" && len(w.admitting(state, listener, stranger())) > 0 {
 			open = append(open, fmt.Sprintf("%s port %d", listener.Transport(), listener.ProtocolPort))
 		}
 	}
@@ -62,7 +63,9 @@ func (w *world) openings(state *fakecloud.State, record *serviceRecord) (open []
 }
 
 // admitting gives the members of a listener's pool whose security groups let the source in.
-func (w *world) admitting(state *fakecloud.State, listener *fakecloud.Listener, source netip.Addr) (members []*fakecloud.Member) {
+func (w *world) admitting(
+	state *fakecloud.State, listener *fakecloud.Listener, source netip.Addr,
+) (members []*fakecloud.Member) {
 	pool := state.Pools.Get(string(listener.DefaultPoolID))
 	if pool == nil {
 		return nil
@@ -70,7 +73,8 @@ func (w *world) admitting(state *fakecloud.State, listener *fakecloud.Listener, 
 	for _, member := range pool.Members {
 		for _, node := range w.liveNodes() {
 			port := state.Ports.Get(node.server.PortIDs[0])
-			if node.server.Address() == member.Address && state.Admits(port, listener.Transport(), member.ProtocolPort, source) {
+			if node.server.Address() == member.Address &&
+				state.Admits(port, listener.Transport(), member.ProtocolPort, source) {
 				members = append(members, member)
 			}
 		}

@@ -12,7 +12,9 @@ import (
 const staleness = 5 * time.Second
 
 func serviceFor(target int) fakecloud.Service {
-	return []fakecloud.Service{fakecloud.LoadBalancing, fakecloud.Network, fakecloud.BlockStorage, fakecloud.Compute}[target%4]
+	return []fakecloud.Service{
+		fakecloud.LoadBalancing, fakecloud.Network, fakecloud.BlockStorage, fakecloud.Compute,
+	}[target%4]
 }
 
 func (w *world) inject(fault fakecloud.Fault) {
@@ -32,7 +34,8 @@ func (w *world) crashAfterWrite(target, variant int) {
 
 func (w *world) loseReply(target, variant int) {
 	fault := []fakecloud.Fault{
-		{Disconnect: true}, {Status: http.StatusInternalServerError}, {Status: http.StatusGatewayTimeout, ProxyPage: true}, {Hang: true},
+		{Disconnect: true}, {Status: http.StatusInternalServerError},
+		{Status: http.StatusGatewayTimeout, ProxyPage: true}, {Hang: true},
 	}[variant%4]
 	fault.Match, fault.AfterEffect = fakecloud.Match{Service: serviceFor(target), Writes: true}, true
 	fault.Skip, fault.Times = variant/4%4, 1+variant/16
@@ -53,7 +56,9 @@ func (w *world) refuse(target, variant int) {
 }
 
 func (w *world) hang(target, variant int) {
-	w.inject(fakecloud.Fault{Match: fakecloud.Match{Service: serviceFor(target)}, Hang: true, Skip: variant % 8, Times: 1 + variant/16})
+	w.inject(fakecloud.Fault{
+		Match: fakecloud.Match{Service: serviceFor(target)}, Hang: true, Skip: variant % 8, Times: 1 + variant/16,
+	})
 }
 
 func (w *world) spoilLists(_, variant int) {
@@ -65,8 +70,10 @@ func (w *world) spoilLists(_, variant int) {
 
 func (w *world) exhaustQuota(_, variant int) {
 	all := []fakecloud.Quota{
-		fakecloud.FloatingIPs, fakecloud.LoadBalancers, fakecloud.Listeners, fakecloud.Pools, fakecloud.Members, fakecloud.Monitors,
-		fakecloud.SecurityGroups, fakecloud.SecurityGroupRules, fakecloud.Ports, fakecloud.Instances, fakecloud.Volumes, fakecloud.Snapshots,
+		fakecloud.FloatingIPs, fakecloud.LoadBalancers, fakecloud.Listeners, fakecloud.Pools, fakecloud.Members,
+		fakecloud.Monitors,
+		fakecloud.SecurityGroups, fakecloud.SecurityGroupRules, fakecloud.Ports, fakecloud.Instances, fakecloud.Volumes,
+		fakecloud.Snapshots,
 	}
 	quota := all[variant%len(all)]
 	w.journal.note("the quota for %s is used up", quota)
@@ -84,7 +91,9 @@ func (w *world) failNextOperation(target, variant int) {
 // heal ends every fault. What the faults have left behind is the product's to mend.
 func (w *world) heal() {
 	w.cloud.ClearFaults()
-	w.cloud.Configure(func(o *fakecloud.Options) { o.IgnoreFilters, o.PageSize, o.ListLag, o.Quotas = false, 0, 0, nil })
+	w.cloud.Configure(func(o *fakecloud.Options) {
+		o.IgnoreFilters, o.PageSize, o.ListLag, o.Quotas = false, 0, 0, nil
+	})
 	w.crashAtWrite = 0
 }
 
@@ -93,7 +102,9 @@ func (w *world) administer() {
 	var failedOver []string
 	var leftovers []edit
 	w.cloud.Edit(func(state *fakecloud.State) {
-		for _, lb := range state.LoadBalancers.Where(func(lb *fakecloud.LoadBalancer) bool { return lb.ProvisioningStatus == "ERROR" }) {
+		for _, lb := range state.LoadBalancers.Where(func(lb *fakecloud.LoadBalancer) bool {
+			return lb.ProvisioningStatus == "ERROR"
+		}) {
 			if w.needsFailover(lb) {
 				failedOver = append(failedOver, lb.ID)
 			}

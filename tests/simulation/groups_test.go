@@ -21,7 +21,8 @@ func (w *world) changeGroup(replicas, variant int) {
 	case isNew:
 		// A member that has used up its attempts waits for a person, so it gets more than a run can fail.
 		group = &v1alpha1.InstanceGroup{ObjectMeta: metav1.ObjectMeta{Name: groupName}, Spec: v1alpha1.Spec{
-			Zones: []string{"az1", "az2"}, MaxAttempts: 100, Template: v1alpha1.Template{Flavor: "m1.small", Image: "dummy", Networks: []string{"private"}},
+			Zones: []string{"az1", "az2"}, MaxAttempts: 100,
+			Template: v1alpha1.Template{Flavor: "m1.small", Image: "dummy", Networks: []string{"private"}},
 		}}
 		if variant&1 != 0 {
 			group.Spec.FloatingIP = &v1alpha1.FloatingIP{}
@@ -53,7 +54,9 @@ func (w *world) deleteGroup() {
 
 func (w *world) groupServers(state *fakecloud.State) []*fakecloud.Server {
 	group := w.api.group()
-	return state.Servers.Where(func(s *fakecloud.Server) bool { return group != nil && s.Metadata[plan.OwnerKey] == string(group.UID) })
+	return state.Servers.Where(func(s *fakecloud.Server) bool {
+		return group != nil && s.Metadata[plan.OwnerKey] == string(group.UID)
+	})
 }
 
 func (w *world) tamperWithGroup(_, variant int) {
@@ -62,7 +65,9 @@ func (w *world) tamperWithGroup(_, variant int) {
 		for _, server := range w.groupServers(state) {
 			edits = append(edits, edit{fakecloud.Compute, http.MethodDelete, "servers/" + server.ID, ""})
 			for _, port := range server.PortIDs {
-				edits = append(edits, edit{fakecloud.Compute, http.MethodDelete, "servers/" + server.ID + "/os-interface/" + port, ""},
+				edits = append(edits, edit{
+					fakecloud.Compute, http.MethodDelete, "servers/" + server.ID + "/os-interface/" + port, "",
+				},
 					edit{fakecloud.Network, http.MethodDelete, "ports/" + port, ""})
 			}
 		}
@@ -75,11 +80,16 @@ func (w *world) groupDifferences(state *fakecloud.State) (found []string) {
 	if group == nil {
 		return nil
 	}
-	if group.DeletionTimestamp != nil || len(servers) != int(group.Spec.Replicas) || group.Status.ReadyReplicas != group.Spec.Replicas {
-		return []string{fmt.Sprintf("the instance group has %d servers and the status %s", len(servers), encode(group.Status))}
+	if group.DeletionTimestamp != nil || len(servers) != int(group.Spec.Replicas) ||
+		group.Status.ReadyReplicas != group.Spec.Replicas {
+		return []string{
+			fmt.Sprintf("the instance group has %d servers and the status %s", len(servers), encode(group.Status)),
+		}
 	}
 	for _, server := range servers {
-		hasIP := slices.ContainsFunc(server.Addresses["private"], func(a fakecloud.ServerAddress) bool { return a.Type == "floating" })
+		hasIP := slices.ContainsFunc(server.Addresses["private"], func(a fakecloud.ServerAddress) bool {
+			return a.Type == "floating"
+		})
 		if server.Status != "ACTIVE" || len(server.PortIDs) != 1 || hasIP != (group.Spec.FloatingIP != nil) {
 			found = append(found, fmt.Sprintf("server %s is %s with %v", server.Name, server.Status, server.Addresses))
 		}
@@ -94,11 +104,15 @@ func (w *world) partsOfGroup(state *fakecloud.State) (ids []string) {
 			ids = append(ids, volume.ID, volume.AttachmentID)
 		}
 	}
-	for _, ip := range state.FloatingIPs.Where(func(ip *fakecloud.FloatingIP) bool { return slices.Contains(ids, string(ip.PortID)) }) {
+	for _, ip := range state.FloatingIPs.Where(func(ip *fakecloud.FloatingIP) bool {
+		return slices.Contains(ids, string(ip.PortID))
+	}) {
 		ids = append(ids, ip.ID)
 	}
 	if group := w.api.group(); group != nil {
-		if shared := state.ServerGroups.Find(func(g *fakecloud.ServerGroup) bool { return slices.Contains(group.Status.ServerGroups, g.Name) }); shared != nil {
+		if shared := state.ServerGroups.Find(func(g *fakecloud.ServerGroup) bool {
+			return slices.Contains(group.Status.ServerGroups, g.Name)
+		}); shared != nil {
 			ids = append(ids, shared.ID)
 		}
 	}

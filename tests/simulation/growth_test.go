@@ -69,7 +69,8 @@ func TestNoGrowth(t *testing.T) {
 		defer w.stop()
 		run := func(count uint64) {
 			for round, start := 0, reconciles(t); reconciles(t)-start < count; round++ {
-				if w.churn(round); w.journal.failed() || uint64(round) > count { //nolint:gosec // It counts up from zero.
+				if w.churn(round); w.journal.failed() ||
+					uint64(round) > count { //nolint:gosec // It counts up from zero.
 					t.Fatal(w.journal.outcome().report(w.scenario))
 				}
 			}
@@ -78,7 +79,8 @@ func TestNoGrowth(t *testing.T) {
 		goroutinesBefore, heapBefore := w.footprint()
 		run(measured)
 		goroutines, heap := w.footprint()
-		t.Logf("goroutines: %d, then %d; heap: %d KiB, then %d KiB", goroutinesBefore, goroutines, heapBefore>>10, heap>>10)
+		t.Logf("goroutines: %d, then %d; heap: %d KiB, then %d KiB",
+			goroutinesBefore, goroutines, heapBefore>>10, heap>>10)
 		if goroutines > goroutinesBefore || heap > heapBefore+allowance || w.journal.failed() {
 			t.Errorf("the process grew, or a guarantee was broken: %v", w.journal.outcome().violation)
 		}

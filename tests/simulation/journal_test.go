@@ -53,7 +53,8 @@ func (j *journal) violate(broken guarantee, format string, args ...any) {
 	defer j.mu.Unlock()
 	if j.result.broken == "" {
 		j.result.broken = broken
-		j.result.violation = fmt.Sprintf("guarantee %s at %.2f: %s", broken, time.Since(j.start).Seconds(), fmt.Sprintf(format, args...))
+		j.result.violation = fmt.Sprintf("guarantee %s at %.2f: %s",
+			broken, time.Since(j.start).Seconds(), fmt.Sprintf(format, args...))
 	}
 }
 

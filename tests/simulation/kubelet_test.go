@@ -59,15 +59,18 @@ func (w *world) takeDown(d *disk) operation {
 	d.restart, d.mounted = true, false
 	return func(ctx context.Context, p *plugin) error {
 		if d.touchedNode && !d.node.deleted {
-			if _, err := unlocked(ctx, w, w.nodeService(d).NodeUnpublishVolume, &csi.NodeUnpublishVolumeRequest{VolumeId: d.id, TargetPath: d.podPath()}); err != nil {
+			if _, err := unlocked(ctx, w, w.nodeService(d).NodeUnpublishVolume,
+				&csi.NodeUnpublishVolumeRequest{VolumeId: d.id, TargetPath: d.podPath()}); err != nil {
 				return err
 			}
-			if _, err := unlocked(ctx, w, w.nodeService(d).NodeUnstageVolume, &csi.NodeUnstageVolumeRequest{VolumeId: d.id, StagingTargetPath: d.stagingPath()}); err != nil {
+			if _, err := unlocked(ctx, w, w.nodeService(d).NodeUnstageVolume,
+				&csi.NodeUnstageVolumeRequest{VolumeId: d.id, StagingTargetPath: d.stagingPath()}); err != nil {
 				return err
 			}
 		}
 		d.touchedNode = false
-		_, err := unlocked(ctx, w, p.ControllerUnpublishVolume, &csi.ControllerUnpublishVolumeRequest{VolumeId: d.id, NodeId: d.node.server.ID})
+		_, err := unlocked(ctx, w, p.ControllerUnpublishVolume,
+			&csi.ControllerUnpublishVolumeRequest{VolumeId: d.id, NodeId: d.node.server.ID})
 		if err == nil {
 			d.node, d.restart = nil, false
 		}

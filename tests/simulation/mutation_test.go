@@ -11,7 +11,8 @@ import (
 	"testing"
 )
 
-var withMutations = flag.Bool("mutations", false, "run TestChecksCanFail, which builds a broken copy of the product") //nolint:gochecknoglobals // It is a flag.
+var withMutations = flag.Bool("mutations", false,
+	"run TestChecksCanFail, which builds a broken copy of the product") //nolint:gochecknoglobals // It is a flag.
 
 // mutation breaks the product by running a statement ahead of one function's body.
 type mutation struct {
@@ -29,7 +30,8 @@ func mutations() []mutation {
 		name: "create without a lookup", folder: "ccm/loadbalancer", function: "findByMarkOrID", caughtBy: converges,
 		statement: "real := p.source; p.source = blind{real}; defer func() { p.source = real }()",
 		declarations: "type blind struct{ source }\n" +
-			"func (blind) loadBalancers(context.Context, octavia.Filter) ([]octavia.LoadBalancer, error) { return nil, nil }",
+			"func (blind) loadBalancers(context.Context, octavia.Filter) ([]octavia.LoadBalancer, " +
+			"error) { return nil, nil }",
 	}, {
 		name: "take an error for absence", folder: "ccm/instances", function: "InstanceExists", caughtBy: nothingLost,
 		statement: "_, err := i.inventory.Confirm(ctx, provenServerID(node), 0); return err == nil, nil",
@@ -37,7 +39,8 @@ func mutations() []mutation {
 		name: "drop source ranges", folder: "ccm/loadbalancer/plan", function: "allowedCIDRs", caughtBy: neverOpen,
 		statement: "return nil",
 	}, {
-		name: "forget an unbound address", folder: "ccm/loadbalancer/plan", function: "candidates", caughtBy: addressStable,
+		name: "forget an unbound address", folder: "ccm/loadbalancer/plan", function: "candidates",
+		caughtBy:  addressStable,
 		statement: "return nil",
 	}}
 }
@@ -49,13 +52,15 @@ func TestChecksCanFail(t *testing.T) {
 		t.Skip("needs -mutations, as in make soak")
 	}
 	program := filepath.Join(t.TempDir(), "simulation")
-	if output, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-overlay", writeOverlay(t), "-o", program).CombinedOutput(); err != nil {
+	if output, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-overlay", writeOverlay(t),
+		"-o", program).CombinedOutput(); err != nil {
 		t.Fatalf("building the broken product: %v\n%s", err, output)
 	}
 	for _, m := range mutations() {
 		t.Run(m.name, func(t *testing.T) {
 			// The first failure may be of another guarantee, which the same breakage also offends.
-			run := exec.CommandContext(t.Context(), program, "-test.run=TestSimulation", "-runs=1000", "-steps=32", "-failures=3")
+			run := exec.CommandContext(t.Context(), program, "-test.run=TestSimulation", "-runs=1000", "-steps=32",
+				"-failures=3")
 			run.Env = append(os.Environ(), "MUTATION="+m.name)
 			output, err := run.CombinedOutput()
 			_, rest, caught := strings.Cut(string(output), "guarantee "+string(m.caughtBy))
@@ -77,9 +82,11 @@ func writeOverlay(t *testing.T) string {
 			t.Fatal(err)
 		}
 		contents[filepath.Join(folder, "mutated.go")] = fmt.Sprintf(
-			"package %s\nimport \"os\"\nfunc mutated(name string) bool { return os.Getenv(\"MUTATION\") == name }\n", filepath.Base(folder))
+			"package %s\nimport \"os\"\nfunc mutated(name string) bool { return os.Getenv(\"MUTATION\") == name }\n",
+			filepath.Base(folder))
 		if !m.apply(t, folder, contents) {
-			t.Fatalf("%s no longer has a method %s: point the mutation %q at its successor", m.folder, m.function, m.name)
+			t.Fatalf("%s no longer has a method %s: point the mutation %q at its successor",
+				m.folder, m.function, m.name)
 		}
 	}
 	scratch, replace := t.TempDir(), map[string]string{}
@@ -109,7 +116,8 @@ func (m mutation) apply(t *testing.T, folder string, contents map[string]string)
 			text = string(original)
 		}
 		if at := heading.FindStringIndex(text); at != nil {
-			contents[path] = fmt.Sprintf("%s\nif mutated(%q) { %s }%s\n%s\n", text[:at[1]], m.name, m.statement, text[at[1]:], m.declarations)
+			contents[path] = fmt.Sprintf("%s\nif mutated(%q) { %s }%s\n%s\n",
+				text[:at[1]], m.name, m.statement, text[at[1]:], m.declarations)
 			return true
 		}
 	}

@@ -40,15 +40,19 @@ func (w *world) addNeighbour() {
 	n, other := &w.neighbour, ownership.Cluster{Name: clusterName, ID: w.newUID()}
 	server := w.cloud.AddServer(fakecloud.ServerSpec{Name: "node-1"})
 	for slot := range 2 {
-		owner := ownership.Owner{Kind: ownership.Service, UID: w.newUID(), Namespace: "default", Name: serviceName(slot)}
+		owner := ownership.Owner{
+			Kind: ownership.Service, UID: w.newUID(), Namespace: "default", Name: serviceName(slot),
+		}
 		name := "kube_service_kubernetes_default_" + owner.Name
-		tags, text := []string{name}, "Floating IP for Kubernetes external service default/"+owner.Name+" from cluster kubernetes"
+		tags, text := []string{name}, "Floating IP for Kubernetes external service default/"+owner.Name+
+			" from cluster kubernetes"
 		if slot == 1 {
 			tags, text = append(tags, owner.Tag(), other.Tag()), owner.Stamp(other).Describe(text)
 		}
 		w.cloud.AddFloatingIP(text, w.addForeignBalancer(name, tags, server.Address()).VIPPortID)
 		w.cloud.AddFloatingIP(text, "")
-		w.outside(fakecloud.Network, http.MethodPost, "security-groups", `{"security_group":{"name":"lb-sg-%s-default-%s","description":%q}}`,
+		w.outside(fakecloud.Network, http.MethodPost, "security-groups",
+			`{"security_group":{"name":"lb-sg-%s-default-%s","description":%q}}`,
 			owner.UID, owner.Name, owner.Stamp(other).Describe("Security Group"))
 	}
 	handmade := w.addForeignBalancer("handmade", []string{"theirs"}, server.Address())
@@ -65,11 +69,18 @@ func (w *world) addNeighbour() {
 		w.outside(fakecloud.Network, http.MethodPost, "security-group-rules",
 			`{"security_group_rule":{"security_group_id":%q,"direction":"ingress","protocol":%q,"port_range_min":%d,"port_range_max":%d}}`, n.nodeGroup, protocol, low, high)
 	}
-	n.routes = []fakecloud.Route{{Destination: "10.244.200.0/24", NextHop: server.Address()}, {Destination: "192.168.0.0/24", NextHop: "10.0.15.1"}}
-	w.outside(fakecloud.Network, http.MethodPut, "routers/"+fakecloud.RouterID, `{"router":{"routes":%s}}`, encode(n.routes))
-	w.outside(fakecloud.Compute, http.MethodPost, "os-server-groups", `{"server_group":{"name":%q,"policy":"affinity"}}`, groupName)
-	volume := w.cloud.AddVolume(fakecloud.VolumeSpec{Name: "pvc-theirs", Metadata: map[string]string{"cinder.csi.openstack.org/cluster": clusterName}})
-	w.outside(fakecloud.BlockStorage, http.MethodPost, "snapshots", `{"snapshot":{"name":"snapshot-theirs","volume_id":%q}}`, volume.ID)
+	n.routes = []fakecloud.Route{{Destination: "10.244.200.0/24", NextHop: server.Address()}, {
+		Destination: "192.168.0.0/24", NextHop: "10.0.15.1",
+	}}
+	w.outside(fakecloud.Network, http.MethodPut, "routers/"+fakecloud.RouterID, `{"router":{"routes":%s}}`,
+		encode(n.routes))
+	w.outside(fakecloud.Compute, http.MethodPost, "os-server-groups",
+		`{"server_group":{"name":%q,"policy":"affinity"}}`, groupName)
+	volume := w.cloud.AddVolume(fakecloud.VolumeSpec{
+		Name: "pvc-theirs", Metadata: map[string]string{"cinder.csi.openstack.org/cluster": clusterName},
+	})
+	w.outside(fakecloud.BlockStorage, http.MethodPost, "snapshots",
+		`{"snapshot":{"name":"snapshot-theirs","volume_id":%q}}`, volume.ID)
 	w.cloud.AttachVolume(server.ID, volume.ID)
 	w.cloud.Edit(func(state *fakecloud.State) {
 		n.fingerprints = map[string]string{}

@@ -30,15 +30,20 @@ func (w *world) addNode(slot int) {
 	record.server = w.cloud.AddServer(fakecloud.ServerSpec{Name: record.name})
 	w.cloud.Configure(func(o *fakecloud.Options) { o.Quotas = quotas })
 	w.check(w.cloud.Do(fakecloud.Network, http.MethodPut, "ports/"+record.server.PortIDs[0],
-		fmt.Sprintf(`{"port":{"security_groups":[%q],"allowed_address_pairs":[{"ip_address":%q}]}}`, w.neighbour.nodeGroup, operatorsPair), nil))
+		fmt.Sprintf(`{"port":{"security_groups":[%q],"allowed_address_pairs":[{"ip_address":%q}]}}`,
+			w.neighbour.nodeGroup, operatorsPair), nil))
 	w.nodes[slot] = record
 	w.api.core.add(nodesResource(), &v1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: record.name},
 		Spec: v1.NodeSpec{
 			PodCIDR: record.podRange, PodCIDRs: []string{record.podRange},
-			Taints: []v1.Taint{{Key: cloudapi.TaintExternalCloudProvider, Value: "true", Effect: v1.TaintEffectNoSchedule}},
+			Taints: []v1.Taint{
+				{Key: cloudapi.TaintExternalCloudProvider, Value: "true", Effect: v1.TaintEffectNoSchedule},
+			},
 		},
-		Status: v1.NodeStatus{NodeInfo: v1.NodeSystemInfo{SystemUUID: record.server.ID}, Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}},
+		Status: v1.NodeStatus{NodeInfo: v1.NodeSystemInfo{SystemUUID: record.server.ID}, Conditions: []v1.NodeCondition{
+			{Type: v1.NodeReady, Status: v1.ConditionTrue},
+		}},
 	})
 }
 
@@ -75,7 +80,9 @@ func (w *world) changeNode(slot, variant int) {
 		w.cloud.EditServer(record.server.ID, func(s *fakecloud.Server) { s.Status = "ACTIVE" })
 		ready = v1.ConditionTrue
 	}
-	node.Status.Conditions[slices.IndexFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady })].Status = ready
+	node.Status.Conditions[slices.IndexFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
+		return c.Type == v1.NodeReady
+	})].Status = ready
 	w.check(w.api.core.Update(nodesResource(), node, ""))
 }
 
@@ -99,14 +106,18 @@ func (w *world) checkSharedObjects(state *fakecloud.State) {
 	}
 	for _, node := range w.liveNodes() {
 		port := state.Ports.Get(node.server.PortIDs[0])
-		if port == nil || !slices.Contains(port.SecurityGroups, w.neighbour.nodeGroup) || !hasPair(port, operatorsPair) {
-			w.journal.violate(onlyOurs, "the port of %s lost the operator's group or address pair: %s", node.name, encode(port))
+		if port == nil || !slices.Contains(port.SecurityGroups, w.neighbour.nodeGroup) ||
+			!hasPair(port, operatorsPair) {
+			w.journal.violate(onlyOurs, "the port of %s lost the operator's group or address pair: %s",
+				node.name, encode(port))
 		}
 	}
 }
 
 func hasPair(port *fakecloud.Port, cidr string) bool {
-	return slices.ContainsFunc(port.AllowedAddressPairs, func(pair fakecloud.AddressPair) bool { return pair.IPAddress == cidr })
+	return slices.ContainsFunc(port.AllowedAddressPairs, func(pair fakecloud.AddressPair) bool {
+		return pair.IPAddress == cidr
+	})
 }
 
 func (w *world) nodeDifferences(state *fakecloud.State) (found []string) {
@@ -123,10 +134,13 @@ func (w *world) nodeDifferences(state *fakecloud.State) (found []string) {
 			return append(found, record.name+" is gone")
 		}
 		if node.Spec.ProviderID != "openstack:///"+record.server.ID ||
-			!slices.Contains(node.Status.Addresses, v1.NodeAddress{Type: v1.NodeInternalIP, Address: record.server.Address()}) {
-			found = append(found, fmt.Sprintf("%s has provider ID %q and addresses %v", record.name, node.Spec.ProviderID, node.Status.Addresses))
+			!slices.Contains(node.Status.Addresses,
+				v1.NodeAddress{Type: v1.NodeInternalIP, Address: record.server.Address()}) {
+			found = append(found, fmt.Sprintf("%s has provider ID %q and addresses %v",
+				record.name, node.Spec.ProviderID, node.Status.Addresses))
 		}
-		if port := state.Ports.Get(record.server.PortIDs[0]); !hasPair(port, record.podRange) || len(port.AllowedAddressPairs) != 2 {
+		if port := state.Ports.Get(record.server.PortIDs[0]); !hasPair(port, record.podRange) ||
+			len(port.AllowedAddressPairs) != 2 {
 			found = append(found, fmt.Sprintf("%s has the address pairs %v", record.name, port.AllowedAddressPairs))
 		}
 		wanted = append(wanted, fakecloud.Route{Destination: record.podRange, NextHop: record.server.Address()})
@@ -139,5 +153,6 @@ func (w *world) nodeDifferences(state *fakecloud.State) (found []string) {
 
 // sameItems compares two lists, of which the second has no repeats, in any order.
 func sameItems[T comparable](got, wanted []T) bool {
-	return len(got) == len(wanted) && !slices.ContainsFunc(wanted, func(item T) bool { return !slices.Contains(got, item) })
+	return len(got) == len(wanted) &&
+		!slices.ContainsFunc(wanted, func(item T) bool { return !slices.Contains(got, item) })
 }

@@ -17,8 +17,8 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	"github.com/moorline/moorline/pkg/ccm/instances"
-	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/routes"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/service"
 	"github.com/moorline/moorline/pkg/csi/controller"
 	"github.com/moorline/moorline/pkg/openstack"
@@ -94,10 +94,12 @@ func (w *world) runManager(p *process) {
 	nodes := informers.NewSharedInformerFactory(client, 0).Core().V1().Nodes()
 	servers := servercache.New(p.cloud, servercache.Options{})
 	cloud := provider{instances: instances.New(instances.Options{
-		Client: p.cloud, Inventory: servers, Networking: w.config.Networking, Nodes: nodes.Lister(), Recorder: w.journal,
+		Client: p.cloud, Inventory: servers, Networking: w.config.Networking, Nodes: nodes.Lister(),
+		Recorder: w.journal,
 	})}
 	podRoutes := routes.New(routes.Options{
-		Client: p.cloud, Inventory: servers, RouterID: w.config.Route.RouterID, Nodes: nodes.Lister(), Recorder: w.journal,
+		Client: p.cloud, Inventory: servers, RouterID: w.config.Route.RouterID, Nodes: nodes.Lister(),
+		Recorder:     w.journal,
 		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix(clusterCIDR)},
 	})
 	_, podRange, _ := net.ParseCIDR(clusterCIDR)
@@ -109,11 +111,13 @@ func (w *world) runManager(p *process) {
 	router, err := route.New(podRoutes, client, nodes, clusterName, []*net.IPNet{podRange})
 	w.check(err)
 	services, err := service.New(service.Options{
-		Policy: service.DefaultPolicy(), Client: client, Nodes: nodes, Recorder: w.journal, Cloud: p.cloud, Config: w.config, Inventory: servers,
+		Policy: service.DefaultPolicy(), Client: client, Nodes: nodes, Recorder: w.journal, Cloud: p.cloud,
+		Config: w.config, Inventory: servers,
 	})
 	w.check(err)
 	groups := instancegroup.New(instancegroup.Options{
-		Client: client, Groups: dynamic, Nodes: nodes, Recorder: w.journal, Cloud: p.cloud, Config: w.config, ClusterName: clusterName,
+		Client: client, Groups: dynamic, Nodes: nodes, Recorder: w.journal, Cloud: p.cloud, Config: w.config,
+		ClusterName: clusterName,
 	})
 
 	metrics := controllermetrics.NewControllerManagerMetrics("simulation")
@@ -135,6 +139,8 @@ type plugin struct {
 }
 
 func (w *world) runPlugin(p *process) {
-	server := controller.New(controller.Options{Clouds: map[string]*openstack.Client{"": p.cloud}, Cluster: clusterName, Topology: true})
+	server := controller.New(controller.Options{
+		Clouds: map[string]*openstack.Client{"": p.cloud}, Cluster: clusterName, Topology: true,
+	})
 	w.locked(func() { w.plugin = &plugin{server, p} })
 }

@@ -72,7 +72,10 @@ func scenarioFor(seed uint64, maxSteps int) scenario {
 	for _, name := range slices.Sorted(maps.Keys(actions())) {
 		names = append(names, slices.Repeat([]string{name}, actions()[name].weight)...)
 	}
-	pauses := []time.Duration{0, 0, 100 * time.Millisecond, 500 * time.Millisecond, 2 * time.Second, 5 * time.Second, 15 * time.Second, 70 * time.Second}
+	pauses := []time.Duration{
+		0, 0, 100 * time.Millisecond, 500 * time.Millisecond, 2 * time.Second, 5 * time.Second, 15 * time.Second,
+		70 * time.Second,
+	}
 	s := scenario{
 		provider: pick(random, []string{"amphora", "ovn"}), groups: pick(random, []string{"none", "service", "node"}),
 		quirks: random.IntN(1 << quirkCount),

@@ -54,7 +54,9 @@ func (r *serviceRecord) wanted() bool {
 func (r *serviceRecord) is(key string) bool { return r.latest.Annotations[key] == "true" }
 
 func (r *serviceRecord) owns(tags []string) bool {
-	return slices.ContainsFunc(ownership.Owners(tags, ownership.Service), func(o ownership.Owner) bool { return o.UID == string(r.latest.UID) })
+	return slices.ContainsFunc(ownership.Owners(tags, ownership.Service), func(o ownership.Owner) bool {
+		return o.UID == string(r.latest.UID)
+	})
 }
 
 func (r *serviceRecord) listeners(state *fakecloud.State) []*fakecloud.Listener {
@@ -123,9 +125,12 @@ func (w *world) newService(slot int) *v1.Service {
 	service := &v1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: serviceName(slot), Annotations: map[string]string{}},
 		Spec: v1.ServiceSpec{
-			Type: v1.ServiceTypeLoadBalancer, IPFamilies: []v1.IPFamily{v1.IPv4Protocol}, SessionAffinity: v1.ServiceAffinityNone,
+			Type: v1.ServiceTypeLoadBalancer, IPFamilies: []v1.IPFamily{v1.IPv4Protocol},
+			SessionAffinity:       v1.ServiceAffinityNone,
 			ExternalTrafficPolicy: v1.ServiceExternalTrafficPolicyCluster,
-			Ports:                 []v1.ServicePort{{Name: "first", Protocol: v1.ProtocolTCP, Port: 80, NodePort: w.nodePort()}},
+			Ports: []v1.ServicePort{
+				{Name: "first", Protocol: v1.ProtocolTCP, Port: 80, NodePort: w.nodePort()},
+			},
 		},
 	}
 	if slot == guestSlot {
@@ -140,7 +145,8 @@ func (w *world) newService(slot int) *v1.Service {
 }
 
 func (w *world) applyEdit(service *v1.Service, record *serviceRecord, variant int) string {
-	spec, ownsAddress, proxies := &service.Spec, record.borrows == "" && (record.slot != hostSlot || w.services[sharerSlot] == nil), w.provider == "amphora"
+	spec, ownsAddress, proxies := &service.Spec, record.borrows == "" &&
+		(record.slot != hostSlot || w.services[sharerSlot] == nil), w.provider == "amphora"
 	toggle := func(key string) string {
 		metav1.SetMetaDataAnnotation(&service.ObjectMeta, key, strconv.FormatBool(service.Annotations[key] != "true"))
 		return key + "=" + service.Annotations[key]
@@ -149,7 +155,9 @@ func (w *world) applyEdit(service *v1.Service, record *serviceRecord, variant in
 	case choice == 0:
 		return "no change"
 	case choice <= 3:
-		spec.LoadBalancerSourceRanges = [][]string{{"198.51.100.0/24"}, {"198.51.100.0/25", "192.0.2.0/24"}, nil}[choice-1]
+		spec.LoadBalancerSourceRanges = [][]string{
+			{"198.51.100.0/24"}, {"198.51.100.0/25", "192.0.2.0/24"}, nil,
+		}[choice-1]
 		return fmt.Sprint("source ranges ", spec.LoadBalancerSourceRanges)
 	case choice <= 5 && ownsAddress:
 		// The reserved address is a public one, which an internal Service cannot ask for.
@@ -181,7 +189,9 @@ func (w *world) applyEdit(service *v1.Service, record *serviceRecord, variant in
 		spec.Ports = spec.Ports[:1]
 	default:
 		protocol := []v1.Protocol{v1.ProtocolTCP, v1.ProtocolUDP}[choice%2]
-		spec.Ports = append(spec.Ports, v1.ServicePort{Name: "second", Protocol: protocol, Port: spec.Ports[0].Port/1000*1000 + 443, NodePort: w.nodePort()})
+		spec.Ports = append(spec.Ports, v1.ServicePort{
+			Name: "second", Protocol: protocol, Port: spec.Ports[0].Port/1000*1000 + 443, NodePort: w.nodePort(),
+		})
 	}
 	return "ports " + encode(spec.Ports)
 }
@@ -204,7 +214,9 @@ func (w *world) deleteService(slot, _ int) {
 // needsFailover says whether the product is right to leave a load balancer in ERROR: it may still
 // carry traffic, its Service wants it, and replacing it is not allowed or would change its address.
 func (w *world) needsFailover(lb *fakecloud.LoadBalancer) bool {
-	return lb.ID == w.neighbour.lent.balancer || w.served[lb.ID] && slices.ContainsFunc(w.services[:], func(r *serviceRecord) bool {
-		return r.wanted() && r.owns(lb.Tags) && (!r.is(replaceKey) || r.is(internalKey) || r.mayMove || w.isShared(lb.ID))
-	})
+	return lb.ID == w.neighbour.lent.balancer ||
+		w.served[lb.ID] && slices.ContainsFunc(w.services[:], func(r *serviceRecord) bool {
+			return r.wanted() && r.owns(lb.Tags) &&
+				(!r.is(replaceKey) || r.is(internalKey) || r.mayMove || w.isShared(lb.ID))
+		})
 }

@@ -19,7 +19,9 @@ const (
 // lock, which unlocked gives up for the length of a call.
 type operation func(ctx context.Context, p *plugin) error
 
-func unlocked[Request, Reply any](ctx context.Context, w *world, call func(context.Context, Request) (Reply, error), request Request) (Reply, error) {
+func unlocked[Request, Reply any](ctx context.Context, w *world, call func(
+	context.Context, Request,
+) (Reply, error), request Request) (Reply, error) {
 	w.mu.Unlock()
 	defer w.mu.Lock()
 	reply, err := call(ctx, request)
@@ -142,11 +144,14 @@ func (w *world) createVolume(c *claim, d *disk) operation {
 		}
 	}
 	request := &csi.CreateVolumeRequest{
-		Name: d.name, CapacityRange: &csi.CapacityRange{RequiredBytes: d.gib * gibibyte}, VolumeCapabilities: []*csi.VolumeCapability{capability()},
+		Name: d.name, CapacityRange: &csi.CapacityRange{RequiredBytes: d.gib * gibibyte},
+		VolumeCapabilities: []*csi.VolumeCapability{capability()},
 	}
 	if d == &c.copy && d.fromSnapshot {
 		source := &csi.VolumeContentSource_SnapshotSource{SnapshotId: c.snapshot.id}
-		request.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{Snapshot: source}}
+		request.VolumeContentSource = &csi.VolumeContentSource{
+			Type: &csi.VolumeContentSource_Snapshot{Snapshot: source},
+		}
 	} else if d == &c.copy {
 		source := &csi.VolumeContentSource_VolumeSource{VolumeId: c.original.id}
 		request.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{Volume: source}}
@@ -179,9 +184,11 @@ func (w *world) deleteVolume(d *disk) operation {
 func (w *world) expand(d *disk) operation {
 	return func(ctx context.Context, p *plugin) error {
 		size := &csi.CapacityRange{RequiredBytes: d.wantedGiB * gibibyte}
-		reply, err := unlocked(ctx, w, p.ControllerExpandVolume, &csi.ControllerExpandVolumeRequest{VolumeId: d.id, CapacityRange: size, VolumeCapability: capability()})
+		reply, err := unlocked(ctx, w, p.ControllerExpandVolume,
+			&csi.ControllerExpandVolumeRequest{VolumeId: d.id, CapacityRange: size, VolumeCapability: capability()})
 		if err == nil && d.mounted {
-			_, err = unlocked(ctx, w, w.nodeService(d).NodeExpandVolume, &csi.NodeExpandVolumeRequest{VolumeId: d.id, VolumePath: d.podPath(), CapacityRange: size})
+			_, err = unlocked(ctx, w, w.nodeService(d).NodeExpandVolume,
+				&csi.NodeExpandVolumeRequest{VolumeId: d.id, VolumePath: d.podPath(), CapacityRange: size})
 		}
 		if err == nil {
 			d.gib = reply.GetCapacityBytes() / gibibyte
@@ -193,13 +200,15 @@ func (w *world) expand(d *disk) operation {
 func (w *world) createSnapshot(c *claim) operation {
 	s := &c.snapshot
 	if s.name == "" {
-		s.name, s.data, s.parameters = "snapshot-"+w.newUID(), c.original.data, map[string]string{"force-create": "true"}
+		s.name, s.data, s.parameters = "snapshot-"+w.newUID(), c.original.data,
+			map[string]string{"force-create": "true"}
 		if s.asBackup {
 			s.parameters["type"] = "backup"
 		}
 	}
 	return func(ctx context.Context, p *plugin) error {
-		reply, err := unlocked(ctx, w, p.CreateSnapshot, &csi.CreateSnapshotRequest{Name: s.name, SourceVolumeId: c.original.id, Parameters: s.parameters})
+		reply, err := unlocked(ctx, w, p.CreateSnapshot,
+			&csi.CreateSnapshotRequest{Name: s.name, SourceVolumeId: c.original.id, Parameters: s.parameters})
 		switch {
 		case isFinal(err):
 			// The user deletes the failed VolumeSnapshot, and makes another.

@@ -20,7 +20,8 @@ type edit struct {
 func (w *world) tamper(edits []edit, variant int) {
 	if len(edits) > 0 {
 		e := edits[variant%len(edits)]
-		w.journal.note("outside: %s %s %s: %v", e.method, e.path, e.body, w.cloud.Do(e.service, e.method, e.path, e.body, nil))
+		w.journal.note("outside: %s %s %s: %v",
+			e.method, e.path, e.body, w.cloud.Do(e.service, e.method, e.path, e.body, nil))
 	}
 }
 
@@ -54,7 +55,9 @@ func (w *world) tamperWithBalancer(slot, variant int) {
 		w.journal.note("outside: %s drops to ERROR", balancerID)
 		w.cloud.SetLoadBalancerStatus(balancerID, "ERROR")
 	case variant%8 == 7 && balancerID != "" && record.borrows == "" && !w.isShared(balancerID):
-		w.tamper([]edit{{fakecloud.LoadBalancing, http.MethodDelete, "lbaas/loadbalancers/" + balancerID + "?cascade=true", ""}}, 0)
+		w.tamper([]edit{
+			{fakecloud.LoadBalancing, http.MethodDelete, "lbaas/loadbalancers/" + balancerID + "?cascade=true", ""},
+		}, 0)
 	default:
 		w.tamper(edits, variant)
 	}
@@ -72,7 +75,8 @@ func (w *world) listenerEdits(listener *fakecloud.Listener, pool *fakecloud.Pool
 	edits = append(edits,
 		edit{octavia, http.MethodDelete, "lbaas/pools/" + pool.ID, ""},
 		edit{octavia, http.MethodPut, "lbaas/pools/" + pool.ID + "/members", `{"members":[]}`},
-		edit{octavia, http.MethodPost, "lbaas/pools/" + pool.ID + "/members", `{"member":{"address":"10.0.14.1","protocol_port":1}}`})
+		edit{octavia, http.MethodPost, "lbaas/pools/" + pool.ID +
+			"/members", `{"member":{"address":"10.0.14.1","protocol_port":1}}`})
 	if pool.MonitorID != "" {
 		edits = append(edits, edit{octavia, http.MethodDelete, "lbaas/healthmonitors/" + string(pool.MonitorID), ""})
 	}
@@ -83,23 +87,30 @@ func (w *world) tamperWithNetwork(slot, variant int) {
 	const neutron = fakecloud.Network
 	node, record := w.liveNodes()[slot%len(w.liveNodes())], w.someService(slot)
 	edits := []edit{
-		{neutron, http.MethodPut, "routers/" + fakecloud.RouterID, `{"router":{"routes":` + encode(w.neighbour.routes) + `}}`},
-		{neutron, http.MethodPut, "ports/" + node.server.PortIDs[0], fmt.Sprintf(`{"port":{"security_groups":[%q]}}`, w.neighbour.nodeGroup)},
-		{neutron, http.MethodPut, "ports/" + node.server.PortIDs[0], fmt.Sprintf(`{"port":{"allowed_address_pairs":[{"ip_address":%q}]}}`, operatorsPair)},
+		{neutron, http.MethodPut, "routers/" + fakecloud.RouterID, `{"router":{"routes":` +
+			encode(w.neighbour.routes) + `}}`},
+		{neutron, http.MethodPut, "ports/" +
+			node.server.PortIDs[0], fmt.Sprintf(`{"port":{"security_groups":[%q]}}`, w.neighbour.nodeGroup)},
+		{
+			neutron, http.MethodPut, "ports/" + node.server.PortIDs[0],
+			fmt.Sprintf(`{"port":{"allowed_address_pairs":[{"ip_address":%q}]}}`, operatorsPair),
+		},
 	}
 	w.cloud.Edit(func(state *fakecloud.State) {
 		rules := state.Rules.Where(func(rule *fakecloud.Rule) bool {
 			return rule.Direction == "ingress" && w.neighbour.fingerprints[rule.ID] == ""
 		})
 		if len(rules) > 0 {
-			edits = append(edits, edit{neutron, http.MethodDelete, "security-group-rules/" + rules[slot%len(rules)].ID, ""})
+			edits = append(edits,
+				edit{neutron, http.MethodDelete, "security-group-rules/" + rules[slot%len(rules)].ID, ""})
 		}
 		if record == nil || record.borrows != "" {
 			return
 		}
 		for _, lb := range record.balancers(state) {
 			if ip := floatingIPOf(state, lb); ip != nil {
-				edits = append(edits, edit{neutron, http.MethodPut, "floatingips/" + ip.ID, `{"floatingip":{"port_id":null}}`})
+				edits = append(edits,
+					edit{neutron, http.MethodPut, "floatingips/" + ip.ID, `{"floatingip":{"port_id":null}}`})
 				if ip.ID != w.neighbour.lent.addressID {
 					edits = append(edits, edit{neutron, http.MethodDelete, "floatingips/" + ip.ID, ""})
 				}
@@ -142,7 +153,8 @@ func (w *world) abandonedParts(state *fakecloud.State) (edits []edit) {
 			tags := slices.DeleteFunc(slices.Clone(lb.Tags), func(tag string) bool {
 				return abandoned([]string{tag}) || strings.HasSuffix(tag, "_"+record.latest.Name)
 			})
-			edits = append(edits, edit{fakecloud.LoadBalancing, http.MethodPut, "lbaas/loadbalancers/" + lb.ID, `{"loadbalancer":{"tags":` + encode(tags) + `}}`})
+			edits = append(edits, edit{fakecloud.LoadBalancing, http.MethodPut, "lbaas/loadbalancers/" +
+				lb.ID, `{"loadbalancer":{"tags":` + encode(tags) + `}}`})
 		}
 	}
 	return edits

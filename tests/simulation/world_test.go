@@ -72,7 +72,8 @@ func newWorld(t *testing.T, s scenario) *world {
 	}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	options := fakecloud.Options{
-		Latency: 20 * time.Millisecond, CompleteGraphs: w.has(quirkCompleteGraphs), DependentClones: true, Disks: w.diskHooks(),
+		Latency: 20 * time.Millisecond, CompleteGraphs: w.has(quirkCompleteGraphs), DependentClones: true,
+		Disks: w.diskHooks(),
 		Delays: fakecloud.Delays{
 			Server: 2 * time.Second, LoadBalancerBuild: 3 * time.Second, LoadBalancerChange: 150 * time.Millisecond,
 			Volume: time.Second, Attach: time.Second, Snapshot: 2 * time.Second,
@@ -206,7 +207,8 @@ func (w *world) settle() {
 			return
 		}
 		if requests := w.cloud.Requests(); len(requests) > busyLoop {
-			w.journal.violate(converges, "a busy loop, ending in %v: %s", requests[len(requests)-8:], strings.Join(differences, "; "))
+			w.journal.violate(converges, "a busy loop, ending in %v: %s",
+				requests[len(requests)-8:], strings.Join(differences, "; "))
 		} else if time.Now().After(deadline) {
 			w.journal.violate(converges, "%s", cmp.Or(strings.Join(differences, "; "), "the writes never stop"))
 		}

@@ -41,7 +41,8 @@ func TestTheSchemaHasTheFieldsOfTheTypes(t *testing.T) {
 	compare(t, "status", reflect.TypeFor[v1alpha1.Status](), root["status"])
 
 	spec := root["spec"].Properties
-	if spec["maxAttempts"].Default != float64(v1alpha1.DefaultMaxAttempts) || spec["serverGroupPolicy"].Default != v1alpha1.DefaultServerGroupPolicy {
+	if spec["maxAttempts"].Default != float64(v1alpha1.DefaultMaxAttempts) ||
+		spec["serverGroupPolicy"].Default != v1alpha1.DefaultServerGroupPolicy {
 		t.Error("the schema's defaults are not the code's")
 	}
 }
@@ -66,7 +67,8 @@ func compare(t *testing.T, path string, goType reflect.Type, s schema) {
 		}
 	default:
 		want := map[reflect.Kind]string{
-			reflect.String: "string", reflect.Struct: "string", reflect.Bool: "boolean", reflect.Int32: "integer", reflect.Int64: "integer",
+			reflect.String: "string", reflect.Struct: "string", reflect.Bool: "boolean", reflect.Int32: "integer",
+			reflect.Int64: "integer",
 		}[goType.Kind()]
 		if s.Type != want {
 			t.Errorf("%s is %s in Go and %q in the schema", path, goType, s.Type)

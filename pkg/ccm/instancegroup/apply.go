@@ -57,7 +57,9 @@ func (p *pass) apply(ctx context.Context) error {
 			errs[i] = fmt.Errorf("%s: %w", p.Status.Members[i].Name, err)
 		}
 	}
-	cleanup := p.run(ctx, &v1alpha1.Member{}, func(step plan.Step) bool { return step.Action == plan.DeleteServerGroup })
+	cleanup := p.run(ctx, &v1alpha1.Member{}, func(step plan.Step) bool {
+		return step.Action == plan.DeleteServerGroup
+	})
 	return worst(append(errs, shared, journal, cleanup))
 }
 
@@ -67,7 +69,8 @@ func (p *pass) createServers(ctx context.Context, errs []error) error {
 	due, now := map[string]bool{}, metav1.Now()
 	for i := range p.Status.Members {
 		member := &p.Status.Members[i]
-		if errs[i] == nil && slices.ContainsFunc(p.Steps, func(s plan.Step) bool { return s.Action == plan.CreateServer && s.Member == member.Name }) {
+		if errs[i] == nil && slices.ContainsFunc(p.Steps,
+			func(s plan.Step) bool { return s.Action == plan.CreateServer && s.Member == member.Name }) {
 			due[member.Name], member.UnconfirmedSince = true, &now
 		}
 	}

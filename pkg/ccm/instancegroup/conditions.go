@@ -11,8 +11,8 @@ import (
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 const maxMessage = 2048
@@ -32,9 +32,10 @@ func judge(group *v1alpha1.InstanceGroup, status v1alpha1.Status, trouble error)
 		return blame(trouble)
 	}
 	if m, ok := firstIn(status, v1alpha1.Failed); ok {
-		return verdict{"ServerFailed", fmt.Sprintf("%d of %d servers failed, on try %d: %s. One is kept for inspection; "+
-			"change the spec or delete that server to try again",
-			status.FailedReplicas, plan.Wanted(group), m.Attempt, strings.TrimRight(m.Message, ". ")), true}
+		return verdict{"ServerFailed",
+			fmt.Sprintf("%d of %d servers failed, on try %d: %s. One is kept for inspection; "+
+				"change the spec or delete that server to try again",
+				status.FailedReplicas, plan.Wanted(group), m.Attempt, strings.TrimRight(m.Message, ". ")), true}
 	}
 	if _, draining := errors.AsType[*drainingError](trouble); draining {
 		return verdict{reason: "Draining", message: trouble.Error()}
@@ -60,8 +61,9 @@ func blame(trouble error) verdict {
 	// Nova tells this quota from the others only in words.
 	case strings.Contains(strings.ToLower(trouble.Error()), "too many servers in group"),
 		strings.Contains(trouble.Error(), "server_group_members"):
-		return verdict{"ServerGroupFull", "Nova's quota server_group_members (10 by default) is used up. Have it raised, " +
-			"split the group, or set spec.serverGroupPolicy to none. " + trouble.Error(), true}
+		return verdict{"ServerGroupFull",
+			"Nova's quota server_group_members (10 by default) is used up. Have it raised, " +
+				"split the group, or set spec.serverGroupPolicy to none. " + trouble.Error(), true}
 	case kind == openstack.Quota:
 		return verdict{"QuotaExceeded", trouble.Error(), true}
 	}

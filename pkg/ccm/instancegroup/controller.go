@@ -124,7 +124,8 @@ func enqueueEdits(queue workqueue.TypedRateLimitingInterface[string]) cache.Reso
 	return cache.ResourceEventHandlerFuncs{AddFunc: enqueue, UpdateFunc: func(oldObject, newObject any) {
 		before, ok1 := oldObject.(*unstructured.Unstructured)
 		after, ok2 := newObject.(*unstructured.Unstructured)
-		if !ok1 || !ok2 || before.GetUID() != after.GetUID() || !reflect.DeepEqual(before.Object["spec"], after.Object["spec"]) ||
+		if !ok1 || !ok2 || before.GetUID() != after.GetUID() ||
+			!reflect.DeepEqual(before.Object["spec"], after.Object["spec"]) ||
 			!maps.Equal(before.GetAnnotations(), after.GetAnnotations()) ||
 			!before.GetDeletionTimestamp().Equal(after.GetDeletionTimestamp()) {
 			enqueue(newObject)

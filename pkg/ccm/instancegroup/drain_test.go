@@ -62,7 +62,9 @@ func TestShrinkingDrainsFirst(t *testing.T) {
 		w.addPod("agent", leaving, func(p *corev1.Pod) {
 			p.OwnerReferences = []metav1.OwnerReference{{Kind: "DaemonSet", Controller: new(true)}}
 		})
-		w.addPod("static", leaving, func(p *corev1.Pod) { p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: ""} })
+		w.addPod("static", leaving, func(p *corev1.Pod) {
+			p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: ""}
+		})
 		w.addPod("done", leaving, func(p *corev1.Pod) { p.Status.Phase = corev1.PodSucceeded })
 
 		// The server that never joined goes at once.
@@ -81,7 +83,8 @@ func TestShrinkingDrainsFirst(t *testing.T) {
 		equal(t, "the server that stays", w.servers()[0].ID, members[0].ServerID)
 		node, err = w.client.CoreV1().Nodes().Get(t.Context(), leaving, metav1.GetOptions{})
 		must(t, err)
-		equal(t, "taken out of load balancers", metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers), true)
+		equal(t, "taken out of load balancers",
+			metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers), true)
 		equal(t, "nodes", w.get("workers").Status.Nodes, 1)
 		pods, err := w.client.CoreV1().Pods("").List(t.Context(), metav1.ListOptions{})
 		must(t, err)

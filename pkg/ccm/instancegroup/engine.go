@@ -18,11 +18,11 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/ccm/providerid"
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/glance"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // Engine is the cloud's side of instance groups.
@@ -67,7 +67,9 @@ func List(ctx context.Context, client dynamic.Interface) ([]*v1alpha1.InstanceGr
 
 // Plan is a dry run of the next pass over group, which is one of all. If the spec names
 // something that the cloud lacks, it returns the plan beside the error.
-func (e *Engine) Plan(ctx context.Context, group *v1alpha1.InstanceGroup, all []*v1alpha1.InstanceGroup, nodes []*corev1.Node) (plan.Plan, error) {
+func (e *Engine) Plan(
+	ctx context.Context, group *v1alpha1.InstanceGroup, all []*v1alpha1.InstanceGroup, nodes []*corev1.Node,
+) (plan.Plan, error) {
 	next, err := e.decide(ctx, group, all, nodes)
 	if err != nil {
 		return next, err
@@ -76,7 +78,9 @@ func (e *Engine) Plan(ctx context.Context, group *v1alpha1.InstanceGroup, all []
 	return next, err
 }
 
-func (e *Engine) decide(ctx context.Context, group *v1alpha1.InstanceGroup, all []*v1alpha1.InstanceGroup, nodes []*corev1.Node) (plan.Plan, error) {
+func (e *Engine) decide(
+	ctx context.Context, group *v1alpha1.InstanceGroup, all []*v1alpha1.InstanceGroup, nodes []*corev1.Node,
+) (plan.Plan, error) {
 	seen, err := e.observe(ctx, group)
 	if err != nil {
 		return plan.Plan{}, err

@@ -7,8 +7,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
+	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	"github.com/moorline/moorline/pkg/config"
 )
 
@@ -16,7 +16,8 @@ func TestADryRunWritesNothing(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.stop()
 		w.create("workers", 1, withFloatingIP)
-		next, err := instancegroup.NewEngine(w.connect(), config.Default(), w.cluster).Plan(t.Context(), w.get("workers"), nil, nil)
+		next, err := instancegroup.NewEngine(w.connect(), config.Default(), w.cluster).Plan(t.Context(),
+			w.get("workers"), nil, nil)
 		must(t, err)
 		equal(t, "steps", regexp.MustCompile(`workers-[0-9a-f]+`).ReplaceAllString(fmt.Sprint(next.Steps), "X"),
 			"[create server group X create port X-1-0 allocate a floating IP for X-1 create server X-1]")

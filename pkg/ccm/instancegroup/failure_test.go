@@ -69,8 +69,10 @@ func TestOneFailureStopsNoOtherServer(t *testing.T) {
 
 func TestALostServerIsReplaced(t *testing.T) {
 	for name, lose := range map[string]func(w *world, id string){
-		"deleted":  func(w *world, id string) { w.cloud.DeleteServer(id) },
-		"in ERROR": func(w *world, id string) { w.cloud.EditServer(id, func(s *fakecloud.Server) { s.Status = "ERROR" }) },
+		"deleted": func(w *world, id string) { w.cloud.DeleteServer(id) },
+		"in ERROR": func(w *world, id string) {
+			w.cloud.EditServer(id, func(s *fakecloud.Server) { s.Status = "ERROR" })
+		},
 		"building for ever": func(w *world, id string) {
 			w.cloud.EditServer(id, func(s *fakecloud.Server) { s.Status = "BUILD" })
 			time.Sleep(time.Hour)
@@ -98,7 +100,9 @@ func TestAStoppedServerIsReportedAndLeft(t *testing.T) {
 		w.settle()
 		w.cloud.ResetRequests()
 		w.cloud.EditServer(w.servers()[1].ID, func(s *fakecloud.Server) { s.Metadata = nil })
-		w.cloud.EditServer(w.servers()[0].ID, func(s *fakecloud.Server) { s.Status, s.Name, s.Tags = "SHUTOFF", "renamed", nil })
+		w.cloud.EditServer(w.servers()[0].ID, func(s *fakecloud.Server) {
+			s.Status, s.Name, s.Tags = "SHUTOFF", "renamed", nil
+		})
 		w.settle()
 		w.wantReason("workers", "ServerImpaired", "SHUTOFF")
 		equal(t, "writes", len(w.cloud.Writes()), 0)
@@ -107,7 +111,8 @@ func TestAStoppedServerIsReportedAndLeft(t *testing.T) {
 
 func TestQuotas(t *testing.T) {
 	for quota, reason := range map[fakecloud.Quota]string{
-		fakecloud.ServerGroupMembers: "ServerGroupFull", fakecloud.Instances: "QuotaExceeded", fakecloud.FloatingIPs: "QuotaExceeded",
+		fakecloud.ServerGroupMembers: "ServerGroupFull", fakecloud.Instances: "QuotaExceeded",
+		fakecloud.FloatingIPs: "QuotaExceeded",
 	} {
 		t.Run(string(quota), func(t *testing.T) {
 			inWorld(t, func(t *testing.T, w *world) {

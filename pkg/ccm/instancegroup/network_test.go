@@ -15,14 +15,21 @@ func TestARunningServerGetsBackWhatItLost(t *testing.T) {
 		"detached port": func(w *world, m v1alpha1.Member) {
 			w.outside(fakecloud.Compute, "DELETE", "servers/"+m.ServerID+"/os-interface/"+m.PortIDs[0])
 		},
-		"deleted port": func(w *world, m v1alpha1.Member) { w.outside(fakecloud.Network, "DELETE", "ports/"+m.PortIDs[0]) },
+		"deleted port": func(w *world, m v1alpha1.Member) {
+			w.outside(fakecloud.Network, "DELETE", "ports/"+m.PortIDs[0])
+		},
 		"unbound address": func(w *world, m v1alpha1.Member) {
-			_, err := neutron.New(w.connect()).UpdateFloatingIP(w.t.Context(), m.FloatingIPID, neutron.AnyRevision, neutron.FloatingIPChange{})
+			_, err := neutron.New(w.connect()).UpdateFloatingIP(w.t.Context(), m.FloatingIPID, neutron.AnyRevision,
+				neutron.FloatingIPChange{})
 			must(w.t, err)
 		},
-		"released address": func(w *world, m v1alpha1.Member) { w.outside(fakecloud.Network, "DELETE", "floatingips/"+m.FloatingIPID) },
+		"released address": func(w *world, m v1alpha1.Member) {
+			w.outside(fakecloud.Network, "DELETE", "floatingips/"+m.FloatingIPID)
+		},
 		"tags and name": func(w *world, m v1alpha1.Member) {
-			w.cloud.Edit(func(s *fakecloud.State) { s.Ports.Get(m.PortIDs[0]).Tags, s.Ports.Get(m.PortIDs[0]).Name = nil, "eth0" })
+			w.cloud.Edit(func(s *fakecloud.State) {
+				s.Ports.Get(m.PortIDs[0]).Tags, s.Ports.Get(m.PortIDs[0]).Name = nil, "eth0"
+			})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -80,7 +87,8 @@ func TestAPortPutToAnotherUseIsNotTakenBack(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.create("workers", 1)
 		w.settle()
-		member, stranger := w.get("workers").Status.Members[0], w.cloud.AddServer(fakecloud.ServerSpec{Name: "rescue", NetworkIDs: []string{}})
+		member, stranger := w.get("workers").Status.Members[0],
+			w.cloud.AddServer(fakecloud.ServerSpec{Name: "rescue", NetworkIDs: []string{}})
 		w.stop()
 		w.outside(fakecloud.Compute, "DELETE", "servers/"+member.ServerID+"/os-interface/"+member.PortIDs[0])
 		w.cloud.Settle()
@@ -101,7 +109,8 @@ func TestAServerWithoutAnAddressStopsNoOther(t *testing.T) {
 		bare := w.get("workers").Status.Members[0]
 		w.cloud.Edit(func(s *fakecloud.State) { s.Ports.Get(bare.PortIDs[0]).FixedIPs = nil })
 		w.scale("workers", 3)
-		w.wantReason("workers", "ServerImpaired", "2 of 3 servers are running; "+bare.Name+": the server has no fixed IP")
+		w.wantReason("workers", "ServerImpaired",
+			"2 of 3 servers are running; "+bare.Name+": the server has no fixed IP")
 		w.scale("workers", 2)
 		w.wantReady("workers")
 	})

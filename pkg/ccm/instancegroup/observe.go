@@ -27,7 +27,9 @@ func (e *Engine) observe(ctx context.Context, group *v1alpha1.InstanceGroup) (pl
 	o := &observation{Engine: e, group: group, marks: plan.MarksOf(group, e.cluster)}
 	o.Gone = map[string]bool{}
 	// Servers come before ports, so that a server seen ACTIVE is seen with its ports bound.
-	for _, read := range []func(context.Context) error{o.servers, o.ports, o.strangersPorts, o.floatingIPs, o.serverGroups} {
+	for _, read := range []func(context.Context) error{
+		o.servers, o.ports, o.strangersPorts, o.floatingIPs, o.serverGroups,
+	} {
 		if err := read(ctx); err != nil {
 			return plan.Observed{}, err
 		}
@@ -36,7 +38,8 @@ func (e *Engine) observe(ctx context.Context, group *v1alpha1.InstanceGroup) (pl
 }
 
 func (o *observation) servers(ctx context.Context) (err error) {
-	if o.Servers, err = o.nova.ListServers(ctx, nova.ServerFilter{Tags: []string{o.marks.Owner.ShortTag()}}); err != nil {
+	if o.Servers, err = o.nova.ListServers(ctx,
+		nova.ServerFilter{Tags: []string{o.marks.Owner.ShortTag()}}); err != nil {
 		return err
 	}
 	for _, member := range o.group.Status.Members {
@@ -74,7 +77,8 @@ func (o *observation) ports(ctx context.Context) (err error) {
 		return err
 	}
 	if slices.ContainsFunc(o.Servers, o.lacksPorts) || len(o.Servers) == 0 {
-		tagged, err := o.neutron.ListPorts(ctx, neutron.PortFilter{Filter: neutron.Filter{Tag: o.marks.Owner.ShortTag()}})
+		tagged, err := o.neutron.ListPorts(ctx,
+			neutron.PortFilter{Filter: neutron.Filter{Tag: o.marks.Owner.ShortTag()}})
 		if err != nil {
 			return err
 		}
@@ -172,7 +176,8 @@ func (o *observation) serverGroups(ctx context.Context) (err error) {
 		return err
 	}
 	for _, made := range o.fresh {
-		if time.Now().Before(made.until) && !slices.ContainsFunc(o.ServerGroups, func(g nova.ServerGroup) bool { return g.ID == made.ID }) {
+		if time.Now().Before(made.until) &&
+			!slices.ContainsFunc(o.ServerGroups, func(g nova.ServerGroup) bool { return g.ID == made.ID }) {
 			o.ServerGroups = append(o.ServerGroups, made.ServerGroup)
 		}
 	}

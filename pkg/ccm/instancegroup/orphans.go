@@ -12,10 +12,10 @@ import (
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // The kinds of resource that groups make, in the order in which they can be deleted.
@@ -54,13 +54,17 @@ func (e *Engine) Resources(ctx context.Context) ([]Resource, error) {
 	var found []Resource
 	for _, server := range servers {
 		if uid := server.Metadata[plan.OwnerKey]; uid != "" {
-			found = append(found, Resource{Kind: KindServer, ID: server.ID, Name: server.Name, GroupUID: uid, Created: server.Created.Time})
+			found = append(found, Resource{
+				Kind: KindServer, ID: server.ID, Name: server.Name, GroupUID: uid, Created: server.Created.Time,
+			})
 		}
 	}
 	stamped := func(kind, name string, object neutron.Standard, users ...string) {
-		if stamp, ok := ownership.ParseStamp(object.Description); ok && stamp.Kind == ownership.InstanceGroup && stamp.ClusterID == e.cluster.ID {
+		if stamp, ok := ownership.ParseStamp(object.Description); ok && stamp.Kind == ownership.InstanceGroup &&
+			stamp.ClusterID == e.cluster.ID {
 			found = append(found, Resource{
-				Kind: kind, ID: object.ID, Name: name, GroupUID: stamp.UID, Created: object.CreatedAt.Time, Users: users,
+				Kind: kind, ID: object.ID, Name: name, GroupUID: stamp.UID,
+				Created: object.CreatedAt.Time, Users: users,
 			})
 		}
 	}

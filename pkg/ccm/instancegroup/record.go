@@ -54,7 +54,9 @@ func (s *stored) setFinalizer(ctx context.Context, wanted bool) error {
 	if slices.Contains(s.Finalizers, v1alpha1.Finalizer) == wanted {
 		return nil
 	}
-	finalizers := slices.DeleteFunc(append([]string{}, s.Finalizers...), func(f string) bool { return f == v1alpha1.Finalizer })
+	finalizers := slices.DeleteFunc(append([]string{}, s.Finalizers...), func(f string) bool {
+		return f == v1alpha1.Finalizer
+	})
 	if wanted {
 		finalizers = append(finalizers, v1alpha1.Finalizer)
 	}

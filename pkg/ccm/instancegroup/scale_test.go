@@ -33,8 +33,12 @@ func TestScalingLeavesNothing(t *testing.T) {
 
 func TestASettledGroupCostsLittle(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		w.create("workers", 35, withFloatingIP, func(g *v1alpha1.InstanceGroup) { g.Spec.ServerGroupPolicy = "anti-affinity" })
-		w.cloud.Configure(func(o *fakecloud.Options) { o.Quotas = map[fakecloud.Quota]int{fakecloud.ServerGroupMembers: -1} })
+		w.create("workers", 35, withFloatingIP, func(g *v1alpha1.InstanceGroup) {
+			g.Spec.ServerGroupPolicy = "anti-affinity"
+		})
+		w.cloud.Configure(func(o *fakecloud.Options) {
+			o.Quotas = map[fakecloud.Quota]int{fakecloud.ServerGroupMembers: -1}
+		})
 		w.settle()
 		w.wantReady("workers")
 		w.cloud.ResetRequests()
@@ -64,8 +68,10 @@ func TestAServerIsMadeFromTheWholeTemplate(t *testing.T) {
 		w.cloud.AddSubnet(storage.ID, "storage-v4", "10.9.0.0/24")
 		w.cloud.AddNetwork(fakecloud.NetworkSpec{Name: "other-public", External: true})
 		firewall := w.cloud.AddSecurityGroup("nodes")
-		must(t, w.cloud.Do(fakecloud.Compute, "POST", "os-keypairs", map[string]any{"keypair": map[string]string{"name": "ops"}}, nil))
-		w.addSecret("kube-system", v1alpha1.UserDataKey, "${MOORLINE_NAME} ${MOORLINE_ZONE} ${MOORLINE_ADDRESSES} ${HOME} {{ v1.id }}")
+		must(t, w.cloud.Do(fakecloud.Compute, "POST", "os-keypairs",
+			map[string]any{"keypair": map[string]string{"name": "ops"}}, nil))
+		w.addSecret("kube-system", v1alpha1.UserDataKey,
+			"${MOORLINE_NAME} ${MOORLINE_ZONE} ${MOORLINE_ADDRESSES} ${HOME} {{ v1.id }}")
 		w.create("workers", 1, withFloatingIP, withUserData, func(g *v1alpha1.InstanceGroup) {
 			g.Spec.Flavor, g.Spec.Image, g.Spec.KeyPair = "3", fakecloud.ImageID, "ops"
 			g.Spec.Networks, g.Spec.SecurityGroups = []string{"private", storage.ID}, []string{"nodes", firewall.ID}
@@ -76,13 +82,16 @@ func TestAServerIsMadeFromTheWholeTemplate(t *testing.T) {
 		w.wantCloud(1, 2, 1, 1)
 
 		server, ports, ip := w.servers()[0], w.ports(), w.cloud.Snapshot().FloatingIPs.All()[0]
-		addresses := []string{ports[0].FixedIPs[0].IPAddress, ports[0].FixedIPs[1].IPAddress, ports[1].FixedIPs[0].IPAddress, ip.Address}
+		addresses := []string{
+			ports[0].FixedIPs[0].IPAddress, ports[0].FixedIPs[1].IPAddress, ports[1].FixedIPs[0].IPAddress, ip.Address,
+		}
 		equal(t, "user data", server.UserData, server.Name+" az1 "+strings.Join(addresses, ",")+" ${HOME} {{ v1.id }}")
 		equal(t, "flavor", server.Flavor.Name, "m1.medium")
 		equal(t, "key pair", server.KeyName, "ops")
 		equal(t, "security groups", strings.Join(ports[1].SecurityGroups, ","), firewall.ID)
 		equal(t, "external network", ip.NetworkID, fakecloud.PublicNetworkID)
-		equal(t, "the address names its server", strings.Contains(ip.Description, server.Name) && slices.Equal(ip.Tags, server.Tags), true)
+		equal(t, "the address names its server",
+			strings.Contains(ip.Description, server.Name) && slices.Equal(ip.Tags, server.Tags), true)
 
 		claimed := w.cloud.AddVolume(fakecloud.VolumeSpec{Name: "pvc"})
 		w.cloud.AttachVolume(server.ID, claimed.ID)
@@ -97,12 +106,16 @@ func TestAServerIsMadeFromTheWholeTemplate(t *testing.T) {
 
 func TestAMistakeMakesNothing(t *testing.T) {
 	for text, arrange := range map[string]func(*world, *v1alpha1.InstanceGroup){
-		`did you mean "m1.small"?; spec.image: the cloud has no "none"; spec.networks`: func(_ *world, g *v1alpha1.InstanceGroup) {
+		`did you mean "m1.small"?; spec.image: the cloud has no "none"; spec.networks`: func(
+			_ *world, g *v1alpha1.InstanceGroup,
+		) {
 			g.Spec.Flavor, g.Spec.Image, g.Spec.Networks = "m1.smal", "none", []string{"nowhere"}
 		},
-		"give one ID":             func(w *world, _ *v1alpha1.InstanceGroup) { w.cloud.AddImage("dummy") },
-		"spec.securityGroups":     func(_ *world, g *v1alpha1.InstanceGroup) { g.Spec.SecurityGroups = []string{"none"} },
-		"spec.floatingIP.network": func(_ *world, g *v1alpha1.InstanceGroup) { g.Spec.FloatingIP = &v1alpha1.FloatingIP{Network: "private"} },
+		"give one ID":         func(w *world, _ *v1alpha1.InstanceGroup) { w.cloud.AddImage("dummy") },
+		"spec.securityGroups": func(_ *world, g *v1alpha1.InstanceGroup) { g.Spec.SecurityGroups = []string{"none"} },
+		"spec.floatingIP.network": func(_ *world, g *v1alpha1.InstanceGroup) {
+			g.Spec.FloatingIP = &v1alpha1.FloatingIP{Network: "private"}
+		},
 		"no Secret kube-system/join": func(w *world, g *v1alpha1.InstanceGroup) {
 			w.addSecret("default", v1alpha1.UserDataKey, "x")
 			withUserData(g)
@@ -139,7 +152,8 @@ func TestAChangedTemplateAppliesToNewServers(t *testing.T) {
 		w.settle()
 		w.cloud.ResetRequests()
 		w.edit("workers", func(g *v1alpha1.InstanceGroup) {
-			g.Spec.Flavor, g.Spec.ServerGroupPolicy, g.Spec.FloatingIP = "m1.large", "anti-affinity", &v1alpha1.FloatingIP{}
+			g.Spec.Flavor, g.Spec.ServerGroupPolicy, g.Spec.FloatingIP = "m1.large", "anti-affinity",
+				&v1alpha1.FloatingIP{}
 		})
 		w.settle()
 		w.wantReady("workers")
@@ -159,7 +173,9 @@ func TestPause(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.create("workers", 1)
 		w.settle()
-		w.edit("workers", func(g *v1alpha1.InstanceGroup) { g.Annotations = map[string]string{v1alpha1.PausedAnnotation: "Yes"} })
+		w.edit("workers", func(g *v1alpha1.InstanceGroup) {
+			g.Annotations = map[string]string{v1alpha1.PausedAnnotation: "Yes"}
+		})
 		w.scale("workers", 0)
 		w.wantReason("workers", "Paused", "")
 		w.wantCloud(1, 1, 0, 1)

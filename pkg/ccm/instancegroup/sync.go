@@ -70,7 +70,9 @@ func paused(group *v1alpha1.InstanceGroup) bool {
 	return !slices.Contains([]string{"", "false", "no", "off", "0"}, value)
 }
 
-func (c *Controller) decide(ctx context.Context, group *v1alpha1.InstanceGroup, all []*v1alpha1.InstanceGroup) (plan.Plan, error) {
+func (c *Controller) decide(
+	ctx context.Context, group *v1alpha1.InstanceGroup, all []*v1alpha1.InstanceGroup,
+) (plan.Plan, error) {
 	if c.engine == nil {
 		cluster, err := clusterOf(ctx, c.Client, c.ClusterName)
 		if err != nil {
@@ -87,7 +89,8 @@ func (c *Controller) decide(ctx context.Context, group *v1alpha1.InstanceGroup, 
 
 func (c *Controller) carryOut(ctx context.Context, group *stored, next plan.Plan) (outcome, error) {
 	p := &pass{
-		Engine: c.engine, Plan: next, group: group.InstanceGroup, marks: plan.MarksOf(group.InstanceGroup, c.engine.cluster),
+		Engine: c.engine, Plan: next, group: group.InstanceGroup,
+		marks:  plan.MarksOf(group.InstanceGroup, c.engine.cluster),
 		drain:  func(ctx context.Context, node string) error { return drain(ctx, c.Client, node) },
 		notify: func(reason, message string) { c.event(group, corev1.EventTypeNormal, reason, message) },
 	}
@@ -137,14 +140,16 @@ func (c *Controller) prepare(ctx context.Context, p *pass) (err error) {
 		return nil
 	}
 	// At a high verbosity client-go logs each reply, through the logger of the context.
-	secret, err := c.Client.CoreV1().Secrets(namespace).Get(klog.NewContext(ctx, logr.Discard()), name, metav1.GetOptions{})
+	secret, err := c.Client.CoreV1().Secrets(namespace).Get(klog.NewContext(ctx, logr.Discard()), name,
+		metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		return badSpec("spec.userDataSecret: there is no Secret %s/%s", namespace, name)
 	case err != nil:
 		return fmt.Errorf("read the user data: %w", err)
 	case len(secret.Data[v1alpha1.UserDataKey]) == 0:
-		return badSpec("spec.userDataSecret: the Secret %s/%s has nothing under the key %s", namespace, name, v1alpha1.UserDataKey)
+		return badSpec("spec.userDataSecret: the Secret %s/%s has nothing under the key %s",
+			namespace, name, v1alpha1.UserDataKey)
 	}
 	p.userData = config.Secret(secret.Data[v1alpha1.UserDataKey])
 	if _, err := plan.UserData(p.userData, "", v1alpha1.Member{}, plan.Network{}); err != nil {
@@ -154,7 +159,9 @@ func (c *Controller) prepare(ctx context.Context, p *pass) (err error) {
 }
 
 // conclude stores the status. A lasting trouble raises one Warning, not one for each pass.
-func (c *Controller) conclude(ctx context.Context, group *stored, status v1alpha1.Status, v verdict, progressing bool) error {
+func (c *Controller) conclude(
+	ctx context.Context, group *stored, status v1alpha1.Status, v verdict, progressing bool,
+) error {
 	stopping := ctx.Err() != nil
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewell)
 	defer cancel()

@@ -23,11 +23,11 @@ import (
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
+	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
@@ -54,7 +54,8 @@ func inWorld(t *testing.T, test func(*testing.T, *world)) {
 
 func newWorld(t *testing.T, cloud *fakecloud.Cloud, name string) *world {
 	w := &world{
-		t: t, cloud: cloud, cluster: ownership.Cluster{Name: name, ID: "cluster-" + ownership.Hash(name)}, events: record.NewFakeRecorder(10000),
+		t: t, cloud: cloud, cluster: ownership.Cluster{Name: name, ID: "cluster-" + ownership.Hash(name)},
+		events: record.NewFakeRecorder(10000),
 		groups: dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
 			map[schema.GroupVersionResource]string{v1alpha1.Resource(): v1alpha1.Kind + "List"}),
 	}
@@ -177,7 +178,9 @@ func (w *world) wantReady(name string) {
 }
 
 func (w *world) ports() []*fakecloud.Port {
-	return w.cloud.Snapshot().Ports.Where(func(p *fakecloud.Port) bool { return !strings.HasPrefix(p.DeviceOwner, "network:") })
+	return w.cloud.Snapshot().Ports.Where(func(p *fakecloud.Port) bool {
+		return !strings.HasPrefix(p.DeviceOwner, "network:")
+	})
 }
 
 func (w *world) servers() []*fakecloud.Server { return w.cloud.Snapshot().Servers.All() }

@@ -60,7 +60,9 @@ func canJoinWith(node *v1.Node, addresses []v1.NodeAddress) bool {
 
 // nodeAddresses types and orders a server's addresses. With no IP address it returns nothing,
 // not even the host name, which makes the framework keep what the Node has.
-func nodeAddresses(server servercache.Server, found []servercache.Address, rules config.Networking, current []v1.NodeAddress) []v1.NodeAddress {
+func nodeAddresses(
+	server servercache.Server, found []servercache.Address, rules config.Networking, current []v1.NodeAddress,
+) []v1.NodeAddress {
 	list := addressList{ipv4Only: rules.IPv6SupportDisabled}
 	for _, address := range found {
 		if address.OnActivePort {
@@ -74,7 +76,9 @@ func nodeAddresses(server servercache.Server, found []servercache.Address, rules
 		list.addresses = append(list.addresses, v1.NodeAddress{Type: v1.NodeHostName, Address: server.Hostname})
 	}
 	byNetwork := slices.Clone(found)
-	slices.SortStableFunc(byNetwork, func(a, b servercache.Address) int { return strings.Compare(a.Network, b.Network) })
+	slices.SortStableFunc(byNetwork, func(a, b servercache.Address) int {
+		return strings.Compare(a.Network, b.Network)
+	})
 	for _, address := range byNetwork {
 		list.classify(address, rules)
 	}

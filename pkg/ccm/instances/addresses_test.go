@@ -43,12 +43,22 @@ func TestAddressRules(t *testing.T) {
 		rules config.Networking
 		want  []string
 	}{
-		"defaults":         {want: []string{"v4", "v6", "backend", "access4", "access6", "hostname", "floating"}},
-		"no IPv6":          {config.Networking{IPv6SupportDisabled: true}, []string{"v4", "backend", "access4", "hostname", "floating"}},
-		"public network":   {config.Networking{PublicNetworkNames: []string{"backend"}}, []string{"v4", "v6", "access4", "access6", "hostname", "public", "floating"}},
-		"internal network": {config.Networking{InternalNetworkNames: []string{"backend"}}, []string{"backend", "access4", "access6", "hostname", "floating"}},
-		"sort order":       {config.Networking{AddressSortOrder: ranges}, []string{"floating", "access4", "backend", "v4", "v6", "access6", "hostname"}},
-		"no port tagged":   {config.Networking{TaggedPortsOnly: true}, []string{"v4", "v6", "backend", "access4", "access6", "hostname", "floating"}},
+		"defaults": {want: []string{"v4", "v6", "backend", "access4", "access6", "hostname", "floating"}},
+		"no IPv6": {
+			config.Networking{IPv6SupportDisabled: true}, []string{"v4", "backend", "access4", "hostname", "floating"},
+		},
+		"public network": {config.Networking{PublicNetworkNames: []string{"backend"}}, []string{
+			"v4", "v6", "access4", "access6", "hostname", "public", "floating",
+		}},
+		"internal network": {config.Networking{InternalNetworkNames: []string{"backend"}}, []string{
+			"backend", "access4", "access6", "hostname", "floating",
+		}},
+		"sort order": {config.Networking{AddressSortOrder: ranges}, []string{
+			"floating", "access4", "backend", "v4", "v6", "access6", "hostname",
+		}},
+		"no port tagged": {config.Networking{TaggedPortsOnly: true}, []string{
+			"v4", "v6", "backend", "access4", "access6", "hostname", "floating",
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, func(_ *testing.T, f *fixture) {
@@ -58,8 +68,9 @@ func TestAddressRules(t *testing.T) {
 					s.AccessIPv4, s.AccessIPv6, s.Metadata["hostname"] = "198.19.0.1", "2001:db8:a::1", "a.example.org"
 				})
 				known := map[string]v1.NodeAddress{
-					"v4": internal(server.Address()), "v6": internal(server.AddressV6()), "floating": external(floating.Address),
-					"backend": internal(ipOf(backend)), "public": external(ipOf(backend)),
+					"v4": internal(server.Address()), "v6": internal(server.AddressV6()),
+					"floating": external(floating.Address),
+					"backend":  internal(ipOf(backend)), "public": external(ipOf(backend)),
 					"access4": external("198.19.0.1"), "access6": external("2001:db8:a::1"),
 					"hostname": {Type: v1.NodeHostName, Address: "a.example.org"},
 				}
@@ -80,7 +91,9 @@ func TestTheFirstInternalIPNeverFlips(t *testing.T) {
 		server, backend := f.twoNICs()
 		node := joined(server)
 		// Another controller chose the second interface.
-		node.Status.Addresses = []v1.NodeAddress{internal(ipOf(backend)), internal(server.Address()), internal(server.AddressV6())}
+		node.Status.Addresses = []v1.NodeAddress{
+			internal(ipOf(backend)), internal(server.Address()), internal(server.AddressV6()),
+		}
 		for _, status := range []string{"ACTIVE", "DOWN", "ACTIVE"} {
 			f.cloud.Edit(func(s *fakecloud.State) { s.Ports.Get(backend.ID).Status = status })
 			time.Sleep(time.Minute)
@@ -96,12 +109,14 @@ func TestChangesThatNovaDoesNotReportAreSeen(t *testing.T) {
 	scenario(t, func(_ *testing.T, f *fixture) {
 		server, backend := f.twoNICs()
 		time.Sleep(time.Hour)
-		f.wantAddresses(joined(server), internal(server.Address()), internal(server.AddressV6()), internal(ipOf(backend)))
+		f.wantAddresses(joined(server), internal(server.Address()), internal(server.AddressV6()),
+			internal(ipOf(backend)))
 
 		floating := f.cloud.AddFloatingIP("", server.PortIDs[0])
 		f.must(f.cloud.Do(fakecloud.Network, http.MethodDelete, "ports/"+backend.ID, nil, nil))
 		time.Sleep(time.Minute)
-		f.wantAddresses(joined(server), internal(server.Address()), internal(server.AddressV6()), external(floating.Address))
+		f.wantAddresses(joined(server), internal(server.Address()), internal(server.AddressV6()),
+			external(floating.Address))
 	})
 }
 
@@ -148,11 +163,14 @@ func TestNovaSuppliesWhatNeutronHides(t *testing.T) {
 		server := f.cloud.AddServer(fakecloud.ServerSpec{Name: "a"})
 		floating := f.cloud.AddFloatingIP("", server.PortIDs[0])
 		f.cloud.EditServer(server.ID, func(s *fakecloud.Server) {
-			s.Addresses["provider"] = []fakecloud.ServerAddress{{Version: 4, Address: "172.16.0.5", Type: "fixed", MAC: "fa:16:3e:ff:ff:ff"}}
+			s.Addresses["provider"] = []fakecloud.ServerAddress{
+				{Version: 4, Address: "172.16.0.5", Type: "fixed", MAC: "fa:16:3e:ff:ff:ff"},
+			}
 		})
 		f.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Path: "^floatingips"}, Status: http.StatusForbidden})
 		f.wantAddresses(joined(server),
-			internal(server.Address()), internal(server.AddressV6()), external(floating.Address), internal("172.16.0.5"))
+			internal(server.Address()), internal(server.AddressV6()), external(floating.Address),
+			internal("172.16.0.5"))
 	})
 }
 

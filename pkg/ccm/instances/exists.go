@@ -8,8 +8,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/providerid"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/label"
 	"github.com/moorline/moorline/pkg/openstack"
 )
@@ -31,7 +31,8 @@ const (
 	maxWitnesses = 3
 )
 
-var errAllVanished = errors.New("no other Node's server can be seen either, which looks like a fault of the cloud or the login")
+var errAllVanished = errors.New("no other Node's server can be seen either, which looks like a fault of the cloud " +
+	"or the login")
 
 // InstanceExists is asked about Nodes that are not Ready, and one false deletes the Node. So
 // every doubt is an error, and false takes Nova's own word, given just now, to a login that is

@@ -50,7 +50,9 @@ func TestANodeGoesWithItsServer(t *testing.T) {
 			f.wantDeleted(f.node("node-0"))
 
 			// Every "gone" is Nova's answer to that very call.
-			f.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Path: servers[0].ID}, Status: http.StatusServiceUnavailable})
+			f.cloud.Inject(fakecloud.Fault{
+				Match: fakecloud.Match{Path: servers[0].ID}, Status: http.StatusServiceUnavailable,
+			})
 			if exists, err := f.InstanceExists(t.Context(), f.node("node-0")); err == nil {
 				t.Errorf("answered %v from the cache", exists)
 			}
@@ -86,7 +88,9 @@ func TestAProxys404DeletesNothing(t *testing.T) {
 			f.label(time.Second)
 			f.cloud.DeleteServer(servers[0].ID)
 			time.Sleep(time.Minute)
-			f.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Service: fakecloud.Compute, Path: path}, ProxyPage: true})
+			f.cloud.Inject(fakecloud.Fault{
+				Match: fakecloud.Match{Service: fakecloud.Compute, Path: path}, ProxyPage: true,
+			})
 			f.wantKept(f.node("node-0"), "ServerUnverified")
 		})
 	}
@@ -100,7 +104,10 @@ func TestTheWrongProjectDeletesNothing(t *testing.T) {
 			if recorded {
 				f.label(time.Second)
 				// The record protects a Node even where the other project has Nodes too.
-				f.register(joined(f.cloud.AddServer(fakecloud.ServerSpec{Name: "theirs", ProjectID: project, NetworkIDs: []string{}})))
+				f.register(
+					joined(f.cloud.AddServer(fakecloud.ServerSpec{
+						Name: "theirs", ProjectID: project, NetworkIDs: []string{},
+					})))
 			}
 			f.login = login
 			f.restart()
@@ -144,10 +151,14 @@ func TestNodesOfOtherRegionsAndCloudsAreLeftAlone(t *testing.T) {
 		edit   func(*v1.Node)
 		events []string
 	}{
-		"region label":    {func(n *v1.Node) { n.Labels[v1.LabelTopologyRegion] = "Two" }, []string{"NodeDeletionHeld"}},
+		"region label": {func(n *v1.Node) {
+			n.Labels[v1.LabelTopologyRegion] = "Two"
+		}, []string{"NodeDeletionHeld"}},
 		"no region label": {func(n *v1.Node) { n.Labels = nil }, []string{"NodeDeletionHeld"}},
 		"recorded region": {func(n *v1.Node) {
-			n.Annotations = map[string]string{"moorline.io/project-id": fakecloud.ProjectID, "moorline.io/region": "Two"}
+			n.Annotations = map[string]string{
+				"moorline.io/project-id": fakecloud.ProjectID, "moorline.io/region": "Two",
+			}
 		}, []string{"NodeDeletionHeld"}},
 		"regional provider ID":  {func(n *v1.Node) { n.Spec.ProviderID = "openstack://Two/" + id }, nil},
 		"another provider":      {func(n *v1.Node) { n.Spec.ProviderID = "aws:///a/i-1" }, nil},
@@ -168,7 +179,8 @@ func TestNodesOfOtherRegionsAndCloudsAreLeftAlone(t *testing.T) {
 func TestWithoutAProviderIDOnlyTheSystemUUIDIsEvidence(t *testing.T) {
 	scenario(t, func(_ *testing.T, f *fixture) {
 		f.join(1)
-		byUUID, byName := f.cloud.AddServer(fakecloud.ServerSpec{Name: "x"}), f.cloud.AddServer(fakecloud.ServerSpec{Name: "by-name"})
+		byUUID, byName := f.cloud.AddServer(fakecloud.ServerSpec{Name: "x"}),
+			f.cloud.AddServer(fakecloud.ServerSpec{Name: "by-name"})
 		for _, node := range []*v1.Node{newNode("by-uuid", byUUID.ID), newNode("by-name", "")} {
 			node.Spec.Taints = nil
 			f.register(node)

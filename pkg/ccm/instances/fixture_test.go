@@ -43,7 +43,10 @@ type fixture struct {
 func scenario(t *testing.T, play func(*testing.T, *fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		f := &fixture{t: t, cloud: fakecloud.New(fakecloud.Options{}), kube: fake.NewSimpleClientset(), events: record.NewFakeRecorder(1000)}
+		f := &fixture{
+			t: t, cloud: fakecloud.New(fakecloud.Options{}), kube: fake.NewSimpleClientset(),
+			events: record.NewFakeRecorder(1000),
+		}
 		f.login, f.informers = f.cloud.Config(), informers.NewSharedInformerFactory(f.kube, 0)
 		f.restart()
 		f.informers.Start(t.Context().Done())

@@ -19,9 +19,9 @@ import (
 	cloudproviderapi "k8s.io/cloud-provider/api"
 	"k8s.io/klog/v2"
 
-	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/nodeevent"
 	"github.com/moorline/moorline/pkg/ccm/providerid"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/label"
 	"github.com/moorline/moorline/pkg/openstack"
@@ -127,7 +127,8 @@ func (i *Instances) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, 
 	if err != nil {
 		return false, err
 	}
-	return slices.Contains([]string{nova.StatusShutoff, nova.StatusShelved, nova.StatusShelvedOffloaded}, match.Status), nil
+	return slices.Contains([]string{nova.StatusShutoff, nova.StatusShelved, nova.StatusShelvedOffloaded},
+		match.Status), nil
 }
 
 // instanceType is empty while the flavor cannot be read for a reason that may pass. The

@@ -49,19 +49,34 @@ func TestFindingTheServer(t *testing.T) {
 		"regional provider ID":      {servers: []string{"x"}, node: "a", providerID: "openstack://RegionOne/" + uuid},
 		"system UUID before name":   {servers: []string{"x", "a"}, node: "a", systemUUID: strings.ToUpper(uuid)},
 		"system UUID, bytes turned": {servers: []string{"x"}, node: "a", systemUUID: swapped},
-		"name, UUID unknown":        {servers: []string{"a", "ab"}, node: "a", systemUUID: "99999999-0000-4000-8000-000000000001"},
-		"name, UUID malformed":      {servers: []string{"a"}, node: "a", systemUUID: "Not Settable"},
-		"name in another case":      {servers: []string{"Web-1"}, node: "web-1"},
-		"FQDN Node":                 {servers: []string{"a", "a.other.org"}, node: "a.example.org"},
-		"FQDN server":               {servers: []string{"a.example.org"}, node: "a"},
-		"exact name before FQDN":    {servers: []string{"a", "a.example.org"}, node: "a"},
-		"two domains":               {servers: []string{"a.other.org"}, node: "a.example.org", err: servercache.ErrNoServer, events: []string{"ServerNotFound"}},
-		"a dot is no wildcard":      {servers: []string{"axb"}, node: "a.b", err: servercache.ErrNoServer, events: []string{"ServerNotFound"}},
-		"namesakes":                 {servers: []string{"a", "a"}, node: "a", err: servercache.ErrAmbiguous, events: []string{"ServerAmbiguous"}},
-		"two FQDNs":                 {servers: []string{"a.x", "a.y"}, node: "a", err: servercache.ErrAmbiguous, events: []string{"ServerAmbiguous"}},
-		"wrong provider ID":         {servers: []string{"a"}, node: "a", providerID: "openstack:///" + swapped, err: servercache.ErrNoServer, events: []string{"ServerNotFound"}},
-		"another region":            {servers: []string{"a"}, node: "a", providerID: "openstack://Two/" + uuid, err: servercache.ErrElsewhere},
-		"another provider":          {servers: []string{"a"}, node: "a", providerID: "metal://a", err: servercache.ErrElsewhere},
+		"name, UUID unknown": {
+			servers: []string{"a", "ab"}, node: "a", systemUUID: "99999999-0000-4000-8000-000000000001",
+		},
+		"name, UUID malformed":   {servers: []string{"a"}, node: "a", systemUUID: "Not Settable"},
+		"name in another case":   {servers: []string{"Web-1"}, node: "web-1"},
+		"FQDN Node":              {servers: []string{"a", "a.other.org"}, node: "a.example.org"},
+		"FQDN server":            {servers: []string{"a.example.org"}, node: "a"},
+		"exact name before FQDN": {servers: []string{"a", "a.example.org"}, node: "a"},
+		"two domains": {servers: []string{
+			"a.other.org",
+		}, node: "a.example.org", err: servercache.ErrNoServer, events: []string{"ServerNotFound"}},
+		"a dot is no wildcard": {
+			servers: []string{"axb"}, node: "a.b", err: servercache.ErrNoServer, events: []string{"ServerNotFound"},
+		},
+		"namesakes": {
+			servers: []string{"a", "a"}, node: "a", err: servercache.ErrAmbiguous, events: []string{"ServerAmbiguous"},
+		},
+		"two FQDNs": {servers: []string{
+			"a.x", "a.y",
+		}, node: "a", err: servercache.ErrAmbiguous, events: []string{"ServerAmbiguous"}},
+		"wrong provider ID": {servers: []string{"a"}, node: "a", providerID: "openstack:///" +
+			swapped, err: servercache.ErrNoServer, events: []string{"ServerNotFound"}},
+		"another region": {
+			servers: []string{"a"}, node: "a", providerID: "openstack://Two/" + uuid, err: servercache.ErrElsewhere,
+		},
+		"another provider": {
+			servers: []string{"a"}, node: "a", providerID: "metal://a", err: servercache.ErrElsewhere,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, func(t *testing.T, f *fixture) {
@@ -129,14 +144,20 @@ func TestInstanceType(t *testing.T) {
 		flavor, novaVersion, want string
 		flavorStatus              int
 	}{
-		"no label value gives the ID":     {flavor: "big one", want: "1"},
-		"deleted, and no label value":     {flavor: "gone one", want: "gone-one"},
-		"deleted":                         {flavor: "gone", want: "gone"},
-		"unreadable":                      {flavor: "m1.small", flavorStatus: http.StatusInternalServerError, want: "m1.small"},
-		"old Nova":                        {flavor: "m1.small", novaVersion: "2.38", want: "m1.small"},
-		"old Nova, no label value":        {flavor: "big one", novaVersion: "2.38", want: "1"},
-		"old Nova, forbidden":             {flavor: "m1.small", novaVersion: "2.38", flavorStatus: http.StatusForbidden, want: "2"},
-		"old Nova, failing: left for now": {flavor: "m1.small", novaVersion: "2.38", flavorStatus: http.StatusInternalServerError},
+		"no label value gives the ID": {flavor: "big one", want: "1"},
+		"deleted, and no label value": {flavor: "gone one", want: "gone-one"},
+		"deleted":                     {flavor: "gone", want: "gone"},
+		"unreadable": {
+			flavor: "m1.small", flavorStatus: http.StatusInternalServerError, want: "m1.small",
+		},
+		"old Nova":                 {flavor: "m1.small", novaVersion: "2.38", want: "m1.small"},
+		"old Nova, no label value": {flavor: "big one", novaVersion: "2.38", want: "1"},
+		"old Nova, forbidden": {
+			flavor: "m1.small", novaVersion: "2.38", flavorStatus: http.StatusForbidden, want: "2",
+		},
+		"old Nova, failing: left for now": {
+			flavor: "m1.small", novaVersion: "2.38", flavorStatus: http.StatusInternalServerError,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, func(t *testing.T, f *fixture) {
@@ -148,7 +169,8 @@ func TestInstanceType(t *testing.T) {
 					f.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Path: "^flavors"}, Status: c.flavorStatus})
 				}
 				server := f.cloud.AddServer(fakecloud.ServerSpec{Name: "a", Flavor: c.flavor})
-				if got := f.metadata(newNode("a", server.ID)); got.InstanceType != c.want || len(got.NodeAddresses) == 0 {
+				if got := f.metadata(newNode("a", server.ID)); got.InstanceType != c.want ||
+					len(got.NodeAddresses) == 0 {
 					t.Errorf("got %+v, want the type %q and addresses", got, c.want)
 				}
 			})
@@ -157,14 +179,17 @@ func TestInstanceType(t *testing.T) {
 }
 
 func (f *fixture) useNova(version string) {
-	f.cloud.Configure(func(o *fakecloud.Options) { o.MaxVersions = map[fakecloud.Service]string{fakecloud.Compute: version} })
+	f.cloud.Configure(func(o *fakecloud.Options) {
+		o.MaxVersions = map[fakecloud.Service]string{fakecloud.Compute: version}
+	})
 }
 
 func TestShutdown(t *testing.T) {
 	scenario(t, func(t *testing.T, f *fixture) {
 		server := f.join(1)[0]
 		for status, want := range map[string]bool{
-			"ACTIVE": false, "SHUTOFF": true, "SHELVED": true, "SHELVED_OFFLOADED": true, "ERROR": false, "REBOOT": false, "PAUSED": false,
+			"ACTIVE": false, "SHUTOFF": true, "SHELVED": true, "SHELVED_OFFLOADED": true, "ERROR": false,
+			"REBOOT": false, "PAUSED": false,
 		} {
 			f.cloud.EditServer(server.ID, func(s *fakecloud.Server) { s.Status = status })
 			time.Sleep(20 * time.Second)

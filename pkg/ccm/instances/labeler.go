@@ -60,7 +60,8 @@ func (i *Instances) RunLabeler(ctx context.Context, client kubernetes.Interface,
 		logger.Error(err, "Cannot watch Nodes")
 		return
 	}
-	defer informer.Informer().RemoveEventHandler(handler) //nolint:errcheck // It fails only for another informer's handler.
+	defer informer.Informer().RemoveEventHandler(
+		handler) //nolint:errcheck // It fails only for another informer's handler.
 	go wait.UntilWithContext(ctx, func(context.Context) {
 		for _, node := range i.allNodes() {
 			queue.Add(node.Name)
@@ -70,7 +71,8 @@ func (i *Instances) RunLabeler(ctx context.Context, client kubernetes.Interface,
 	var complained time.Time
 	for name, stop := queue.Get(); !stop; name, stop = queue.Get() {
 		// The next period retries. One line stands for all the Nodes that an outage fails.
-		if err := i.relabel(ctx, client, name); err != nil && ctx.Err() == nil && time.Since(complained) > labelPeriod/2 {
+		if err := i.relabel(ctx, client, name); err != nil && ctx.Err() == nil &&
+			time.Since(complained) > labelPeriod/2 {
 			logger.Error(err, "Cannot update a Node's labels", "node", name)
 			complained = time.Now()
 		}
@@ -88,7 +90,8 @@ func (i *Instances) relabel(ctx context.Context, client kubernetes.Interface, na
 		return err
 	}
 	match, err := i.inventory.Find(ctx, node, refreshAge)
-	if errors.Is(err, servercache.ErrNoServer) || errors.Is(err, servercache.ErrElsewhere) || errors.Is(err, servercache.ErrAmbiguous) {
+	if errors.Is(err, servercache.ErrNoServer) || errors.Is(err, servercache.ErrElsewhere) ||
+		errors.Is(err, servercache.ErrAmbiguous) {
 		return nil
 	}
 	if err != nil {
@@ -117,7 +120,9 @@ type metadataPatch struct {
 	Annotations map[string]*string `json:"annotations,omitempty"`
 }
 
-func (i *Instances) changeFor(ctx context.Context, node *v1.Node, match servercache.Match, login openstack.Identity) metadataPatch {
+func (i *Instances) changeFor(
+	ctx context.Context, node *v1.Node, match servercache.Match, login openstack.Identity,
+) metadataPatch {
 	labels := map[string]string{HostIDLabel: label.Sanitize(match.HostID)}
 	if node.Labels[v1.LabelInstanceTypeStable] == "" && node.Labels[v1.LabelInstanceType] == "" {
 		instanceType := i.instanceType(ctx, match.Server)
@@ -130,7 +135,9 @@ func (i *Instances) changeFor(ctx context.Context, node *v1.Node, match serverca
 			record[serverIDAnnotation] = match.ID
 		}
 	}
-	return metadataPatch{UID: node.UID, Labels: differences(node.Labels, labels), Annotations: differences(node.Annotations, record)}
+	return metadataPatch{
+		UID: node.UID, Labels: differences(node.Labels, labels), Annotations: differences(node.Annotations, record),
+	}
 }
 
 // differences treats an empty wanted value as a key that should be absent.

@@ -18,7 +18,8 @@ func TestHostIDFollowsTheServer(t *testing.T) {
 		server := f.join(1)[0]
 		synctest.Wait()
 		node := f.node("node-0")
-		if node.Labels[instances.HostIDLabel] != server.HostID || node.Annotations["moorline.io/project-id"] != fakecloud.ProjectID ||
+		if node.Labels[instances.HostIDLabel] != server.HostID ||
+			node.Annotations["moorline.io/project-id"] != fakecloud.ProjectID ||
 			node.Annotations["moorline.io/region"] != fakecloud.Region {
 			t.Fatalf("labels %v, annotations %v", node.Labels, node.Annotations)
 		}
@@ -45,10 +46,13 @@ func TestHostIDFollowsTheServer(t *testing.T) {
 func TestAnInstanceTypeThatCouldNotBeReadIsFilledInLater(t *testing.T) {
 	scenario(t, func(t *testing.T, f *fixture) {
 		f.useNova("2.38")
-		heal := f.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Path: "^flavors"}, Status: http.StatusInternalServerError})
+		heal := f.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Path: "^flavors"}, Status: http.StatusInternalServerError,
+		})
 		f.join(1)
 		f.label(time.Minute)
-		if labels := f.node("node-0").Labels; labels[v1.LabelInstanceTypeStable] != "" || labels[instances.HostIDLabel] == "" {
+		if labels := f.node("node-0").Labels; labels[v1.LabelInstanceTypeStable] != "" ||
+			labels[instances.HostIDLabel] == "" {
 			t.Errorf("while the flavor is unreadable: %v", labels)
 		}
 		heal()

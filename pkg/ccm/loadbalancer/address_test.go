@@ -12,8 +12,8 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
@@ -65,7 +65,8 @@ func TestARequestedAddressIsSwappedInAndNeverReleased(t *testing.T) {
 		w.expectFloatingIP(allocated, "bound")
 
 		web.Spec.LoadBalancerIP = mine.Address
-		w.ensure(web).wrote("unbind floating IP "+allocated, "bind floating IP "+mine.Address, "release floating IP "+allocated)
+		w.ensure(web).wrote("unbind floating IP "+allocated, "bind floating IP "+mine.Address,
+			"release floating IP "+allocated)
 		expect(w, "the address", address(web), mine.Address)
 
 		web.Spec.LoadBalancerIP = ""
@@ -90,7 +91,9 @@ func TestAnAddressThatCannotBeHadLeavesTheOldOne(t *testing.T) {
 		w.try(web).wrote().failed("in use")
 
 		unreachable := w.reserveFloatingIP()
-		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Method: http.MethodPut, Path: unreachable.ID}, Status: http.StatusBadRequest})
+		w.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Method: http.MethodPut, Path: unreachable.ID}, Status: http.StatusBadRequest,
+		})
 		web.Spec.LoadBalancerIP = unreachable.Address
 		w.try(web).failed(unreachable.Address)
 		w.try(web).wrote().failed("was put back")
@@ -104,7 +107,8 @@ func TestAnAddressMovedByHandIsNotTakenBack(t *testing.T) {
 		web := w.service("web")
 		w.ensure(web)
 		ip, _ := w.floatingIP(address(web))
-		must(w.neutron.UpdateFloatingIP(w.t.Context(), ip.ID, neutron.AnyRevision, neutron.FloatingIPChange{PortID: w.ports[0]}))
+		must(w.neutron.UpdateFloatingIP(w.t.Context(), ip.ID, neutron.AnyRevision,
+			neutron.FloatingIPChange{PortID: w.ports[0]}))
 		w.ensure(web).said("LoadBalancerFloatingIPMoved", ip.Address)
 		w.delete(web)
 		now, _ := w.floatingIP(ip.Address)
@@ -136,7 +140,9 @@ func TestFloatingSubnetChoice(t *testing.T) {
 func TestAFailedNetworkSearchPublishesNothing(t *testing.T) {
 	onFake(t, func(w *world) {
 		web := w.service("web")
-		heal := w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Path: "^networks"}, Status: http.StatusInternalServerError})
+		heal := w.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Path: "^networks"}, Status: http.StatusInternalServerError,
+		})
 		w.try(web).failed("500").said("LoadBalancerExternalNetworkSearchFailed", "")
 		expect(w, "the address", address(web), "")
 		heal()
@@ -152,12 +158,18 @@ func TestWhatCannotBeRestrictedIsNotExposed(t *testing.T) {
 		"ovn without groups": func(w *world, s *v1.Service) { w.config.Provider = "ovn"; restrict(s) },
 		"old Octavia":        func(w *world, s *v1.Service) { w.limitOctavia("2.11"); restrict(s) },
 		"unknown version": func(w *world, s *v1.Service) {
-			w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Service: fakecloud.LoadBalancing, Path: "^$"}, Status: http.StatusBadGateway})
+			w.cloud.Inject(fakecloud.Fault{
+				Match: fakecloud.Match{Service: fakecloud.LoadBalancing, Path: "^$"}, Status: http.StatusBadGateway,
+			})
 			restrict(s)
 		},
-		"ranges of the other family": func(_ *world, s *v1.Service) { s.Spec.LoadBalancerSourceRanges = []string{"2001:db8::/32"} },
-		"unreadable ranges":          func(_ *world, s *v1.Service) { annotate(s, annotation.SourceRanges, "192.0.2.0/33") },
-		"unreadable internal":        func(_ *world, s *v1.Service) { annotate(s, annotation.Internal, "ture") },
+		"ranges of the other family": func(_ *world, s *v1.Service) {
+			s.Spec.LoadBalancerSourceRanges = []string{"2001:db8::/32"}
+		},
+		"unreadable ranges": func(_ *world, s *v1.Service) {
+			annotate(s, annotation.SourceRanges, "192.0.2.0/33")
+		},
+		"unreadable internal": func(_ *world, s *v1.Service) { annotate(s, annotation.Internal, "ture") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			onFake(t, func(w *world) {
@@ -174,7 +186,8 @@ func TestOVNLeavesRangesToSecurityGroups(t *testing.T) {
 		w.configure(func(c *config.LoadBalancer) { c.Provider = "ovn" })
 		web := w.service("web")
 		w.ensure(web)
-		web.Spec.LoadBalancerSourceRanges, web.Spec.Ports = []string{"192.0.2.0/24"}, []v1.ServicePort{tcp(80), tcp(443)}
+		web.Spec.LoadBalancerSourceRanges, web.Spec.Ports = []string{"192.0.2.0/24"},
+			[]v1.ServicePort{tcp(80), tcp(443)}
 		w.ensure(web).wrote().said("LoadBalancerSourceRangesIgnored", "manage-security-groups")
 		w.configure(func(c *config.LoadBalancer) { c.ManageSecurityGroups = true })
 		w.ensure(web).quiet()
@@ -192,7 +205,8 @@ func TestDualStack(t *testing.T) {
 
 		web.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24"}
 		out := w.ensure(web).said("LoadBalancerSingleStack", "source ranges")
-		expect(w, "the step before the last", out.steps[len(out.steps)-2].Summary, "move floating IP "+public+" to the new load balancer")
+		expect(w, "the step before the last",
+			out.steps[len(out.steps)-2].Summary, "move floating IP "+public+" to the new load balancer")
 		expect(w, "the address", address(web), public)
 		expect(w, "the ranges", fmt.Sprint(w.served(web)[0].AllowedCIDRs), "[192.0.2.0/24]")
 	})
@@ -231,7 +245,8 @@ func TestMembersUseTheChosenSubnet(t *testing.T) {
 		w.addNode(server.ID, server.Address())
 		web := w.service("web")
 		w.ensure(web)
-		w.ensure(annotate(web, "member-subnet-id", back.Subnets[0])).seamless().wrote("create TCP pool", "set the members", "switch listener", "delete pool")
+		w.ensure(annotate(web, "member-subnet-id", back.Subnets[0])).seamless().wrote("create TCP pool",
+			"set the members", "switch listener", "delete pool")
 		member := w.served(web)[0].members[0]
 		expect(w, "the member", member.Address.String()+member.SubnetID, second.FixedIPs[0].IPAddress+back.Subnets[0])
 	})
@@ -256,7 +271,8 @@ func TestVIPPlacement(t *testing.T) {
 		subnet := func(name, cidr string) string {
 			return w.cloud.AddNetwork(fakecloud.NetworkSpec{Name: name, CIDRs: []string{cidr}}).Subnets[0]
 		}
-		configured, classed, annotated := subnet("a", "172.16.1.0/24"), subnet("b", "172.16.2.0/24"), subnet("c", "172.16.3.0/24")
+		configured, classed, annotated := subnet("a", "172.16.1.0/24"), subnet("b", "172.16.2.0/24"),
+			subnet("c", "172.16.3.0/24")
 		w.options.Config.LoadBalancerClasses = map[string]config.LoadBalancerClass{"dmz": {SubnetID: classed}}
 		w.configure(func(c *config.LoadBalancer) { c.SubnetID = configured })
 		for want, pairs := range map[string][]string{
@@ -325,7 +341,9 @@ func TestAStray404IsNotTakenForAnUnboundAddress(t *testing.T) {
 	onFake(t, func(w *world) {
 		web := w.service("web")
 		w.ensure(web)
-		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Method: http.MethodGet, Path: "floatingips"}, Status: http.StatusNotFound})
+		w.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Method: http.MethodGet, Path: "floatingips"}, Status: http.StatusNotFound,
+		})
 		w.try(web).wrote().failed("404")
 	})
 }

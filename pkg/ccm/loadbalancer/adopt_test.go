@@ -42,7 +42,8 @@ func inherited(t *testing.T, scenario func(w *world, named map[string]*v1.Servic
 
 func (w *world) inventory() string {
 	s := w.cloud.Snapshot()
-	return fmt.Sprint(s.LoadBalancers.Len(), s.Listeners.Len(), s.Pools.Len(), s.Monitors.Len(), s.FloatingIPs.Len(), s.SecurityGroups.Len())
+	return fmt.Sprint(s.LoadBalancers.Len(), s.Listeners.Len(), s.Pools.Len(), s.Monitors.Len(), s.FloatingIPs.Len(),
+		s.SecurityGroups.Len())
 }
 
 // onlyMarks wants the writes so far to have changed nothing but tags and descriptions.
@@ -71,18 +72,22 @@ func (w *world) canGoBack(service *v1.Service, owner bool) {
 	expect(w, service.Name+" names its load balancer", lb.Name == name, owner)
 	expect(w, service.Name+" is tagged", slices.Contains(lb.Tags, name), true)
 	for _, tag := range lb.Tags {
-		expect(w, "the tag "+tag+" looks like a Service's", strings.Contains(tag, "kube_service_"), strings.HasPrefix(tag, "kube_service_"+w.options.Cluster.Name+"_"))
+		expect(w, "the tag "+tag+" looks like a Service's", strings.Contains(tag, "kube_service_"),
+			strings.HasPrefix(tag, "kube_service_"+w.options.Cluster.Name+"_"))
 	}
 	listeners := slices.DeleteFunc(w.served(service), func(one served) bool { return !slices.Contains(one.Tags, name) })
 	expect(w, service.Name+"'s tagged listeners", len(listeners), len(service.Spec.Ports))
 	for _, one := range listeners {
 		for _, member := range one.members {
-			isNode := func(node *v1.Node) bool { return node.Name == member.Name && w.addressOf(node) == member.Address }
+			isNode := func(node *v1.Node) bool {
+				return node.Name == member.Name && w.addressOf(node) == member.Address
+			}
 			expect(w, "member "+member.Name+" is a Node", slices.ContainsFunc(w.nodes, isNode), true)
 		}
 	}
 	if ip, public := w.floatingIP(address(service)); public {
-		expect(w, ip.Description+" is recognised", strings.Contains(ip.Description, "Floating IP for Kubernetes external service"), true)
+		expect(w, ip.Description+" is recognised",
+			strings.Contains(ip.Description, "Floating IP for Kubernetes external service"), true)
 	}
 }
 
@@ -112,7 +117,8 @@ func TestMarksJoinTheOperatorsTags(t *testing.T) {
 			lb.Tags, listener.Tags = append(lb.Tags, "billing"), append(listener.Tags, "audited")
 		})
 		w.ensure(edge)
-		expect(w, "their tags are there", slices.Contains(w.loadBalancer(edge).Tags, "billing") && slices.Contains(w.served(edge)[0].Tags, "audited"), true)
+		expect(w, "their tags are there", slices.Contains(w.loadBalancer(edge).Tags, "billing") &&
+			slices.Contains(w.served(edge)[0].Tags, "audited"), true)
 	})
 }
 
@@ -187,8 +193,10 @@ func TestIgnoredSettingsAreHeldUntilEdited(t *testing.T) {
 		web.Spec.LoadBalancerIP, edge.Spec.LoadBalancerSourceRanges = stale.Address, []string{"192.0.2.0/24"}
 		w.cloud.ResetRequests()
 		public := address(web)
-		w.ensure(web).said("LoadBalancerSettingsHeld", "proxy-protocol=True").said("LoadBalancerSettingsHeld", stale.Address)
-		w.ensure(edge).said("LoadBalancerSettingsHeld", "internal-load-balancer=True").said("LoadBalancerSettingsHeld", "192.0.2.0/24")
+		w.ensure(web).said("LoadBalancerSettingsHeld", "proxy-protocol=True").said("LoadBalancerSettingsHeld",
+			stale.Address)
+		w.ensure(edge).said("LoadBalancerSettingsHeld", "internal-load-balancer=True").said("LoadBalancerSettingsHeld",
+			"192.0.2.0/24")
 		w.onlyMarks()
 
 		unannotate(web, annotation.State)
@@ -206,7 +214,9 @@ func TestIgnoredSettingsAreHeldUntilEdited(t *testing.T) {
 func TestAdoptionStopsAtAnError(t *testing.T) {
 	inherited(t, func(w *world, named map[string]*v1.Service) {
 		db, edge := named["db"], named["edge"]
-		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Method: http.MethodPut, Path: idOf(db)}, EndInError: true, Times: 1})
+		w.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Method: http.MethodPut, Path: idOf(db)}, EndInError: true, Times: 1,
+		})
 		w.try(db).said("LoadBalancerInError", "failover")
 		w.try(edge).wrote().said("LoadBalancerAdoptionHalted", idOf(db))
 		w.addNodes(1)

@@ -87,7 +87,8 @@ func (p *pass) takeTurn() bool {
 	if len(p.plan.Marks) == 0 || lb.Claim.Marked || !lb.Claim.Joined() {
 		return true
 	}
-	entered, failedID := p.adoptions.enter(p.service.UID, lb.ID, len(p.plan.Expose) > 0 || slices.ContainsFunc(p.plan.Build, movesTraffic))
+	entered, failedID := p.adoptions.enter(p.service.UID, lb.ID,
+		len(p.plan.Expose) > 0 || slices.ContainsFunc(p.plan.Build, movesTraffic))
 	if entered {
 		return true
 	}
@@ -95,8 +96,10 @@ func (p *pass) takeTurn() bool {
 	p.await(wait{what: "its turn to be adopted", forTurn: true})
 	p.result.RetryAfter = turnPoll
 	if failedID != "" {
-		p.notify(model.Warning("LoadBalancerAdoptionHalted", "Adoption has stopped, because load balancer %s went to ERROR while it was being marked. "+
-			"This Service's ports and members are still kept current. Adoption goes on when that one is repaired, or the controller is restarted", failedID))
+		p.notify(model.Warning("LoadBalancerAdoptionHalted",
+			"Adoption has stopped, because load balancer %s went to ERROR while it was being marked. "+
+				"This Service's ports and members are still kept current. Adoption goes on when that one is repaired, "+
+				"or the controller is restarted", failedID))
 	}
 	return false
 }

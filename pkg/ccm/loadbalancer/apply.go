@@ -93,7 +93,8 @@ func (r *runner) checkCertificates(ctx context.Context, refs []string) error {
 
 func (r *runner) createLoadBalancer(ctx context.Context, action plan.CreateLoadBalancer) error {
 	id, err := r.octavia.CreateLoadBalancer(ctx, action.Spec)
-	if kind := openstack.KindOf(err); action.Fallback != nil && (kind == openstack.Invalid || kind == openstack.Conflict) {
+	if kind := openstack.KindOf(err); action.Fallback != nil &&
+		(kind == openstack.Invalid || kind == openstack.Conflict) {
 		id, err = r.octavia.CreateLoadBalancer(ctx, *action.Fallback)
 	}
 	if err == nil {
@@ -134,7 +135,9 @@ func (r *runner) createListener(ctx context.Context, step model.Step, action pla
 	err := r.octavia.CreateListener(ctx, action.Spec)
 	if replaces && isRefusal(err) {
 		old.AllowedCIDRs = action.Spec.AllowedCIDRs
-		r.memory.refused[step.Chain] = refusal{fmt.Errorf("%s: %w; the %s listener was put back", step.Summary, err, old.Protocol), time.Now()}
+		r.memory.refused[step.Chain] = refusal{
+			fmt.Errorf("%s: %w; the %s listener was put back", step.Summary, err, old.Protocol), time.Now(),
+		}
 		if undoErr := r.octavia.CreateListener(ctx, old); undoErr != nil {
 			delete(r.memory.refused, step.Chain)
 			return errors.Join(err, undoErr)
@@ -154,7 +157,9 @@ func (r *runner) writeFloatingIP(ctx context.Context, step model.Step) error {
 	case plan.UpdateFloatingIP:
 		err := r.updateFloatingIP(ctx, action.IP, action.IP.Revision, action.Change)
 		if old := action.Undo; old != nil && isRefusal(err) {
-			r.memory.refused[step.Chain] = refusal{fmt.Errorf("%s: %w; %s was put back", step.Summary, err, old.Address), time.Now()}
+			r.memory.refused[step.Chain] = refusal{
+				fmt.Errorf("%s: %w; %s was put back", step.Summary, err, old.Address), time.Now(),
+			}
 			r.want.Floating.Address = netip.Addr{}
 			back := neutron.FloatingIPChange{PortID: old.PortID, FixedAddress: old.FixedAddress}
 			return errors.Join(err, r.updateFloatingIP(ctx, *old, neutron.AnyRevision, back))
@@ -170,7 +175,9 @@ func (r *runner) writeFloatingIP(ctx context.Context, step model.Step) error {
 	return errUnplanned
 }
 
-func (r *runner) updateFloatingIP(ctx context.Context, seen neutron.FloatingIP, revision int, change neutron.FloatingIPChange) error {
+func (r *runner) updateFloatingIP(
+	ctx context.Context, seen neutron.FloatingIP, revision int, change neutron.FloatingIPChange,
+) error {
 	change.QoSPolicyID = seen.QoSPolicyID
 	ip, err := r.neutron.UpdateFloatingIP(ctx, seen.ID, revision, change)
 	if err == nil {

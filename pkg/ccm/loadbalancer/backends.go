@@ -60,7 +60,9 @@ func (c *backendCache) put(version uint64, key backendKey, backends []model.Back
 
 // resolveBackends gives the selected Nodes that have an address of the family. The chosen
 // subnet may be zero.
-func (p *pass) resolveBackends(ctx context.Context, family v1.IPFamily, chosen neutron.Subnet) ([]model.Backend, error) {
+func (p *pass) resolveBackends(
+	ctx context.Context, family v1.IPFamily, chosen neutron.Subnet,
+) ([]model.Backend, error) {
 	key := backendKey{selector: p.settings.NodeSelector.String(), subnetID: chosen.ID, family: family}
 	if backends, ok := p.backends.get(p.request.NodesVersion, key); ok {
 		return backends, nil
@@ -94,7 +96,9 @@ func (p *pass) resolveBackends(ctx context.Context, family v1.IPFamily, chosen n
 	return backends, nil
 }
 
-func (p *pass) nodePorts(ctx context.Context, nodes []*v1.Node, family v1.IPFamily, chosen neutron.Subnet) (map[string][]neutron.Port, error) {
+func (p *pass) nodePorts(
+	ctx context.Context, nodes []*v1.Node, family v1.IPFamily, chosen neutron.Subnet,
+) (map[string][]neutron.Port, error) {
 	ports, err := p.options.Inventory.NodePorts(ctx, nodes, portAge)
 	if err != nil {
 		return nil, err
@@ -116,7 +120,8 @@ func nodeAddresses(node *v1.Node, family v1.IPFamily) []netip.Addr {
 	var addresses []netip.Addr
 	for _, kind := range []v1.NodeAddressType{v1.NodeInternalIP, v1.NodeExternalIP} {
 		for _, entry := range node.Status.Addresses {
-			if address, err := netip.ParseAddr(entry.Address); entry.Type == kind && err == nil && familyOf(address) == family {
+			if address, err := netip.ParseAddr(entry.Address); entry.Type == kind && err == nil &&
+				familyOf(address) == family {
 				addresses = append(addresses, address)
 			}
 		}

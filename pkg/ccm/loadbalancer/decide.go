@@ -66,7 +66,8 @@ func (p *pass) mayHaveLooseFloatingIP() bool {
 		return true
 	}
 	ip := lb.Floating
-	return ip.ID != p.published.FloatingIPID || lb.Claim.Owns && !p.id.Owner.Owns(ip.Description) || asked.IsValid() && asked.String() != ip.Address
+	return ip.ID != p.published.FloatingIPID || lb.Claim.Owns && !p.id.Owner.Owns(ip.Description) ||
+		asked.IsValid() && asked.String() != ip.Address
 }
 
 // planOnFreshPools plans, and rereads each pool known only from an earlier pass if the next
@@ -82,7 +83,9 @@ func (p *pass) planOnFreshPools(ctx context.Context) error {
 		stale := slices.Clone(p.borrowedPools)
 		if steps := slices.Concat(p.plan.Marks, p.plan.Build); len(steps) > 0 {
 			next, _ := steps[0].Action.(plan.Write)
-			stale = slices.DeleteFunc(stale, func(pool *model.Pool) bool { return next == nil || pool.ID != next.On().PoolID })
+			stale = slices.DeleteFunc(stale, func(pool *model.Pool) bool {
+				return next == nil || pool.ID != next.On().PoolID
+			})
 		}
 		if len(stale) == 0 {
 			return nil
@@ -92,7 +95,9 @@ func (p *pass) planOnFreshPools(ctx context.Context) error {
 				return err
 			}
 		}
-		p.borrowedPools = slices.DeleteFunc(p.borrowedPools, func(pool *model.Pool) bool { return slices.Contains(stale, pool) })
+		p.borrowedPools = slices.DeleteFunc(p.borrowedPools, func(pool *model.Pool) bool {
+			return slices.Contains(stale, pool)
+		})
 	}
 }
 
@@ -139,5 +144,6 @@ func (p *pass) prepareDelete(ctx context.Context) (err error) {
 
 // steps are all that the pass would apply, in order.
 func (p *pass) steps() []model.Step {
-	return slices.Concat(p.plan.Withdraw, p.groups.Open, p.groups.Narrow, p.plan.Marks, p.plan.Build, p.groups.Close, p.plan.Expose, p.plan.Retire)
+	return slices.Concat(p.plan.Withdraw, p.groups.Open, p.groups.Narrow, p.plan.Marks, p.plan.Build, p.groups.Close,
+		p.plan.Expose, p.plan.Retire)
 }

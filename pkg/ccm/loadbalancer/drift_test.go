@@ -25,7 +25,8 @@ func TestDriftIsNoticedAndRepaired(t *testing.T) {
 	withEachProvider(t, func(w *world) {
 		web := annotate(w.service("web"), "enable-health-monitor", fmt.Sprint(w.config.Provider == "amphora"))
 		w.ensure(web)
-		public, want := address(web), map[string]string{"amphora": "80 TCP>TCP 2 TCP", "ovn": "80 TCP>TCP 2"}[w.config.Provider]
+		public, want := address(web),
+			map[string]string{"amphora": "80 TCP>TCP 2 TCP", "ovn": "80 TCP>TCP 2"}[w.config.Provider]
 		damage := func(what string, write func(ctx context.Context, got served) error) {
 			w.t.Helper()
 			expect(w, "Services that the survey returns before "+what, len(w.survey()), 0)
@@ -37,18 +38,23 @@ func TestDriftIsNoticedAndRepaired(t *testing.T) {
 			expect(w, "the address", address(web), public)
 			w.expectFloatingIP(public, "bound")
 		}
-		damage("an emptied pool", func(ctx context.Context, got served) error { return w.octavia.SetMembers(ctx, got.pool.ID, nil) })
-		damage("a deleted listener", func(ctx context.Context, got served) error { return w.octavia.DeleteListener(ctx, got.ID) })
-		damage("a deleted pool", func(ctx context.Context, got served) error { return w.octavia.DeletePool(ctx, got.pool.ID) })
+		damage("an emptied pool",
+			func(ctx context.Context, got served) error { return w.octavia.SetMembers(ctx, got.pool.ID, nil) })
+		damage("a deleted listener",
+			func(ctx context.Context, got served) error { return w.octavia.DeleteListener(ctx, got.ID) })
+		damage("a deleted pool",
+			func(ctx context.Context, got served) error { return w.octavia.DeletePool(ctx, got.pool.ID) })
 		if w.config.Provider == "amphora" {
-			damage("a deleted monitor", func(ctx context.Context, got served) error { return w.octavia.DeleteMonitor(ctx, got.monitor.ID) })
+			damage("a deleted monitor",
+				func(ctx context.Context, got served) error { return w.octavia.DeleteMonitor(ctx, got.monitor.ID) })
 		}
 		damage("an unbound address", func(ctx context.Context, _ served) error {
 			ip, _ := w.floatingIP(public)
 			_, err := w.neutron.UpdateFloatingIP(ctx, ip.ID, neutron.AnyRevision, neutron.FloatingIPChange{})
 			return err
 		})
-		damage("a deleted load balancer", func(ctx context.Context, _ served) error { return w.octavia.DeleteLoadBalancer(ctx, idOf(web), true) })
+		damage("a deleted load balancer",
+			func(ctx context.Context, _ served) error { return w.octavia.DeleteLoadBalancer(ctx, idOf(web), true) })
 	})
 }
 
@@ -87,7 +93,8 @@ func TestTheBrakeStopsBeforeTheStep(t *testing.T) {
 		request := w.request(web)
 		request.Allow = func(step model.Step) bool { return !step.Destructive }
 		result := must(w.engine.Ensure(w.t.Context(), request))
-		expect(w, "applied, held and done", fmt.Sprint(len(result.Applied), len(result.Held), result.Done()), "0 2 false")
+		expect(w, "applied, held and done",
+			fmt.Sprint(len(result.Applied), len(result.Held), result.Done()), "0 2 false")
 		w.has(web, "80 TCP>TCP 2", "443 TCP>TCP 2")
 	})
 }
@@ -111,7 +118,9 @@ func TestAChildInErrorIsADifference(t *testing.T) {
 func TestAMonitorThatAlwaysFailsIsReportedAndDoesNotHoldUpTheAddress(t *testing.T) {
 	onFake(t, func(w *world) {
 		w.configure(func(c *config.LoadBalancer) { c.Provider, c.CreateMonitor = "ovn", true })
-		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Method: http.MethodPost, Path: "healthmonitors"}, EndInError: true})
+		w.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Method: http.MethodPost, Path: "healthmonitors"}, EndInError: true,
+		})
 		web := w.service("web")
 		w.try(web).failed("monitor", "growing pauses")
 		w.expectFloatingIP(address(web), "bound")
@@ -130,7 +139,9 @@ func TestAForgottenChildOfOVNIsWrittenAgain(t *testing.T) {
 
 func TestAFailedBuildIsRepeatedWithPauses(t *testing.T) {
 	onFake(t, func(w *world) {
-		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Method: http.MethodPost, Path: "loadbalancers"}, EndInError: true, Times: 3})
+		w.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Method: http.MethodPost, Path: "loadbalancers"}, EndInError: true, Times: 3,
+		})
 		web, start := w.service("web"), time.Now()
 		w.ensure(web).said("LoadBalancerBuildFailed", "")
 		expect(w, "load balancers", len(w.loadBalancers()), 1)
@@ -146,9 +157,12 @@ func TestOneThatServedIsReplacedOnlyOnRequest(t *testing.T) {
 		w.cloud.SetLoadBalancerStatus(failed, "ERROR")
 		w.try(web).wrote().said("LoadBalancerInError", "openstack loadbalancer failover "+failed)
 
-		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Method: http.MethodPost, Path: "loadbalancers"}, EndInError: true, Times: 1})
+		w.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Method: http.MethodPost, Path: "loadbalancers"}, EndInError: true, Times: 1,
+		})
 		w.ensure(annotate(web, annotation.ReplaceOnError, "true")).
-			wrote("create load balancer", "delete load balancer", "create load balancer", "activate", "move floating IP", "delete load balancer "+failed)
+			wrote("create load balancer", "delete load balancer", "create load balancer",
+				"activate", "move floating IP", "delete load balancer "+failed)
 		expect(w, "the address", address(web), public)
 		w.has(web, "80 TCP>TCP 2")
 	})
@@ -194,7 +208,9 @@ func TestALostReplyOrALaggingListMakesNoDuplicate(t *testing.T) {
 	onFake(t, func(w *world) {
 		w.cloud.Configure(func(o *fakecloud.Options) { o.ListLag = 10 * time.Second })
 		time.Sleep(time.Minute)
-		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Method: http.MethodPost, Path: "loadbalancers"}, Disconnect: true, AfterEffect: true, Times: 1})
+		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{
+			Method: http.MethodPost, Path: "loadbalancers",
+		}, Disconnect: true, AfterEffect: true, Times: 1})
 		web := w.service("web")
 		w.try(web).failed("create load balancer")
 		w.try(web)
@@ -212,7 +228,9 @@ func TestAMemberUpdateThatTimesOutIsReadAndNotRepeated(t *testing.T) {
 		web := w.service("web", tcp(80), tcp(443))
 		w.ensure(web)
 		w.addNodes(1)
-		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Method: http.MethodPut, Path: "members"}, Hang: true, AfterEffect: true, Times: 1})
+		w.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Method: http.MethodPut, Path: "members"}, Hang: true, AfterEffect: true, Times: 1,
+		})
 		w.try(web).failed("set the members of TCP:80")
 		w.ensure(web).wrote("set the members of TCP:443")
 		w.has(web, "80 TCP>TCP 3", "443 TCP>TCP 3")
@@ -253,7 +271,8 @@ func TestRequestBudgets(t *testing.T) {
 			all.Go(func() { w.try(service).quiet() })
 		}
 		all.Wait()
-		expect(w, "all have an address", slices.ContainsFunc(w.services, func(s *v1.Service) bool { return address(s) == "" }), false)
+		expect(w, "all have an address",
+			slices.ContainsFunc(w.services, func(s *v1.Service) bool { return address(s) == "" }), false)
 		expect(w, "that took under 45 s", time.Since(start) < 45*time.Second, true)
 
 		writes := w.transport.writes.Load()
@@ -279,7 +298,10 @@ func TestAnEditReadsEachPoolAFewTimes(t *testing.T) {
 		w.addNodes(1)
 		w.cloud.ResetRequests()
 		w.try(web)
-		reads := slices.DeleteFunc(w.cloud.Requests(), func(r fakecloud.Request) bool { return r.IsWrite() || !strings.HasSuffix(r.Path, "members") })
-		expect(w, fmt.Sprint(len(reads), " member lists are at most four for each pool"), len(reads) <= 4*len(ports), true)
+		reads := slices.DeleteFunc(w.cloud.Requests(), func(r fakecloud.Request) bool {
+			return r.IsWrite() || !strings.HasSuffix(r.Path, "members")
+		})
+		expect(w, fmt.Sprint(len(reads), " member lists are at most four for each pool"),
+			len(reads) <= 4*len(ports), true)
 	})
 }

@@ -16,10 +16,10 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // outcome sums up the passes until a Service was done, failed or was blocked.
@@ -34,7 +34,9 @@ type outcome struct {
 type engineCall func(*loadbalancer.Engine, context.Context, loadbalancer.Request) (loadbalancer.Result, error)
 
 func (w *world) request(service *v1.Service) loadbalancer.Request {
-	return loadbalancer.Request{Service: service.DeepCopy(), Nodes: w.nodes, NodesVersion: w.version, ReadyNodes: w.ready}
+	return loadbalancer.Request{
+		Service: service.DeepCopy(), Nodes: w.nodes, NodesVersion: w.version, ReadyNodes: w.ready,
+	}
 }
 
 func writeBack(service *v1.Service, result loadbalancer.Result) {
@@ -82,7 +84,8 @@ func (w *world) ensure(service *v1.Service) outcome {
 	writes := w.transport.writes.Load()
 	again, err := loadbalancer.New(w.options).Ensure(w.t.Context(), w.request(service))
 	if err != nil || !again.Done() || w.transport.writes.Load() != writes {
-		w.t.Fatalf("%s: a second pass gave error %v, waits for %q and applied %v", service.Name, err, again.Waiting, again.Applied)
+		w.t.Fatalf("%s: a second pass gave error %v, waits for %q and applied %v",
+			service.Name, err, again.Waiting, again.Applied)
 	}
 	return out
 }
@@ -139,7 +142,8 @@ func (w *world) survey() []types.UID {
 // wrote wants exactly these steps, each given by the start of its summary.
 func (o outcome) wrote(want ...string) outcome {
 	o.t.Helper()
-	if !slices.EqualFunc(o.steps, want, func(step model.Step, prefix string) bool { return strings.HasPrefix(step.Summary, prefix) }) {
+	if !slices.EqualFunc(o.steps, want,
+		func(step model.Step, prefix string) bool { return strings.HasPrefix(step.Summary, prefix) }) {
 		o.t.Errorf("applied %q\nwant    %q", o.steps, want)
 	}
 	return o
@@ -167,7 +171,8 @@ func (o outcome) quiet() outcome {
 
 func (o outcome) said(reason, text string) outcome {
 	o.t.Helper()
-	if !slices.ContainsFunc(o.notices, func(n model.Notice) bool { return n.Reason == reason && strings.Contains(n.Message, text) }) {
+	if !slices.ContainsFunc(o.notices,
+		func(n model.Notice) bool { return n.Reason == reason && strings.Contains(n.Message, text) }) {
 		o.t.Errorf("no notice %s with %q among %v (error %v)", reason, text, o.notices, o.err)
 	}
 	return o
@@ -247,7 +252,9 @@ func (w *world) has(service *v1.Service, want ...string) {
 	w.t.Helper()
 	var got []string
 	for _, one := range w.served(service) {
-		got = append(got, strings.TrimSpace(fmt.Sprintf("%d %s>%s %d %s", one.Port, one.Protocol, one.pool.Protocol, len(one.members), one.monitor.Type)))
+		got = append(got,
+			strings.TrimSpace(fmt.Sprintf("%d %s>%s %d %s",
+				one.Port, one.Protocol, one.pool.Protocol, len(one.members), one.monitor.Type)))
 	}
 	if pools := len(w.loadBalancer(service).Pools); !slices.Equal(got, want) || pools != len(want) {
 		w.t.Errorf("%s has %q and %d pools, want %q", service.Name, got, pools, want)
@@ -276,7 +283,8 @@ func (w *world) expectFloatingIP(address, want string) {
 
 func (w *world) reserveFloatingIP() neutron.FloatingIP {
 	public := must(w.neutron.ListNetworks(w.t.Context(), neutron.NetworkFilter{OnlyExternal: true}))[0]
-	return must(w.neutron.CreateFloatingIP(w.t.Context(), neutron.NewFloatingIP{NetworkID: public.ID, Description: "reserved by hand"}))
+	return must(w.neutron.CreateFloatingIP(w.t.Context(),
+		neutron.NewFloatingIP{NetworkID: public.ID, Description: "reserved by hand"}))
 }
 
 // byHand makes an operator's write to Octavia and waits for it to end.
@@ -285,7 +293,8 @@ func (w *world) byHand(service *v1.Service, write func(ctx context.Context) erro
 	w.check(write(w.t.Context()))
 	for {
 		time.Sleep(time.Second)
-		if lb, found, err := w.octavia.LoadBalancer(w.t.Context(), idOf(service)); err != nil || !found || !lb.Status.Pending() {
+		if lb, found, err := w.octavia.LoadBalancer(w.t.Context(), idOf(service)); err != nil || !found ||
+			!lb.Status.Pending() {
 			w.check(err)
 			return
 		}
@@ -296,7 +305,8 @@ func put[T any](w *world, service *v1.Service, path, key string, body T) {
 	w.t.Helper()
 	w.byHand(service, func(ctx context.Context) error {
 		return w.api.Do(ctx, openstack.Request{
-			Service: openstack.LoadBalancer, Op: "edit", Method: http.MethodPut, Path: path, Body: openstack.Wrap(key, body),
+			Service: openstack.LoadBalancer, Op: "edit", Method: http.MethodPut, Path: path,
+			Body: openstack.Wrap(key, body),
 		}, nil)
 	})
 }

@@ -30,13 +30,15 @@ func TestPortsAndNodesChangeInPlace(t *testing.T) {
 		expect(w, "ipMode", ipMode(web), v1.LoadBalancerIPModeVIP)
 
 		web.Spec.Ports = []v1.ServicePort{tcp(443), tcp(80)}
-		w.ensure(web).quiet().wrote("create TCP pool", "set the members of TCP:443", "create listener TCP:443", "delete pool", "delete listener UDP:53")
+		w.ensure(web).quiet().wrote("create TCP pool", "set the members of TCP:443", "create listener TCP:443",
+			"delete pool", "delete listener UDP:53")
 
 		w.addNodes(1)
 		w.ensure(web).seamless().wrote("set the members of TCP:443 (1 added", "set the members of TCP:80 (1 added")
 		w.dropNode()
 		web.Spec.Ports[1].NodePort++
-		w.ensure(web).wrote("set the members of TCP:443 (0 added, 0 changed, 1 removed", "set the members of TCP:80 (2 added, 0 changed, 3 removed")
+		w.ensure(web).wrote("set the members of TCP:443 (0 added, 0 changed, 1 removed",
+			"set the members of TCP:80 (2 added, 0 changed, 3 removed")
 		slices.Reverse(web.Spec.Ports)
 		w.ensure(web).wrote()
 
@@ -51,26 +53,35 @@ func TestSettingsChangeInPlace(t *testing.T) {
 		web := w.service("web")
 		w.ensure(web)
 		expect(w, "the ranges", fmt.Sprint(w.served(web)[0].AllowedCIDRs), "[0.0.0.0/0]")
-		annotate(web, "connection-limit", "100", "timeout-client-data", "1m", "timeout-member-connect", "7", "timeout-member-data", "8",
-			"timeout-tcp-inspect", "9", "lb-method", "least_connections", "enable-health-monitor", "yes", "moorline.io/tags", "team-a, prod")
-		web.Spec.SessionAffinity, web.Spec.LoadBalancerSourceRanges = v1.ServiceAffinityClientIP, []string{" 192.0.2.7/24", "2001:db8::/32"}
+		annotate(web, "connection-limit", "100", "timeout-client-data", "1m", "timeout-member-connect", "7",
+			"timeout-member-data", "8",
+			"timeout-tcp-inspect", "9", "lb-method", "least_connections", "enable-health-monitor", "yes",
+			"moorline.io/tags", "team-a, prod")
+		web.Spec.SessionAffinity, web.Spec.LoadBalancerSourceRanges = v1.ServiceAffinityClientIP,
+			[]string{" 192.0.2.7/24", "2001:db8::/32"}
 		w.ensure(web).quiet()
 		got := w.served(web)[0]
-		expect(w, "the listener", fmt.Sprint(*got.ConnectionLimit, *got.TimeoutClientData, *got.TimeoutMemberConnect, *got.TimeoutMemberData, *got.TimeoutTCPInspect, got.AllowedCIDRs),
+		expect(w, "the listener", fmt.Sprint(*got.ConnectionLimit, *got.TimeoutClientData, *got.TimeoutMemberConnect,
+			*got.TimeoutMemberData, *got.TimeoutTCPInspect, got.AllowedCIDRs),
 			"100 60000 7 8 9 [192.0.2.0/24]")
 		expect(w, "the pool", got.pool.Algorithm+" "+got.pool.Persistence.Type, "LEAST_CONNECTIONS SOURCE_IP")
-		expect(w, "the user's tags", slices.Contains(got.Tags, "prod") && slices.Contains(w.loadBalancer(web).Tags, "team-a"), true)
+		expect(w, "the user's tags",
+			slices.Contains(got.Tags, "prod") && slices.Contains(w.loadBalancer(web).Tags, "team-a"), true)
 
-		annotate(web, "health-monitor-delay", "20", "health-monitor-timeout", "10s", "health-monitor-max-retries", "2", "health-monitor-max-retries-down", "4")
+		annotate(web, "health-monitor-delay", "20", "health-monitor-timeout", "10s", "health-monitor-max-retries", "2",
+			"health-monitor-max-retries-down", "4")
 		w.ensure(web).wrote("update the monitor")
-		expect(w, "the monitor", w.served(web)[0].monitor.MonitorSettings, octavia.MonitorSettings{Delay: 20, Timeout: 10, MaxRetries: 2, MaxRetriesDown: 4})
+		expect(w, "the monitor", w.served(web)[0].monitor.MonitorSettings,
+			octavia.MonitorSettings{Delay: 20, Timeout: 10, MaxRetries: 2, MaxRetriesDown: 4})
 
 		unannotate(web, "enable-health-monitor", "moorline.io/tags", "connection-limit")
 		web.Spec.SessionAffinity, web.Spec.LoadBalancerSourceRanges = v1.ServiceAffinityNone, nil
 		w.ensure(web).seamless()
 		got = w.served(web)[0]
-		expect(w, "what is left", fmt.Sprint(*got.ConnectionLimit, got.AllowedCIDRs, got.pool.Persistence), "-1 [0.0.0.0/0] {}")
-		expect(w, "a user's tag is left", strings.Contains(fmt.Sprint(got.Tags, w.loadBalancer(web).Tags), "prod"), false)
+		expect(w, "what is left",
+			fmt.Sprint(*got.ConnectionLimit, got.AllowedCIDRs, got.pool.Persistence), "-1 [0.0.0.0/0] {}")
+		expect(w, "a user's tag is left",
+			strings.Contains(fmt.Sprint(got.Tags, w.loadBalancer(web).Tags), "prod"), false)
 		w.has(web, "80 TCP>TCP 2")
 	})
 }
@@ -156,12 +167,16 @@ func TestSerialModeWritesOneThingAtATime(t *testing.T) {
 			c.ProviderRequiresSerialAPICalls, c.CreateMonitor, c.CascadeDelete = true, true, false
 		})
 		web := w.service("web")
-		w.ensure(web).wrote("create load balancer", "create TCP pool", "add member", "add member", "create a TCP monitor", "create listener", "allocate")
+		w.ensure(web).wrote("create load balancer", "create TCP pool", "add member", "add member",
+			"create a TCP monitor", "create listener", "allocate")
 		member := w.served(web)[0].members[0]
-		expect(w, "the name "+member.Name, strings.HasPrefix(member.Name, "member_node-") && strings.HasSuffix(member.Name, fmt.Sprintf("_%s_30080", member.Address)), true)
+		expect(w, "the name "+member.Name, strings.HasPrefix(member.Name, "member_node-") &&
+			strings.HasSuffix(member.Name, fmt.Sprintf("_%s_30080", member.Address)), true)
 		w.dropNode()
-		w.ensure(makeLocal(web)).wrote("delete the TCP monitor", "update member", "remove member", "create a HTTP monitor")
-		w.delete(web).wrote("release floating IP", "delete monitor", "delete pool", "delete listener", "delete load balancer")
+		w.ensure(makeLocal(web)).wrote("delete the TCP monitor", "update member", "remove member",
+			"create a HTTP monitor")
+		w.delete(web).wrote("release floating IP", "delete monitor", "delete pool", "delete listener",
+			"delete load balancer")
 	})
 }
 
@@ -169,7 +184,8 @@ func TestSCTP(t *testing.T) {
 	withEachProvider(t, func(w *world) {
 		signal := w.service("signal", v1.ServicePort{Protocol: v1.ProtocolSCTP, Port: 38412, NodePort: 30412})
 		w.ensure(annotate(signal, "enable-health-monitor", "true")).quiet()
-		w.has(signal, map[string]string{"amphora": "38412 SCTP>SCTP 2 SCTP", "ovn": "38412 SCTP>SCTP 2"}[w.config.Provider])
+		w.has(signal,
+			map[string]string{"amphora": "38412 SCTP>SCTP 2 SCTP", "ovn": "38412 SCTP>SCTP 2"}[w.config.Provider])
 	})
 }
 
@@ -179,13 +195,16 @@ func TestTLSAndPerPortSettings(t *testing.T) {
 		web := w.service("web", tcp(80), tcp(443), tcp(22), udp(443))
 		web.Spec.Ports[2].Name = "ssh"
 		w.ensure(annotate(web, "default-tls-container-ref", first, "moorline.io/port.443.sni-container-refs", second,
-			"moorline.io/port.80.protocol", "http", "moorline.io/port.ssh.tls-container-ref", "", "moorline.io/port.ssh.proxy-protocol", "v1")).quiet()
+			"moorline.io/port.80.protocol", "http", "moorline.io/port.ssh.tls-container-ref", "",
+			"moorline.io/port.ssh.proxy-protocol", "v1")).quiet()
 		w.has(web, "22 TCP>PROXY 2", "80 HTTP>HTTP 2", "443 TERMINATED_HTTPS>HTTP 2", "443 UDP>UDP 2")
 		expect(w, "the SNI certificates", fmt.Sprint(w.served(web)[2].SNICertificates), "["+second+"]")
 
 		unannotate(web, "moorline.io/port.443.sni-container-refs")
-		w.ensure(annotate(web, "default-tls-container-ref", second)).seamless().wrote("update listener TCP:443 (certificate, SNI")
-		expect(w, "the certificates", fmt.Sprint(w.served(web)[2].Certificate, w.served(web)[2].SNICertificates), second+"[]")
+		w.ensure(annotate(web, "default-tls-container-ref", second)).seamless().wrote(
+			"update listener TCP:443 (certificate, SNI")
+		expect(w, "the certificates",
+			fmt.Sprint(w.served(web)[2].Certificate, w.served(web)[2].SNICertificates), second+"[]")
 	})
 }
 
@@ -207,7 +226,8 @@ func TestABadCertificateNeverClosesAPort(t *testing.T) {
 				listener = w.served(web)[0].ID
 				w.try(web).failed("5e3c1f0a")
 				got := w.served(web)[0]
-				expect(w, "the port", fmt.Sprint(got.ID, got.Protocol, len(got.members), got.AllowedCIDRs), fmt.Sprint(listener, octavia.TCP, 3, web.Spec.LoadBalancerSourceRanges))
+				expect(w, "the port", fmt.Sprint(got.ID, got.Protocol, len(got.members), got.AllowedCIDRs),
+					fmt.Sprint(listener, octavia.TCP, 3, web.Spec.LoadBalancerSourceRanges))
 				unannotate(web, "default-tls-container-ref")
 				w.ensure(web)
 				w.has(web, "80 TCP>TCP 3")
@@ -242,21 +262,27 @@ func TestWhatCannotChangeIsExplained(t *testing.T) {
 		w.ensure(web).quiet()
 		expect(w, "flavor and zone", w.loadBalancer(web).FlavorID+w.loadBalancer(web).AvailabilityZone, "smallaz1")
 		other := w.cloud.AddSubnet(fakecloud.PublicNetworkID, "other", "203.0.113.0/24")
-		annotate(web, "flavor-id", "large", "availability-zone", "az2", "network-id", "elsewhere", "floating-subnet-id", other.ID)
+		annotate(web, "flavor-id", "large", "availability-zone", "az2", "network-id", "elsewhere",
+			"floating-subnet-id", other.ID)
 		out := w.ensure(web).wrote()
-		for _, text := range []string{`flavor-id is "small", not "large"`, "az2", "elsewhere", "from the subnet now asked for"} {
+		for _, text := range []string{
+			`flavor-id is "small", not "large"`, "az2", "elsewhere", "from the subnet now asked for",
+		} {
 			out.said("LoadBalancerSettingFixed", text)
 		}
 		w.ensure(annotate(web, "lb-method", "SOURCE_IP")).wrote("set the method")
-		w.try(annotate(web, "lb-method", "SOURCE_IP_PORT")).wrote().said("LoadBalancerLbMethodUnknown", "SOURCE_IP_PORT")
+		w.try(annotate(web, "lb-method", "SOURCE_IP_PORT")).wrote().said("LoadBalancerLbMethodUnknown",
+			"SOURCE_IP_PORT")
 	})
 }
 
 func TestFeaturesFollowTheRealProvider(t *testing.T) {
 	onFake(t, func(w *world) {
 		w.configure(func(c *config.LoadBalancer) { c.Provider = "ovn" })
-		web := annotate(w.service("web"), "timeout-client-data", "1", "availability-zone", "az1", "lb-method", "ROUND_ROBIN")
-		w.ensure(web).said("LoadBalancerSettingIgnored", "timeout-client-data").said("LoadBalancerAvailabilityZonesIgnored", "az1").
+		web := annotate(w.service("web"), "timeout-client-data", "1", "availability-zone", "az1", "lb-method",
+			"ROUND_ROBIN")
+		w.ensure(web).said("LoadBalancerSettingIgnored",
+			"timeout-client-data").said("LoadBalancerAvailabilityZonesIgnored", "az1").
 			said("LoadBalancerLbMethodUnknown", "SOURCE_IP_PORT")
 		w.configure(func(c *config.LoadBalancer) { c.Provider = "amphora" })
 		w.ensure(web).wrote()
@@ -295,7 +321,9 @@ func TestPlanShowsWhatEnsureDoes(t *testing.T) {
 	onFake(t, func(w *world) {
 		w.cloud.Configure(func(o *fakecloud.Options) { o.CompleteGraphs = true })
 		web := w.service("web")
-		for _, edit := range []func(){func() {}, func() { annotate(web, "x-forwarded-for", "true") }, func() { web.Spec.Ports[0] = udp(53) }} {
+		for _, edit := range []func(){func() {}, func() { annotate(web, "x-forwarded-for", "true") }, func() {
+			web.Spec.Ports[0] = udp(53)
+		}} {
 			edit()
 			writes := w.transport.writes.Load()
 			preview := must(w.engine.Plan(w.t.Context(), w.request(web)))

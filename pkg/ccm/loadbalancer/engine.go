@@ -6,14 +6,14 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/barbican"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // Options are what an Engine is made from.

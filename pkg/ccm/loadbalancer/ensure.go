@@ -69,7 +69,8 @@ func (p *pass) delete(ctx context.Context) (err error) {
 	if p.groups, err = p.firewall.Plan(ctx, *p.access); err != nil {
 		return err
 	}
-	if err := run.applyGroups(ctx, slices.Concat(p.groups.Open, p.groups.Close)); err != nil || run.stopped || len(p.problems) > 0 {
+	if err := run.applyGroups(ctx, slices.Concat(p.groups.Open, p.groups.Close)); err != nil || run.stopped ||
+		len(p.problems) > 0 {
 		return err
 	}
 	p.unpublish()

@@ -10,8 +10,8 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // explain says which of the Service's own wishes an existing load balancer cannot follow.
@@ -37,16 +37,19 @@ func (p *pass) explain(ctx context.Context, lb *model.Balancer) error {
 		differs("subnet-id", cmp.Or(levels[0].SubnetID, levels[1].SubnetID), lb.VIPSubnetID)
 		differs("network-id", cmp.Or(levels[0].NetworkID, levels[1].NetworkID), lb.VIPNetworkID)
 	}
-	if asked := s.LoadBalancerIP; asked.IsValid() && (s.Internal || !asked.Is4() || !lb.VIP4().IsValid()) && !slices.Contains(lb.VIPs(), asked) {
+	if asked := s.LoadBalancerIP; asked.IsValid() && (s.Internal || !asked.Is4() || !lb.VIP4().IsValid()) &&
+		!slices.Contains(lb.VIPs(), asked) {
 		differs(loadBalancerIPField, asked.String(), lb.VIPAddress.String())
 	}
 	if ip := lb.Floating; ip != nil && !s.Internal {
 		if asked := p.want.Floating.Address; !asked.IsValid() {
-			differs("floating-network-id", cmp.Or(s.Class.FloatingNetworkID, s.Annotated.FloatingNetworkID), ip.NetworkID)
+			differs("floating-network-id",
+				cmp.Or(s.Class.FloatingNetworkID, s.Annotated.FloatingNetworkID), ip.NetworkID)
 			if misplaced, err := p.floatingSubnetDiffers(ctx, *ip); err != nil {
 				return err
 			} else if misplaced {
-				fixed = append(fixed, fmt.Sprintf("floating IP %s was not allocated from the subnet now asked for", ip.Address))
+				fixed = append(fixed,
+					fmt.Sprintf("floating IP %s was not allocated from the subnet now asked for", ip.Address))
 			}
 		} else if !lb.Claim.Owns {
 			differs("the floating IP", asked.String(), ip.Address)
@@ -55,10 +58,12 @@ func (p *pass) explain(ctx context.Context, lb *model.Balancer) error {
 	switch {
 	case len(fixed) == 0:
 	case lb.Claim.Owns:
-		p.notify(model.Warning("LoadBalancerSettingFixed", "These were fixed at creation: %s. To apply them, change the Service's type to ClusterIP and back, which gives it a new address",
+		p.notify(model.Warning("LoadBalancerSettingFixed", "These were fixed at creation: %s. To apply them, "+
+			"change the Service's type to ClusterIP and back, which gives it a new address",
 			strings.Join(fixed, "; ")))
 	default:
-		p.notify(model.Normal("LoadBalancerSettingFixed", "The owner of the shared load balancer decides these: %s", strings.Join(fixed, "; ")))
+		p.notify(model.Normal("LoadBalancerSettingFixed", "The owner of the shared load balancer decides these: %s",
+			strings.Join(fixed, "; ")))
 	}
 	return nil
 }
@@ -98,10 +103,12 @@ func (p *pass) floatingSubnetAtBinding(ip neutron.FloatingIP) string {
 
 func (p *pass) explainInternal() {
 	if p.config.Internal && annotation.IsFalse(p.service.Annotations[annotation.Internal]) {
-		p.notify(model.Normal("LoadBalancerSettingIgnored", "The Service is internal whatever its annotation says, because cloud.conf sets internal-lb"))
+		p.notify(model.Normal("LoadBalancerSettingIgnored",
+			"The Service is internal whatever its annotation says, because cloud.conf sets internal-lb"))
 	}
 	if p.settings.Internal && p.settings.FloatingIP.IsValid() {
-		p.notify(model.Normal("LoadBalancerSettingIgnored", "%s is not used while the Service is internal", annotation.FloatingIP))
+		p.notify(model.Normal("LoadBalancerSettingIgnored", "%s is not used while the Service is internal",
+			annotation.FloatingIP))
 	}
 }
 
@@ -111,10 +118,13 @@ func (p *pass) explainFamilies(lb *model.Balancer) {
 		switch {
 		case slices.Contains(served, family):
 		case len(p.families()) > 1 && p.rangesRuleOutDualStack():
-			p.notify(model.Normal("LoadBalancerSingleStack", "%s is not served: Octavia cannot combine source ranges with addresses of both families", family))
+			p.notify(model.Normal("LoadBalancerSingleStack",
+				"%s is not served: Octavia cannot combine source ranges with addresses of both families", family))
 		default:
-			p.notify(model.Normal("LoadBalancerSingleStack", "%s is not served: load balancer %s has no such address. Octavia gives one only at creation, "+
-				"from API version 2.26, where the network has such a subnet and the provider supports it", family, lb.ID))
+			p.notify(model.Normal("LoadBalancerSingleStack",
+				"%s is not served: load balancer %s has no such address. Octavia gives one only at creation, "+
+					"from API version 2.26, where the network has such a subnet and the provider supports it",
+				family, lb.ID))
 		}
 	}
 }

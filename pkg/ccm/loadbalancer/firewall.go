@@ -7,6 +7,8 @@ import (
 
 func newFirewall(options Options) model.Firewall {
 	lb := options.Config.LoadBalancer
-	settings := securitygroup.Settings{Cluster: options.Cluster, Manage: lb.ManageSecurityGroups, NodeGroupID: lb.NodeSecurityGroup}
+	settings := securitygroup.Settings{
+		Cluster: options.Cluster, Manage: lb.ManageSecurityGroups, NodeGroupID: lb.NodeSecurityGroup,
+	}
 	return securitygroup.New(options.Client, func() securitygroup.Settings { return settings })
 }

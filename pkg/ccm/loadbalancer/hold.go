@@ -11,8 +11,8 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/plan"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 const (
@@ -43,20 +43,23 @@ func (p *pass) hold() {
 	}
 
 	values := map[string]string{loadBalancerIPField: p.service.Spec.LoadBalancerIP}
-	values[sourceRangesField] = cmp.Or(strings.Join(p.service.Spec.LoadBalancerSourceRanges, ","), p.service.Annotations[annotation.SourceRanges])
+	values[sourceRangesField] = cmp.Or(strings.Join(p.service.Spec.LoadBalancerSourceRanges, ","),
+		p.service.Annotations[annotation.SourceRanges])
 	maps.Copy(values, p.service.Annotations)
 	effective := p.service.DeepCopy()
 	var described []string
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		if held := ownership.Hash(key, values[key]); slices.Contains(ignored, key) || slices.Contains(recorded, held) {
-			p.want.Held, described = append(p.want.Held, held), append(described, key+"="+ownership.Cut(values[key], ownership.MaxText))
+			p.want.Held, described = append(p.want.Held, held),
+				append(described, key+"="+ownership.Cut(values[key], ownership.MaxText))
 			unset(effective, key)
 		}
 	}
 	if len(described) > 0 {
 		p.settings, _, p.invalid = annotation.Parse(effective, p.options.Config)
 		p.notify(model.Warning("LoadBalancerSettingsHeld",
-			"The previous controller ignored %s, and so does this one, because clients could notice the change. Edit the value, or set %s=true",
+			"The previous controller ignored %s, and so does this one, because clients could notice the change. "+
+				"Edit the value, or set %s=true",
 			strings.Join(described, ", "), annotation.ApplyHeldSettings))
 	}
 }
@@ -77,9 +80,12 @@ func unset(service *v1.Service, key string) {
 // should not. That happens when lb-provider or Octavia's version was not what it is now.
 func (p *pass) rangesWereIgnored(lb *model.Balancer) bool {
 	restricts := func(listener octavia.Listener) bool {
-		return slices.ContainsFunc(listener.AllowedCIDRs, func(cidr string) bool { return !strings.HasSuffix(cidr, "/0") })
+		return slices.ContainsFunc(listener.AllowedCIDRs, func(cidr string) bool {
+			return !strings.HasSuffix(cidr, "/0")
+		})
 	}
-	return model.FeaturesOf(lb.Provider, p.version).Ranges && plan.Expose(p.settings.SourceRanges, servedFamilies(lb)).Restricted &&
+	return model.FeaturesOf(lb.Provider, p.version).Ranges &&
+		plan.Expose(p.settings.SourceRanges, servedFamilies(lb)).Restricted &&
 		len(lb.Own) > 0 && !slices.ContainsFunc(lb.Own, restricts)
 }
 

@@ -39,7 +39,8 @@ func (p *pass) locate(ctx context.Context) error {
 	}
 	if byName {
 		if all = slices.DeleteFunc(all, func(lb *model.Balancer) bool { return !p.pointsAt(lb) }); len(all) > 1 {
-			return fmt.Errorf("load balancers %s and %s both have this Service's name and address; set %s to the right one",
+			return fmt.Errorf("load balancers %s and %s both have this Service's name and address; "+
+				"set %s to the right one",
 				all[0].ID, all[1].ID, annotation.LoadBalancerID)
 		}
 	}
@@ -89,7 +90,8 @@ func (p *pass) findByMarkOrID(ctx context.Context) ([]octavia.LoadBalancer, erro
 // means that the annotation is wrong. For the one that serves the Service, the login may be.
 func (p *pass) mayNameAStranger(own []octavia.LoadBalancer) bool {
 	named := p.settings.LoadBalancerID
-	serves := len(p.service.Status.LoadBalancer.Ingress) > 0 && (!p.published.Recorded || p.published.LoadBalancerID == named)
+	serves := len(p.service.Status.LoadBalancer.Ingress) > 0 &&
+		(!p.published.Recorded || p.published.LoadBalancerID == named)
 	return !serves && !slices.ContainsFunc(own, func(lb octavia.LoadBalancer) bool { return lb.ID == named })
 }
 
@@ -161,7 +163,8 @@ func (p *pass) choose(all []*model.Balancer) *model.Balancer {
 		return nil
 	}
 	return slices.MaxFunc(own, func(a, b *model.Balancer) int {
-		return cmp.Or(slices.Compare(p.merits(a), p.merits(b)), b.CreatedAt.Compare(a.CreatedAt.Time), cmp.Compare(b.ID, a.ID))
+		return cmp.Or(slices.Compare(p.merits(a), p.merits(b)), b.CreatedAt.Compare(a.CreatedAt.Time),
+			cmp.Compare(b.ID, a.ID))
 	})
 }
 

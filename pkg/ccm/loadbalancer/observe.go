@@ -50,7 +50,8 @@ func (p *pass) attachFloatingIPs(all []*model.Balancer) {
 	for _, lb := range all {
 		lb.Floating = nil
 		for _, ip := range p.have.FloatingIPs {
-			if ip.PortID != "" && ip.PortID == lb.VIPPortID && (lb.Floating == nil || ip.ID == p.published.FloatingIPID) {
+			if ip.PortID != "" && ip.PortID == lb.VIPPortID &&
+				(lb.Floating == nil || ip.ID == p.published.FloatingIPID) {
 				lb.Floating = &ip
 			}
 		}
@@ -65,7 +66,9 @@ func (p *pass) noteFloatingIP(ip neutron.FloatingIP) {
 }
 
 func (p *pass) dropFloatingIP(id string) {
-	p.have.FloatingIPs = slices.DeleteFunc(slices.Clone(p.have.FloatingIPs), func(ip neutron.FloatingIP) bool { return ip.ID == id })
+	p.have.FloatingIPs = slices.DeleteFunc(slices.Clone(p.have.FloatingIPs), func(ip neutron.FloatingIP) bool {
+		return ip.ID == id
+	})
 	p.attachFloatingIPs(p.have.All())
 }
 
@@ -111,7 +114,8 @@ func (p *pass) looseFilters() []neutron.FloatingIPFilter {
 	keep := p.want.Floating.Keep
 	filters := []neutron.FloatingIPFilter{{Filter: neutron.Filter{Description: p.id.FloatingDescription(keep)}}}
 	if p.deleting || p.published.Recorded {
-		filters = append(filters, neutron.FloatingIPFilter{Filter: neutron.Filter{Description: p.id.FloatingDescription(!keep)}})
+		filters = append(filters,
+			neutron.FloatingIPFilter{Filter: neutron.Filter{Description: p.id.FloatingDescription(!keep)}})
 	}
 	if asked := p.want.Floating.Address; asked.IsValid() {
 		filters = append(filters, neutron.FloatingIPFilter{Address: asked.String()})
@@ -161,7 +165,8 @@ func (p *pass) readPools(ctx context.Context, lb *model.Balancer, carried carry)
 	p.borrowedPools = nil
 	for _, pool := range lb.OwnPools {
 		i := slices.IndexFunc(carried.pools, func(old *model.Pool) bool {
-			return old.ID == pool.ID && old.MonitorID == pool.MonitorID && accountsFor(pool.Pool.Members, old.Members, memberID)
+			return old.ID == pool.ID && old.MonitorID == pool.MonitorID &&
+				accountsFor(pool.Pool.Members, old.Members, memberID)
 		})
 		if i >= 0 && time.Since(carried.since) < carryLimit {
 			pool.Members, pool.Monitor = carried.pools[i].Members, carried.pools[i].Monitor
@@ -230,7 +235,8 @@ func (p *pass) awaitChildren(lb *model.Balancer) bool {
 	if time.Since(p.memory.pendingSince) < childPatience {
 		return true
 	}
-	p.notify(model.Warning("LoadBalancerStuck", "Parts of load balancer %s have been pending for more than %s, and are written again", lb.ID, childPatience))
+	p.notify(model.Warning("LoadBalancerStuck",
+		"Parts of load balancer %s have been pending for more than %s, and are written again", lb.ID, childPatience))
 	for _, status := range pending {
 		*status = octavia.Error
 	}

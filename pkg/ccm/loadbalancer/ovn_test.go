@@ -57,23 +57,29 @@ func TestOVNGetsAMonitorOnlyOnceItsPoolServes(t *testing.T) {
 	onFake(t, func(w *world) {
 		w.monitorOnOVN()
 		web := w.service("web")
-		w.ensure(web).wrote("create load balancer", "create TCP pool", "set the members", "create listener", "create a TCP monitor", "allocate")
+		w.ensure(web).wrote("create load balancer", "create TCP pool", "set the members", "create listener",
+			"create a TCP monitor", "allocate")
 
 		w.cloud.Edit(func(s *fakecloud.State) { s.Pools.All()[0].ProvisioningStatus = "ERROR" })
-		w.ensure(web).wrote("create TCP pool", "set the members", "switch listener", "delete pool", "create a TCP monitor")
+		w.ensure(web).wrote("create TCP pool", "set the members", "switch listener", "delete pool",
+			"create a TCP monitor")
 	})
 }
 
 func TestOnlyAnEarlyOVNLosesItsMonitorsWhileAPortIsAdded(t *testing.T) {
 	for version, want := range map[string][]string{
-		"2.26": {"create TCP pool", "set the members", "delete monitor", "create listener", "create a TCP monitor", "create a TCP monitor"},
+		"2.26": {
+			"create TCP pool", "set the members", "delete monitor", "create listener", "create a TCP monitor",
+			"create a TCP monitor",
+		},
 		"2.27": {"create TCP pool", "set the members", "create listener", "create a TCP monitor"},
 	} {
 		t.Run(version, func(t *testing.T) {
 			onFake(t, func(w *world) {
 				w.monitorOnOVN()
 				w.cloud.Configure(func(o *fakecloud.Options) {
-					o.MaxVersions, o.FragileOVN = map[fakecloud.Service]string{fakecloud.LoadBalancing: version}, version == "2.26"
+					o.MaxVersions, o.FragileOVN = map[fakecloud.Service]string{fakecloud.LoadBalancing: version},
+						version == "2.26"
 				})
 				web := w.service("web", tcp(80), udp(53))
 				w.ensure(web)
@@ -91,7 +97,9 @@ func TestOVNGetsNoListenerBesideAMonitorThatWouldNotGo(t *testing.T) {
 		web := w.service("web")
 		w.ensure(web)
 		web.Spec.Ports = append(web.Spec.Ports, tcp(443), tcp(8080))
-		allow := w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Method: http.MethodDelete, Path: "healthmonitors"}, Status: http.StatusForbidden})
+		allow := w.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Method: http.MethodDelete, Path: "healthmonitors"}, Status: http.StatusForbidden,
+		})
 		w.try(web).failed("delete monitor")
 		expect(w, "the number of listeners", len(w.served(web)), 1)
 

@@ -65,7 +65,8 @@ func (e *Engine) newPass(request Request) *pass {
 		p.notify(model.Warning("LoadBalancerUnknownAnnotation", "%s", strings.Join(unknown, ". ")))
 	}
 	p.want = model.Desired{Identity: p.id, Published: p.published, Policy: model.Policy{
-		Serial: cfg.ProviderRequiresSerialAPICalls, Cascade: cfg.CascadeDelete, Adopt: e.options.AdoptRestored || p.settings.Adopt,
+		Serial: cfg.ProviderRequiresSerialAPICalls, Cascade: cfg.CascadeDelete, Adopt: e.options.AdoptRestored ||
+			p.settings.Adopt,
 		MaxUsers: cfg.MaxSharedLB, SameNamespace: cfg.SharedLBSameNamespace, IsLive: e.options.ServiceIsLive,
 	}}
 	p.want.Floating.Keep = p.settings.KeepFloatingIP
@@ -86,7 +87,8 @@ func (p *pass) readVersion(ctx context.Context) (err error) {
 		return fmt.Errorf("read Octavia's version: %w", err)
 	}
 	if p.features = model.FeaturesOf(p.config.Provider, p.version); !p.features.Tags {
-		return fmt.Errorf("this cloud's Octavia has API version %s, and the tags that prove ownership need 2.5", p.version)
+		return fmt.Errorf("this cloud's Octavia has API version %s, and the tags that prove ownership need 2.5",
+			p.version)
 	}
 	return nil
 }

@@ -47,7 +47,8 @@ func (p *pass) place(ctx context.Context) error {
 	if p.features.Zones {
 		at.Zone = s.Zone
 	}
-	if family := p.families()[0]; s.LoadBalancerIP.IsValid() && familyOf(s.LoadBalancerIP) == family && (s.Internal || family == v1.IPv6Protocol) {
+	if family := p.families()[0]; s.LoadBalancerIP.IsValid() && familyOf(s.LoadBalancerIP) == family &&
+		(s.Internal || family == v1.IPv6Protocol) {
 		at.Address = s.LoadBalancerIP
 	}
 	p.want.Placement = at
@@ -67,7 +68,8 @@ func (p *pass) place(ctx context.Context) error {
 		at.SecondSubnetID = second.ID
 	}
 	// A load balancer that was published by its own address gets that back if it is still free.
-	if last := p.published; last.Recorded && !last.Guest && last.FloatingIPID == "" && !at.Address.IsValid() && p.have.Target == nil {
+	if last := p.published; last.Recorded && !last.Guest && last.FloatingIPID == "" && !at.Address.IsValid() &&
+		p.have.Target == nil {
 		if i := slices.IndexFunc(last.Addresses, subnet.CIDR.Contains); i >= 0 {
 			plain, at.Address = at, last.Addresses[i]
 		}
@@ -106,7 +108,8 @@ func (p *pass) vipSubnet(ctx context.Context, at *model.Placement) (subnet neutr
 	case network == "":
 		i := slices.IndexFunc(p.inputs.Backends, func(backend model.Backend) bool { return backend.SubnetID != "" })
 		if i < 0 {
-			return subnet, errors.New("no Node's address is on a port of its server, so the subnet is unknown; set subnet-id")
+			return subnet, errors.New("no Node's address is on a port of its server, so the subnet is unknown; " +
+				"set subnet-id")
 		}
 		subnet, err = p.subnets.get(ctx, p.inputs.Backends[i].SubnetID)
 	case family == v1.IPv4Protocol && network == at.NetworkID && !p.inputs.Exposure.DualStack:
@@ -124,7 +127,9 @@ func (p *pass) vipSubnet(ctx context.Context, at *model.Placement) (subnet neutr
 }
 
 // subnetOfFamily prefers the subnet that holds the address, and is zero if there is none.
-func (p *pass) subnetOfFamily(ctx context.Context, networkID string, family v1.IPFamily, address netip.Addr) (neutron.Subnet, error) {
+func (p *pass) subnetOfFamily(
+	ctx context.Context, networkID string, family v1.IPFamily, address netip.Addr,
+) (neutron.Subnet, error) {
 	subnets, err := p.subnets.ofNetwork(ctx, networkID)
 	var found neutron.Subnet
 	for _, subnet := range subnets {
@@ -156,7 +161,8 @@ func (p *pass) placeFloatingIP(ctx context.Context) (err error) {
 	level, _ := p.floatingLevel()
 	if network == "" {
 		if network, err = p.detectExternalNetwork(ctx, level.FloatingSubnetID); err != nil {
-			p.notify(model.Warning("LoadBalancerExternalNetworkSearchFailed", "The external network could not be looked up; setting floating-network-id avoids the search"))
+			p.notify(model.Warning("LoadBalancerExternalNetworkSearchFailed",
+				"The external network could not be looked up; setting floating-network-id avoids the search"))
 			return err
 		}
 	}
@@ -180,7 +186,8 @@ func (p *pass) placeFloatingIP(ctx context.Context) (err error) {
 		}
 	}
 	if err == nil && len(floating.SubnetIDs) == 0 {
-		err = fmt.Errorf("no IPv4 subnet of network %s matches floating-subnet %q and floating-subnet-tags %q", network, level.FloatingSubnet, level.FloatingSubnetTags)
+		err = fmt.Errorf("no IPv4 subnet of network %s matches floating-subnet %q and floating-subnet-tags %q",
+			network, level.FloatingSubnet, level.FloatingSubnetTags)
 	}
 	return err
 }
@@ -192,7 +199,8 @@ func (p *pass) detectExternalNetwork(ctx context.Context, subnetID string) (stri
 	if err != nil {
 		return "", err
 	}
-	if i := slices.IndexFunc(networks, func(network neutron.Network) bool { return slices.Contains(network.SubnetIDs, subnetID) }); i >= 0 {
+	if i := slices.IndexFunc(networks,
+		func(network neutron.Network) bool { return slices.Contains(network.SubnetIDs, subnetID) }); i >= 0 {
 		return networks[i].ID, nil
 	}
 	for _, network := range networks {
@@ -200,7 +208,8 @@ func (p *pass) detectExternalNetwork(ctx context.Context, subnetID string) (stri
 		if err != nil {
 			return "", err
 		}
-		if len(visible) < len(network.SubnetIDs) || slices.ContainsFunc(visible, func(subnet neutron.Subnet) bool { return subnet.CIDR.Addr().Is4() }) {
+		if len(visible) < len(network.SubnetIDs) ||
+			slices.ContainsFunc(visible, func(subnet neutron.Subnet) bool { return subnet.CIDR.Addr().Is4() }) {
 			return network.ID, nil
 		}
 	}

@@ -105,7 +105,8 @@ func (r *randomRun) step(service *v1.Service, shared bool) {
 	default:
 		r.edit(service)
 	}
-	r.t.Logf("%s: %v %v %v", service.Name, service.Annotations, service.Spec.Ports, service.Spec.LoadBalancerSourceRanges)
+	r.t.Logf("%s: %v %v %v",
+		service.Name, service.Annotations, service.Spec.Ports, service.Spec.LoadBalancerSourceRanges)
 	for _, each := range r.services {
 		r.reach(each)
 	}
@@ -159,7 +160,8 @@ func (r *randomRun) edit(service *v1.Service) {
 			r.dropNode()
 		}
 	case 3:
-		spec.LoadBalancerSourceRanges = pick(r, nil, []string{"192.0.2.0/24"}, []string{"192.0.2.0/25", "203.0.113.0/24"})
+		spec.LoadBalancerSourceRanges = pick(r, nil, []string{"192.0.2.0/24"},
+			[]string{"192.0.2.0/25", "203.0.113.0/24"})
 	case 4:
 		spec.SessionAffinity = pick(r, v1.ServiceAffinityNone, v1.ServiceAffinityClientIP)
 		annotate(service, "enable-health-monitor", fmt.Sprint(r.coin()), "moorline.io/tags", pick(r, "", "a", "a,b"))
@@ -214,7 +216,8 @@ func (r *randomRun) matches(service *v1.Service) {
 			}
 			slices.Sort(members)
 			ranges := slices.Sorted(slices.Values(one.AllowedCIDRs))
-			got = append(got, fmt.Sprint(one.Port, " ", one.Protocol, ">", one.pool.Protocol, members, ranges, one.pool.Persistence.Type != ""))
+			got = append(got, fmt.Sprint(one.Port, " ",
+				one.Protocol, ">", one.pool.Protocol, members, ranges, one.pool.Persistence.Type != ""))
 		}
 	}
 	for _, port := range service.Spec.Ports {
@@ -251,7 +254,8 @@ func (r *randomRun) expected(service *v1.Service, port v1.ServicePort) string {
 	} else if ranges == nil {
 		ranges = []string{"0.0.0.0/0"}
 	}
-	return fmt.Sprint(port.Port, " ", listener, ">", pool, members, ranges, service.Spec.SessionAffinity == v1.ServiceAffinityClientIP)
+	return fmt.Sprint(port.Port, " ",
+		listener, ">", pool, members, ranges, service.Spec.SessionAffinity == v1.ServiceAffinityClientIP)
 }
 
 // TestAdoptionSurvivesACrashAfterEachWrite covers the one path that random edits never take.

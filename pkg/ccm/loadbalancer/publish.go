@@ -27,7 +27,8 @@ func publishedBy(service *v1.Service) model.Published {
 	readable := json.Unmarshal([]byte(service.Annotations[annotation.State]), &recorded) == nil
 	published := model.Published{
 		Recorded: readable, Guest: recorded.Guest, Held: recorded.Held,
-		LoadBalancerID: recorded.LoadBalancerID, FloatingIPID: recorded.FloatingIPID, FloatingSubnet: recorded.FloatingSubnet,
+		LoadBalancerID: recorded.LoadBalancerID, FloatingIPID: recorded.FloatingIPID,
+		FloatingSubnet: recorded.FloatingSubnet,
 	}
 	texts := []string{service.Annotations[annotation.Address]}
 	for _, ingress := range service.Status.LoadBalancer.Ingress {

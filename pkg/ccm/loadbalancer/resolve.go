@@ -42,7 +42,8 @@ func (p *pass) resolve(ctx context.Context) error {
 		return invalidError{p.invalid}
 	}
 	if p.namedIsMissing && !p.namedByController() {
-		return fmt.Errorf("%s: the project has no load balancer %s", annotation.LoadBalancerID, p.settings.LoadBalancerID)
+		return fmt.Errorf("%s: the project has no load balancer %s",
+			annotation.LoadBalancerID, p.settings.LoadBalancerID)
 	}
 	p.want.Frozen, p.want.UserTags = p.invalid != nil, p.settings.Tags
 	p.wishFloatingIP()
@@ -50,7 +51,8 @@ func (p *pass) resolve(ctx context.Context) error {
 		if lb.Status.Pending() || lb.Claim.Restored {
 			return nil
 		}
-		p.want.Replace = !p.want.Frozen && p.replaceable(lb) && (p.outgrown(lb) || p.failedInService(lb) && p.settings.ReplaceOnError)
+		p.want.Replace = !p.want.Frozen && p.replaceable(lb) &&
+			(p.outgrown(lb) || p.failedInService(lb) && p.settings.ReplaceOnError)
 	}
 	return p.resolveTraffic(ctx)
 }
@@ -76,7 +78,8 @@ func (p *pass) refusalOf(chain string) error {
 
 // replaceable needs the floating IP to stay, and the VIP not to be tied to one port.
 func (p *pass) replaceable(lb *model.Balancer) bool {
-	return plan.Irreplaceable(lb, p.published) == "" && !p.settings.Internal && p.settings.PortID == "" && p.families()[0] == v1.IPv4Protocol
+	return plan.Irreplaceable(lb, p.published) == "" && !p.settings.Internal && p.settings.PortID == "" &&
+		p.families()[0] == v1.IPv4Protocol
 }
 
 func (p *pass) failedInService(lb *model.Balancer) bool {
@@ -86,7 +89,8 @@ func (p *pass) failedInService(lb *model.Balancer) bool {
 // outgrown reports whether a dual-stack load balancer has been given source ranges, which
 // only one with a single address can enforce.
 func (p *pass) outgrown(lb *model.Balancer) bool {
-	return len(servedFamilies(lb)) > 1 && lb.Served(p.published) && model.FeaturesOf(lb.Provider, p.version).Ranges && p.replaceable(lb) &&
+	return len(servedFamilies(lb)) > 1 && lb.Served(p.published) && model.FeaturesOf(lb.Provider, p.version).Ranges &&
+		p.replaceable(lb) &&
 		plan.Expose(p.settings.SourceRanges, servedFamilies(lb)).Restricted &&
 		len(plan.Expose(p.settings.SourceRanges, p.families()[:1]).Ranges) > 0
 }
@@ -137,7 +141,8 @@ func (p *pass) resolveTraffic(ctx context.Context) error {
 		if p.creating() {
 			return fmt.Errorf(format, families[0], p.settings.NodeSelector)
 		}
-		p.notify(model.Warning("UnAvailableLoadBalancer", "The members are left as they are, because "+format, families[0], p.settings.NodeSelector))
+		p.notify(model.Warning("UnAvailableLoadBalancer", "The members are left as they are, because "+format,
+			families[0], p.settings.NodeSelector))
 	}
 	// A second address is known to exist only once it has been read back.
 	needsBoth := func(port v1.ServicePort) bool { return plan.ServesBothFamilies(p.features, port) }
@@ -166,7 +171,8 @@ func (p *pass) accessOf() *model.Access {
 	}
 	for _, port := range p.service.Spec.Ports {
 		protocol := strings.ToLower(string(cmp.Or(port.Protocol, v1.ProtocolTCP)))
-		access.Ports = append(access.Ports, model.AccessPort{Protocol: protocol, Port: int(port.Port), NodePort: int(port.NodePort)})
+		access.Ports = append(access.Ports,
+			model.AccessPort{Protocol: protocol, Port: int(port.Port), NodePort: int(port.NodePort)})
 	}
 	if lb := p.have.Target; lb != nil {
 		access.FormerUID = lb.Claim.Former.UID
@@ -199,7 +205,8 @@ func (p *pass) wish(ctx context.Context) error {
 		if p.creating() || len(p.have.Target.Own) == 0 {
 			return fmt.Errorf("the Service is not exposed, because its source ranges cannot be enforced: %s", obstacle)
 		}
-		p.notify(model.Warning("LoadBalancerSourceRangesIgnored", "The source ranges are not enforced: %s. What is open stays open, and nothing new is exposed", obstacle))
+		p.notify(model.Warning("LoadBalancerSourceRangesIgnored",
+			"The source ranges are not enforced: %s. What is open stays open, and nothing new is exposed", obstacle))
 	}
 	// OVN loses parts of a populated request, and an unnamed provider may turn out to be OVN.
 	p.want.Stepwise = p.want.Serial || !p.features.Proxies || p.config.Provider == ""

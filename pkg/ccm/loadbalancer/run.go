@@ -25,8 +25,9 @@ const (
 )
 
 var (
-	errChanged   = errors.New("a change that somebody else is making")
-	errNoEffect  = errors.New("the cloud accepts this and then does not keep it, or puts the part in ERROR; it is tried again with growing pauses")
+	errChanged  = errors.New("a change that somebody else is making")
+	errNoEffect = errors.New("the cloud accepts this and then does not keep it, or puts the part in ERROR; " +
+		"it is tried again with growing pauses")
 	errUnplanned = errors.New("the step has no action that can be applied")
 )
 
@@ -100,7 +101,8 @@ func (r *runner) applyAndReplan(ctx context.Context, phase func() []model.Step) 
 			steps = steps[:i+1]
 		}
 		skipped := len(r.skipped)
-		if err := r.apply(ctx, steps); err != nil || r.stopped || len(r.result.Applied) == applied && len(r.skipped) == skipped {
+		if err := r.apply(ctx, steps); err != nil || r.stopped ||
+			len(r.result.Applied) == applied && len(r.skipped) == skipped {
 			return err
 		}
 		if err := r.replan(ctx); err != nil {
@@ -202,7 +204,8 @@ func (r *runner) yield(loadBalancerID string) bool {
 // isRefusal reports whether the cloud has said no, as opposed to not having answered.
 func isRefusal(err error) bool {
 	return slices.Contains([]openstack.Kind{
-		openstack.Invalid, openstack.Forbidden, openstack.Quota, openstack.Conflict, openstack.NotFound, openstack.NoService,
+		openstack.Invalid, openstack.Forbidden, openstack.Quota, openstack.Conflict, openstack.NotFound,
+		openstack.NoService,
 	}, openstack.KindOf(err))
 }
 
@@ -210,8 +213,10 @@ func isRefusal(err error) bool {
 // must not keep another's members from following the nodes.
 func (r *runner) refuse(step model.Step, err error) {
 	r.skipped, r.unsafe = append(r.skipped, step.Chain), r.unsafe || !step.Optional
-	if update, ok := step.Action.(plan.UpdatePool); ok && update.Change.Algorithm != "" && openstack.KindOf(err) == openstack.Invalid {
-		r.notify(model.Warning("LoadBalancerLbMethodUnknown", "The provider refuses the method %s, so the pools keep theirs", update.Change.Algorithm))
+	if update, ok := step.Action.(plan.UpdatePool); ok && update.Change.Algorithm != "" &&
+		openstack.KindOf(err) == openstack.Invalid {
+		r.notify(model.Warning("LoadBalancerLbMethodUnknown",
+			"The provider refuses the method %s, so the pools keep theirs", update.Change.Algorithm))
 		return
 	}
 	r.problems = append(r.problems, fmt.Errorf("%s: %w", step.Summary, err))
@@ -239,6 +244,8 @@ func (r *runner) wrote(step model.Step, on plan.Target, last bool) {
 	}
 	r.memory.carried.pools = nil
 	if lb := r.have.Target; lb != nil && len(lb.OwnPools) >= manyPools && !last && !r.deleting {
-		r.memory.carried.pools = slices.DeleteFunc(slices.Clone(lb.OwnPools), func(pool *model.Pool) bool { return pool.ID == on.PoolID })
+		r.memory.carried.pools = slices.DeleteFunc(slices.Clone(lb.OwnPools), func(pool *model.Pool) bool {
+			return pool.ID == on.PoolID
+		})
 	}
 }

@@ -30,8 +30,10 @@ func TestTheFileGivesDefaultsThatAnEmptyAnnotationUndoes(t *testing.T) {
 	onFake(t, func(w *world) {
 		certificate := w.cloud.AddCertificateContainer("site")
 		w.nodes[0].Labels["edge"] = "yes"
-		w.load("flavor-id=small", "availability-zone=az2", "node-selector=edge", "lb-method=SOURCE_IP", "default-tls-container-ref="+certificate,
-			"create-monitor=true", "monitor-delay=1m", "monitor-timeout=2500ms", "monitor-max-retries=4", "monitor-max-retries-down=5",
+		w.load("flavor-id=small", "availability-zone=az2", "node-selector=edge", "lb-method=SOURCE_IP",
+			"default-tls-container-ref="+certificate,
+			"create-monitor=true", "monitor-delay=1m", "monitor-timeout=2500ms", "monitor-max-retries=4",
+			"monitor-max-retries-down=5",
 			"enable-ingress-hostname=true", "ingress-hostname-suffix=example.net")
 		summary := func(service *v1.Service) string {
 			lb, got := w.loadBalancer(service), w.served(service)[0]
@@ -42,10 +44,12 @@ func TestTheFileGivesDefaultsThatAnEmptyAnnotationUndoes(t *testing.T) {
 		w.ensure(web).quiet()
 		w.has(web, "80 TERMINATED_HTTPS>PROXY 1 TCP")
 		expect(w, "the settings", summary(web), "small,az2,SOURCE_IP,"+certificate)
-		expect(w, "the monitor", w.served(web)[0].monitor.MonitorSettings, octavia.MonitorSettings{Delay: 60, Timeout: 2, MaxRetries: 4, MaxRetriesDown: 5})
+		expect(w, "the monitor", w.served(web)[0].monitor.MonitorSettings,
+			octavia.MonitorSettings{Delay: 60, Timeout: 2, MaxRetries: 4, MaxRetriesDown: 5})
 		expect(w, "the address", address(web), web.Annotations[fullKey("load-balancer-address")]+".example.net")
 
-		plain := annotate(w.service("plain"), "flavor-id", "", "availability-zone", "", "node-selector", "", "default-tls-container-ref", "",
+		plain := annotate(w.service("plain"), "flavor-id", "", "availability-zone", "", "node-selector", "",
+			"default-tls-container-ref", "",
 			"lb-method", "", "enable-health-monitor", "false")
 		w.ensure(plain).quiet()
 		w.has(plain, "80 TCP>TCP 2")
@@ -69,8 +73,10 @@ func TestTheStrongestSourceChoosesTheFloatingSubnet(t *testing.T) {
 		first := w.cloud.AddSubnet(fakecloud.PublicNetworkID, "first", "203.0.113.0/25")
 		w.cloud.AddSubnet(fakecloud.PublicNetworkID, "second", "192.0.2.0/24", "fast")
 		w.cloud.AddSubnet(fakecloud.PublicNetworkID, "third", "198.51.100.0/24")
-		w.load("floating-network-id="+fakecloud.PublicNetworkID, "floating-subnet-id="+first.ID, "floating-subnet=third",
-			`[LoadBalancerClass "named"]`, "floating-subnet=third", `[LoadBalancerClass "tagged"]`, "floating-subnet-tags=fast")
+		w.load("floating-network-id="+fakecloud.PublicNetworkID, "floating-subnet-id="+first.ID,
+			"floating-subnet=third",
+			`[LoadBalancerClass "named"]`, "floating-subnet=third", `[LoadBalancerClass "tagged"]`,
+			"floating-subnet-tags=fast")
 		for i, row := range []struct {
 			want  string
 			pairs []string
@@ -82,9 +88,11 @@ func TestTheStrongestSourceChoosesTheFloatingSubnet(t *testing.T) {
 		} {
 			web := annotate(w.service(fmt.Sprint("web", i)), row.pairs...)
 			w.ensure(web).quiet()
-			expect(w, fmt.Sprint(address(web), " in ", row.want, " with ", row.pairs), strings.HasPrefix(address(web), row.want), true)
+			expect(w, fmt.Sprint(address(web), " in ", row.want, " with ", row.pairs),
+				strings.HasPrefix(address(web), row.want), true)
 		}
-		expect(w, "searches for the network", w.cloud.Count(fakecloud.Match{Path: "^networks$"}), 1) // That of addNodes.
+		// That of addNodes.
+		expect(w, "searches for the network", w.cloud.Count(fakecloud.Match{Path: "^networks$"}), 1)
 	})
 }
 
@@ -92,8 +100,10 @@ func TestTheStrongestSourceChoosesTheFloatingNetwork(t *testing.T) {
 	onFake(t, func(w *world) {
 		w.load("floating-network-id=from-the-file", `[LoadBalancerClass "dmz"]`, "floating-network-id=from-the-class")
 		w.try(w.service("file")).failed("from-the-file")
-		w.try(annotate(w.service("annotation"), "floating-network-id", "from-the-annotation")).failed("from-the-annotation")
-		w.try(annotate(w.service("class"), "floating-network-id", "from-the-annotation", "class", "dmz")).failed("from-the-class")
+		w.try(annotate(w.service("annotation"), "floating-network-id", "from-the-annotation")).failed(
+			"from-the-annotation")
+		w.try(annotate(w.service("class"), "floating-network-id", "from-the-annotation", "class", "dmz")).failed(
+			"from-the-class")
 		detected := annotate(w.service("detected"), "floating-network-id", "")
 		w.ensure(detected)
 		w.expectFloatingIP(address(detected), "bound")
@@ -105,9 +115,13 @@ func TestTheStrongestSourceChoosesTheMemberSubnet(t *testing.T) {
 		subnet := func(name, cidr string) string {
 			return w.cloud.AddNetwork(fakecloud.NetworkSpec{Name: name, CIDRs: []string{cidr}}).Subnets[0]
 		}
-		configured, classed, annotated := subnet("a", "172.16.1.0/24"), subnet("b", "172.16.2.0/24"), subnet("c", "172.16.3.0/24")
-		w.load("network-id="+fakecloud.PrivateNetworkID, "member-subnet-id="+configured, `[LoadBalancerClass "dmz"]`, "member-subnet-id="+classed)
-		for want, pairs := range map[string][]string{configured: nil, classed: {"class", "dmz"}, annotated: {"class", "dmz", "member-subnet-id", annotated}} {
+		configured, classed, annotated := subnet("a", "172.16.1.0/24"), subnet("b", "172.16.2.0/24"),
+			subnet("c", "172.16.3.0/24")
+		w.load("network-id="+fakecloud.PrivateNetworkID, "member-subnet-id="+configured, `[LoadBalancerClass "dmz"]`,
+			"member-subnet-id="+classed)
+		for want, pairs := range map[string][]string{
+			configured: nil, classed: {"class", "dmz"}, annotated: {"class", "dmz", "member-subnet-id", annotated},
+		} {
 			service := annotate(w.service("s"+want[:8]), pairs...)
 			w.ensure(service).quiet()
 			expect(w, fmt.Sprint("the subnet with ", pairs), w.served(service)[0].members[0].SubnetID, want)
@@ -127,7 +141,8 @@ func TestTheLongestNamesFitEveryField(t *testing.T) {
 	withEachProvider(t, func(w *world) {
 		w.options.Cluster.Name = strings.Repeat("c", 200)
 		w.configure(func(c *config.LoadBalancer) { c.ManageSecurityGroups, c.CreateMonitor = true, true })
-		web := annotate(w.service(strings.Repeat("s", 63), tcp(80), tcp(443)), "moorline.io/tags", strings.Repeat("t", 200))
+		web := annotate(w.service(strings.Repeat("s", 63), tcp(80), tcp(443)), "moorline.io/tags",
+			strings.Repeat("t", 200))
 		web.Namespace, w.nodes[0].Name = strings.Repeat("n", 63), strings.Repeat("m", 253)
 		w.ensure(web).quiet()
 		w.has(web, "80 TCP>TCP 2 TCP", "443 TCP>TCP 2 TCP")

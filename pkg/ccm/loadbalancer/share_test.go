@@ -53,7 +53,8 @@ func TestTheLastGuestReplacesALostAddress(t *testing.T) {
 		w.ensure(other)
 		w.delete(owner)
 		lost := w.cloud.Snapshot().FloatingIPs.All()[0]
-		expect(w, "deleting the address", w.cloud.Do(fakecloud.Network, "DELETE", "floatingips/"+lost.ID, nil, nil) == nil, true)
+		expect(w, "deleting the address",
+			w.cloud.Do(fakecloud.Network, "DELETE", "floatingips/"+lost.ID, nil, nil) == nil, true)
 		w.try(guest).wrote().failed("no floating IP")
 		w.delete(other)
 		w.ensure(guest)
@@ -72,7 +73,8 @@ func TestTheLastGuestReleasesAnInheritedAddressThatWasUnbound(t *testing.T) {
 		w.ensure(guest)
 		w.delete(owner)
 		path := "floatingips/" + w.cloud.Snapshot().FloatingIPs.All()[0].ID
-		expect(w, "unbinding", w.cloud.Do(fakecloud.Network, "PUT", path, `{"floatingip":{"port_id":null}}`, nil) == nil, true)
+		expect(w, "unbinding",
+			w.cloud.Do(fakecloud.Network, "PUT", path, `{"floatingip":{"port_id":null}}`, nil) == nil, true)
 		w.delete(guest)
 		w.expectFloatingIP(public, "released")
 	})
@@ -93,7 +95,8 @@ func TestAGuestFollowsItsOwnersRebuild(t *testing.T) {
 	onFake(t, func(w *world) {
 		owner := w.service("owner")
 		w.ensure(owner)
-		guest, public := annotate(w.service("guest", tcp(81)), "load-balancer-id", strings.ToUpper(idOf(owner))), address(owner)
+		guest, public := annotate(w.service("guest", tcp(81)), "load-balancer-id", strings.ToUpper(idOf(owner))),
+			address(owner)
 		w.ensure(guest)
 		w.byHand(owner, func(ctx context.Context) error { return w.octavia.DeleteLoadBalancer(ctx, idOf(owner), true) })
 		w.try(guest).wrote().failed("no load balancer")
@@ -115,7 +118,8 @@ func TestSharingIsRefused(t *testing.T) {
 		stranger := w.guestOf(owner, "stranger", tcp(82))
 		stranger.Namespace = "other"
 		w.try(stranger).wrote().failed("another namespace")
-		w.try(annotate(w.service("typo"), "load-balancer-id", "5e3c1f0a-0000-4000-8000-000000000000")).wrote().failed("no load balancer 5e3c1f0a")
+		w.try(annotate(w.service("typo"), "load-balancer-id", "5e3c1f0a-0000-4000-8000-000000000000")).wrote().failed(
+			"no load balancer 5e3c1f0a")
 		w.ensure(w.guestOf(owner, "second", udp(80)))
 		w.try(w.guestOf(owner, "third", tcp(83))).wrote().failed("max-shared-lb")
 		for _, service := range w.services[1:] {
@@ -167,7 +171,8 @@ func TestAServiceMovesBetweenLoadBalancers(t *testing.T) {
 
 func TestAHandMadeLoadBalancerIsOnlyBorrowed(t *testing.T) {
 	onFake(t, func(w *world) {
-		id := must(w.octavia.CreateLoadBalancer(w.t.Context(), octavia.NewLoadBalancer{Name: "by-hand", VIPSubnetID: fakecloud.PrivateSubnetID}))
+		id := must(w.octavia.CreateLoadBalancer(w.t.Context(),
+			octavia.NewLoadBalancer{Name: "by-hand", VIPSubnetID: fakecloud.PrivateSubnetID}))
 		web := annotate(w.service("web"), "load-balancer-id", id)
 		w.try(web).wrote().failed("no floating IP")
 		ip := w.cloud.AddFloatingIP("by hand", w.loadBalancer(web).VIPPortID)
@@ -195,7 +200,8 @@ func TestTwoClustersOfOneNameDoNotMeet(t *testing.T) {
 		w.ensure(guest)
 		w.deleteAll()
 		after := other.loadBalancer(theirs)
-		expect(w, "their name and tags", after.Name == before.Name && slices.Equal(slices.Sorted(slices.Values(after.Tags)), slices.Sorted(slices.Values(before.Tags))), true)
+		expect(w, "their name and tags", after.Name == before.Name &&
+			slices.Equal(slices.Sorted(slices.Values(after.Tags)), slices.Sorted(slices.Values(before.Tags))), true)
 		other.has(theirs, "443 TCP>TCP 2")
 		other.expectFloatingIP(address(theirs), "bound")
 	})
@@ -236,7 +242,8 @@ func TestAnotherProjectsLoadBalancerBlocksNoService(t *testing.T) {
 		w.ensure(copied)
 		expect(w, "the copied manifest has the same load balancer", idOf(copied) == idOf(theirs), false)
 
-		w.delete(annotate(copied, "load-balancer-id", idOf(theirs))).wrote("release floating IP", "delete load balancer")
+		w.delete(annotate(copied, "load-balancer-id", idOf(theirs))).wrote("release floating IP",
+			"delete load balancer")
 	})
 }
 
@@ -246,11 +253,13 @@ func TestWhatTheOperatorMadeStays(t *testing.T) {
 		w.ensure(web)
 		got := w.served(web)[0]
 		w.byHand(web, func(ctx context.Context) error {
-			return w.octavia.CreateListener(ctx, octavia.NewListener{Name: "debug", Protocol: octavia.TCP, Port: 22, LoadBalancerID: idOf(web)})
+			return w.octavia.CreateListener(ctx,
+				octavia.NewListener{Name: "debug", Protocol: octavia.TCP, Port: 22, LoadBalancerID: idOf(web)})
 		})
 		w.byHand(web, func(ctx context.Context) error {
 			return w.octavia.CreateMonitor(ctx, octavia.NewMonitor{
-				Name: "mine", Type: "PING", PoolID: got.pool.ID, MonitorSettings: octavia.MonitorSettings{Delay: 5, Timeout: 1, MaxRetries: 1},
+				Name: "mine", Type: "PING", PoolID: got.pool.ID,
+				MonitorSettings: octavia.MonitorSettings{Delay: 5, Timeout: 1, MaxRetries: 1},
 			})
 		})
 		drained := got.members[0]
@@ -263,7 +272,9 @@ func TestWhatTheOperatorMadeStays(t *testing.T) {
 		expect(w, "the monitor", w.served(web)[1].monitor.Name, "mine")
 		w.ensure(annotate(web, "x-forwarded-for", "true"))
 		got = w.served(web)[1]
-		i := slices.IndexFunc(got.members, func(member octavia.Member) bool { return member.Address == drained.Address })
+		i := slices.IndexFunc(got.members, func(member octavia.Member) bool {
+			return member.Address == drained.Address
+		})
 		expect(w, "weight and state", fmt.Sprint(got.members[i].Weight, got.Enabled), "0 false")
 
 		lb, ip := w.loadBalancer(web), address(web)
@@ -271,7 +282,9 @@ func TestWhatTheOperatorMadeStays(t *testing.T) {
 		expect(w, "the listeners left", must(w.octavia.Listeners(w.t.Context(), lb.ID))[0].Name, "debug")
 		left, _ := w.floatingIP(ip)
 		w.check(w.neutron.DeleteFloatingIP(w.t.Context(), left.ID))
-		w.byHand(annotate(web, "load-balancer-id", lb.ID), func(ctx context.Context) error { return w.octavia.DeleteLoadBalancer(ctx, lb.ID, true) })
+		w.byHand(annotate(web, "load-balancer-id", lb.ID), func(ctx context.Context) error {
+			return w.octavia.DeleteLoadBalancer(ctx, lb.ID, true)
+		})
 	})
 }
 
@@ -281,7 +294,9 @@ func TestAnUnknownVersionTakesNoSharedLoadBalancerAway(t *testing.T) {
 		w.ensure(owner)
 		w.ensure(w.guestOf(owner, "guest", tcp(81)))
 		w.restart()
-		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Service: fakecloud.LoadBalancing, Path: "^$"}, Status: http.StatusBadGateway, Times: 3})
+		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{
+			Service: fakecloud.LoadBalancing, Path: "^$",
+		}, Status: http.StatusBadGateway, Times: 3})
 		w.drive(w.t.Context(), owner, (*loadbalancer.Engine).Delete).wrote().failed("version")
 		w.has(owner, "80 TCP>TCP 2", "81 TCP>TCP 2")
 	})

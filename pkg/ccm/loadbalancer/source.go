@@ -107,7 +107,8 @@ func (s *snapshot) readChildren(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.listeners, s.pools, s.monitors = map[string][]octavia.Listener{}, map[string][]octavia.Pool{}, map[string]octavia.Monitor{}
+	s.listeners, s.pools, s.monitors = map[string][]octavia.Listener{}, map[string][]octavia.Pool{},
+		map[string]octavia.Monitor{}
 	for _, listener := range listeners {
 		for _, lb := range listener.LoadBalancers {
 			s.listeners[lb.ID] = append(s.listeners[lb.ID], listener)

@@ -48,7 +48,9 @@ func (c *subnetCache) ofNetwork(ctx context.Context, id string) ([]neutron.Subne
 	})
 }
 
-func (c *subnetCache) lookUp(key string, age time.Duration, read func() ([]neutron.Subnet, error)) ([]neutron.Subnet, error) {
+func (c *subnetCache) lookUp(
+	key string, age time.Duration, read func() ([]neutron.Subnet, error),
+) ([]neutron.Subnet, error) {
 	if subnets, ok := c.fresh(key); ok {
 		return subnets, nil
 	}

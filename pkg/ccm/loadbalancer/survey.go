@@ -135,7 +135,8 @@ func (e *Engine) Survey(ctx context.Context, requests []Request) ([]types.UID, e
 		switch last := e.memories.peek(service.UID); {
 		case last == nil && service.Annotations[annotation.LoadBalancerID] != "":
 			s.fresh = append(s.fresh, e.newPass(request))
-		case last != nil && last.settled != nil && last.settled.follows(last.inputs, e.fingerprint(request)) && last.settled.published(service):
+		case last != nil && last.settled != nil && last.settled.follows(last.inputs, e.fingerprint(request)) &&
+			last.settled.published(service):
 			s.known = append(s.known, knownService{service, request.Nodes, last})
 		default:
 			s.suspect(service)
@@ -237,7 +238,10 @@ func (s *survey) lookForPorts(ctx context.Context) error {
 		for _, backend := range known.settled.unplaced {
 			if !asked[backend.Node] {
 				asked[backend.Node] = true
-				if i := slices.IndexFunc(known.nodes, func(node *v1.Node) bool { return node.Name == backend.Node && node.Spec.ProviderID != "" }); i >= 0 {
+				if i := slices.IndexFunc(known.nodes,
+					func(node *v1.Node) bool {
+						return node.Name == backend.Node && node.Spec.ProviderID != ""
+					}); i >= 0 {
 					nodes = append(nodes, known.nodes[i])
 				}
 			}
@@ -249,7 +253,9 @@ func (s *survey) lookForPorts(ctx context.Context) error {
 	ports, err := s.options.Inventory.NodePorts(ctx, nodes, missingPortAge)
 	placed := func(backend model.Backend) bool {
 		return slices.ContainsFunc(ports[backend.Node], func(port neutron.Port) bool {
-			return slices.ContainsFunc(port.FixedIPs, func(ip neutron.FixedIP) bool { return ip.Address == backend.Address.String() })
+			return slices.ContainsFunc(port.FixedIPs, func(ip neutron.FixedIP) bool {
+				return ip.Address == backend.Address.String()
+			})
 		})
 	}
 	for _, known := range s.known {
@@ -321,7 +327,8 @@ func (p *pass) confirm(ctx context.Context) error {
 		return err
 	}
 	p.notify(p.plan.Notices...)
-	if len(p.steps()) > 0 || !p.plan.Serves || p.complaint() != nil || len(p.result.Notices) > 0 || p.result.NeedsEndpoints {
+	if len(p.steps()) > 0 || !p.plan.Serves || p.complaint() != nil || len(p.result.Notices) > 0 ||
+		p.result.NeedsEndpoints {
 		return errSuspect
 	}
 	p.publish()

@@ -66,7 +66,8 @@ func pollAfter(waited time.Duration) time.Duration {
 // await goes on with the last wait if it is for the same thing.
 func (p *pass) await(next wait) *wait {
 	next.since, next.question = time.Now(), p.question()
-	if last := p.memory.wait; last != nil && last.loadBalancerID == next.loadBalancerID && (next.loadBalancerID != "" || last.what == next.what) {
+	if last := p.memory.wait; last != nil && last.loadBalancerID == next.loadBalancerID &&
+		(next.loadBalancerID != "" || last.what == next.what) {
 		next.since = last.since
 	}
 	p.memory.wait = &next
@@ -77,7 +78,8 @@ func (p *pass) await(next wait) *wait {
 func (p *pass) awaitLoadBalancer(id string, status octavia.Status) *wait {
 	w := p.await(wait{what: waitingFor(id, status), loadBalancerID: id})
 	if time.Since(w.since) > stuckAfter {
-		p.notify(model.Warning("LoadBalancerStuck", "Load balancer %s has been %s for more than %s. Only the cloud's administrator can end that", id, status, stuckAfter))
+		p.notify(model.Warning("LoadBalancerStuck", "Load balancer %s has been %s for more than %s. "+
+			"Only the cloud's administrator can end that", id, status, stuckAfter))
 	}
 	return w
 }
@@ -121,7 +123,8 @@ func (p *pass) listsMayLag() bool {
 
 func (p *pass) doubts(pause time.Duration) bool {
 	if pause > 0 {
-		p.result.Waiting, p.result.RetryAfter = "the lists to show what an earlier request may have made", min(pause, busyPoll)
+		p.result.Waiting, p.result.RetryAfter = "the lists to show what an earlier request may have made",
+			min(pause, busyPoll)
 	}
 	return pause > 0
 }
@@ -133,10 +136,12 @@ func (p *pass) stillWaiting(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	resume := func() {
-		p.result.Notices, p.result.NeedsEndpoints = last.notices[:len(last.notices):len(last.notices)], last.needsEndpoints
+		p.result.Notices, p.result.NeedsEndpoints = last.notices[:len(last.notices):len(last.notices)],
+			last.needsEndpoints
 	}
 	if last.forTurn {
-		if open, _ := p.adoptions.state(p.service.UID); open || time.Since(last.since) > turnPatience || p.memory.nodesChanged {
+		if open, _ := p.adoptions.state(p.service.UID); open || time.Since(last.since) > turnPatience ||
+			p.memory.nodesChanged {
 			return false, nil
 		}
 		resume()

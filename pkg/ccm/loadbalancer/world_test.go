@@ -18,13 +18,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
-	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
@@ -102,7 +102,9 @@ func newWorld(t tester, cloud *fakecloud.Cloud, login config.Cloud, transport ht
 }
 
 func newFakeWorld(t tester) *world {
-	cloud := fakecloud.New(fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerBuild: 30 * time.Second, LoadBalancerChange: time.Second}})
+	cloud := fakecloud.New(fakecloud.Options{
+		Delays: fakecloud.Delays{LoadBalancerBuild: 30 * time.Second, LoadBalancerChange: time.Second},
+	})
 	return newWorld(t, cloud, cloud.Config(), cloud)
 }
 
@@ -228,8 +230,12 @@ func (w *world) service(name string, ports ...v1.ServicePort) *v1.Service {
 		ports = []v1.ServicePort{tcp(80)}
 	}
 	service := &v1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, UID: uuid.NewUUID(), Annotations: map[string]string{}},
-		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, Ports: ports, IPFamilies: []v1.IPFamily{v1.IPv4Protocol}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "default", Name: name, UID: uuid.NewUUID(), Annotations: map[string]string{},
+		},
+		Spec: v1.ServiceSpec{
+			Type: v1.ServiceTypeLoadBalancer, Ports: ports, IPFamilies: []v1.IPFamily{v1.IPv4Protocol},
+		},
 	}
 	w.services = append(w.services, service)
 	return service

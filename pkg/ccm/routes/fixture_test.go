@@ -23,8 +23,8 @@ import (
 	_ "k8s.io/controller-manager/pkg/features/register" // The route controller reads a feature gate.
 	"k8s.io/klog/v2"
 
-	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/routes"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
@@ -83,7 +83,9 @@ func (f *fixture) run(duration time.Duration) {
 	synctest.Wait()
 	f.cloud.ResetRequests()
 	// The framework is told that it may delete anything, so that only our own rules protect routes.
-	everything := []*net.IPNet{{IP: net.IPv4zero.To4(), Mask: net.CIDRMask(0, 32)}, {IP: net.IPv6zero, Mask: net.CIDRMask(0, 128)}}
+	everything := []*net.IPNet{
+		{IP: net.IPv4zero.To4(), Mask: net.CIDRMask(0, 32)}, {IP: net.IPv6zero, Mask: net.CIDRMask(0, 128)},
+	}
 	controller, err := routecontroller.New(f.Routes, f.kube, f.informers.Core().V1().Nodes(), "prod", everything)
 	f.must(err)
 	var ctx context.Context
@@ -154,7 +156,8 @@ func (f *fixture) setRoutes(all ...fakecloud.Route) {
 }
 
 func (f *fixture) setPairs(portID, pairsJSON string) {
-	f.must(f.cloud.Do(fakecloud.Network, http.MethodPut, "ports/"+portID, `{"port":{"allowed_address_pairs":`+pairsJSON+`}}`, nil))
+	f.must(f.cloud.Do(fakecloud.Network, http.MethodPut, "ports/"+portID,
+		`{"port":{"allowed_address_pairs":`+pairsJSON+`}}`, nil))
 }
 
 func (f *fixture) wantRoutes(want ...fakecloud.Route) {

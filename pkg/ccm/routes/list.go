@@ -73,7 +73,8 @@ func judge(route neutron.Route, node *v1.Node, ours map[neutron.Route]bool, port
 	case !known:
 		// A Node that reports no address just now is no reason to cut off its pods.
 		return sound
-	case hop == route.NextHop && slices.ContainsFunc(ports[node.Name], func(p neutron.Port) bool { return lacksPair(p, route) }):
+	case hop == route.NextHop &&
+		slices.ContainsFunc(ports[node.Name], func(p neutron.Port) bool { return lacksPair(p, route) }):
 		return mendable
 	case hop == route.NextHop:
 		return sound
@@ -92,8 +93,9 @@ func (r *Routes) reportOverlap(c cluster, foreign neutron.Route) {
 	for bits := range foreign.Destination.Bits() + 1 {
 		podRange, _ := foreign.Destination.Addr().Prefix(bits)
 		if node := c.byRange[podRange]; node != nil {
-			r.events.Warn(node, reasonOverlap, "Router %s sends %s, in this Node's pod range %s, to %s, which is not a Node of this cluster. "+
-				"That route is left alone: remove it, or give clusters that share a router separate ranges",
+			r.events.Warn(node, reasonOverlap,
+				"Router %s sends %s, in this Node's pod range %s, to %s, which is not a Node of this cluster. "+
+					"That route is left alone: remove it, or give clusters that share a router separate ranges",
 				r.routerID, foreign.Destination, podRange, foreign.NextHop)
 		}
 	}

@@ -69,7 +69,8 @@ func (r *Routes) ours(ctx context.Context, c cluster, routes []neutron.Route) (m
 	}
 	delete(servers, "")
 	for _, route := range doubtful {
-		if slices.ContainsFunc(holders[route.NextHop], func(port neutron.Port) bool { return !servers[port.DeviceID] }) {
+		if slices.ContainsFunc(holders[route.NextHop],
+			func(port neutron.Port) bool { return !servers[port.DeviceID] }) {
 			r.strangers.Set(route.NextHop, struct{}{}, strangerAge)
 		} else {
 			ours[route] = true
@@ -106,7 +107,9 @@ func (r *Routes) portsAtNextHops(ctx context.Context, routes []neutron.Route) (m
 
 	holders := map[netip.Addr][]neutron.Port{}
 	for _, port := range ports {
-		connected := slices.ContainsFunc(interfaces, func(own neutron.Port) bool { return own.NetworkID == port.NetworkID })
+		connected := slices.ContainsFunc(interfaces, func(own neutron.Port) bool {
+			return own.NetworkID == port.NetworkID
+		})
 		// The interfaces of another project's router are hidden, and then any port may be the one.
 		if !connected && len(interfaces) > 0 {
 			continue

@@ -40,7 +40,9 @@ func (edits pairEdits) note(port neutron.Port, route neutron.Route, j *job) {
 }
 
 // nodePorts is empty on a cloud without address pairs, where ports need no care.
-func (r *Routes) nodePorts(ctx context.Context, nodes []*v1.Node, maxAge time.Duration) (map[string][]neutron.Port, error) {
+func (r *Routes) nodePorts(
+	ctx context.Context, nodes []*v1.Node, maxAge time.Duration,
+) (map[string][]neutron.Port, error) {
 	if !r.has("allowed-address-pairs") {
 		return map[string][]neutron.Port{}, nil
 	}
@@ -55,7 +57,8 @@ func (r *Routes) addPairs(ctx context.Context, jobs []*job) {
 	}
 	ports, err := r.nodePorts(ctx, nodes, portAge)
 	if err == nil && slices.ContainsFunc(jobs, func(j *job) bool {
-		return !slices.ContainsFunc(ports[j.node.Name], func(port neutron.Port) bool { return port.Holds(j.route.NextHop) })
+		return !slices.ContainsFunc(ports[j.node.Name],
+			func(port neutron.Port) bool { return port.Holds(j.route.NextHop) })
 	}) {
 		ports, err = r.nodePorts(ctx, nodes, 0) // The next hop may be on a port that is newer than the cache.
 	}
@@ -165,15 +168,18 @@ func withPairs(port neutron.Port, routes []neutron.Route) []neutron.AddressPair 
 }
 
 func withoutPairs(port neutron.Port, routes []neutron.Route) []neutron.AddressPair {
-	return slices.DeleteFunc(append([]neutron.AddressPair{}, port.AddressPairs...), func(pair neutron.AddressPair) bool {
-		return slices.ContainsFunc(routes, func(route neutron.Route) bool { return isPairOf(port, pair, route) })
-	})
+	return slices.DeleteFunc(append([]neutron.AddressPair{}, port.AddressPairs...),
+		func(pair neutron.AddressPair) bool {
+			return slices.ContainsFunc(routes, func(route neutron.Route) bool { return isPairOf(port, pair, route) })
+		})
 }
 
 // lacksPair reports whether the port is the route's next hop and would drop its replies.
 func lacksPair(port neutron.Port, route neutron.Route) bool {
 	return port.Holds(route.NextHop) && port.Secured() &&
-		!slices.ContainsFunc(port.AddressPairs, func(pair neutron.AddressPair) bool { return isPairOf(port, pair, route) })
+		!slices.ContainsFunc(port.AddressPairs, func(pair neutron.AddressPair) bool {
+			return isPairOf(port, pair, route)
+		})
 }
 
 // isPairOf expects the port's own MAC, which Neutron fills in where we send none.

@@ -99,7 +99,8 @@ func place(routes []neutron.Route, ours map[neutron.Route]bool, j *job, refused 
 		case ours[other]:
 			displaced = append(displaced, other)
 		case !present:
-			return routes, fmt.Errorf("the router already sends %s to %s, which is not a Node of this cluster", other.Destination, other.NextHop)
+			return routes, fmt.Errorf("the router already sends %s to %s, which is not a Node of this cluster",
+				other.Destination, other.NextHop)
 		}
 	}
 	if !present {

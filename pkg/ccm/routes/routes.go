@@ -18,8 +18,8 @@ import (
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/moorline/moorline/pkg/batch"
-	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/nodeevent"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
@@ -80,7 +80,8 @@ func New(options Options) *Routes {
 	r := &Routes{
 		neutron: neutron.New(options.Client), inventory: options.Inventory, routerID: options.RouterID,
 		ranges: options.ClusterCIDRs, nodes: options.Nodes, events: nodeevent.New(options.Recorder),
-		known: map[neutron.Route]bool{}, strangers: cache.NewExpiring(), refusals: refusals{invalid: cache.NewExpiring()},
+		known: map[neutron.Route]bool{}, strangers: cache.NewExpiring(),
+		refusals: refusals{invalid: cache.NewExpiring()},
 	}
 	r.changes = batch.New(mergeWindow, r.flush)
 	return r
@@ -103,7 +104,8 @@ func (r *Routes) CreateRoute(ctx context.Context, _, _ string, route *cloudprovi
 	if !found {
 		return fmt.Errorf("the Node has no InternalIP of the same family as %s", destination)
 	}
-	err = r.changes.Do(ctx, r.routerID, change{route: neutron.Route{Destination: destination.Masked(), NextHop: hop}, node: node})
+	err = r.changes.Do(ctx, r.routerID,
+		change{route: neutron.Route{Destination: destination.Masked(), NextHop: hop}, node: node})
 	if errors.Is(err, errRouterFull) {
 		r.events.Warn(node, reasonLimit, "No route for %s: %v. Have the cloud's operator raise max_routes, "+
 			"or use a network plugin that needs no routes", destination, err)
@@ -139,7 +141,8 @@ func (r *Routes) readRouter(ctx context.Context) error {
 			return err
 		}
 		if !r.has("extraroute") && !r.has("extraroute-atomic") {
-			return errors.New("[Route] router-id is set, but this cloud's routers take no routes: Neutron lacks the extension extraroute")
+			return errors.New("[Route] router-id is set, but this cloud's routers take no routes: " +
+				"Neutron lacks the extension extraroute")
 		}
 	}
 	router, err := r.neutron.GetRouter(ctx, r.routerID)

@@ -31,7 +31,8 @@ func TestManyCallsAreOneRouterWriteAndIdlingIsCheap(t *testing.T) {
 		f.restart()
 		f.run(10 * time.Minute)
 		f.wantWrites("", 0)
-		if requests := f.cloud.Requests(); len(requests) > 15 || f.cloud.Count(fakecloud.Match{Service: fakecloud.Compute}) > 0 {
+		if requests := f.cloud.Requests(); len(requests) > 15 ||
+			f.cloud.Count(fakecloud.Match{Service: fakecloud.Compute}) > 0 {
 			t.Errorf("ten idle minutes: %.80q", requests)
 		}
 		f.wantEvents("", 0)
@@ -87,7 +88,9 @@ func TestOtherPeoplesRoutesStay(t *testing.T) {
 
 func TestTheSameAddressOnAnUnconnectedNetworkIsNoNextHop(t *testing.T) {
 	scenario(t, func(_ *testing.T, f *fixture) {
-		island := f.cloud.AddNetwork(fakecloud.NetworkSpec{Name: "island", CIDRs: []string{"10.0.9.0/24"}, Isolated: true})
+		island := f.cloud.AddNetwork(fakecloud.NetworkSpec{
+			Name: "island", CIDRs: []string{"10.0.9.0/24"}, Isolated: true,
+		})
 		server := f.cloud.AddServer(fakecloud.ServerSpec{Name: "far", NetworkIDs: []string{island.ID}})
 		f.setRoutes(fakecloud.Route{Destination: podRange(9), NextHop: server.Address()})
 		f.run(period)
@@ -117,7 +120,8 @@ func TestANextHopIsReplacedInOneWrite(t *testing.T) {
 func TestADoubledNextHopIsUndoubled(t *testing.T) {
 	scenario(t, func(_ *testing.T, f *fixture) {
 		f.join(2)
-		f.setRoutes(f.routeTo(0), f.routeTo(1), fakecloud.Route{Destination: podRange(0), NextHop: f.servers[1].Address()})
+		f.setRoutes(f.routeTo(0), f.routeTo(1),
+			fakecloud.Route{Destination: podRange(0), NextHop: f.servers[1].Address()})
 		f.run(2 * period)
 		f.wantRoutes(f.routeTo(0), f.routeTo(1))
 		f.wantPairs(f.port(0), podRange(0))
@@ -189,7 +193,9 @@ func TestOneBadNodeSpoilsNoOther(t *testing.T) {
 		f.editNode(1, func(n *v1.Node) { n.Status.Addresses = nil })
 		f.editNode(2, func(n *v1.Node) { n.Spec.PodCIDRs = []string{"10.99.0.0/24"} })
 		f.cloud.Edit(func(s *fakecloud.State) { s.Ports.Get(f.port(3)).PortSecurityEnabled = false })
-		heal := f.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Path: f.port(4), Writes: true}, Status: http.StatusForbidden})
+		heal := f.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Path: f.port(4), Writes: true}, Status: http.StatusForbidden,
+		})
 		f.run(period / 2)
 		f.wantRoutes(f.routeTo(3), f.routeTo(4), f.routeTo(5))
 		f.wantPairs(f.port(3))
@@ -229,7 +235,8 @@ func TestACrashAfterAnyWriteIsMadeGood(t *testing.T) {
 			}
 			f.restart()
 			f.run(2 * period)
-			f.wantRoutes(fakecloud.Route{Destination: podRange(9), NextHop: f.servers[0].Address()}, f.routeTo(1), f.routeTo(2))
+			f.wantRoutes(fakecloud.Route{Destination: podRange(9), NextHop: f.servers[0].Address()},
+				f.routeTo(1), f.routeTo(2))
 			f.wantPairs(f.port(0), podRange(9))
 			f.wantPairs(f.port(2), podRange(2))
 		})
@@ -239,7 +246,9 @@ func TestACrashAfterAnyWriteIsMadeGood(t *testing.T) {
 func TestMissingExtensions(t *testing.T) {
 	scenario(t, func(t *testing.T, f *fixture) {
 		lack := func(extensions ...string) {
-			f.cloud.Configure(func(o *fakecloud.Options) { o.WithoutExtensions = slices.Concat(o.WithoutExtensions, extensions) })
+			f.cloud.Configure(func(o *fakecloud.Options) {
+				o.WithoutExtensions = slices.Concat(o.WithoutExtensions, extensions)
+			})
 			f.restart()
 		}
 		f.join(1)
@@ -249,7 +258,8 @@ func TestMissingExtensions(t *testing.T) {
 		f.wantPairs(f.port(0))
 
 		lack("extraroute", "extraroute-atomic")
-		if _, err := f.ListRoutes(t.Context(), "prod"); err == nil || !strings.Contains(err.Error(), "lacks the extension extraroute") {
+		if _, err := f.ListRoutes(t.Context(), "prod"); err == nil ||
+			!strings.Contains(err.Error(), "lacks the extension extraroute") {
 			t.Errorf("got %v", err)
 		}
 	})

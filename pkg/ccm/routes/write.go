@@ -103,7 +103,8 @@ func (r *Routes) writeTogether(ctx context.Context, ours map[neutron.Route]bool,
 		}
 		router, err := r.send(ctx, e)
 		if err == nil {
-			klog.FromContext(ctx).V(2).Info("Changed routes", "router", r.routerID, "added", len(e.add), "removed", len(e.remove))
+			klog.FromContext(ctx).V(2).Info("Changed routes",
+				"router", r.routerID, "added", len(e.add), "removed", len(e.remove))
 			r.router = router
 			for _, route := range e.add {
 				r.known[route] = true

@@ -32,7 +32,9 @@ type floatingIPs struct {
 // only what Neutron hides from the project.
 //
 // If that takes a request, the same one covers the servers that companions names. It may be nil.
-func (inv *Cache) Addresses(ctx context.Context, server Server, maxAge time.Duration, companions func() []string) ([]Address, error) {
+func (inv *Cache) Addresses(
+	ctx context.Context, server Server, maxAge time.Duration, companions func() []string,
+) ([]Address, error) {
 	if companions != nil {
 		companions = sync.OnceValue(companions)
 	}

@@ -7,10 +7,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // Options are the settings of an Cache.

@@ -54,7 +54,9 @@ func (f *fixture) RoundTrip(request *http.Request) (*http.Response, error) {
 
 func (f *fixture) add(spec fakecloud.ServerSpec) *v1.Node {
 	server := f.cloud.AddServer(spec)
-	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: spec.Name}, Spec: v1.NodeSpec{ProviderID: "openstack:///" + server.ID}}
+	node := &v1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: spec.Name}, Spec: v1.NodeSpec{ProviderID: "openstack:///" + server.ID},
+	}
 	f.servers, f.nodes = append(f.servers, server), append(f.nodes, node)
 	return node
 }
@@ -139,7 +141,9 @@ func TestAnOutageLosesNoChangeAndIsNotMultipliedByTheNodes(t *testing.T) {
 		f.stop(0)
 		time.Sleep(time.Minute)
 		f.cloud.ResetRequests()
-		f.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Service: fakecloud.Compute}, Status: http.StatusForbidden})
+		f.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Service: fakecloud.Compute}, Status: http.StatusForbidden,
+		})
 		for _, node := range f.nodes {
 			if _, err := f.Find(t.Context(), node, time.Minute); openstack.KindOf(err) != openstack.Forbidden {
 				t.Fatalf("during the outage: %v", err)

@@ -102,7 +102,8 @@ func (inv *Cache) byProviderID(ctx context.Context, text string, maxAge time.Dur
 		return Server{}, err
 	}
 	if id.Region != "" && id.Region != login.Region {
-		return Server{}, fmt.Errorf("%w: its provider ID names region %q and the login is for %q", ErrElsewhere, id.Region, login.Region)
+		return Server{}, fmt.Errorf("%w: its provider ID names region %q and the login is for %q",
+			ErrElsewhere, id.Region, login.Region)
 	}
 	return inv.servers.get(ctx, id.Server, maxAge)
 }
@@ -135,7 +136,8 @@ func (s *servers) match(node *v1.Node) (Match, error) {
 	}
 	switch len(exact) {
 	case 0:
-		return Match{}, fmt.Errorf("%w: none has the system UUID %q or the name %q", ErrNoServer, node.Status.NodeInfo.SystemUUID, node.Name)
+		return Match{}, fmt.Errorf("%w: none has the system UUID %q or the name %q",
+			ErrNoServer, node.Status.NodeInfo.SystemUUID, node.Name)
 	case 1:
 		return Match{Server: s.byID[exact[0]], ByName: true}, nil
 	}

@@ -22,7 +22,9 @@ const (
 // NodePorts returns the ports of each Node's server by Node name, oldest first and trunk
 // subports last. A Node with no server in this cloud is left out or has no ports. Nodes that
 // have a provider ID cost no request to Nova.
-func (inv *Cache) NodePorts(ctx context.Context, nodes []*v1.Node, maxAge time.Duration) (map[string][]neutron.Port, error) {
+func (inv *Cache) NodePorts(
+	ctx context.Context, nodes []*v1.Node, maxAge time.Duration,
+) (map[string][]neutron.Port, error) {
 	login, err := inv.client.Identity(ctx)
 	if err != nil {
 		return nil, err
@@ -30,7 +32,8 @@ func (inv *Cache) NodePorts(ctx context.Context, nodes []*v1.Node, maxAge time.D
 	names, ids := make([]string, 0, len(nodes)), make([]string, 0, len(nodes))
 	for _, node := range nodes {
 		if node.Spec.ProviderID == "" {
-			if _, err := inv.Find(ctx, node, maxAge); err != nil && !errors.Is(err, ErrNoServer) && !errors.Is(err, ErrAmbiguous) {
+			if _, err := inv.Find(ctx, node, maxAge); err != nil && !errors.Is(err, ErrNoServer) &&
+				!errors.Is(err, ErrAmbiguous) {
 				return nil, err
 			}
 		}

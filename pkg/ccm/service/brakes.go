@@ -70,10 +70,12 @@ func followsNodes(step model.Step) bool {
 func (p *pass) held(steps []model.Step) (brake, model.Notice, time.Duration) {
 	what := describeSteps(steps, len(steps))
 	if p.policy.ObserveOnly {
-		return brakeObserveOnly, model.Normal(reasonHeld, "Not applied because of --observe-only: %s", what), maxRetryDelay
+		return brakeObserveOnly, model.Normal(reasonHeld, "Not applied because of --observe-only: %s",
+			what), maxRetryDelay
 	}
 	notice := model.Warning(reasonHeld,
-		"Held by --drift-deletion-limit=%d per %s, since no change in the cluster asked for it: %s. Any edit of the Service lets it through",
+		"Held by --drift-deletion-limit=%d per %s, since no change in the cluster asked for it: %s. "+
+			"Any edit of the Service lets it through",
 		p.deletions.limit, p.deletions.window, what)
 	return brakeDeletionLimit, notice, p.deletions.window
 }

@@ -151,5 +151,7 @@ func (c *Controller) wantedServices() map[types.UID]*v1.Service {
 
 func (c *Controller) request(service *v1.Service) loadbalancer.Request {
 	nodes, version := c.nodes.current()
-	return loadbalancer.Request{Service: service, Nodes: nodes, NodesVersion: version, ReadyNodes: c.endpoints.readyNodes(service)}
+	return loadbalancer.Request{
+		Service: service, Nodes: nodes, NodesVersion: version, ReadyNodes: c.endpoints.readyNodes(service),
+	}
 }

@@ -20,7 +20,8 @@ const repairTime = 2 * time.Minute
 func (w *world) emptyFirstPool() {
 	w.t.Helper()
 	pool := w.cloud.Snapshot().Pools.All()[0]
-	w.check(w.cloud.Do(fakecloud.LoadBalancing, http.MethodPut, "lbaas/pools/"+pool.ID+"/members", `{"members":[]}`, nil))
+	w.check(w.cloud.Do(fakecloud.LoadBalancing, http.MethodPut, "lbaas/pools/"+pool.ID+"/members",
+		`{"members":[]}`, nil))
 }
 
 // growth returns a function that tells how far the counter has moved since.
@@ -58,7 +59,8 @@ func TestPauseHoldsEditsRepairsAndDeletion(t *testing.T) {
 		w.wait(10 * time.Minute)
 		w.wantNoCloudWrites()
 		w.wantEvents("web Normal LoadBalancerPaused")
-		if held, err := testutil.GetGaugeMetricValue(sharedMetrics().services.WithLabelValues(string(stateHeld))); held != 1 {
+		if held, err := testutil.GetGaugeMetricValue(
+			sharedMetrics().services.WithLabelValues(string(stateHeld))); held != 1 {
 			t.Errorf("%v Services count as held (%v)", held, err)
 		}
 
@@ -148,7 +150,8 @@ func TestLeavingNodesPassTheDeletionLimit(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, fakecloud.Options{}, func(_ *testing.T, w *world) {
 				w.policy.DeletionLimit = 0
-				w.config.LoadBalancer.ManageSecurityGroups, w.config.LoadBalancer.ProviderRequiresSerialAPICalls = true, serial
+				w.config.LoadBalancer.ManageSecurityGroups, w.config.LoadBalancer.ProviderRequiresSerialAPICalls = true,
+					serial
 				w.serve("web")
 				w.editNode("node-b", labelled(v1.LabelNodeExcludeBalancers, ""))
 				w.wait(settleTime)
@@ -167,7 +170,8 @@ func TestALoadBalancerInErrorCountsAsFailingUntilItIsRepaired(t *testing.T) {
 		}{{"ERROR", stateFailing}, {"ACTIVE", stateReady}} {
 			w.cloud.SetLoadBalancerStatus(w.service("web").Annotations[annotation.LoadBalancerID], step.status)
 			w.wait(repairTime)
-			if count, err := testutil.GetGaugeMetricValue(sharedMetrics().services.WithLabelValues(string(step.want))); count != 1 {
+			if count, err := testutil.GetGaugeMetricValue(
+				sharedMetrics().services.WithLabelValues(string(step.want))); count != 1 {
 				t.Errorf("%s: %v Services count as %s (%v)", step.status, count, step.want, err)
 			}
 		}

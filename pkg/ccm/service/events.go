@@ -103,7 +103,8 @@ func failureKey(err error) string {
 // isOutage reports whether the failure is the cloud's or the login's, and not this Service's.
 func isOutage(err error) bool {
 	kind := openstack.KindOf(err)
-	return kind == openstack.Unavailable || kind == openstack.Throttled || kind == openstack.Unauthorized || kind == openstack.NoService
+	return kind == openstack.Unavailable || kind == openstack.Throttled || kind == openstack.Unauthorized ||
+		kind == openstack.NoService
 }
 
 // describeSteps names the first few of total steps.

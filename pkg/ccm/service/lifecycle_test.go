@@ -20,12 +20,15 @@ import (
 )
 
 func TestCreateEditDelete(t *testing.T) {
-	inWorld(t, fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerBuild: 20 * time.Second, LoadBalancerChange: 3 * time.Second}}, func(t *testing.T, w *world) {
+	inWorld(t, fakecloud.Options{
+		Delays: fakecloud.Delays{LoadBalancerBuild: 20 * time.Second, LoadBalancerChange: 3 * time.Second},
+	}, func(t *testing.T, w *world) {
 		w.start()
 		w.create("web")
 		w.wait(settleTime)
 		address := w.address("web")
-		if service := w.service("web"); address == "" || service.Annotations[annotation.Address] != address || !helpers.HasLBFinalizer(service) {
+		if service := w.service("web"); address == "" || service.Annotations[annotation.Address] != address ||
+			!helpers.HasLBFinalizer(service) {
 			t.Fatalf("the Service lacks its address, annotation or finalizer: %+v", service)
 		}
 		w.wantEvents("web Normal EnsuringLoadBalancer", "web Normal EnsuredLoadBalancer")
@@ -62,30 +65,33 @@ func TestNothingIsMadeWithoutTheFinalizer(t *testing.T) {
 		w.create("web")
 		w.wait(10 * time.Minute)
 		w.wantNoCloudWrites()
-		w.wantEvents("web Normal EnsuringLoadBalancer", "web Warning SyncLoadBalancerFailed Error syncing load balancer: adding the finalizer: etcd is full")
+		w.wantEvents("web Normal EnsuringLoadBalancer",
+			"web Warning SyncLoadBalancerFailed Error syncing load balancer: adding the finalizer: etcd is full")
 	})
 }
 
 func TestToNodePortAndBack(t *testing.T) {
 	for _, pause := range []time.Duration{0, time.Second, settleTime} {
 		t.Run(pause.String(), func(t *testing.T) {
-			inWorld(t, fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerChange: 3 * time.Second}}, func(t *testing.T, w *world) {
-				w.serve("web")
-				w.edit("web", func(s *v1.Service) { s.Spec.Type = v1.ServiceTypeNodePort })
-				w.wait(pause)
-				if service := w.service("web"); pause == settleTime {
-					w.wantInCloud(0, 0, 0)
-					if w.address("web") != "" || helpers.HasLBFinalizer(service) || len(service.Annotations) > 0 {
-						t.Errorf("something of ours stays on the Service: %+v", service)
+			inWorld(t, fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerChange: 3 * time.Second}},
+				func(t *testing.T, w *world) {
+					w.serve("web")
+					w.edit("web", func(s *v1.Service) { s.Spec.Type = v1.ServiceTypeNodePort })
+					w.wait(pause)
+					if service := w.service("web"); pause == settleTime {
+						w.wantInCloud(0, 0, 0)
+						if w.address("web") != "" || helpers.HasLBFinalizer(service) || len(service.Annotations) > 0 {
+							t.Errorf("something of ours stays on the Service: %+v", service)
+						}
 					}
-				}
-				w.edit("web", func(s *v1.Service) { s.Spec.Type = v1.ServiceTypeLoadBalancer })
-				w.wait(settleTime)
-				w.wantInCloud(1, 1, 1)
-				if w.address("web") != w.cloud.Snapshot().FloatingIPs.All()[0].Address || !helpers.HasLBFinalizer(w.service("web")) {
-					t.Errorf("wrong address or no finalizer: %+v", w.service("web"))
-				}
-			})
+					w.edit("web", func(s *v1.Service) { s.Spec.Type = v1.ServiceTypeLoadBalancer })
+					w.wait(settleTime)
+					w.wantInCloud(1, 1, 1)
+					if w.address("web") != w.cloud.Snapshot().FloatingIPs.All()[0].Address ||
+						!helpers.HasLBFinalizer(w.service("web")) {
+						t.Errorf("wrong address or no finalizer: %+v", w.service("web"))
+					}
+				})
 		})
 	}
 }
@@ -98,7 +104,8 @@ func TestNamesakeOfAServiceThatWasRemovedByForce(t *testing.T) {
 		w.create("web")
 		w.wait(settleTime)
 		w.wantInCloud(1, 1, 1)
-		if id := w.cloud.Snapshot().LoadBalancers.All()[0].ID; id == first || w.service("web").Annotations[annotation.LoadBalancerID] != id {
+		if id := w.cloud.Snapshot().LoadBalancers.All()[0].ID; id == first ||
+			w.service("web").Annotations[annotation.LoadBalancerID] != id {
 			t.Errorf("load balancer %s is the old one, or not the Service's", id)
 		}
 	})
@@ -117,7 +124,8 @@ func TestWhatWeWroteOnTheServiceIsRestored(t *testing.T) {
 				address := w.address("web")
 				w.edit("web", edit)
 				w.wait(5 * time.Second)
-				if s := w.service("web"); w.address("web") != address || s.Annotations[annotation.Address] != address || !helpers.HasLBFinalizer(s) {
+				if s := w.service("web"); w.address("web") != address || s.Annotations[annotation.Address] != address ||
+					!helpers.HasLBFinalizer(s) {
 					t.Errorf("not restored: %+v", s)
 				}
 				w.wantNoCloudWrites()
@@ -214,7 +222,8 @@ func TestLoadBalancerClass(t *testing.T) {
 				w.create("plain")
 				w.create("ours", func(s *v1.Service) { s.Spec.LoadBalancerClass = new("moorline.io/octavia") })
 				w.create("theirs", func(s *v1.Service) {
-					s.Spec.LoadBalancerClass, s.Finalizers = new("example.com/other"), []string{helpers.LoadBalancerCleanupFinalizer}
+					s.Spec.LoadBalancerClass, s.Finalizers = new("example.com/other"),
+						[]string{helpers.LoadBalancerCleanupFinalizer}
 				})
 				w.edit("theirs", deleted)
 				w.wait(settleTime)
@@ -261,40 +270,45 @@ func TestResourcesFollowANewClusterMark(t *testing.T) {
 		w.check(w.client.Tracker().Update(v1.SchemeGroupVersion.WithResource("services"), remade, remade.Namespace))
 		w.wait(settleTime)
 		w.wantInCloud(1, 1, 1)
-		if got := ownership.ClusterIDs(w.cloud.Snapshot().LoadBalancers.All()[0].Tags); !slices.Equal(got, []string{"cluster-2"}) {
+		if got := ownership.ClusterIDs(w.cloud.Snapshot().LoadBalancers.All()[0].Tags); !slices.Equal(got,
+			[]string{"cluster-2"}) {
 			t.Errorf("the load balancer is marked for %q", got)
 		}
 	})
 }
 
 func TestTheFrameworksInterface(t *testing.T) {
-	inWorld(t, fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerBuild: 5 * time.Second}}, func(t *testing.T, w *world) {
-		w.start()
-		w.create("web", func(s *v1.Service) { s.Spec.LoadBalancerClass = new("example.com/by-hand") })
-		w.wait(time.Second)
-		view, service := w.controller.LoadBalancer(), w.service("web")
-		nodes, _ := w.controller.nodes.current()
-		untilDone := func(call func() error) {
-			t.Helper()
-			err := call()
-			for retry := (*api.RetryError)(nil); errors.As(err, &retry); err = call() {
-				w.wait(retry.RetryAfter())
+	inWorld(t, fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerBuild: 5 * time.Second}},
+		func(t *testing.T, w *world) {
+			w.start()
+			w.create("web", func(s *v1.Service) { s.Spec.LoadBalancerClass = new("example.com/by-hand") })
+			w.wait(time.Second)
+			view, service := w.controller.LoadBalancer(), w.service("web")
+			nodes, _ := w.controller.nodes.current()
+			untilDone := func(call func() error) {
+				t.Helper()
+				err := call()
+				for retry := (*api.RetryError)(nil); errors.As(err, &retry); err = call() {
+					w.wait(retry.RetryAfter())
+				}
+				w.check(err)
 			}
-			w.check(err)
-		}
 
-		var status *v1.LoadBalancerStatus
-		untilDone(func() (err error) { status, err = view.EnsureLoadBalancer(t.Context(), "", service, nodes); return err })
-		got, exists, err := view.GetLoadBalancer(t.Context(), "", service)
-		if err != nil || !exists || len(got.Ingress) != 1 || !sameStatus(got, status) {
-			t.Errorf("GetLoadBalancer() = %v, %v, %v; want %v", got, exists, err, status)
-		}
-		if name := view.GetLoadBalancerName(t.Context(), "", service); name != "kube_service_kubernetes_shop_web" {
-			t.Errorf("the name is %q", name)
-		}
-		untilDone(func() error { return view.UpdateLoadBalancer(t.Context(), "", service, nodes[:1]) })
-		w.wantMembers("node-a")
-		untilDone(func() error { return view.EnsureLoadBalancerDeleted(t.Context(), "", service) })
-		w.wantInCloud(0, 0, 0)
-	})
+			var status *v1.LoadBalancerStatus
+			untilDone(func() (err error) {
+				status, err = view.EnsureLoadBalancer(t.Context(), "", service, nodes)
+				return err
+			})
+			got, exists, err := view.GetLoadBalancer(t.Context(), "", service)
+			if err != nil || !exists || len(got.Ingress) != 1 || !sameStatus(got, status) {
+				t.Errorf("GetLoadBalancer() = %v, %v, %v; want %v", got, exists, err, status)
+			}
+			if name := view.GetLoadBalancerName(t.Context(), "", service); name != "kube_service_kubernetes_shop_web" {
+				t.Errorf("the name is %q", name)
+			}
+			untilDone(func() error { return view.UpdateLoadBalancer(t.Context(), "", service, nodes[:1]) })
+			w.wantMembers("node-a")
+			untilDone(func() error { return view.EnsureLoadBalancerDeleted(t.Context(), "", service) })
+			w.wantInCloud(0, 0, 0)
+		})
 }

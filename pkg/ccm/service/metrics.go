@@ -40,9 +40,11 @@ var sharedMetrics = sync.OnceValue(func() *controllerMetrics {
 			Help: "Passes over a Service's load balancer that failed. Waiting for the cloud is not failing.",
 		}, []string{"operation"}),
 		passSeconds: metrics.NewHistogramVec(&metrics.HistogramOpts{
-			Name:    "cloudprovider_openstack_reconcile_duration_seconds",
-			Help:    "Duration of one pass over a Service's load balancer.",
-			Buckets: []float64{0.01, 0.05, 0.1, 0.5, 1, 2.5, 5, 7.5, 10, 12.5, 15, 17.5, 20, 22.5, 25, 27.5, 30, 50, 75, 100, 1000},
+			Name: "cloudprovider_openstack_reconcile_duration_seconds",
+			Help: "Duration of one pass over a Service's load balancer.",
+			Buckets: []float64{
+				0.01, 0.05, 0.1, 0.5, 1, 2.5, 5, 7.5, 10, 12.5, 15, 17.5, 20, 22.5, 25, 27.5, 30, 50, 75, 100, 1000,
+			},
 		}, []string{"operation"}),
 		converge: metrics.NewHistogramVec(&metrics.HistogramOpts{
 			Name:    "moorline_loadbalancer_converge_seconds",
@@ -66,7 +68,8 @@ var sharedMetrics = sync.OnceValue(func() *controllerMetrics {
 			Help: "Services of type LoadBalancer, by the outcome of their last pass.",
 		}, []string{"state"}),
 	}
-	legacyregistry.MustRegister(m.passes, m.passErrors, m.passSeconds, m.converge, m.driftChecks, m.driftRepairs, m.held, m.services)
+	legacyregistry.MustRegister(m.passes, m.passErrors, m.passSeconds, m.converge, m.driftChecks, m.driftRepairs,
+		m.held, m.services)
 	m.startAtZero()
 	return m
 })

@@ -80,20 +80,21 @@ func TestAServiceRightBehindItsNodesGetsNoWarning(t *testing.T) {
 func TestAMinuteOfJoiningNodesTakesFiveUpdates(t *testing.T) {
 	for _, burst := range []int{1, 10, 20} {
 		t.Run(fmt.Sprint(burst, " at a time"), func(t *testing.T) {
-			inWorld(t, fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerChange: 2 * time.Second}}, func(t *testing.T, w *world) {
-				w.serve("web")
-				for i := range 100 {
-					w.addNode(fmt.Sprint("new-", i))
-					if (i+1)%burst == 0 {
-						w.wait(time.Duration(burst) * time.Minute / 100)
+			inWorld(t, fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerChange: 2 * time.Second}},
+				func(t *testing.T, w *world) {
+					w.serve("web")
+					for i := range 100 {
+						w.addNode(fmt.Sprint("new-", i))
+						if (i+1)%burst == 0 {
+							w.wait(time.Duration(burst) * time.Minute / 100)
+						}
 					}
-				}
-				w.wait(settleTime)
-				members, updates := len(w.cloud.Snapshot().Pools.All()[0].Members), len(w.cloud.Writes())
-				if members != 102 || updates > 5 {
-					t.Errorf("%d members after %d writes, want 102 after at most 5", members, updates)
-				}
-			})
+					w.wait(settleTime)
+					members, updates := len(w.cloud.Snapshot().Pools.All()[0].Members), len(w.cloud.Writes())
+					if members != 102 || updates > 5 {
+						t.Errorf("%d members after %d writes, want 102 after at most 5", members, updates)
+					}
+				})
 		})
 	}
 }
@@ -115,10 +116,12 @@ func (w *world) setEndpoints(service string, ready map[string]bool) {
 		Namespace: namespace, Name: service + "-x", Labels: map[string]string{discoveryv1.LabelServiceName: service},
 	}}
 	for node, isReady := range ready {
-		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{NodeName: &node, Conditions: discoveryv1.EndpointConditions{Ready: &isReady}})
+		slice.Endpoints = append(slice.Endpoints,
+			discoveryv1.Endpoint{NodeName: &node, Conditions: discoveryv1.EndpointConditions{Ready: &isReady}})
 	}
 	if w.client.Tracker().Add(slice) != nil {
-		w.check(w.client.Tracker().Update(discoveryv1.SchemeGroupVersion.WithResource("endpointslices"), slice, namespace))
+		w.check(w.client.Tracker().Update(discoveryv1.SchemeGroupVersion.WithResource("endpointslices"),
+			slice, namespace))
 	}
 }
 
@@ -173,7 +176,9 @@ func TestANewServiceDoesNotWaitBehindABatchOfNodes(t *testing.T) {
 		w.wait(5 * time.Minute)
 
 		writes := w.cloud.Writes()
-		before := slices.IndexFunc(writes, func(r fakecloud.Request) bool { return strings.HasSuffix(r.Path, "/loadbalancers") })
+		before := slices.IndexFunc(writes, func(r fakecloud.Request) bool {
+			return strings.HasSuffix(r.Path, "/loadbalancers")
+		})
 		if before < 0 || before > len(names)/2 {
 			t.Errorf("its load balancer came after %d of %d writes", before, len(writes))
 		}

@@ -46,7 +46,8 @@ func rideOut(t *testing.T, fault fakecloud.Fault, restart bool) {
 		if perMinute := w.cloud.Count(fault.Match) / 8; perMinute > 15 {
 			t.Errorf("%d requests a minute is no trickle", perMinute)
 		}
-		if got, want := w.warnings(), map[string]int{"idle": 1, "edited": 1, "deleted": 1, "new": 1}; !maps.Equal(got, want) {
+		if got, want := w.warnings(),
+			map[string]int{"idle": 1, "edited": 1, "deleted": 1, "new": 1}; !maps.Equal(got, want) {
 			t.Errorf("Warnings: %v, want one each", got)
 		}
 		if w.address("idle") != address || !helpers.HasLBFinalizer(w.service("deleted")) {
@@ -86,7 +87,9 @@ func TestASecondOutageIsNewsAgain(t *testing.T) {
 func TestAFailureIsNamedAfterWhatWasTried(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(_ *testing.T, w *world) {
 		w.serve("web")
-		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Service: fakecloud.LoadBalancing, Writes: true}, Status: http.StatusForbidden})
+		w.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Service: fakecloud.LoadBalancing, Writes: true}, Status: http.StatusForbidden,
+		})
 		w.addNode("late")
 		w.wait(time.Minute)
 		w.wantEvents("web Warning UpdateLoadBalancerFailed")
@@ -119,16 +122,17 @@ func TestACloudWithoutOctaviaBlocksNoDeletion(t *testing.T) {
 }
 
 func TestFullQuotaIsOneWarningAndFewRequests(t *testing.T) {
-	inWorld(t, fakecloud.Options{Quotas: map[fakecloud.Quota]int{fakecloud.LoadBalancers: 0}}, func(t *testing.T, w *world) {
-		w.start()
-		w.create("web")
-		w.wait(30 * time.Minute)
-		w.wantEvents("web Normal EnsuringLoadBalancer", "web Warning SyncLoadBalancerFailed")
-		if tries := len(w.cloud.Writes()); tries > 15 {
-			t.Errorf("%d tries in half an hour", tries)
-		}
-		w.cloud.Configure(func(o *fakecloud.Options) { o.Quotas = nil })
-		w.wait(7 * time.Minute)
-		w.wantEvents("web Normal EnsuredLoadBalancer")
-	})
+	inWorld(t, fakecloud.Options{Quotas: map[fakecloud.Quota]int{fakecloud.LoadBalancers: 0}},
+		func(t *testing.T, w *world) {
+			w.start()
+			w.create("web")
+			w.wait(30 * time.Minute)
+			w.wantEvents("web Normal EnsuringLoadBalancer", "web Warning SyncLoadBalancerFailed")
+			if tries := len(w.cloud.Writes()); tries > 15 {
+				t.Errorf("%d tries in half an hour", tries)
+			}
+			w.cloud.Configure(func(o *fakecloud.Options) { o.Quotas = nil })
+			w.wait(7 * time.Minute)
+			w.wantEvents("web Normal EnsuredLoadBalancer")
+		})
 }

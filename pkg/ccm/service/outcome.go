@@ -112,9 +112,11 @@ func retryDelay(err error, failures int) time.Duration {
 
 // pause sets no timer: removing the annotation is an edit.
 func (p *pass) pause(ctx context.Context) {
-	notice := model.Normal(reasonPaused, "The load balancer is neither changed nor repaired while the Service is annotated moorline.io/paused")
+	notice := model.Normal(reasonPaused,
+		"The load balancer is neither changed nor repaired while the Service is annotated moorline.io/paused")
 	if p.job.deleting {
-		notice = model.Warning(reasonPaused, "The load balancer is not deleted while the Service is annotated moorline.io/paused; remove the annotation")
+		notice = model.Warning(reasonPaused,
+			"The load balancer is not deleted while the Service is annotated moorline.io/paused; remove the annotation")
 	}
 	p.hold(brakePaused, notice)
 	if p.gone {
@@ -136,14 +138,16 @@ func (p *pass) finish(ctx context.Context) {
 	if job.announced || job.writes > 0 {
 		took := time.Since(job.since)
 		p.metrics.converge.WithLabelValues(string(p.operation())).Observe(took.Seconds())
-		klog.FromContext(ctx).V(2).Info("The cloud matches the Service", "operation", p.operation(), "writes", job.writes, "took", took)
+		klog.FromContext(ctx).V(2).Info("The cloud matches the Service",
+			"operation", p.operation(), "writes", job.writes, "took", took)
 	}
 	switch {
 	case job.deleting && job.announced:
 		p.event(model.Normal(reasonDeleted, "Deleted load balancer"))
 	case job.cause == causeDrift && job.writes > 0:
 		p.metrics.driftRepairs.Inc()
-		p.event(model.Normal(reasonRepaired, "Repaired a change made outside the cluster: %s", describeSteps(job.firstSteps, job.writes)))
+		p.event(model.Normal(reasonRepaired, "Repaired a change made outside the cluster: %s",
+			describeSteps(job.firstSteps, job.writes)))
 	case job.cause == causeNodes && job.writes > 0:
 		p.event(model.Normal(reasonUpdated, "Updated load balancer with new hosts"))
 	case job.announced || job.hindered || job.writes > 0:

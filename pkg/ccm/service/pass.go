@@ -55,7 +55,9 @@ func (c *Controller) begin(uid types.UID, engine *loadbalancer.Engine) *pass {
 		return nil
 	}
 	t.takePending(!c.wanted(t))
-	return &pass{Controller: c, engine: engine, tracked: t, job: &t.job, service: t.service, gone: t.gone, claimed: t.claimed}
+	return &pass{
+		Controller: c, engine: engine, tracked: t, job: &t.job, service: t.service, gone: t.gone, claimed: t.claimed,
+	}
 }
 
 func (p *pass) run(ctx context.Context) {
@@ -127,7 +129,8 @@ func (p *pass) claim(ctx context.Context) error {
 	}
 	if !has {
 		return &openstack.Error{Kind: openstack.NoService, Service: openstack.LoadBalancer,
-			Message: "the cloud's catalog does not list this service; set enabled=false in [LoadBalancer] if there is no Octavia"}
+			Message: "the cloud's catalog does not list this service; set enabled=false in [LoadBalancer] if there " +
+				"is no Octavia"}
 	}
 	p.mu.Lock()
 	p.tracked.claimed = true

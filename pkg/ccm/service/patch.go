@@ -87,11 +87,14 @@ func (w serviceWriter) setAnnotations(ctx context.Context, service *v1.Service, 
 	return w.send(ctx, service, "writing annotations", servicePatch{Metadata: metadataPatch{Annotations: changes}})
 }
 
-func (w serviceWriter) send(ctx context.Context, service *v1.Service, what string, patch servicePatch, subresource ...string) error {
+func (w serviceWriter) send(
+	ctx context.Context, service *v1.Service, what string, patch servicePatch, subresource ...string,
+) error {
 	patch.Metadata.UID = service.UID
 	body, err := json.Marshal(patch)
 	if err == nil {
-		_, err = w.client.Services(service.Namespace).Patch(ctx, service.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, subresource...)
+		_, err = w.client.Services(service.Namespace).Patch(ctx, service.Name, types.StrategicMergePatchType, body,
+			metav1.PatchOptions{}, subresource...)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", what, err)

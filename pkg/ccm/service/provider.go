@@ -32,7 +32,9 @@ func (v providerView) GetLoadBalancerName(_ context.Context, _ string, service *
 	return name
 }
 
-func (v providerView) GetLoadBalancer(ctx context.Context, _ string, service *v1.Service) (*v1.LoadBalancerStatus, bool, error) {
+func (v providerView) GetLoadBalancer(
+	ctx context.Context, _ string, service *v1.Service,
+) (*v1.LoadBalancerStatus, bool, error) {
 	var summary *loadbalancer.Summary
 	err := errNotServing
 	v.controller.engines.use(func(engine *loadbalancer.Engine) { summary, err = engine.Lookup(ctx, service) })
@@ -42,7 +44,9 @@ func (v providerView) GetLoadBalancer(ctx context.Context, _ string, service *v1
 	return summary.Status, true, nil
 }
 
-func (v providerView) EnsureLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
+func (v providerView) EnsureLoadBalancer(
+	ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node,
+) (*v1.LoadBalancerStatus, error) {
 	return v.call(ctx, (*loadbalancer.Engine).Ensure, service, nodes)
 }
 
@@ -58,12 +62,16 @@ func (v providerView) EnsureLoadBalancerDeleted(ctx context.Context, _ string, s
 
 type engineCall func(*loadbalancer.Engine, context.Context, loadbalancer.Request) (loadbalancer.Result, error)
 
-func (v providerView) call(ctx context.Context, call engineCall, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
+func (v providerView) call(
+	ctx context.Context, call engineCall, service *v1.Service, nodes []*v1.Node,
+) (*v1.LoadBalancerStatus, error) {
 	c := v.controller
 	if c.policy.ObserveOnly || annotation.Paused(service) {
 		return nil, errHeld
 	}
-	request := loadbalancer.Request{Service: service, Nodes: EligibleNodes(nodes), ReadyNodes: c.endpoints.readyNodes(service)}
+	request := loadbalancer.Request{
+		Service: service, Nodes: EligibleNodes(nodes), ReadyNodes: c.endpoints.readyNodes(service),
+	}
 	var result loadbalancer.Result
 	err := errNotServing
 	c.engines.use(func(engine *loadbalancer.Engine) { result, err = call(engine, ctx, request) })

@@ -51,8 +51,13 @@ type world struct {
 func inWorld(t *testing.T, options fakecloud.Options, test func(*testing.T, *world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{t: t, cloud: fakecloud.New(options), events: &eventSink{}, policy: DefaultPolicy(), config: config.Default(), stop: func() {}}
-		w.client = fake.NewSimpleClientset(&v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes", UID: "cluster-1"}})
+		w := &world{
+			t: t, cloud: fakecloud.New(options), events: &eventSink{}, policy: DefaultPolicy(),
+			config: config.Default(), stop: func() {},
+		}
+		w.client = fake.NewSimpleClientset(&v1.Service{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes", UID: "cluster-1"},
+		})
 		w.addNode("node-a")
 		w.addNode("node-b")
 		defer func() { w.stop() }()
@@ -77,8 +82,9 @@ func (w *world) start() {
 	factory := informers.NewSharedInformerFactory(w.client, 0)
 	w.inventory = servercache.New(api, servercache.Options{})
 	w.controller, err = New(Options{
-		Policy: w.policy, Client: w.client, Nodes: factory.Core().V1().Nodes(), Recorder: w.events, WatchEndpoints: true,
-		Cloud: api, Config: w.config, Inventory: w.inventory,
+		Policy: w.policy, Client: w.client, Nodes: factory.Core().V1().Nodes(), Recorder: w.events,
+		WatchEndpoints: true,
+		Cloud:          api, Config: w.config, Inventory: w.inventory,
 	})
 	w.check(err)
 	factory.Start(ctx.Done())
@@ -186,7 +192,8 @@ func (w *world) remove(name string) {
 func deleted(service *v1.Service) { service.DeletionTimestamp = new(metav1.Now()) }
 
 func secondPort(service *v1.Service) {
-	service.Spec.Ports = append(service.Spec.Ports, v1.ServicePort{Protocol: v1.ProtocolTCP, Port: 443, NodePort: service.Spec.Ports[0].NodePort + 1000})
+	service.Spec.Ports = append(service.Spec.Ports,
+		v1.ServicePort{Protocol: v1.ProtocolTCP, Port: 443, NodePort: service.Spec.Ports[0].NodePort + 1000})
 }
 
 func annotated(key, value string) func(*v1.Service) {
@@ -216,7 +223,8 @@ func (w *world) wantMembers(want ...string) {
 func (w *world) wantInCloud(loadBalancers, listeners, floatingIPs int) {
 	w.t.Helper()
 	state := w.cloud.Snapshot()
-	got, want := [3]int{state.LoadBalancers.Len(), state.Listeners.Len(), state.FloatingIPs.Len()}, [3]int{loadBalancers, listeners, floatingIPs}
+	got, want := [3]int{state.LoadBalancers.Len(), state.Listeners.Len(), state.FloatingIPs.Len()},
+		[3]int{loadBalancers, listeners, floatingIPs}
 	if got != want {
 		w.t.Errorf("load balancers, listeners and floating IPs: %v, want %v", got, want)
 	}
@@ -268,7 +276,8 @@ type eventSink struct {
 func (s *eventSink) Event(object runtime.Object, eventType, reason, message string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.events = append(s.events, strings.Join([]string{objectOf[*v1.Service](object).Name, eventType, reason, message}, " "))
+	s.events = append(s.events,
+		strings.Join([]string{objectOf[*v1.Service](object).Name, eventType, reason, message}, " "))
 }
 
 func (s *eventSink) Eventf(object runtime.Object, eventType, reason, format string, args ...any) {

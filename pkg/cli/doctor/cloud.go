@@ -28,7 +28,8 @@ func checkLogin(ctx context.Context, c check, cloud *openstack.Client) bool {
 	case openstack.KindOf(err) == openstack.Unavailable:
 		c.add(Error, "Check [Global] auth-url, and that this machine can reach it.", "%v", err)
 	default:
-		c.add(Error, "Check the credential, its domain and its project in [Global]. An application credential may have expired.", "%v", err)
+		c.add(Error, "Check the credential, its domain and its project in [Global]. "+
+			"An application credential may have expired.", "%v", err)
 	}
 	return err == nil
 }
@@ -45,19 +46,24 @@ type need struct {
 }
 
 func computeNeed() need {
-	return need{service: openstack.Compute, level: Error, without: "Nodes cannot be initialised and volumes cannot be attached"}
+	return need{
+		service: openstack.Compute, level: Error, without: "Nodes cannot be initialised and volumes cannot be attached",
+	}
 }
 
 func managerNeeds(cfg *config.Config) []need {
 	needs := []need{computeNeed(), {service: openstack.Network, level: Error, without: "Nodes get no addresses"}}
 	if cfg.LoadBalancer.Enabled {
 		needs = append(needs, need{
-			openstack.LoadBalancer, Error, "Services get no load balancer (set [LoadBalancer] enabled=false if none is wanted)",
+			openstack.LoadBalancer, Error, "Services get no load balancer (set [LoadBalancer] enabled=false if " +
+				"none is wanted)",
 			openstack.Version{Major: 2, Minor: 12}, "listeners cannot enforce source ranges",
 		})
 	}
-	if cfg.LoadBalancer.Enabled && cfg.LoadBalancer.DefaultTLSContainerRef != "" && cfg.LoadBalancer.ContainerStore == "barbican" {
-		needs = append(needs, need{service: openstack.KeyManager, level: Error, without: "default-tls-container-ref cannot be checked"})
+	if cfg.LoadBalancer.Enabled && cfg.LoadBalancer.DefaultTLSContainerRef != "" &&
+		cfg.LoadBalancer.ContainerStore == "barbican" {
+		needs = append(needs,
+			need{service: openstack.KeyManager, level: Error, without: "default-tls-container-ref cannot be checked"})
 	}
 	return needs
 }
@@ -65,7 +71,8 @@ func managerNeeds(cfg *config.Config) []need {
 func driverNeeds() []need {
 	return []need{computeNeed(), {
 		openstack.Volume, Warning, "claims get no volume",
-		openstack.Version{Major: 3, Minor: 47}, "backups cannot be restored, and before 3.42 attached volumes cannot grow",
+		openstack.Version{Major: 3, Minor: 47},
+		"backups cannot be restored, and before 3.42 attached volumes cannot grow",
 	}}
 }
 
@@ -78,7 +85,8 @@ func checkCatalog(ctx context.Context, c check, cloud *openstack.Client, needs [
 			continue
 		}
 		if !listed {
-			c.add(n.level, "Check [Global] region and os-endpoint-type against `openstack catalog list`.", "%s is not in the catalog, so %s", n.service, n.without)
+			c.add(n.level, "Check [Global] region and os-endpoint-type against `openstack catalog list`.",
+				"%s is not in the catalog, so %s", n.service, n.without)
 			continue
 		}
 		// Neutron and Barbican have no versions that matter, and may hide the list of them.
@@ -95,7 +103,8 @@ func checkCatalog(ctx context.Context, c check, cloud *openstack.Client, needs [
 		if versions.Max.AtLeast(n.wanted) {
 			c.ok("%s %s", n.service, versions.Max)
 		} else {
-			c.add(Warning, "Do without that, or ask for a newer cloud.", "%s %s is older than %s, so %s", n.service, versions.Max, n.wanted, n.older)
+			c.add(Warning, "Do without that, or ask for a newer cloud.", "%s %s is older than %s, so %s",
+				n.service, versions.Max, n.wanted, n.older)
 		}
 	}
 	return has
@@ -110,7 +119,8 @@ func checkProvider(ctx context.Context, c check, cloud *openstack.Client, provid
 	case slices.Contains(offered, provider):
 		c.ok("%s", provider)
 	default:
-		c.add(Error, "Set [LoadBalancer] lb-provider to one of: "+strings.Join(offered, ", ")+".", "Octavia has no provider %q", provider)
+		c.add(Error, "Set [LoadBalancer] lb-provider to one of: "+strings.Join(offered, ", ")+".",
+			"Octavia has no provider %q", provider)
 	}
 }
 

@@ -23,7 +23,8 @@ import (
 func checkController(ctx context.Context, c check, s *installation.Installation) {
 	switch leader, err := s.Leader(ctx); {
 	case err != nil:
-		c.add(Warning, "Use an account that may read Leases.", "cannot tell whether the controller manager runs: %v", err)
+		c.add(Warning, "Use an account that may read Leases.",
+			"cannot tell whether the controller manager runs: %v", err)
 	case leader == "":
 		c.add(Warning, installation.NoLeaderFix, "%s", installation.NoLeader)
 	case s.Policy.ObserveOnly:
@@ -44,7 +45,8 @@ func checkNodes(ctx context.Context, c check, s *installation.Installation) {
 		case err == nil:
 			matched++
 		case errors.Is(err, servercache.ErrElsewhere):
-			c.add(Warning, "Nothing, if it is meant to be there. Else check [Global] region.", "Node %s is left alone: %v", node.Name, err)
+			c.add(Warning, "Nothing, if it is meant to be there. Else check [Global] region.",
+				"Node %s is left alone: %v", node.Name, err)
 		case errors.Is(err, servercache.ErrAmbiguous), errors.Is(err, servercache.ErrNoServer):
 			c.add(Error, installation.NoServerFix(&node), "Node %s: %v", node.Name, err)
 		default:
@@ -103,7 +105,9 @@ func checkZones(ctx context.Context, c check, s *installation.Installation, clou
 	case settings.IgnoreVolumeAZ:
 		c.ok("ignore-volume-az lets volumes attach across zones")
 	default:
-		c.add(Error, "Pair them with [BlockStorage] zone-map, or set ignore-volume-az=true if this cloud attaches volumes across zones.",
-			"no volume zone serves the compute zones %s; Cinder has %s", strings.Join(unserved, ", "), strings.Join(storage, ", "))
+		c.add(Error, "Pair them with [BlockStorage] zone-map, or set ignore-volume-az=true if this cloud attaches "+
+			"volumes across zones.",
+			"no volume zone serves the compute zones %s; Cinder has %s",
+			strings.Join(unserved, ", "), strings.Join(storage, ", "))
 	}
 }

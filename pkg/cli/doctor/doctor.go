@@ -62,9 +62,11 @@ func (c check) unanswered(what string, err error) bool {
 	case err == nil:
 		return false
 	case kind == openstack.Forbidden || kind == openstack.NotFound:
-		c.add(Warning, "Check it by hand, or ask the cloud's operator to allow the request.", "cannot check %s: %v", what, err)
+		c.add(Warning, "Check it by hand, or ask the cloud's operator to allow the request.",
+			"cannot check %s: %v", what, err)
 	default:
-		c.add(Error, "Run doctor again. If it stays, give this message to the operator of the service.", "cannot check %s: %v", what, err)
+		c.add(Error, "Run doctor again. If it stays, give this message to the operator of the service.",
+			"cannot check %s: %v", what, err)
 	}
 	return true
 }

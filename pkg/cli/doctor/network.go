@@ -23,7 +23,8 @@ type topology struct {
 func checkNetworks(ctx context.Context, named func(string) check, cloud *openstack.Client, cfg *config.Config) {
 	t := topology{client: neutron.New(cloud)}
 	var err error
-	if t.networks, err = t.client.ListNetworks(ctx, neutron.NetworkFilter{}); named("subnets").unanswered("networks", err) {
+	if t.networks, err = t.client.ListNetworks(ctx,
+		neutron.NetworkFilter{}); named("subnets").unanswered("networks", err) {
 		return
 	}
 	if t.subnets, err = t.client.ListSubnets(ctx, neutron.SubnetFilter{}); named("subnets").unanswered("subnets", err) {
@@ -31,7 +32,8 @@ func checkNetworks(ctx context.Context, named func(string) check, cloud *opensta
 	}
 	for _, name := range slices.Concat(cfg.Networking.PublicNetworkNames, cfg.Networking.InternalNetworkNames) {
 		if !slices.ContainsFunc(t.networks, func(n neutron.Network) bool { return n.Name == name }) {
-			named("subnets").add(Warning, "Give one name a line, as `openstack network list` shows it.", "[Networking] names the network %q, which the project does not see", name)
+			named("subnets").add(Warning, "Give one name a line, as `openstack network list` shows it.",
+				"[Networking] names the network %q, which the project does not see", name)
 		}
 	}
 	if lb := cfg.LoadBalancer; lb.Enabled {
@@ -83,13 +85,17 @@ func (t topology) subnetFix(given string) string {
 }
 
 func (t topology) checkPlacement(c check, header string, class config.LoadBalancerClass) {
-	for _, setting := range []struct{ key, id string }{{"subnet-id", class.SubnetID}, {"member-subnet-id", class.MemberSubnetID}} {
+	for _, setting := range []struct{ key, id string }{
+		{"subnet-id", class.SubnetID}, {"member-subnet-id", class.MemberSubnetID},
+	} {
 		switch subnet, found := t.subnet(setting.id); {
 		case setting.id == "":
 		case !found:
-			c.add(Error, t.subnetFix(setting.id), "%s %s: the project sees no subnet %q", header, setting.key, setting.id)
+			c.add(Error, t.subnetFix(setting.id), "%s %s: the project sees no subnet %q",
+				header, setting.key, setting.id)
 		case setting.key == "subnet-id" && class.NetworkID != "" && subnet.NetworkID != class.NetworkID:
-			c.add(Error, "Remove network-id: the subnet is enough.", "%s subnet-id is not on the network in network-id", header)
+			c.add(Error, "Remove network-id: the subnet is enough.",
+				"%s subnet-id is not on the network in network-id", header)
 		default:
 			c.ok("%s %s is %s (%s)", header, setting.key, subnet.Name, subnet.CIDR)
 		}
@@ -97,7 +103,8 @@ func (t topology) checkPlacement(c check, header string, class config.LoadBalanc
 	if network, found := t.network(class.NetworkID); found {
 		c.ok("%s network-id is %s", header, network.Name)
 	} else if class.NetworkID != "" {
-		c.add(Error, "Take the ID from `openstack network list`.", "%s network-id: the project sees no network %q", header, class.NetworkID)
+		c.add(Error, "Take the ID from `openstack network list`.", "%s network-id: the project sees no network %q",
+			header, class.NetworkID)
 	}
 }
 
@@ -112,19 +119,23 @@ func (t topology) checkExternal(c check, header string, class config.LoadBalance
 	chosen, found := t.network(class.FloatingNetworkID)
 	switch {
 	case len(external) == 0:
-		c.add(Error, "Set [LoadBalancer] internal-lb=true, or ask the cloud's operator for one.", "the project sees no external network, so Services get no public address")
+		c.add(Error, "Set [LoadBalancer] internal-lb=true, or ask the cloud's operator for one.",
+			"the project sees no external network, so Services get no public address")
 		return ""
 	case class.FloatingNetworkID == "" && len(external) > 1:
-		c.add(Warning, fix, "%s floating-network-id is not set, and there are %d external networks", header, len(external))
+		c.add(Warning, fix, "%s floating-network-id is not set, and there are %d external networks",
+			header, len(external))
 		return ""
 	case class.FloatingNetworkID == "":
 		chosen = external[0]
 	case !found || !chosen.External:
-		c.add(Error, fix, "%s floating-network-id: %q is not the ID of an external network", header, class.FloatingNetworkID)
+		c.add(Error, fix, "%s floating-network-id: %q is not the ID of an external network",
+			header, class.FloatingNetworkID)
 		return ""
 	}
 	if class.FloatingSubnetID != "" && !slices.Contains(chosen.SubnetIDs, class.FloatingSubnetID) {
-		c.add(Error, "Remove it, or write one of: "+strings.Join(chosen.SubnetIDs, ", ")+".", "%s floating-subnet-id is not a subnet of %s", header, chosen.Name)
+		c.add(Error, "Remove it, or write one of: "+strings.Join(chosen.SubnetIDs, ", ")+".",
+			"%s floating-subnet-id is not a subnet of %s", header, chosen.Name)
 	} else {
 		c.ok("%s takes floating IPs from %s", header, chosen.Name)
 	}
@@ -142,8 +153,11 @@ func (t topology) checkWayOut(ctx context.Context, c check, subnetID, externalID
 		return
 	}
 	for _, port := range ports {
-		onSubnet := slices.ContainsFunc(port.FixedIPs, func(ip neutron.FixedIP) bool { return ip.SubnetID == subnet.ID })
-		isInterface := strings.HasPrefix(port.DeviceOwner, "network:router_interface") || port.DeviceOwner == "network:ha_router_replicated_interface"
+		onSubnet := slices.ContainsFunc(port.FixedIPs, func(ip neutron.FixedIP) bool {
+			return ip.SubnetID == subnet.ID
+		})
+		isInterface := strings.HasPrefix(port.DeviceOwner, "network:router_interface") ||
+			port.DeviceOwner == "network:ha_router_replicated_interface"
 		if !onSubnet || !isInterface {
 			continue
 		}
@@ -156,7 +170,8 @@ func (t topology) checkWayOut(ctx context.Context, c check, subnetID, externalID
 			return
 		}
 	}
-	c.add(Warning, "Add the subnet to a router whose gateway is on that network, unless another project's router joins them.",
+	c.add(Warning, "Add the subnet to a router whose gateway is on that network, "+
+		"unless another project's router joins them.",
 		"no router that the project sees joins %s to the external network, and floating IPs need one", subnet.Name)
 }
 
@@ -166,7 +181,8 @@ func (t topology) checkRouter(ctx context.Context, c check, id string) {
 	}
 	switch router, err := t.client.GetRouter(ctx, id); {
 	case openstack.IsNotFound(err):
-		c.add(Error, "Take the ID from `openstack router list`, or remove the key if the pod network needs no routes.", "[Route] router-id: the project sees no router %q", id)
+		c.add(Error, "Take the ID from `openstack router list`, or remove the key if the pod network needs no routes.",
+			"[Route] router-id: the project sees no router %q", id)
 	case !c.unanswered("[Route] router-id", err):
 		c.ok("pod routes go on %s, which has %d", router.Name, len(router.Routes))
 	}
@@ -178,7 +194,8 @@ func (t topology) checkNodeGroup(ctx context.Context, c check, id string) {
 	}
 	switch group, err := t.client.GetSecurityGroup(ctx, id); {
 	case openstack.IsNotFound(err):
-		c.add(Error, "Take the ID from `openstack security group list`.", "[LoadBalancer] node-security-group: the project sees no group %q", id)
+		c.add(Error, "Take the ID from `openstack security group list`.",
+			"[LoadBalancer] node-security-group: the project sees no group %q", id)
 	case !c.unanswered("node-security-group", err):
 		c.ok("node ports are opened in %s", group.Name)
 	}

@@ -95,7 +95,9 @@ func Find(ctx context.Context, s *installation.Installation, scope Scope) (Repor
 	}
 	// An address goes before the port that it is bound to, so that none is left unbound by a failure.
 	slices.SortStableFunc(v.orphans, func(a, b Orphan) int { return rank(a) - rank(b) })
-	return Report{ClusterID: scope.ClusterID, Orphans: v.orphans, OtherClusters: v.cloud.otherClusters(scope.ClusterID)}, nil
+	return Report{
+		ClusterID: scope.ClusterID, Orphans: v.orphans, OtherClusters: v.cloud.otherClusters(scope.ClusterID),
+	}, nil
 }
 
 func rank(o Orphan) int {
@@ -121,7 +123,9 @@ func (v *survey) tooYoung(service openstack.Service, created time.Time) string {
 
 // Delete deletes the deletable orphans of confirmed. It looks again first, since a person may
 // have taken long over the answer, and spares any that has found a use meanwhile.
-func Delete(ctx context.Context, s *installation.Installation, scope Scope, confirmed Report, progress func(Orphan)) (Report, error) {
+func Delete(ctx context.Context, s *installation.Installation, scope Scope, confirmed Report, progress func(
+	Orphan,
+)) (Report, error) {
 	report, err := Find(ctx, s, scope)
 	if err != nil {
 		return confirmed, err

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 const kindFloatingIP = "floating IP"
@@ -24,7 +24,8 @@ func (v *survey) orphanStamp(description string) (ownership.Stamp, bool) {
 	case ownership.Service, ownership.InstanceGroup:
 		return stamp, !v.live.uids.Has(stamp.UID)
 	case ownership.LoadBalancer:
-		return stamp, v.doomed[stamp.UID] || !slices.ContainsFunc(v.cloud.balancers, func(lb octavia.LoadBalancer) bool { return lb.ID == stamp.UID })
+		return stamp, v.doomed[stamp.UID] ||
+			!slices.ContainsFunc(v.cloud.balancers, func(lb octavia.LoadBalancer) bool { return lb.ID == stamp.UID })
 	}
 	// A later release made it, for an owner that this one cannot look for.
 	return stamp, false
@@ -37,7 +38,8 @@ func (v *survey) floatingIPs() {
 		if !orphaned {
 			continue
 		}
-		kept := cmp.Or(v.live.naming(ip.Address, ip.ID), v.keptOwners[stamp.UID], v.tooYoung(openstack.Network, ip.CreatedAt.Time))
+		kept := cmp.Or(v.live.naming(ip.Address, ip.ID), v.keptOwners[stamp.UID],
+			v.tooYoung(openstack.Network, ip.CreatedAt.Time))
 		switch {
 		case ownership.Kept(ip.Description):
 			kept = "its Service asked to keep it"
@@ -57,7 +59,8 @@ func (v *survey) securityGroups() {
 		if stamp, orphaned := v.orphanStamp(group.Description); orphaned {
 			v.add(Orphan{
 				Kind: "security group", ID: group.ID, Name: group.Name, Owner: stamp.UID, Created: group.CreatedAt.Time,
-				Kept:   cmp.Or(v.live.naming(group.ID), v.keptOwners[stamp.UID], v.tooYoung(openstack.Network, group.CreatedAt.Time)),
+				Kept: cmp.Or(v.live.naming(group.ID), v.keptOwners[stamp.UID],
+					v.tooYoung(openstack.Network, group.CreatedAt.Time)),
 				remove: func(ctx context.Context) error { return deleteSecurityGroup(ctx, client, group.ID) },
 			})
 			continue
@@ -68,9 +71,11 @@ func (v *survey) securityGroups() {
 				continue
 			}
 			// Neutron refuses a duplicate, so a new Service on the same port relies on the old rule.
-			kept := cmp.Or(v.live.usingPorts(rule.PortMin, rule.PortMax), v.keptOwners[stamp.UID], v.tooYoung(openstack.Network, rule.CreatedAt.Time))
+			kept := cmp.Or(v.live.usingPorts(rule.PortMin, rule.PortMax), v.keptOwners[stamp.UID],
+				v.tooYoung(openstack.Network, rule.CreatedAt.Time))
 			v.add(Orphan{
-				Kind: "security group rule", ID: rule.ID, Name: fmt.Sprintf("%s:%d in %s", rule.Protocol, rule.PortMin, group.Name),
+				Kind: "security group rule", ID: rule.ID, Name: fmt.Sprintf("%s:%d in %s",
+					rule.Protocol, rule.PortMin, group.Name),
 				Owner: stamp.UID, Created: rule.CreatedAt.Time, Kept: kept,
 				remove: func(ctx context.Context) error { return client.DeleteRule(ctx, rule.ID) },
 			})
@@ -86,7 +91,8 @@ func deleteSecurityGroup(ctx context.Context, client *neutron.Client, id string)
 	}
 	for _, port := range ports {
 		others := slices.DeleteFunc(slices.Clone(port.SecurityGroups), func(group string) bool { return group == id })
-		if _, err := client.UpdatePort(ctx, port.ID, port.Revision, neutron.PortChange{SecurityGroups: others}); openstack.IgnoreNotFound(err) != nil {
+		if _, err := client.UpdatePort(ctx, port.ID, port.Revision,
+			neutron.PortChange{SecurityGroups: others}); openstack.IgnoreNotFound(err) != nil {
 			return err
 		}
 	}

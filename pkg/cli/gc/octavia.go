@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 const (
@@ -37,9 +37,12 @@ func (v *survey) formerOwner(listener octavia.Listener) (ownership.Owner, bool) 
 
 func (v *survey) loadBalancers() {
 	for _, lb := range v.cloud.balancers {
-		listeners := slices.DeleteFunc(slices.Clone(v.cloud.listeners), func(l octavia.Listener) bool { return !l.LoadBalancers.Has(lb.ID) })
+		listeners := slices.DeleteFunc(slices.Clone(v.cloud.listeners), func(l octavia.Listener) bool {
+			return !l.LoadBalancers.Has(lb.ID)
+		})
 		users, makers := ownership.Owners(lb.Tags, ownership.Service), ownership.Values(lb.Tags, model.OwnerKey)
-		inUse := slices.ContainsFunc(users, func(user ownership.Owner) bool { return v.live.uids.Has(user.UID) }) || v.live.uids.HasAny(makers...)
+		inUse := slices.ContainsFunc(users, func(user ownership.Owner) bool { return v.live.uids.Has(user.UID) }) ||
+			v.live.uids.HasAny(makers...)
 		if len(makers) == 0 || !v.hasClusterTag(lb.Tags) || inUse {
 			v.listeners(lb, listeners)
 			continue
@@ -53,7 +56,9 @@ func (v *survey) loadBalancers() {
 			orphan.Kept = "it has listeners or pools that this cluster did not make"
 			v.listeners(lb, listeners)
 		}
-		orphan.remove = func(ctx context.Context) error { return deleteBalancer(ctx, octavia.New(v.site.Cloud()), lb.ID) }
+		orphan.remove = func(ctx context.Context) error {
+			return deleteBalancer(ctx, octavia.New(v.site.Cloud()), lb.ID)
+		}
 		v.add(orphan)
 		v.doomed[lb.VIPPortID] = orphan.Kept == ""
 	}
@@ -83,7 +88,9 @@ func (v *survey) hasForeignParts(lb octavia.LoadBalancer, listeners []octavia.Li
 	for _, pool := range v.cloud.pools {
 		ours[pool.ID] = isClusterPool(pool)
 	}
-	return slices.ContainsFunc(slices.Concat(lb.Listeners, lb.Pools), func(part octavia.Ref) bool { return !ours[part.ID] })
+	return slices.ContainsFunc(slices.Concat(lb.Listeners, lb.Pools), func(part octavia.Ref) bool {
+		return !ours[part.ID]
+	})
 }
 
 // isClusterPool also goes by the name, because adoption does not mark pools.
@@ -103,14 +110,17 @@ func (v *survey) listeners(lb octavia.LoadBalancer, listeners []octavia.Listener
 		kept := cmp.Or(v.live.heir(owner), v.tooYoung(openstack.LoadBalancer, changed))
 		v.keptOwners[owner.UID] = cmp.Or(v.keptOwners[owner.UID], kept)
 		v.add(Orphan{
-			Kind: "listener", ID: listener.ID, Name: fmt.Sprintf("%s:%d on %s", listener.Protocol, listener.Port, lb.Name), Owner: owner.String(), Kept: kept,
+			Kind: "listener", ID: listener.ID, Name: fmt.Sprintf("%s:%d on %s",
+				listener.Protocol, listener.Port, lb.Name), Owner: owner.String(), Kept: kept,
 			remove: func(ctx context.Context) error { return v.deleteListener(ctx, lb.ID, listener, owner) },
 		})
 	}
 }
 
 // deleteListener takes the listener last: while it is there, a later run finds the rest.
-func (v *survey) deleteListener(ctx context.Context, balancerID string, listener octavia.Listener, owner ownership.Owner) error {
+func (v *survey) deleteListener(
+	ctx context.Context, balancerID string, listener octavia.Listener, owner ownership.Owner,
+) error {
 	client := octavia.New(v.site.Cloud())
 	writes := []func(octavia.LoadBalancer) error{func(lb octavia.LoadBalancer) error {
 		tags := slices.DeleteFunc(slices.Clone(lb.Tags), func(tag string) bool {
@@ -137,7 +147,9 @@ func (v *survey) deleteListener(ctx context.Context, balancerID string, listener
 }
 
 func deleteBalancer(ctx context.Context, client *octavia.Client, id string) error {
-	err := whenIdle(ctx, client, id, func(octavia.LoadBalancer) error { return client.DeleteLoadBalancer(ctx, id, true) })
+	err := whenIdle(ctx, client, id, func(octavia.LoadBalancer) error {
+		return client.DeleteLoadBalancer(ctx, id, true)
+	})
 	if err != nil {
 		return err
 	}
@@ -148,16 +160,17 @@ func deleteBalancer(ctx context.Context, client *octavia.Client, id string) erro
 
 // whenIdle calls act once the load balancer takes writes. For one that is gone it does nothing.
 func whenIdle(ctx context.Context, client *octavia.Client, id string, act func(octavia.LoadBalancer) error) error {
-	err := wait.PollUntilContextTimeout(ctx, octaviaPoll, octaviaPatience, true, func(ctx context.Context) (bool, error) {
-		lb, found, err := client.LoadBalancer(ctx, id)
-		if err != nil || !found || lb.Status.Pending() {
-			return !found, err
-		}
-		if err = act(lb); openstack.KindOf(err) == openstack.Busy && lb.Status != octavia.Error {
-			return false, nil
-		}
-		return true, err
-	})
+	err := wait.PollUntilContextTimeout(ctx, octaviaPoll, octaviaPatience, true,
+		func(ctx context.Context) (bool, error) {
+			lb, found, err := client.LoadBalancer(ctx, id)
+			if err != nil || !found || lb.Status.Pending() {
+				return !found, err
+			}
+			if err = act(lb); openstack.KindOf(err) == openstack.Busy && lb.Status != octavia.Error {
+				return false, nil
+			}
+			return true, err
+		})
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("load balancer %s is still busy after %s: %w", id, octaviaPatience, err)
 	}

@@ -32,7 +32,10 @@ type owners struct {
 }
 
 func readOwners(ctx context.Context, kube *installation.Kube) (owners, error) {
-	o := owners{uids: sets.New[string](), serverGroups: sets.New[string](), storage: sets.New[string](), nodes: map[string]string{}, namers: map[string]string{}}
+	o := owners{
+		uids: sets.New[string](), serverGroups: sets.New[string](), storage: sets.New[string](),
+		nodes: map[string]string{}, namers: map[string]string{},
+	}
 	if kube == nil {
 		return o, nil
 	}
@@ -90,7 +93,9 @@ func (o owners) readStorage(ctx context.Context, kube *installation.Kube) error 
 	for _, volume := range volumes.Items {
 		o.storage.Insert(installation.CinderID(&volume))
 	}
-	resource := schema.GroupVersionResource{Group: "snapshot.storage.k8s.io", Version: "v1", Resource: "volumesnapshotcontents"}
+	resource := schema.GroupVersionResource{
+		Group: "snapshot.storage.k8s.io", Version: "v1", Resource: "volumesnapshotcontents",
+	}
 	contents, err := kube.Dynamic.Resource(resource).List(ctx, metav1.ListOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -118,7 +123,8 @@ func (o owners) naming(words ...string) string {
 
 // heir says that a Service has taken the owner's name, as after a restore, or is "".
 func (o owners) heir(owner ownership.Owner) string {
-	if slices.ContainsFunc(o.services, func(s *v1.Service) bool { return s.Namespace == owner.Namespace && s.Name == owner.Name }) {
+	if slices.ContainsFunc(o.services,
+		func(s *v1.Service) bool { return s.Namespace == owner.Namespace && s.Name == owner.Name }) {
 		return "a new Service " + owner.String() + " may adopt it"
 	}
 	return ""
@@ -128,7 +134,8 @@ func (o owners) heir(owner ownership.Owner) string {
 func (o owners) usingPorts(from, to int) string {
 	within := func(port int32) bool { return port != 0 && from <= int(port) && int(port) <= to }
 	for _, s := range o.services {
-		if within(s.Spec.HealthCheckNodePort) || slices.ContainsFunc(s.Spec.Ports, func(p v1.ServicePort) bool { return within(p.NodePort) }) {
+		if within(s.Spec.HealthCheckNodePort) ||
+			slices.ContainsFunc(s.Spec.Ports, func(p v1.ServicePort) bool { return within(p.NodePort) }) {
 			return "Service " + s.Namespace + "/" + s.Name + " uses its port"
 		}
 	}

@@ -8,10 +8,10 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	"github.com/moorline/moorline/pkg/cli/installation"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // resources is what the project has, whoever's it is, but for ofGroups and storage.
@@ -40,7 +40,8 @@ func readCloud(ctx context.Context, s *installation.Installation, scope Scope) (
 	if r.floatingIPs, err = network.ListFloatingIPs(ctx, neutron.FloatingIPFilter{Filter: project}); err != nil {
 		return r, err
 	}
-	if r.securityGroups, err = network.ListSecurityGroups(ctx, neutron.SecurityGroupFilter{Filter: project}); err != nil {
+	if r.securityGroups, err = network.ListSecurityGroups(ctx,
+		neutron.SecurityGroupFilter{Filter: project}); err != nil {
 		return r, err
 	}
 	r.groupEngine = instancegroup.NewEngine(s.Cloud(), s.Manager.Config, ownership.Cluster{ID: scope.ClusterID})

@@ -27,7 +27,11 @@ func readStorage(ctx context.Context, cloud *openstack.Client, cluster string) (
 	add := func(kind, id, name, ownerKey string, created openstack.Time, metadata map[string]string) {
 		if value, ok := metadata[volume.ClusterKey]; ok && value == cluster {
 			owner := strings.Trim(metadata[ownerKey+"/namespace"]+"/"+metadata[ownerKey+"/name"], "/")
-			marked = append(marked, Orphan{Kind: kind, ID: id, Name: name, Owner: owner, Created: created.Time, Kept: "it holds data; delete it by hand"})
+			marked = append(marked,
+				Orphan{
+					Kind: kind, ID: id, Name: name, Owner: owner, Created: created.Time,
+					Kept: "it holds data; delete it by hand",
+				})
 		}
 	}
 	for _, v := range volumes {

@@ -33,9 +33,12 @@ func (s *Installation) Balancers(ctx context.Context) (*Balancers, error) {
 		return nil, err
 	}
 	engine := loadbalancer.New(loadbalancer.Options{
-		Client: s.Cloud(), Inventory: s.Inventory(), Config: s.Manager.Config, Cluster: s.Cluster, AdoptRestored: s.Policy.AdoptRestored,
+		Client: s.Cloud(), Inventory: s.Inventory(), Config: s.Manager.Config, Cluster: s.Cluster,
+		AdoptRestored: s.Policy.AdoptRestored,
 		ServiceIsLive: func(uid string) bool {
-			return slices.ContainsFunc(services, func(other *v1.Service) bool { return string(other.UID) == uid && other.DeletionTimestamp == nil })
+			return slices.ContainsFunc(services, func(other *v1.Service) bool {
+				return string(other.UID) == uid && other.DeletionTimestamp == nil
+			})
 		},
 	})
 	return &Balancers{Engine: engine, Services: services, site: s, nodes: service.EligibleNodes(nodes)}, nil
@@ -49,7 +52,8 @@ func (b *Balancers) Wants(s *v1.Service) bool {
 // Concerns reports whether the controller would build or remove something for the Service.
 func (b *Balancers) Concerns(s *v1.Service) bool {
 	anothers := s.Spec.Type == v1.ServiceTypeLoadBalancer && !b.site.Policy.Serves(s)
-	return b.Wants(s) || b.site.Manager.Config.LoadBalancer.Enabled && !anothers && slices.Contains(s.Finalizers, cleanupFinalizer)
+	return b.Wants(s) || b.site.Manager.Config.LoadBalancer.Enabled && !anothers &&
+		slices.Contains(s.Finalizers, cleanupFinalizer)
 }
 
 // Preview is a dry run of the controller's next pass over a Service that Concerns it.

@@ -23,7 +23,8 @@ const leaseGrace = time.Minute
 
 // Leader names the controller manager that holds the lease, or is "" if none does.
 func (s *Installation) Leader(ctx context.Context) (string, error) {
-	lease, err := s.Kube.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, "cloud-controller-manager", metav1.GetOptions{})
+	lease, err := s.Kube.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, "cloud-controller-manager",
+		metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return "", nil
 	}

@@ -17,8 +17,8 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/service"
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/version"
 )
 
@@ -127,8 +127,9 @@ func (s *Installation) loadSettings(ctx context.Context, options Options, manage
 		return
 	}
 	if file := driver.list("cloud-config")[0]; !newPodFiles(ctx, s.Kube, options, driver).reaches(file) {
-		s.Manager.Warnings = append(s.Manager.Warnings, config.Problem{File: file, Message: "the CSI driver has this from its host, so volumes are " +
-			"looked for with the controller manager's settings; give a copy with --pod-file " + file + "=FILE"})
+		s.Manager.Warnings = append(s.Manager.Warnings, config.Problem{File: file,
+			Message: "the CSI driver has this from its host, so volumes are " +
+				"looked for with the controller manager's settings; give a copy with --pod-file " + file + "=FILE"})
 	} else if own := fromPod(driver); !own.sameAs(s.Manager) {
 		s.Driver = own
 	}
@@ -150,7 +151,8 @@ func load(origin string, source config.Source, options Options) *Settings {
 	}
 	for _, name := range slices.Sorted(maps.Keys(cfg.Clouds)) {
 		client, err := openstack.NewClient(cfg.Clouds[name], openstack.Options{
-			UserAgent: "kubectl-openstack/" + version.String(), Timeout: cfg.Metadata.RequestTimeout, Transport: options.Transport,
+			UserAgent: "kubectl-openstack/" + version.String(), Timeout: cfg.Metadata.RequestTimeout,
+			Transport: options.Transport,
 		})
 		if err != nil {
 			return &Settings{Origin: origin, Warnings: warnings, Err: fmt.Errorf("%s: %w", origin, err)}

@@ -9,8 +9,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
+	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	"github.com/moorline/moorline/pkg/csi/contract"
 )
 
@@ -42,7 +42,8 @@ func (k *Kube) Groups(ctx context.Context) ([]*v1alpha1.InstanceGroup, error) {
 }
 
 func (k *Kube) endpointSlices(ctx context.Context, service *v1.Service) ([]*discoveryv1.EndpointSlice, error) {
-	list, err := k.DiscoveryV1().EndpointSlices(service.Namespace).List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service.Name})
+	list, err := k.DiscoveryV1().EndpointSlices(service.Namespace).List(ctx,
+		metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service.Name})
 	if err != nil {
 		return nil, err
 	}

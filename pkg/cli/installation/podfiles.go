@@ -132,10 +132,14 @@ func projections(volume v1.Volume) []v1.VolumeProjection {
 	switch {
 	case volume.Secret != nil:
 		name := v1.LocalObjectReference{Name: volume.Secret.SecretName}
-		return []v1.VolumeProjection{{Secret: &v1.SecretProjection{LocalObjectReference: name, Items: volume.Secret.Items}}}
+		return []v1.VolumeProjection{
+			{Secret: &v1.SecretProjection{LocalObjectReference: name, Items: volume.Secret.Items}},
+		}
 	case volume.ConfigMap != nil:
 		name := volume.ConfigMap.LocalObjectReference
-		return []v1.VolumeProjection{{ConfigMap: &v1.ConfigMapProjection{LocalObjectReference: name, Items: volume.ConfigMap.Items}}}
+		return []v1.VolumeProjection{
+			{ConfigMap: &v1.ConfigMapProjection{LocalObjectReference: name, Items: volume.ConfigMap.Items}},
+		}
 	case volume.Projected != nil:
 		return volume.Projected.Sources
 	}

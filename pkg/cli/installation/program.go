@@ -79,7 +79,8 @@ func programWithSecret(name string, installed *program) *program {
 	const volume = "--cloud-secret"
 	p.container.Command, p.container.Args = nil, []string{"--cloud-config=" + configFolder + "/cloud.conf"}
 	p.container.VolumeMounts = append(p.container.VolumeMounts, v1.VolumeMount{Name: volume, MountPath: configFolder})
-	p.volumes = append(p.volumes, v1.Volume{Name: volume, VolumeSource: v1.VolumeSource{Secret: &v1.SecretVolumeSource{SecretName: name}}})
+	p.volumes = append(p.volumes,
+		v1.Volume{Name: volume, VolumeSource: v1.VolumeSource{Secret: &v1.SecretVolumeSource{SecretName: name}}})
 	return p
 }
 
@@ -142,5 +143,7 @@ func (p *program) list(name string) []string {
 }
 
 func (p *program) source(files *podFiles) config.Source {
-	return config.Source{Paths: p.list("cloud-config"), Clouds: p.list("cloud-name"), Open: files.open, Getenv: p.getenv}
+	return config.Source{
+		Paths: p.list("cloud-config"), Clouds: p.list("cloud-name"), Open: files.open, Getenv: p.getenv,
+	}
 }

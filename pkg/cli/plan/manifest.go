@@ -52,10 +52,13 @@ func Propose(ctx context.Context, kube *installation.Kube, manifest io.Reader, n
 	return proposal, nil
 }
 
-func (p *Proposal) add(ctx context.Context, kube *installation.Kube, object *unstructured.Unstructured, namespace string) error {
+func (p *Proposal) add(
+	ctx context.Context, kube *installation.Kube, object *unstructured.Unstructured, namespace string,
+) error {
 	switch object.GroupVersionKind() {
 	case v1.SchemeGroupVersion.WithKind("Service"):
-		client := kube.Dynamic.Resource(v1.SchemeGroupVersion.WithResource("services")).Namespace(cmp.Or(object.GetNamespace(), namespace))
+		client := kube.Dynamic.Resource(v1.SchemeGroupVersion.WithResource("services")).Namespace(
+			cmp.Or(object.GetNamespace(), namespace))
 		applied, err := dryRun(ctx, client, object)
 		if err != nil {
 			return err
@@ -103,23 +106,28 @@ func decode(manifest io.Reader) ([]*unstructured.Unstructured, error) {
 	}
 }
 
-func dryRun(ctx context.Context, client dynamic.ResourceInterface, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+func dryRun(
+	ctx context.Context, client dynamic.ResourceInterface, object *unstructured.Unstructured,
+) (*unstructured.Unstructured, error) {
 	dry := []string{metav1.DryRunAll}
 	live, err := client.Get(ctx, object.GetName(), metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return client.Create(ctx, object, metav1.CreateOptions{DryRun: dry, FieldValidation: metav1.FieldValidationStrict})
+		return client.Create(ctx, object,
+			metav1.CreateOptions{DryRun: dry, FieldValidation: metav1.FieldValidationStrict})
 	}
 	if err != nil {
 		return nil, err
 	}
 	if _, applied := live.GetAnnotations()[v1.LastAppliedConfigAnnotation]; !applied {
-		return client.Update(ctx, replacement(object, live), metav1.UpdateOptions{DryRun: dry, FieldValidation: metav1.FieldValidationStrict})
+		return client.Update(ctx, replacement(object, live),
+			metav1.UpdateOptions{DryRun: dry, FieldValidation: metav1.FieldValidationStrict})
 	}
 	patchType, patch, err := applyPatch(object, live)
 	if err != nil {
 		return nil, err
 	}
-	return client.Patch(ctx, object.GetName(), patchType, patch, metav1.PatchOptions{DryRun: dry, FieldValidation: metav1.FieldValidationStrict})
+	return client.Patch(ctx, object.GetName(), patchType, patch,
+		metav1.PatchOptions{DryRun: dry, FieldValidation: metav1.FieldValidationStrict})
 }
 
 // replacement takes the file as the whole truth about an object that Helm or the like keeps.

@@ -8,8 +8,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
+	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	groupplan "github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
@@ -106,7 +106,8 @@ func planService(ctx context.Context, balancers *installation.Balancers, service
 		o.Notes = append(o.Notes, "More steps may follow the wait for "+preview.Waiting+".")
 	}
 	if annotation.Paused(service) {
-		o.Notes = append(o.Notes, "It is paused: no step is taken until the annotation "+annotation.Pause+" is removed.")
+		o.Notes = append(o.Notes,
+			"It is paused: no step is taken until the annotation "+annotation.Pause+" is removed.")
 	}
 	return o
 }

@@ -74,9 +74,11 @@ func (i inspector) claims(ctx context.Context) ([]Object, error) {
 		case volume != nil && installation.CinderID(volume) != "":
 			i.boundClaim(ctx, &o, volume, known.attachments)
 			if claim.Status.Phase == v1.ClaimPending {
-				o.because(Waiting, "Kubernetes has not bound it to %s; compare their size, access modes and class", volume.Name)
+				o.because(Waiting, "Kubernetes has not bound it to %s; compare their size, access modes and class",
+					volume.Name)
 			}
-		case volume == nil && (class == nil || class.Provisioner == contract.DriverName || class.Provisioner == inTreeProvisioner):
+		case volume == nil &&
+			(class == nil || class.Provisioner == contract.DriverName || class.Provisioner == inTreeProvisioner):
 			i.pendingClaim(ctx, &o, &claim, class)
 		case i.query.Name == "":
 			continue
@@ -88,7 +90,9 @@ func (i inspector) claims(ctx context.Context) ([]Object, error) {
 	return objects, nil
 }
 
-func (i inspector) pendingClaim(ctx context.Context, o *Object, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) {
+func (i inspector) pendingClaim(
+	ctx context.Context, o *Object, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass,
+) {
 	className := ptr.Deref(claim.Spec.StorageClassName, "")
 	switch {
 	case claim.Spec.VolumeName != "":
@@ -100,10 +104,12 @@ func (i inspector) pendingClaim(ctx context.Context, o *Object, claim *v1.Persis
 	case class == nil:
 		o.because(Failing, "its StorageClass %q does not exist", className)
 		return
-	case ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer && claim.Annotations["volume.kubernetes.io/selected-node"] == "":
+	case ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer &&
+		claim.Annotations["volume.kubernetes.io/selected-node"] == "":
 		o.because(Waiting, "StorageClass %s makes the volume once a pod that uses the claim is scheduled", className)
 	default:
-		o.because(Waiting, "the CSI driver has not provisioned it yet; if this lasts, read the log of its controller pod")
+		o.because(Waiting,
+			"the CSI driver has not provisioned it yet; if this lasts, read the log of its controller pod")
 	}
 	for _, cloud := range i.Driver.Clouds {
 		client := cinder.New(cloud)
@@ -118,14 +124,18 @@ func (i inspector) pendingClaim(ctx context.Context, o *Object, claim *v1.Persis
 	i.addWarning(ctx, o, claim)
 }
 
-func (i inspector) boundClaim(ctx context.Context, o *Object, pv *v1.PersistentVolume, attachments []storagev1.VolumeAttachment) {
+func (i inspector) boundClaim(
+	ctx context.Context, o *Object, pv *v1.PersistentVolume, attachments []storagev1.VolumeAttachment,
+) {
 	r := Resource{Kind: "PersistentVolume", Name: pv.Name, State: string(pv.Status.Phase), Health: Healthy}
 	r.Children = []Resource{i.findVolume(ctx, o, installation.CinderID(pv))}
 	for _, attachment := range attachments {
 		if ptr.Deref(attachment.Spec.Source.PersistentVolumeName, "") != pv.Name {
 			continue
 		}
-		child := Resource{Kind: "VolumeAttachment", Name: "to " + attachment.Spec.NodeName, State: "attached", Health: Healthy}
+		child := Resource{
+			Kind: "VolumeAttachment", Name: "to " + attachment.Spec.NodeName, State: "attached", Health: Healthy,
+		}
 		failure := attachment.Status.AttachError
 		if attachment.DeletionTimestamp != nil {
 			child.State, child.Health, failure = "detaching", Waiting, attachment.Status.DetachError
@@ -187,7 +197,9 @@ func (i inspector) volume(ctx context.Context, o *Object, client *cinder.Client,
 		o.because(Healthy, "cannot list its snapshots: %v", err)
 	}
 	for _, s := range snapshots {
-		r.Children = append(r.Children, Resource{Kind: "snapshot", Name: s.Name, ID: s.ID, State: string(s.Status), Health: storageHealth(s.Status)})
+		r.Children = append(r.Children, Resource{
+			Kind: "snapshot", Name: s.Name, ID: s.ID, State: string(s.Status), Health: storageHealth(s.Status),
+		})
 	}
 	return r
 }

@@ -14,12 +14,15 @@ import (
 
 // lastEvent returns the newest Event about an object that keep accepts.
 func (i inspector) lastEvent(ctx context.Context, object metav1.Object, keep func(v1.Event) bool) (v1.Event, bool) {
-	list, err := i.Kube.CoreV1().Events(object.GetNamespace()).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(object.GetUID())})
+	list, err := i.Kube.CoreV1().Events(object.GetNamespace()).List(ctx,
+		metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(object.GetUID())})
 	if err != nil {
 		// Events only add to an answer that stands without them.
 		return v1.Event{}, false
 	}
-	events := slices.DeleteFunc(list.Items, func(e v1.Event) bool { return e.InvolvedObject.UID != object.GetUID() || !keep(e) })
+	events := slices.DeleteFunc(list.Items, func(e v1.Event) bool {
+		return e.InvolvedObject.UID != object.GetUID() || !keep(e)
+	})
 	if len(events) == 0 {
 		return v1.Event{}, false
 	}
@@ -37,7 +40,8 @@ func lastSeen(event v1.Event) time.Time {
 func (i inspector) addWarning(ctx context.Context, o *Object, object metav1.Object) {
 	event, found := i.lastEvent(ctx, object, func(e v1.Event) bool { return e.Type == v1.EventTypeWarning })
 	if found && !slices.ContainsFunc(o.Why, func(reason string) bool { return reason == event.Message }) {
-		o.because(Failing, "%s (%s, %s ago)", event.Message, event.Reason, duration.HumanDuration(time.Since(lastSeen(event))))
+		o.because(Failing, "%s (%s, %s ago)",
+			event.Message, event.Reason, duration.HumanDuration(time.Since(lastSeen(event))))
 	}
 }
 

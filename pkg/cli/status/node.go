@@ -36,7 +36,8 @@ func (i inspector) nodes(ctx context.Context) ([]Object, error) {
 func (i inspector) node(ctx context.Context, servers *servercache.Cache, node *v1.Node) Object {
 	o := newObject("Node", node)
 	o.State = "NotReady"
-	if slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue }) {
+	if slices.ContainsFunc(node.Status.Conditions,
+		func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue }) {
 		o.State = "Ready"
 	}
 	switch match, err := servers.Find(ctx, node, time.Hour); {
@@ -47,7 +48,8 @@ func (i inspector) node(ctx context.Context, servers *servercache.Cache, node *v
 	case err != nil:
 		o.because(Failing, "cannot read the cloud: %v", err)
 	case i.query.Name == "":
-		addServer(&o, serverResource(nova.Server{ID: match.ID, Name: match.Name, Status: match.Status, Zone: match.Zone}))
+		addServer(&o,
+			serverResource(nova.Server{ID: match.ID, Name: match.Name, Status: match.Status, Zone: match.Zone}))
 	default:
 		server, err := i.server(ctx, match.ID)
 		if err != nil {
@@ -57,7 +59,8 @@ func (i inspector) node(ctx context.Context, servers *servercache.Cache, node *v
 		addServer(&o, server)
 		i.addRoutes(ctx, &o, node)
 	}
-	if slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider }) {
+	if slices.ContainsFunc(node.Spec.Taints,
+		func(t v1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider }) {
 		o.because(Waiting, "the controller manager has not initialised it yet")
 		i.explain(ctx, &o, node)
 	}
@@ -72,7 +75,8 @@ func addServer(o *Object, server Resource) {
 }
 
 func serverResource(server nova.Server) Resource {
-	r := Resource{Kind: "server", Name: server.Name, ID: server.ID, State: server.Status + " in " + cmp.Or(server.Zone, "no zone"), Health: Failing}
+	r := Resource{Kind: "server", Name: server.Name, ID: server.ID, State: server.Status + " in " +
+		cmp.Or(server.Zone, "no zone"), Health: Failing}
 	switch server.Status {
 	case nova.StatusActive, "MIGRATING":
 		r.Health = Healthy
@@ -101,7 +105,8 @@ func (i inspector) server(ctx context.Context, id string) (Resource, error) {
 		for _, ip := range port.FixedIPs {
 			addresses = append(addresses, ip.Address)
 		}
-		child := Resource{Kind: "port", Name: strings.Join(addresses, ", "), ID: port.ID, State: port.Status, Health: activeOrWaiting(port.Status)}
+		child := Resource{Kind: "port", Name: strings.Join(addresses,
+			", "), ID: port.ID, State: port.Status, Health: activeOrWaiting(port.Status)}
 		if child.Children, err = i.floatingIPs(ctx, port.ID); err != nil {
 			return Resource{}, err
 		}
@@ -149,7 +154,8 @@ func (i inspector) addRoutes(ctx context.Context, o *Object, node *v1.Node) {
 	}
 	for _, cidr := range node.Spec.PodCIDRs {
 		r := Resource{Kind: "route", Name: cidr, State: "missing", Health: Waiting}
-		if at := slices.IndexFunc(router.Routes, func(route neutron.Route) bool { return route.Destination.String() == cidr }); at >= 0 {
+		if at := slices.IndexFunc(router.Routes,
+			func(route neutron.Route) bool { return route.Destination.String() == cidr }); at >= 0 {
 			r.State, r.Health = "via "+router.Routes[at].NextHop.String(), Healthy
 		} else {
 			o.because(Waiting, "router %s has no route to %s", router.Name, cidr)

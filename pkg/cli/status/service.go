@@ -14,9 +14,9 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/cli/installation"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 func (i inspector) services(ctx context.Context) ([]Object, error) {
@@ -60,7 +60,8 @@ func (i inspector) service(ctx context.Context, balancers *installation.Balancer
 		o.because(Waiting, "the controller has not published the address yet")
 	}
 	if annotation.Paused(service) {
-		o.because(worse(o.Health, Waiting), "it is paused; remove the annotation %s to let the controller act", annotation.Pause)
+		o.because(worse(o.Health, Waiting), "it is paused; remove the annotation %s to let the controller act",
+			annotation.Pause)
 	}
 	i.explain(ctx, &o, service)
 	return o
@@ -80,7 +81,8 @@ func (i inspector) explainUnserved(o *Object, service *v1.Service) {
 	case class != nil:
 		o.because(verdict, "its loadBalancerClass %q is left to another controller; see --load-balancer-class", *class)
 	default:
-		o.because(verdict, "it has no loadBalancerClass, and the controller manager runs with --load-balancer-class-only")
+		o.because(verdict,
+			"it has no loadBalancerClass, and the controller manager runs with --load-balancer-class-only")
 	}
 }
 
@@ -94,7 +96,8 @@ func addPreview(o *Object, preview loadbalancer.Preview) {
 		o.because(Waiting, "waiting for %s", preview.Waiting)
 	}
 	if len(preview.Steps) > 0 {
-		o.because(Waiting, "the next step is to %s (%d in all; see `kubectl openstack plan`)", preview.Steps[0].Summary, len(preview.Steps))
+		o.because(Waiting, "the next step is to %s (%d in all; see `kubectl openstack plan`)",
+			preview.Steps[0].Summary, len(preview.Steps))
 	}
 }
 
@@ -112,7 +115,8 @@ func (i inspector) addBalancer(ctx context.Context, o *Object, engine *loadbalan
 	if err != nil {
 		return err
 	}
-	r := part("load balancer", fmt.Sprintf("%s (%s, %s)", strings.Join(summary.VIPs, ", "), summary.Provider, summary.Role), tree)
+	r := part("load balancer",
+		fmt.Sprintf("%s (%s, %s)", strings.Join(summary.VIPs, ", "), summary.Provider, summary.Role), tree)
 	if tree.Status.Pending() && r.Health == Healthy {
 		r.Health = Waiting
 	}
@@ -141,7 +145,8 @@ func (i inspector) addBalancer(ctx context.Context, o *Object, engine *loadbalan
 func listenerResource(o *Object, service *v1.Service, listener octavia.Listener, health octavia.Health) Resource {
 	r := part("listener", fmt.Sprintf("%s:%d", listener.Protocol, listener.Port), health)
 	owners := ownership.Owners(listener.Tags, ownership.Service)
-	if len(owners) > 0 && !slices.ContainsFunc(owners, func(owner ownership.Owner) bool { return owner.UID == string(service.UID) }) {
+	if len(owners) > 0 &&
+		!slices.ContainsFunc(owners, func(owner ownership.Owner) bool { return owner.UID == string(service.UID) }) {
 		r.Name += " of " + owners[0].String()
 		return r
 	}
@@ -154,14 +159,16 @@ func listenerResource(o *Object, service *v1.Service, listener octavia.Listener,
 			child.Children = append(child.Children, part("monitor", pool.Monitor.Type, *pool.Monitor))
 		}
 		for _, member := range pool.Members {
-			child.Children = append(child.Children, part("member", member.Name+" "+net.JoinHostPort(member.Address, strconv.Itoa(member.Port)), member))
+			child.Children = append(child.Children,
+				part("member", member.Name+" "+net.JoinHostPort(member.Address, strconv.Itoa(member.Port)), member))
 			if member.OperatingStatus == string(octavia.Error) {
 				down++
 			}
 		}
 		// Some members are down by design where only Nodes with a pod pass the check.
 		if down > 0 && down == len(pool.Members) {
-			o.because(Failing, "no member behind %s passes the health check; check the Service's pods, and that the Nodes' security groups admit the node port", r.Name)
+			o.because(Failing, "no member behind %s passes the health check; check the Service's pods, "+
+				"and that the Nodes' security groups admit the node port", r.Name)
 		}
 		r.Children = append(r.Children, child)
 	}
@@ -171,7 +178,8 @@ func listenerResource(o *Object, service *v1.Service, listener octavia.Listener,
 // part does not count a pending state as a wait. Work on any part shows on the load balancer, and
 // Zed leaves the parts of a one-request load balancer PENDING_CREATE for good.
 func part(kind, name string, h octavia.Health) Resource {
-	r := Resource{Kind: kind, Name: name, ID: h.ID, State: strings.TrimSuffix(string(h.Status)+", "+h.OperatingStatus, ", "), Health: Healthy}
+	r := Resource{Kind: kind, Name: name, ID: h.ID, State: strings.TrimSuffix(string(h.Status)+", "+h.OperatingStatus,
+		", "), Health: Healthy}
 	if h.Status == octavia.Error || h.OperatingStatus == string(octavia.Error) {
 		r.Health = Failing
 	}
@@ -185,8 +193,12 @@ func (i inspector) addSecurityGroups(ctx context.Context, o *Object, service *v1
 	groups, err := neutron.New(i.Cloud()).ListSecurityGroups(ctx, neutron.SecurityGroupFilter{})
 	owner := ownership.Owner{Kind: ownership.Service, UID: string(service.UID)}
 	for _, group := range groups {
-		if owner.Owns(group.Description) || slices.ContainsFunc(group.Rules, func(rule neutron.Rule) bool { return owner.Owns(rule.Description) }) {
-			o.Children = append(o.Children, Resource{Kind: "security group", ID: group.ID, State: fmt.Sprintf("rules: %d", len(group.Rules)), Health: Healthy})
+		if owner.Owns(group.Description) ||
+			slices.ContainsFunc(group.Rules, func(rule neutron.Rule) bool { return owner.Owns(rule.Description) }) {
+			o.Children = append(o.Children, Resource{
+				Kind: "security group", ID: group.ID, State: fmt.Sprintf("rules: %d", len(group.Rules)),
+				Health: Healthy,
+			})
 		}
 	}
 	return err

@@ -121,7 +121,9 @@ type inspector struct {
 // very answer. Its error is for a cluster that cannot be read, or a name that it lacks.
 func Run(ctx context.Context, s *installation.Installation, query Query) (Report, error) {
 	i := inspector{s, query}
-	readers := map[Kind]func(context.Context) ([]Object, error){Service: i.services, Claim: i.claims, Node: i.nodes, InstanceGroup: i.groups}
+	readers := map[Kind]func(context.Context) ([]Object, error){
+		Service: i.services, Claim: i.claims, Node: i.nodes, InstanceGroup: i.groups,
+	}
 	report := Report{Objects: []Object{}}
 	for _, kind := range Kinds() {
 		if query.Kind != "" && query.Kind != kind {

@@ -26,7 +26,8 @@ func TestUnmarkedVolumeIsAttachedGrownDetachedAndDeleted(t *testing.T) {
 		}
 		for range 2 {
 			reply := must(f, f.ControllerExpandVolume, csicall.Expand(id, 2))
-			if f.volume(id).Size != 2 || reply.GetCapacityBytes() != 2*csicall.GiB || !reply.GetNodeExpansionRequired() {
+			if f.volume(id).Size != 2 || reply.GetCapacityBytes() != 2*csicall.GiB ||
+				!reply.GetNodeExpansionRequired() {
 				t.Errorf("answered %v for %+v", reply, f.volume(id))
 			}
 		}
@@ -47,12 +48,15 @@ func TestAttachRefusals(t *testing.T) {
 		taken, free := f.attached(), f.create("free")
 		fails(f, f.ControllerPublishVolume, csicall.Publish(free, f.first), codes.ResourceExhausted, "disk devices")
 		fails(f, f.ControllerPublishVolume, csicall.Publish(taken, f.second), codes.FailedPrecondition, f.first)
-		fails(f, f.ControllerPublishVolume, csicall.PublishShared(taken, f.second), codes.FailedPrecondition, "not a multiattach type")
+		fails(f, f.ControllerPublishVolume, csicall.PublishShared(taken, f.second), codes.FailedPrecondition,
+			"not a multiattach type")
 		fails(f, f.ControllerPublishVolume, csicall.Publish(free, absentID), codes.NotFound)
 		fails(f, f.ControllerPublishVolume, csicall.Publish(absentID, f.second), codes.NotFound)
-		fails(f, f.ControllerPublishVolume, csicall.Publish(f.create("far", csicall.InZones("az2")), f.second), codes.FailedPrecondition, "availability_zone")
+		fails(f, f.ControllerPublishVolume, csicall.Publish(f.create("far", csicall.InZones("az2")), f.second),
+			codes.FailedPrecondition, "availability_zone")
 		f.setStatus(free, "error")
-		fails(f, f.ControllerPublishVolume, csicall.Publish(free, f.second), codes.FailedPrecondition, "openstack volume set --state")
+		fails(f, f.ControllerPublishVolume, csicall.Publish(free, f.second), codes.FailedPrecondition,
+			"openstack volume set --state")
 	})
 }
 
@@ -79,7 +83,8 @@ func TestRolledBackAttachAndDetachAreFailures(t *testing.T) {
 			id := f.cloud.AddVolume(fakecloud.VolumeSpec{Type: volumeType}).ID
 			f.cloud.Inject(fakecloud.Fault{Match: novaCall("POST"), Times: 1, EndInError: true})
 			f.cloud.Inject(fakecloud.Fault{Match: novaCall("DELETE"), Times: 1, EndInError: true})
-			fails(f, f.ControllerPublishVolume, csicall.Publish(id, f.first), codes.Internal, "server event list "+f.first)
+			fails(f, f.ControllerPublishVolume, csicall.Publish(id, f.first), codes.Internal,
+				"server event list "+f.first)
 			must(f, f.ControllerPublishVolume, csicall.Publish(id, f.first))
 			fails(f, f.ControllerUnpublishVolume, csicall.Unpublish(id, f.first), codes.Internal, "guest still uses it")
 			must(f, f.ControllerUnpublishVolume, csicall.Unpublish(id, f.first))
@@ -105,7 +110,8 @@ func TestLostRepliesFromNovaAreNotSentAgain(t *testing.T) {
 func TestDetachOvertakesAnAttachInProgress(t *testing.T) {
 	run(t, fakecloud.Options{}, func(f *fixture) {
 		id := f.cloud.AddVolume(fakecloud.VolumeSpec{}).ID
-		if err := f.cloud.Do(fakecloud.Compute, "POST", "servers/"+f.first+"/os-volume_attachments", `{"volumeAttachment":{"volumeId":"`+id+`"}}`, nil); err != nil {
+		if err := f.cloud.Do(fakecloud.Compute, "POST", "servers/"+f.first+"/os-volume_attachments",
+			`{"volumeAttachment":{"volumeId":"`+id+`"}}`, nil); err != nil {
 			f.t.Fatal(err)
 		}
 		must(f, f.ControllerUnpublishVolume, csicall.Unpublish(id, f.first))
@@ -118,8 +124,11 @@ func TestDetachSucceedsWhenTheVolumeIsTrulyOffTheNode(t *testing.T) {
 	each(t, map[string]func(f *fixture, id string){
 		"server deleted":   func(f *fixture, _ string) { f.cloud.DeleteServer(f.first) },
 		"detached by hand": func(f *fixture, id string) { f.cloud.DetachVolume(f.first, id) },
-		"moved by hand":    func(f *fixture, id string) { f.cloud.DetachVolume(f.first, id); f.cloud.AttachVolume(f.second, id) },
-		"in error":         func(f *fixture, id string) { f.cloud.DetachVolume(f.first, id); f.setStatus(id, "error") },
+		"moved by hand": func(f *fixture, id string) {
+			f.cloud.DetachVolume(f.first, id)
+			f.cloud.AttachVolume(f.second, id)
+		},
+		"in error": func(f *fixture, id string) { f.cloud.DetachVolume(f.first, id); f.setStatus(id, "error") },
 	}, func(f *fixture, change func(*fixture, string)) {
 		id := f.attached()
 		change(f, id)
@@ -149,7 +158,9 @@ func TestSuccessNeedsNovasWord(t *testing.T) {
 func TestAttachmentThatOnlyNovaHasNamesTheRemedy(t *testing.T) {
 	run(t, fakecloud.Options{}, func(f *fixture) {
 		id := f.cloud.AddVolume(fakecloud.VolumeSpec{}).ID
-		f.cloud.EditServer(f.first, func(s *fakecloud.Server) { s.Volumes = append(s.Volumes, fakecloud.ServerVolume{ID: id}) })
+		f.cloud.EditServer(f.first, func(s *fakecloud.Server) {
+			s.Volumes = append(s.Volumes, fakecloud.ServerVolume{ID: id})
+		})
 		fails(f, f.ControllerPublishVolume, csicall.Publish(id, f.first), codes.DeadlineExceeded, "nova-manage")
 		fails(f, f.ControllerUnpublishVolume, csicall.Unpublish(id, f.first), codes.FailedPrecondition, "nova-manage")
 	})
@@ -181,7 +192,8 @@ func TestStaleRecordIsDeletedAfterNovaDeniesItTwice(t *testing.T) {
 				}
 				time.Sleep(10 * time.Second)
 				call(f, id, codes.OK)
-				if f.cloud.Snapshot().Attachments.Get(record) != nil || f.cloud.Count(cinderCall("POST", "action")) > 0 {
+				if f.cloud.Snapshot().Attachments.Get(record) != nil ||
+					f.cloud.Count(cinderCall("POST", "action")) > 0 {
 					f.t.Errorf("the record stayed, or a status was reset: %v", f.cloud.Writes())
 				}
 			})
@@ -225,7 +237,8 @@ func TestRecordsThatAreNotNovasAreNeverDeleted(t *testing.T) {
 		f.cloud.AddStaleAttachment("", id, "attached")
 		f.cloud.AddStaleAttachment(f.second, neighbour, "reserved")
 		for range 2 {
-			fails(f, f.ControllerPublishVolume, csicall.Publish(id, f.first), codes.FailedPrecondition, "Nova does not manage")
+			fails(f, f.ControllerPublishVolume, csicall.Publish(id, f.first), codes.FailedPrecondition,
+				"Nova does not manage")
 			time.Sleep(time.Hour)
 		}
 		f.expectWrites(0)
@@ -234,12 +247,14 @@ func TestRecordsThatAreNotNovasAreNeverDeleted(t *testing.T) {
 
 func TestVolumeHeldByItsStatusAloneNamesTheRemedy(t *testing.T) {
 	for _, version := range []string{"3.70", "3.0"} {
-		run(t, fakecloud.Options{MaxVersions: map[fakecloud.Service]string{fakecloud.BlockStorage: version}}, func(f *fixture) {
-			id := f.cloud.AddVolume(fakecloud.VolumeSpec{}).ID
-			f.setStatus(id, "reserved")
-			fails(f, f.ControllerPublishVolume, csicall.Publish(id, f.first), codes.FailedPrecondition, "openstack volume set --state STATE "+id)
-			must(f, f.ControllerUnpublishVolume, csicall.Unpublish(id, f.first))
-			f.expectWrites(0)
-		})
+		run(t, fakecloud.Options{MaxVersions: map[fakecloud.Service]string{fakecloud.BlockStorage: version}},
+			func(f *fixture) {
+				id := f.cloud.AddVolume(fakecloud.VolumeSpec{}).ID
+				f.setStatus(id, "reserved")
+				fails(f, f.ControllerPublishVolume, csicall.Publish(id, f.first), codes.FailedPrecondition,
+					"openstack volume set --state STATE "+id)
+				must(f, f.ControllerUnpublishVolume, csicall.Unpublish(id, f.first))
+				f.expectWrites(0)
+			})
 	}
 }

@@ -30,7 +30,9 @@ func onlyError[Reply any](_ Reply, err error) error { return err }
 
 func TestTwentyVolumesTakeAtMost200Requests(t *testing.T) {
 	for _, delay := range []time.Duration{time.Second, 5 * time.Second, 15 * time.Second} {
-		run(t, fakecloud.Options{Latency: 200 * time.Millisecond, Delays: fakecloud.Delays{Volume: delay, Attach: delay}}, func(f *fixture) {
+		run(t, fakecloud.Options{
+			Latency: 200 * time.Millisecond, Delays: fakecloud.Delays{Volume: delay, Attach: delay},
+		}, func(f *fixture) {
 			ids, servers := make([]string, 20), make([]string, 10)
 			for i := range servers {
 				servers[i] = f.cloud.AddServer(fakecloud.ServerSpec{Name: fmt.Sprint(i)}).ID
@@ -65,7 +67,9 @@ func TestTwentyVolumesWaitAsCheaplyAsOne(t *testing.T) {
 				f.cloud.AddVolume(fakecloud.VolumeSpec{})
 			}
 			time.Sleep(time.Hour)
-			f.inParallel(inFlight, inFlight, func(i int) error { return onlyError(try(f, f.CreateVolume, csicall.Create(fmt.Sprint(i)))) })
+			f.inParallel(inFlight, inFlight, func(i int) error {
+				return onlyError(try(f, f.CreateVolume, csicall.Create(fmt.Sprint(i))))
+			})
 			count = f.cloud.Count(cinderCall("GET", "^volumes"))
 		})
 		return count
@@ -89,7 +93,8 @@ func TestSharedReadOutlivesACallerAndAFailure(t *testing.T) {
 			}
 			ctx, cancel := context.WithCancel(f.t.Context())
 			defer time.AfterFunc(500*time.Millisecond, cancel).Stop()
-			if _, err := f.ControllerUnpublishVolume(ctx, csicall.Unpublish(ids[i], f.first)); status.Code(err) != codes.Canceled {
+			if _, err := f.ControllerUnpublishVolume(ctx,
+				csicall.Unpublish(ids[i], f.first)); status.Code(err) != codes.Canceled {
 				return fmt.Errorf("the caller that left got %w", err)
 			}
 			return nil

@@ -16,12 +16,14 @@ func TestDeleteSaysWhatStandsInItsWay(t *testing.T) {
 		fails(f, f.DeleteVolume, csicall.Delete(f.attached()), codes.FailedPrecondition, f.first)
 
 		source := f.create("source")
-		fails(f, f.DeleteVolume, csicall.Delete(source), codes.FailedPrecondition, f.readySnapshot("nightly", source), "nightly")
+		fails(f, f.DeleteVolume, csicall.Delete(source), codes.FailedPrecondition,
+			f.readySnapshot("nightly", source), "nightly")
 
 		broken := f.create("broken")
 		f.cloud.Inject(fakecloud.Fault{Match: cinderCall("DELETE", "^volumes"), Times: 1, EndInError: true})
 		for range 2 {
-			fails(f, f.DeleteVolume, csicall.Delete(broken), codes.FailedPrecondition, "error_deleting", "administrator")
+			fails(f, f.DeleteVolume, csicall.Delete(broken), codes.FailedPrecondition, "error_deleting",
+				"administrator")
 		}
 	})
 }
@@ -39,7 +41,9 @@ func TestDeleteTakesOnlyCindersOwnNotFound(t *testing.T) {
 
 func TestDeleteOutlastsItsLostReply(t *testing.T) {
 	run(t, fakecloud.Options{}, func(f *fixture) {
-		f.cloud.Inject(fakecloud.Fault{Match: cinderCall("DELETE", "^volumes"), Times: 1, AfterEffect: true, Status: 502})
+		f.cloud.Inject(fakecloud.Fault{
+			Match: cinderCall("DELETE", "^volumes"), Times: 1, AfterEffect: true, Status: 502,
+		})
 		must(f, f.DeleteVolume, csicall.Delete(f.create("a")))
 		f.expectCounts(0, 0, 0)
 	})
@@ -54,21 +58,25 @@ func TestFailedExpansionIsNoSuccess(t *testing.T) {
 		fails(f, f.ControllerExpandVolume, csicall.Expand(id, 6), codes.ResourceExhausted)
 		fails(f, f.ControllerExpandVolume, csicall.Expand(absentID, 2), codes.NotFound)
 		f.cloud.Inject(fakecloud.Fault{Match: cinderCall("POST", "action"), EndInError: true})
-		fails(f, f.ControllerExpandVolume, csicall.Expand(id, 3), codes.FailedPrecondition, "error_extending", "failed to extend")
+		fails(f, f.ControllerExpandVolume, csicall.Expand(id, 3), codes.FailedPrecondition, "error_extending",
+			"failed to extend")
 	})
 }
 
 func TestMicroversionsAreNegotiated(t *testing.T) {
-	run(t, fakecloud.Options{MaxVersions: map[fakecloud.Service]string{fakecloud.BlockStorage: "3.15"}}, func(f *fixture) {
-		id := f.create("a")
-		must(f, f.ControllerExpandVolume, csicall.Expand(id, 2))
-		backup := f.readySnapshot("b", id, "type", "backup")
-		fails(f, f.CreateVolume, csicall.Create("c", csicall.FromSnapshot(backup)), codes.FailedPrecondition, "3.47", "3.15")
-		fails(f, f.ControllerExpandVolume, csicall.Expand(f.attached(), 2), codes.FailedPrecondition, "3.42")
-	})
+	run(t, fakecloud.Options{MaxVersions: map[fakecloud.Service]string{fakecloud.BlockStorage: "3.15"}},
+		func(f *fixture) {
+			id := f.create("a")
+			must(f, f.ControllerExpandVolume, csicall.Expand(id, 2))
+			backup := f.readySnapshot("b", id, "type", "backup")
+			fails(f, f.CreateVolume, csicall.Create("c", csicall.FromSnapshot(backup)), codes.FailedPrecondition,
+				"3.47", "3.15")
+			fails(f, f.ControllerExpandVolume, csicall.Expand(f.attached(), 2), codes.FailedPrecondition, "3.42")
+		})
 	run(t, fakecloud.Options{}, func(f *fixture) {
 		f.settings.IgnoreVolumeMicroversion = true
-		fails(f, f.ControllerExpandVolume, csicall.Expand(f.attached(), 2), codes.FailedPrecondition, "ignore-volume-microversion")
+		fails(f, f.ControllerExpandVolume, csicall.Expand(f.attached(), 2), codes.FailedPrecondition,
+			"ignore-volume-microversion")
 		f.expectWrites(0)
 	})
 }
@@ -76,12 +84,15 @@ func TestMicroversionsAreNegotiated(t *testing.T) {
 func TestAttributesClassDecidesTheType(t *testing.T) {
 	run(t, fakecloud.Options{}, func(f *fixture) {
 		f.cloud.AddVolumeType("slow", false)
-		id := f.create("a", csicall.Class("type", "fast"), func(req *csi.CreateVolumeRequest) { req.MutableParameters = csicall.Pairs("type", "slow") })
+		id := f.create("a", csicall.Class("type", "fast"), func(req *csi.CreateVolumeRequest) {
+			req.MutableParameters = csicall.Pairs("type", "slow")
+		})
 		if got := f.volume(id).Type; got != "slow" {
 			t.Errorf("created as %s", got)
 		}
 		fails(f, f.ControllerModifyVolume, csicall.Retype(id, "gold"), codes.InvalidArgument, "fast")
-		fails(f, f.ControllerModifyVolume, &csi.ControllerModifyVolumeRequest{VolumeId: id, MutableParameters: csicall.Pairs("tpye", "fast")},
+		fails(f, f.ControllerModifyVolume,
+			&csi.ControllerModifyVolumeRequest{VolumeId: id, MutableParameters: csicall.Pairs("tpye", "fast")},
 			codes.InvalidArgument, "tpye")
 
 		f.cloud.Inject(fakecloud.Fault{Match: cinderCall("POST", "action"), Times: 1, EndInError: true})
@@ -111,7 +122,8 @@ func TestOnlySafeCapabilitiesAreConfirmed(t *testing.T) {
 		"shared filesystem":  {"multiattach", csicall.Filesystem("ext4", csicall.ReadWriteMany), false},
 	}, func(f *fixture, c question) {
 		reply := must(f, f.ValidateVolumeCapabilities, &csi.ValidateVolumeCapabilitiesRequest{
-			VolumeId: f.cloud.AddVolume(fakecloud.VolumeSpec{Type: c.volumeType}).ID, VolumeCapabilities: []*csi.VolumeCapability{c.capability},
+			VolumeId:           f.cloud.AddVolume(fakecloud.VolumeSpec{Type: c.volumeType}).ID,
+			VolumeCapabilities: []*csi.VolumeCapability{c.capability},
 		})
 		if (reply.GetConfirmed() != nil) != c.confirmed || (reply.GetMessage() == "") != c.confirmed {
 			f.t.Errorf("answered %v", reply)
@@ -124,14 +136,17 @@ func TestHealthFollowsCindersStatus(t *testing.T) {
 		well, used, idle := f.attached(), f.attached(), f.create("idle")
 		f.setStatus(used, "error_extending")
 		f.setStatus(idle, "error")
-		want := map[string]csi.VolumeHealthErrorType{used: csi.VolumeHealthErrorType_DEGRADED, idle: csi.VolumeHealthErrorType_INACCESSIBLE}
+		want := map[string]csi.VolumeHealthErrorType{
+			used: csi.VolumeHealthErrorType_DEGRADED, idle: csi.VolumeHealthErrorType_INACCESSIBLE,
+		}
 		entries := must(f, f.ControllerListVolumeHealth, &csi.ControllerListVolumeHealthRequest{}).GetEntries()
 		for _, entry := range entries {
 			if entry.GetHealthStatuses()[0].GetStatus() != want[entry.GetVolumeId()] {
 				t.Errorf("listed %v", entry)
 			}
 		}
-		health := must(f, f.ControllerGetVolumeHealth, &csi.ControllerGetVolumeHealthRequest{VolumeId: well}).GetVolumeHealth()
+		health := must(f, f.ControllerGetVolumeHealth,
+			&csi.ControllerGetVolumeHealthRequest{VolumeId: well}).GetVolumeHealth()
 		if len(entries) != 2 || len(health.GetHealthStatuses()) > 0 {
 			t.Errorf("listed %v, and for a sound volume answered %v", entries, health)
 		}

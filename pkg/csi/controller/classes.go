@@ -27,13 +27,17 @@ type storageClass struct {
 func (c *storageClass) table() []parameter {
 	return []parameter{
 		{"type", text("a name or an ID", &c.volumeType), "",
-			"The volume type, which decides encryption, QoS and multiattach. Without it, the source's type or else Cinder's default."},
-		{"availability", text("a volume zone", &c.zone), "", "The zone of the volume. Without it, the zone follows the Nodes' topology."},
+			"The volume type, which decides encryption, QoS and multiattach. Without it, " +
+				"the source's type or else Cinder's default."},
+		{"availability", text("a volume zone",
+			&c.zone), "", "The zone of the volume. Without it, the zone follows the Nodes' topology."},
 		{"mkfs-options", mkfsOptions(&c.mkfsOptions), "", "Passed to mkfs when a blank volume is formatted."},
 		{contract.FormatBlankCopyParameter, boolean(&c.formatBlankCopy), "false",
-			"Format a clone or a restored volume that shows no filesystem. For copies of volumes that were never mounted."},
+			"Format a clone or a restored volume that shows no filesystem. For copies of volumes that were " +
+				"never mounted."},
 		{"cluster-filesystem", boolean(&c.clusterFilesystem), "false",
-			"Allow ReadWriteMany in Filesystem mode. Needs a multiattach type and an `fstype` such as `gfs2` or `ocfs2`."},
+			"Allow ReadWriteMany in Filesystem mode. Needs a multiattach type and an `fstype` such as " +
+				"`gfs2` or `ocfs2`."},
 		{metadataPrefix, userMetadata(c.metadata), "", "Written to the volume's metadata under KEY."},
 	}
 }
@@ -63,7 +67,8 @@ type attributesClass struct {
 func (c *attributesClass) table() []parameter {
 	return []parameter{
 		{"type", text("a name or an ID", &c.volumeType), "",
-			"The volume type. It wins over the StorageClass's, and changing it retypes the volume, which may move its data."},
+			"The volume type. It wins over the StorageClass's, and changing it retypes the volume, " +
+				"which may move its data."},
 	}
 }
 
@@ -84,11 +89,15 @@ type snapshotClass struct {
 
 func (c *snapshotClass) table() []parameter {
 	return []parameter{
-		{"type", either(&c.Backup, "snapshot", "backup"), "snapshot", "A snapshot stays on the volume's storage. A backup is copied off it and outlives the volume."},
-		{"force-create", boolean(&c.Force), "false", "Allow the volume to be attached. The result is what a power cut would have left."},
+		{"type", either(&c.Backup, "snapshot", "backup"), "snapshot", "A snapshot stays on the volume's storage. " +
+			"A backup is copied off it and outlives the volume."},
+		{"force-create", boolean(&c.Force), "false", "Allow the volume to be attached. " +
+			"The result is what a power cut would have left."},
 		{"availability", text("a backup zone", &c.Zone), "", "Backups only: the zone of the backup."},
-		{"incremental", boolean(&c.Incremental), "false", "Backups only: store what changed since the volume's last backup, if it has a sound one."},
-		{"backup-max-duration-seconds-per-gb", unusedNumber(), "", "Accepted, with no effect: a backup is reported as not ready for as long as it takes."},
+		{"incremental", boolean(&c.Incremental), "false", "Backups only: store what changed since the volume's last " +
+			"backup, if it has a sound one."},
+		{"backup-max-duration-seconds-per-gb", unusedNumber(), "", "Accepted, with no effect: " +
+			"a backup is reported as not ready for as long as it takes."},
 		{metadataPrefix, userMetadata(c.Metadata), "", "Written to the snapshot's or backup's metadata under KEY."},
 	}
 }
@@ -100,6 +109,7 @@ func parseSnapshotClass(ctx context.Context, given map[string]string) (volume.Sn
 		err = invalid(`parameter "incremental" needs type: backup`)
 	}
 	copySidecarMetadata(class.Metadata, given,
-		sidecarPrefix+"volumesnapshot/name", sidecarPrefix+"volumesnapshot/namespace", sidecarPrefix+"volumesnapshotcontent/name")
+		sidecarPrefix+"volumesnapshot/name", sidecarPrefix+"volumesnapshot/namespace", sidecarPrefix+
+			"volumesnapshotcontent/name")
 	return class.SnapshotRequest, err
 }

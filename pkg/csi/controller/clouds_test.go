@@ -30,7 +30,8 @@ func TestWrongCloudIsNoSuccess(t *testing.T) {
 		fails(f, f.DeleteVolume, csicall.Delete(id), codes.FailedPrecondition, `"east"`)
 		fails(f, f.ControllerUnpublishVolume, csicall.Unpublish(id, f.first), codes.FailedPrecondition, `"east"`)
 		fails(f, f.DeleteSnapshot, csicall.DeleteSnapshot(snapshot), codes.FailedPrecondition, `"east"`)
-		fails(f, f.DeleteVolume, &csi.DeleteVolumeRequest{VolumeId: id, Secrets: csicall.Pairs("cloud", "west")}, codes.InvalidArgument, "--cloud-name")
+		fails(f, f.DeleteVolume, &csi.DeleteVolumeRequest{VolumeId: id, Secrets: csicall.Pairs("cloud", "west")},
+			codes.InvalidArgument, "--cloud-name")
 		must(f, f.ControllerGetVolume, &csi.ControllerGetVolumeRequest{VolumeId: id})
 		must(f, f.DeleteVolume, csicall.Delete(absentID))
 

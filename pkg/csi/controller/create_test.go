@@ -20,19 +20,24 @@ import (
 )
 
 func (f *fixture) addNamesake(name string) string {
-	return f.cloud.AddVolume(fakecloud.VolumeSpec{Name: name, Metadata: csicall.Pairs(volume.ClusterKey, testCluster)}).ID
+	return f.cloud.AddVolume(fakecloud.VolumeSpec{
+		Name: name, Metadata: csicall.Pairs(volume.ClusterKey, testCluster),
+	}).ID
 }
 
 func TestCreateWaitsForAnAvailableVolumeAndIsRepeatable(t *testing.T) {
 	run(t, fakecloud.Options{}, func(f *fixture) {
-		options := []csicall.Option{csicall.Bytes(csicall.GiB+1, 0), csicall.Class("type", "fast", "metadata/team", "a, b",
-			"mkfs-options", "-b 4096", "format-blank-copy", "Yes", claimNameKey, "data", claimNamespaceKey, "shop")}
+		options := []csicall.Option{csicall.Bytes(csicall.GiB+1, 0),
+			csicall.Class("type", "fast", "metadata/team", "a, b",
+				"mkfs-options", "-b 4096", "format-blank-copy", "Yes", claimNameKey, "data", claimNamespaceKey, "shop")}
 		made := f.provision("pvc-1", options...)
 
 		f.expectStatus(made.GetVolumeId(), "available", 0)
 		v := f.volume(made.GetVolumeId())
-		marks := csicall.Pairs(volume.ClusterKey, testCluster, "team", "a, b", claimNameKey, "data", claimNamespaceKey, "shop")
-		if v.Name != "pvc-1" || v.Size != 2 || v.Type != "fast" || v.Description != "Created by OpenStack Cinder CSI driver" || !maps.Equal(v.Metadata, marks) {
+		marks := csicall.Pairs(volume.ClusterKey, testCluster, "team", "a, b",
+			claimNameKey, "data", claimNamespaceKey, "shop")
+		if v.Name != "pvc-1" || v.Size != 2 || v.Type != "fast" ||
+			v.Description != "Created by OpenStack Cinder CSI driver" || !maps.Equal(v.Metadata, marks) {
 			t.Errorf("created %+v", v)
 		}
 		context := csicall.Pairs(contract.MkfsOptions, "-b 4096", contract.FormatBlankCopy, "true")
@@ -57,18 +62,27 @@ func TestCreateRefusesBadRequestsWithoutAskingTheCloud(t *testing.T) {
 		return csicall.For(csicall.Filesystem(fsType, csicall.ReadWriteMany))
 	}
 	each(t, map[string]refusal{
-		"long name":         {csicall.Create(strings.Repeat("x", 256)), codes.InvalidArgument, "255"},
-		"padded name":       {csicall.Create("a "), codes.InvalidArgument, "blank"},
-		"negative size":     {csicall.Create("a", csicall.Bytes(-1, 0)), codes.InvalidArgument, "negative"},
-		"over the limit":    {csicall.Create("a", csicall.Bytes(1, csicall.GiB-1)), codes.OutOfRange, "whole GiB"},
-		"absurd size":       {csicall.Create("a", csicall.Bytes(math.MaxInt64, 0)), codes.OutOfRange, "largest"},
-		"shared filesystem": {csicall.Create("a", shared("ext4"), csicall.Class("type", "multiattach")), codes.InvalidArgument, "cluster-filesystem"},
+		"long name":      {csicall.Create(strings.Repeat("x", 256)), codes.InvalidArgument, "255"},
+		"padded name":    {csicall.Create("a "), codes.InvalidArgument, "blank"},
+		"negative size":  {csicall.Create("a", csicall.Bytes(-1, 0)), codes.InvalidArgument, "negative"},
+		"over the limit": {csicall.Create("a", csicall.Bytes(1, csicall.GiB-1)), codes.OutOfRange, "whole GiB"},
+		"absurd size":    {csicall.Create("a", csicall.Bytes(math.MaxInt64, 0)), codes.OutOfRange, "largest"},
+		"shared filesystem": {csicall.Create("a", shared("ext4"),
+			csicall.Class("type", "multiattach")), codes.InvalidArgument, "cluster-filesystem"},
 		"xfs as a cluster's": {csicall.Create("a", shared("xfs"), csicall.Class("cluster-filesystem", "true")),
 			codes.InvalidArgument, "xfs is not a cluster filesystem"},
-		"bad boolean":   {csicall.Create("a", csicall.Class("format-blank-copy", "maybe")), codes.InvalidArgument, `"maybe" is not true or false`},
-		"our own mark":  {csicall.Create("a", csicall.Class("metadata/"+strings.ToUpper(volume.ClusterKey), "red")), codes.InvalidArgument, "writes itself"},
-		"mkfs path":     {csicall.Create("a", csicall.Class("mkfs-options", "-d /etc")), codes.InvalidArgument, "mkfs-options"},
-		"path as an ID": {csicall.Create("a", csicall.FromVolume("../snapshots/x")), codes.InvalidArgument, "not an OpenStack ID"},
+		"bad boolean": {csicall.Create("a",
+			csicall.Class("format-blank-copy", "maybe")), codes.InvalidArgument, `"maybe" is not true or false`},
+		"our own mark": {
+			csicall.Create("a", csicall.Class("metadata/"+strings.ToUpper(volume.ClusterKey), "red")),
+			codes.InvalidArgument, "writes itself",
+		},
+		"mkfs path": {
+			csicall.Create("a", csicall.Class("mkfs-options", "-d /etc")), codes.InvalidArgument, "mkfs-options",
+		},
+		"path as an ID": {
+			csicall.Create("a", csicall.FromVolume("../snapshots/x")), codes.InvalidArgument, "not an OpenStack ID",
+		},
 	}, func(f *fixture, c refusal) {
 		fails(f, f.CreateVolume, c.req, c.code, c.mention)
 		if requests := f.cloud.Requests(); len(requests) > 0 {
@@ -79,10 +93,12 @@ func TestCreateRefusesBadRequestsWithoutAskingTheCloud(t *testing.T) {
 
 func TestCreateAllowsSafeSharing(t *testing.T) {
 	each(t, map[string][]csicall.Option{
-		"raw block":          {csicall.For(csicall.Block(csicall.ReadWriteMany))},
-		"read only":          {csicall.For(csicall.Filesystem("ext4", csicall.ReadOnlyMany))},
-		"one pod":            {csicall.For(csicall.Filesystem("ext4", csicall.ReadWriteOncePod))},
-		"cluster filesystem": {csicall.For(csicall.Filesystem("gfs2", csicall.ReadWriteMany)), csicall.Class("cluster-filesystem", "true")},
+		"raw block": {csicall.For(csicall.Block(csicall.ReadWriteMany))},
+		"read only": {csicall.For(csicall.Filesystem("ext4", csicall.ReadOnlyMany))},
+		"one pod":   {csicall.For(csicall.Filesystem("ext4", csicall.ReadWriteOncePod))},
+		"cluster filesystem": {
+			csicall.For(csicall.Filesystem("gfs2", csicall.ReadWriteMany)), csicall.Class("cluster-filesystem", "true"),
+		},
 	}, func(f *fixture, options []csicall.Option) { f.expectStatus(f.create("a", options...), "available", 0) })
 }
 
@@ -100,7 +116,9 @@ func TestCreateNeverFollowsAFailedLookup(t *testing.T) {
 
 func TestCreateMakesOneVolumeWhenItsReplyIsLost(t *testing.T) {
 	run(t, fakecloud.Options{ListLag: 8 * time.Second}, func(f *fixture) {
-		f.cloud.Inject(fakecloud.Fault{Match: cinderCall("POST", "^volumes$"), Times: 1, AfterEffect: true, Status: 504})
+		f.cloud.Inject(fakecloud.Fault{
+			Match: cinderCall("POST", "^volumes$"), Times: 1, AfterEffect: true, Status: 504,
+		})
 		fails(f, f.CreateVolume, csicall.Create("a"), codes.Unavailable)
 		f.create("a")
 		f.expectWrites(1)
@@ -137,7 +155,8 @@ func TestSlowCreateSaysWhatItAwaitsBeforeTheDeadline(t *testing.T) {
 		ctx, cancel := context.WithTimeout(f.t.Context(), sidecarTimeout)
 		defer cancel()
 		_, err := f.CreateVolume(ctx, csicall.Create("a"))
-		if status.Code(err) != codes.DeadlineExceeded || !strings.Contains(err.Error(), "creating") || ctx.Err() != nil {
+		if status.Code(err) != codes.DeadlineExceeded || !strings.Contains(err.Error(), "creating") ||
+			ctx.Err() != nil {
 			t.Errorf("got %v with the caller's context at %v", err, ctx.Err())
 		}
 		f.expectStatus(f.create("a"), "available", 0)
@@ -165,7 +184,8 @@ func TestCreateMapsRefusals(t *testing.T) {
 
 func TestNamesakeOfAnotherDescriptionIsRefused(t *testing.T) {
 	each(t, map[string]csicall.Option{
-		"size": csicall.Size(2), "type": csicall.Class("type", "fast"), "zone": csicall.InZones("az2"), "source": csicall.FromVolume(absentID),
+		"size": csicall.Size(2), "type": csicall.Class("type", "fast"), "zone": csicall.InZones("az2"),
+		"source": csicall.FromVolume(absentID),
 	}, func(f *fixture, option csicall.Option) {
 		f.addNamesake("a")
 		fails(f, f.CreateVolume, csicall.Create("a", option), codes.AlreadyExists, "another")
@@ -177,7 +197,9 @@ func TestStrangersVolumesAreNeverTakenOrRemoved(t *testing.T) {
 	run(t, fakecloud.Options{IgnoreFilters: true, PageSize: 1}, func(f *fixture) {
 		f.addNamesake("unrelated")
 		f.cloud.AddVolume(fakecloud.VolumeSpec{Name: "unmarked"})
-		f.setStatus(f.cloud.AddVolume(fakecloud.VolumeSpec{Name: "red", Metadata: csicall.Pairs(volume.ClusterKey, "red")}).ID, "error")
+		f.setStatus(f.cloud.AddVolume(fakecloud.VolumeSpec{
+			Name: "red", Metadata: csicall.Pairs(volume.ClusterKey, "red"),
+		}).ID, "error")
 		fails(f, f.CreateVolume, csicall.Create("unmarked"), codes.AlreadyExists, "not made by cluster")
 		fails(f, f.CreateVolume, csicall.Create("red"), codes.AlreadyExists, "not made by cluster")
 		if v := f.volume(f.create("a&name=b")); v.Name != "a&name=b" {
@@ -235,13 +257,16 @@ func TestCopiesKeepTheirSourceThroughARetry(t *testing.T) {
 		},
 	}, func(f *fixture, sourceOf func(*fixture, string) csicall.Option) {
 		from := sourceOf(f, f.create("source", csicall.Size(3)))
-		fails(f, f.CreateVolume, csicall.Create("copy", from, csicall.Bytes(1, 2*csicall.GiB)), codes.OutOfRange, "3 GiB")
+		fails(f, f.CreateVolume, csicall.Create("copy", from, csicall.Bytes(1, 2*csicall.GiB)),
+			codes.OutOfRange, "3 GiB")
 		for range 2 {
 			made := f.provision("copy", from)
-			if made.GetContentSource() == nil || made.GetCapacityBytes() != 3*csicall.GiB || !contract.IsCopy(made.GetVolumeContext(), nil) {
+			if made.GetContentSource() == nil || made.GetCapacityBytes() != 3*csicall.GiB ||
+				!contract.IsCopy(made.GetVolumeContext(), nil) {
 				f.t.Errorf("answered %v", made)
 			}
-			if published := must(f, f.ControllerPublishVolume, csicall.Publish(made.GetVolumeId(), f.first)); !contract.IsCopy(nil, published.GetPublishContext()) {
+			if published := must(f, f.ControllerPublishVolume,
+				csicall.Publish(made.GetVolumeId(), f.first)); !contract.IsCopy(nil, published.GetPublishContext()) {
 				f.t.Errorf("a static volume would not be known as a copy: %v", published)
 			}
 			f.restart()
@@ -252,9 +277,14 @@ func TestCopiesKeepTheirSourceThroughARetry(t *testing.T) {
 
 func TestRestoreGetsBackTheMetadataThatTheBackupOverwrote(t *testing.T) {
 	run(t, fakecloud.Options{}, func(f *fixture) {
-		options := []csicall.Option{csicall.FromSnapshot(f.readySnapshot("s", f.create("source"), "type", "backup")), csicall.Class(claimNameKey, "new")}
+		options := []csicall.Option{
+			csicall.FromSnapshot(f.readySnapshot("s", f.create("source"), "type", "backup")),
+			csicall.Class(claimNameKey, "new"),
+		}
 		id := f.create("copy", options...)
-		f.cloud.EditVolume(id, func(v *fakecloud.Volume) { v.Metadata = csicall.Pairs(volume.ClusterKey, "red", claimNameKey, "old") })
+		f.cloud.EditVolume(id, func(v *fakecloud.Volume) {
+			v.Metadata = csicall.Pairs(volume.ClusterKey, "red", claimNameKey, "old")
+		})
 		if again := f.create("copy", options...); again != id {
 			t.Errorf("a retry gave %s, not %s", again, id)
 		}

@@ -36,7 +36,9 @@ func run(t *testing.T, options fakecloud.Options, test func(f *fixture)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		if options.Delays == (fakecloud.Delays{}) {
-			options.Delays = fakecloud.Delays{Volume: 3 * time.Second, Attach: 4 * time.Second, Snapshot: 5 * time.Second}
+			options.Delays = fakecloud.Delays{
+				Volume: 3 * time.Second, Attach: 4 * time.Second, Snapshot: 5 * time.Second,
+			}
 		}
 		f := &fixture{t: t, cloud: fakecloud.New(options)}
 		f.first = f.cloud.AddServer(fakecloud.ServerSpec{Name: "first"}).ID
@@ -74,7 +76,9 @@ func (f *fixture) restart(changes ...func(*Options)) {
 	f.Server = New(options)
 }
 
-func try[Request, Reply any](f *fixture, method func(context.Context, Request) (Reply, error), req Request) (Reply, error) {
+func try[Request, Reply any](f *fixture, method func(
+	context.Context, Request,
+) (Reply, error), req Request) (Reply, error) {
 	ctx, cancel := context.WithTimeout(f.t.Context(), sidecarTimeout)
 	defer cancel()
 	return method(ctx, req)
@@ -89,7 +93,9 @@ func must[Request, Reply any](f *fixture, method func(context.Context, Request) 
 	return reply
 }
 
-func fails[Request, Reply any](f *fixture, method func(context.Context, Request) (Reply, error), req Request, code codes.Code, mentions ...string) {
+func fails[Request, Reply any](f *fixture, method func(
+	context.Context, Request,
+) (Reply, error), req Request, code codes.Code, mentions ...string) {
 	f.t.Helper()
 	_, err := try(f, method, req)
 	if status.Code(err) != code {
@@ -122,7 +128,8 @@ func (f *fixture) attached() string {
 func (f *fixture) readySnapshot(name, volumeID string, parameters ...string) string {
 	f.t.Helper()
 	for range 20 {
-		if snapshot := must(f, f.CreateSnapshot, csicall.Snapshot(name, volumeID, parameters...)).GetSnapshot(); snapshot.GetReadyToUse() {
+		if snapshot := must(f, f.CreateSnapshot,
+			csicall.Snapshot(name, volumeID, parameters...)).GetSnapshot(); snapshot.GetReadyToUse() {
 			return snapshot.GetSnapshotId()
 		}
 		time.Sleep(2 * time.Second)
@@ -147,7 +154,8 @@ func (f *fixture) setStatus(id, status string) {
 func (f *fixture) expectStatus(id, want string, attachments int) {
 	f.t.Helper()
 	if v := f.volume(id); v.Status != want || len(v.Attachments) != attachments {
-		f.t.Errorf("the volume is %s with %d attachments, want %s with %d", v.Status, len(v.Attachments), want, attachments)
+		f.t.Errorf("the volume is %s with %d attachments, want %s with %d",
+			v.Status, len(v.Attachments), want, attachments)
 	}
 }
 

@@ -10,7 +10,9 @@ import (
 )
 
 // ControllerGetVolumeHealth reports what the volume's status says about it.
-func (s *Server) ControllerGetVolumeHealth(ctx context.Context, req *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+func (s *Server) ControllerGetVolumeHealth(
+	ctx context.Context, req *csi.ControllerGetVolumeHealthRequest,
+) (*csi.ControllerGetVolumeHealthResponse, error) {
 	v, err := s.findVolume(ctx, req.GetVolumeId())
 	if err != nil {
 		return nil, err
@@ -19,7 +21,9 @@ func (s *Server) ControllerGetVolumeHealth(ctx context.Context, req *csi.Control
 }
 
 // ControllerListVolumeHealth lists the volumes that are unwell. A page may be empty and still have a next.
-func (s *Server) ControllerListVolumeHealth(ctx context.Context, req *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
+func (s *Server) ControllerListVolumeHealth(
+	ctx context.Context, req *csi.ControllerListVolumeHealthRequest,
+) (*csi.ControllerListVolumeHealthResponse, error) {
 	volumes, next, err := s.volumePage(ctx, req.GetStartingToken(), req.GetMaxEntries())
 	if err != nil {
 		return nil, err

@@ -37,7 +37,9 @@ func hintAnnotations(hints *cinder.Hints) []hintAnnotation {
 }
 
 // schedulerHints reads the claim that a volume is being created for.
-func (s *Server) schedulerHints(ctx context.Context, cloud *volume.Service, parameters map[string]string) (cinder.Hints, error) {
+func (s *Server) schedulerHints(
+	ctx context.Context, cloud *volume.Service, parameters map[string]string,
+) (cinder.Hints, error) {
 	var hints cinder.Hints
 	name, namespace := parameters[claimNameKey], parameters[claimNamespaceKey]
 	if s.options.Claims == nil || name == "" || namespace == "" {
@@ -47,10 +49,13 @@ func (s *Server) schedulerHints(ctx context.Context, cloud *volume.Service, para
 	if apierrors.IsNotFound(err) {
 		return hints, nil
 	} else if err != nil {
-		return hints, status.Errorf(codes.Unavailable, "reading the annotations of claim %s/%s: %v", namespace, name, err)
+		return hints, status.Errorf(codes.Unavailable, "reading the annotations of claim %s/%s: %v",
+			namespace, name, err)
 	}
 	for _, annotation := range hintAnnotations(&hints) {
-		volumes := strings.FieldsFunc(claim.Annotations[annotation.key()], func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+		volumes := strings.FieldsFunc(claim.Annotations[annotation.key()], func(r rune) bool {
+			return r == ',' || unicode.IsSpace(r)
+		})
 		if len(volumes) > maxHints {
 			return hints, invalid("annotation %s names more than %d volumes", annotation.key(), maxHints)
 		}

@@ -42,7 +42,9 @@ func badToken(token string) error {
 }
 
 // volumePage reads at most limit volumes from token on, or all of them if limit is zero.
-func (s *Server) volumePage(ctx context.Context, token string, limit int32) (volumes []cinder.Volume, next string, err error) {
+func (s *Server) volumePage(
+	ctx context.Context, token string, limit int32,
+) (volumes []cinder.Volume, next string, err error) {
 	if limit < 0 {
 		return nil, "", invalid("max_entries is negative")
 	}
@@ -86,7 +88,9 @@ func (s *Server) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) (
 }
 
 // ControllerGetVolume reads a volume from whichever cloud has it.
-func (s *Server) ControllerGetVolume(ctx context.Context, req *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+func (s *Server) ControllerGetVolume(
+	ctx context.Context, req *csi.ControllerGetVolumeRequest,
+) (*csi.ControllerGetVolumeResponse, error) {
 	v, err := s.findVolume(ctx, req.GetVolumeId())
 	if err != nil {
 		return nil, err

@@ -33,7 +33,8 @@ nearest known one and ignored, but in a VolumeAttributesClass it is refused. Key
 	section := func(title string, table []parameter) {
 		fmt.Fprintf(&page, "\n## %s\n\n| Parameter | Value | Default | Meaning |\n|---|---|---|---|\n", title)
 		for _, p := range table {
-			fmt.Fprintf(&page, "| `%s` | %s | %s | %s |\n", strings.Replace(p.key, metadataPrefix, metadataPrefix+"KEY", 1), p.value.accepts, p.initial, p.help)
+			fmt.Fprintf(&page, "| `%s` | %s | %s | %s |\n",
+				strings.Replace(p.key, metadataPrefix, metadataPrefix+"KEY", 1), p.value.accepts, p.initial, p.help)
 		}
 	}
 	section("StorageClass", new(storageClass).table())
@@ -42,7 +43,8 @@ nearest known one and ignored, but in a VolumeAttributesClass it is refused. Key
 	fmt.Fprintf(&page, `
 ## PersistentVolumeClaim annotations
 
-These need the plugin's `+"`--pvc-annotations`"+` and the provisioner's `+"`--extra-create-metadata`"+`, and are read only when
+These need the plugin's `+"`--pvc-annotations`"+` and the provisioner's `+"`--extra-create-metadata`"+
+		`, and are read only when
 the volume is created. Each value is up to %d Cinder volume IDs or names, separated by commas or blanks.
 They take effect only if Cinder's scheduler has the matching filter.
 
@@ -57,9 +59,11 @@ They take effect only if Cinder's scheduler has the matching filter.
 
 func TestUnknownParameterIsLoggedWithTheNearestName(t *testing.T) {
 	logger := ktesting.NewLogger(t, ktesting.NewConfig(ktesting.BufferLogs(true)))
-	_, err := parseStorageClass(klog.NewContext(t.Context(), logger), csicall.Pairs("Availability", "az1", sidecarPrefix+"fstype", "xfs"))
+	_, err := parseStorageClass(klog.NewContext(t.Context(), logger),
+		csicall.Pairs("Availability", "az1", sidecarPrefix+"fstype", "xfs"))
 	log := logger.GetSink().(ktesting.Underlier).GetBuffer().String()
-	if err != nil || !strings.Contains(log, "did you mean") || !strings.Contains(log, `"availability`) || strings.Contains(log, "fstype") {
+	if err != nil || !strings.Contains(log, "did you mean") || !strings.Contains(log, `"availability`) ||
+		strings.Contains(log, "fstype") {
 		t.Errorf("got %v and the log %q", err, log)
 	}
 }
@@ -69,13 +73,15 @@ func TestTooManyParametersAreRefused(t *testing.T) {
 	for i := range maxParameters + 1 {
 		given[fmt.Sprint(metadataPrefix, i)] = "x"
 	}
-	if _, err := parseStorageClass(t.Context(), given); err == nil || !strings.Contains(err.Error(), "more than 128 parameters") {
+	if _, err := parseStorageClass(t.Context(), given); err == nil ||
+		!strings.Contains(err.Error(), "more than 128 parameters") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestEveryBadParameterIsReportedTogether(t *testing.T) {
-	_, err := parseSnapshotClass(t.Context(), csicall.Pairs("type", "clone", "force-create", "si", "backup-max-duration-seconds-per-gb", "1.5"))
+	_, err := parseSnapshotClass(t.Context(),
+		csicall.Pairs("type", "clone", "force-create", "si", "backup-max-duration-seconds-per-gb", "1.5"))
 	for _, want := range []string{"snapshot or backup", "true or false", "a whole number"} {
 		if status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), want) {
 			t.Errorf("%v does not say %q", err, want)
@@ -118,7 +124,8 @@ func FuzzToken(f *testing.F) {
 			}
 			return
 		}
-		if again, err := server.parseToken(at.token()); err != nil || again != at || server.clouds[at.cloud] == nil || strings.ContainsAny(at.marker, "/&?%. ") {
+		if again, err := server.parseToken(at.token()); err != nil || again != at || server.clouds[at.cloud] == nil ||
+			strings.ContainsAny(at.marker, "/&?%. ") {
 			t.Errorf("%q gave %+v, and then %+v, %v", token, at, again, err)
 		}
 	})
@@ -131,7 +138,8 @@ func FuzzSizeRange(f *testing.F) {
 	f.Fuzz(func(t *testing.T, required, limit int64) {
 		least, _, err := sizeRange(&csi.CapacityRange{RequiredBytes: required, LimitBytes: limit})
 		bytes := new(big.Int).Mul(big.NewInt(least), big.NewInt(gib))
-		if err == nil && (!bytes.IsInt64() || least < 1 || bytes.Int64() < required || least > 1 && bytes.Int64()-gib >= required || limit > 0 && bytes.Int64() > limit) {
+		if err == nil && (!bytes.IsInt64() || least < 1 || bytes.Int64() < required ||
+			least > 1 && bytes.Int64()-gib >= required || limit > 0 && bytes.Int64() > limit) {
 			t.Errorf("%d to %d bytes gave %d GiB", required, limit, least)
 		}
 	})

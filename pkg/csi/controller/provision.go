@@ -38,12 +38,15 @@ func (s *Server) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest)
 }
 
 // describe checks all of a request that needs no I/O.
-func (s *Server) describe(ctx context.Context, req *csi.CreateVolumeRequest) (volume.CreateRequest, storageClass, error) {
+func (s *Server) describe(
+	ctx context.Context, req *csi.CreateVolumeRequest,
+) (volume.CreateRequest, storageClass, error) {
 	class, classErr := parseStorageClass(ctx, req.GetParameters())
 	attributes, attributesErr := parseAttributesClass(req.GetMutableParameters())
 	least, most, sizeErr := sizeRange(req.GetCapacityRange())
 	source := req.GetVolumeContentSource()
-	err := cmp.Or(checkName(req.GetName()), checkCapabilities(req.GetVolumeCapabilities()...), classErr, attributesErr, sizeErr, checkSource(source))
+	err := cmp.Or(checkName(req.GetName()), checkCapabilities(req.GetVolumeCapabilities()...), classErr, attributesErr,
+		sizeErr, checkSource(source))
 	if problem := unsafeSharing(req.GetVolumeCapabilities(), class.clusterFilesystem); err == nil && problem != "" {
 		err = invalid("%s", problem)
 	}
@@ -113,7 +116,9 @@ func readVolume(ctx context.Context, id string) func(*volume.Service) error {
 }
 
 // ControllerExpandVolume returns once Cinder reports the new size.
-func (s *Server) ControllerExpandVolume(ctx context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
+func (s *Server) ControllerExpandVolume(
+	ctx context.Context, req *csi.ControllerExpandVolumeRequest,
+) (*csi.ControllerExpandVolumeResponse, error) {
 	cloud, err := s.cloud(req.GetSecrets())
 	least, _, sizeErr := sizeRange(req.GetCapacityRange())
 	if err := cmp.Or(checkID("volume ID", req.GetVolumeId()), sizeErr, err); err != nil {
@@ -131,7 +136,9 @@ func (s *Server) ControllerExpandVolume(ctx context.Context, req *csi.Controller
 }
 
 // ControllerModifyVolume returns once the volume has the type of its VolumeAttributesClass.
-func (s *Server) ControllerModifyVolume(ctx context.Context, req *csi.ControllerModifyVolumeRequest) (*csi.ControllerModifyVolumeResponse, error) {
+func (s *Server) ControllerModifyVolume(
+	ctx context.Context, req *csi.ControllerModifyVolumeRequest,
+) (*csi.ControllerModifyVolumeResponse, error) {
 	cloud, err := s.cloud(req.GetSecrets())
 	class, classErr := parseAttributesClass(req.GetMutableParameters())
 	if err := cmp.Or(checkID("volume ID", req.GetVolumeId()), classErr, err); err != nil {

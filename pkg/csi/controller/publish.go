@@ -14,13 +14,18 @@ import (
 
 // ControllerPublishVolume returns once Nova and Cinder both say that the volume is attached. It
 // takes any access mode, so that ReadWriteMany volumes that exist already go on working.
-func (s *Server) ControllerPublishVolume(ctx context.Context, req *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
+func (s *Server) ControllerPublishVolume(
+	ctx context.Context, req *csi.ControllerPublishVolumeRequest,
+) (*csi.ControllerPublishVolumeResponse, error) {
 	cloud, err := s.cloud(req.GetSecrets())
-	if err := cmp.Or(checkID("volume ID", req.GetVolumeId()), checkID("node ID", req.GetNodeId()), checkCapabilities(req.GetVolumeCapability()), err); err != nil {
+	if err := cmp.Or(checkID("volume ID", req.GetVolumeId()), checkID("node ID", req.GetNodeId()),
+		checkCapabilities(req.GetVolumeCapability()), err); err != nil {
 		return nil, err
 	}
 	serverID := canonical(req.GetNodeId())
-	v, err := cloud.Attach(ctx, volume.AttachRequest{VolumeID: canonical(req.GetVolumeId()), ServerID: serverID, Shared: multiNode(req.GetVolumeCapability())})
+	v, err := cloud.Attach(ctx, volume.AttachRequest{
+		VolumeID: canonical(req.GetVolumeId()), ServerID: serverID, Shared: multiNode(req.GetVolumeCapability()),
+	})
 	if err != nil {
 		return nil, toStatus(err)
 	}
@@ -34,7 +39,9 @@ func (s *Server) ControllerPublishVolume(ctx context.Context, req *csi.Controlle
 
 // ControllerUnpublishVolume returns once Nova and Cinder both say that the volume is off the
 // node, or off every node if none is named.
-func (s *Server) ControllerUnpublishVolume(ctx context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+func (s *Server) ControllerUnpublishVolume(
+	ctx context.Context, req *csi.ControllerUnpublishVolumeRequest,
+) (*csi.ControllerUnpublishVolumeResponse, error) {
 	id := canonical(req.GetVolumeId())
 	cloud, err := s.cloud(req.GetSecrets())
 	if err == nil && req.GetNodeId() != "" {
@@ -43,14 +50,17 @@ func (s *Server) ControllerUnpublishVolume(ctx context.Context, req *csi.Control
 	if err := cmp.Or(checkID("volume ID", id), err); err != nil {
 		return nil, err
 	}
-	if err := s.goneUnlessElsewhere(cloud.Detach(ctx, id, canonical(req.GetNodeId())), cloud, id, readVolume(ctx, id)); err != nil {
+	if err := s.goneUnlessElsewhere(cloud.Detach(ctx, id, canonical(req.GetNodeId())), cloud, id,
+		readVolume(ctx, id)); err != nil {
 		return nil, err
 	}
 	return &csi.ControllerUnpublishVolumeResponse{}, nil
 }
 
 // ValidateVolumeCapabilities confirms the capabilities that are safe on this volume.
-func (s *Server) ValidateVolumeCapabilities(ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+func (s *Server) ValidateVolumeCapabilities(
+	ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest,
+) (*csi.ValidateVolumeCapabilitiesResponse, error) {
 	capabilities := req.GetVolumeCapabilities()
 	cloud, err := s.cloud(req.GetSecrets())
 	if err := cmp.Or(checkID("volume ID", req.GetVolumeId()), checkCapabilities(capabilities...), err); err != nil {

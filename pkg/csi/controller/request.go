@@ -79,7 +79,8 @@ func sizeRange(capacity *csi.CapacityRange) (least, most int64, err error) {
 		return 0, 0, status.Errorf(codes.OutOfRange, "%d GiB is more than Cinder's largest size, %d GiB", least, maxGiB)
 	}
 	if limit > 0 && least > most {
-		return 0, 0, status.Errorf(codes.OutOfRange, "Cinder's sizes are whole GiB, and %d GiB is over the limit of %d bytes", least, limit)
+		return 0, 0, status.Errorf(codes.OutOfRange,
+			"Cinder's sizes are whole GiB, and %d GiB is over the limit of %d bytes", least, limit)
 	}
 	return least, most, nil
 }
@@ -93,7 +94,8 @@ func checkCapabilities(capabilities ...*csi.VolumeCapability) error {
 			return invalid("the volume capability must say block or mount")
 		}
 		mode := capability.GetAccessMode().GetMode()
-		if _, known := csi.VolumeCapability_AccessMode_Mode_name[int32(mode)]; !known || mode == csi.VolumeCapability_AccessMode_UNKNOWN {
+		if _, known := csi.VolumeCapability_AccessMode_Mode_name[int32(mode)]; !known ||
+			mode == csi.VolumeCapability_AccessMode_UNKNOWN {
 			return invalid("the volume capability has no known access mode")
 		}
 	}
@@ -102,11 +104,13 @@ func checkCapabilities(capabilities ...*csi.VolumeCapability) error {
 
 func multiNodeWriter(capability *csi.VolumeCapability) bool {
 	mode := capability.GetAccessMode().GetMode()
-	return mode == csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER || mode == csi.VolumeCapability_AccessMode_MULTI_NODE_SINGLE_WRITER
+	return mode == csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER ||
+		mode == csi.VolumeCapability_AccessMode_MULTI_NODE_SINGLE_WRITER
 }
 
 func multiNode(capability *csi.VolumeCapability) bool {
-	return multiNodeWriter(capability) || capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+	return multiNodeWriter(capability) ||
+		capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
 }
 
 // unsafeSharing says why the capabilities would corrupt a filesystem, or returns nothing.
@@ -116,7 +120,8 @@ func unsafeSharing(capabilities []*csi.VolumeCapability, clusterFilesystem bool)
 			continue
 		}
 		if !clusterFilesystem {
-			return "a filesystem that several nodes use while one writes gets corrupted: use ReadWriteOnce or volumeMode Block, " +
+			return "a filesystem that several nodes use while one writes gets corrupted: " +
+				"use ReadWriteOnce or volumeMode Block, " +
 				"or set the StorageClass parameter cluster-filesystem if you run one such as GFS2 or OCFS2"
 		}
 		fsType := strings.ToLower(cmp.Or(capability.GetMount().GetFsType(), "ext4"))

@@ -11,21 +11,24 @@ import (
 )
 
 func TestTwinFromBeforeADeathIsFoundBehindALaggingList(t *testing.T) {
-	each(t, map[string]string{"volume": "volume", "snapshot": "snapshot", "backup": "backup"}, func(f *fixture, kind string) {
-		source := f.create("source")
-		f.cloud.Configure(func(o *fakecloud.Options) { o.ListLag, o.Delays = 8*time.Second, fakecloud.Delays{} })
-		f.cloud.Inject(fakecloud.Fault{Match: cinderCall("POST", "^"+kind+"s$"), Times: 1, AfterEffect: true, Disconnect: true})
-		if kind == "volume" {
-			fails(f, f.CreateVolume, csicall.Create("a"), codes.Unavailable)
-			f.restart()
-			must(f, f.DeleteVolume, csicall.Delete(f.create("a")))
-		} else {
-			fails(f, f.CreateSnapshot, csicall.Snapshot("s", source, "type", kind), codes.Unavailable)
-			f.restart()
-			must(f, f.DeleteSnapshot, csicall.DeleteSnapshot(f.readySnapshot("s", source, "type", kind)))
-		}
-		f.expectCounts(1, 0, 0)
-	})
+	each(t, map[string]string{"volume": "volume", "snapshot": "snapshot", "backup": "backup"},
+		func(f *fixture, kind string) {
+			source := f.create("source")
+			f.cloud.Configure(func(o *fakecloud.Options) { o.ListLag, o.Delays = 8*time.Second, fakecloud.Delays{} })
+			f.cloud.Inject(fakecloud.Fault{
+				Match: cinderCall("POST", "^"+kind+"s$"), Times: 1, AfterEffect: true, Disconnect: true,
+			})
+			if kind == "volume" {
+				fails(f, f.CreateVolume, csicall.Create("a"), codes.Unavailable)
+				f.restart()
+				must(f, f.DeleteVolume, csicall.Delete(f.create("a")))
+			} else {
+				fails(f, f.CreateSnapshot, csicall.Snapshot("s", source, "type", kind), codes.Unavailable)
+				f.restart()
+				must(f, f.DeleteSnapshot, csicall.DeleteSnapshot(f.readySnapshot("s", source, "type", kind)))
+			}
+			f.expectCounts(1, 0, 0)
+		})
 }
 
 // The sidecars forget a name after any code but a few, such as Unavailable.

@@ -52,15 +52,20 @@ func New(options Options) *Server {
 	if options.Settings == nil {
 		options.Settings = func() config.BlockStorage { return config.BlockStorage{} }
 	}
-	s := &Server{options: options, clouds: map[string]*volume.Service{}, names: slices.Sorted(maps.Keys(options.Clouds))}
+	s := &Server{
+		options: options, clouds: map[string]*volume.Service{}, names: slices.Sorted(maps.Keys(options.Clouds)),
+	}
 	for name, client := range options.Clouds {
-		s.clouds[name] = volume.New(client, volume.Options{Cluster: options.Cluster, Settings: options.Settings, PollInterval: options.PollInterval})
+		s.clouds[name] = volume.New(client,
+			volume.Options{Cluster: options.Cluster, Settings: options.Settings, PollInterval: options.PollInterval})
 	}
 	return s
 }
 
 // ControllerGetCapabilities lists what the service can do.
-func (*Server) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+func (*Server) ControllerGetCapabilities(
+	context.Context, *csi.ControllerGetCapabilitiesRequest,
+) (*csi.ControllerGetCapabilitiesResponse, error) {
 	var reply csi.ControllerGetCapabilitiesResponse
 	for _, rpc := range []csi.ControllerServiceCapability_RPC_Type{
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
@@ -91,12 +96,15 @@ func (s *Server) cloud(secrets map[string]string) (*volume.Service, error) {
 		return cloud, nil
 	}
 	// The value is left out, in case someone has put a credential there.
-	return nil, invalid("the key %q of the request's secret must name one of the clouds in --cloud-name: %q", cloudSecret, s.names)
+	return nil, invalid("the key %q of the request's secret must name one of the clouds in --cloud-name: %q",
+		cloudSecret, s.names)
 }
 
 // goneUnlessElsewhere turns "not found" into success, as a delete or a detach requires. An ID
 // does not name its cloud, so a wrong secret would otherwise pass for a finished job.
-func (s *Server) goneUnlessElsewhere(err error, asked *volume.Service, id string, read func(*volume.Service) error) error {
+func (s *Server) goneUnlessElsewhere(err error, asked *volume.Service, id string, read func(
+	*volume.Service,
+) error) error {
 	if volume.KindOf(err) != volume.NotFound {
 		return toStatus(err)
 	}
@@ -105,9 +113,11 @@ func (s *Server) goneUnlessElsewhere(err error, asked *volume.Service, id string
 			continue
 		}
 		if err := read(s.clouds[name]); err == nil {
-			return status.Errorf(codes.FailedPrecondition, "%s is in cloud %q, but the request's secret chooses another", id, name)
+			return status.Errorf(codes.FailedPrecondition,
+				"%s is in cloud %q, but the request's secret chooses another", id, name)
 		} else if volume.KindOf(err) != volume.NotFound {
-			return status.Errorf(codes.Unavailable, "%s is not in the chosen cloud, and cloud %q cannot be asked: %v", id, name, err)
+			return status.Errorf(codes.Unavailable, "%s is not in the chosen cloud, and cloud %q cannot be asked: %v",
+				id, name, err)
 		}
 	}
 	return nil

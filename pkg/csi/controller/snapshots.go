@@ -11,10 +11,13 @@ import (
 )
 
 // CreateSnapshot starts a snapshot or a backup, and says whether it is ready yet.
-func (s *Server) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
+func (s *Server) CreateSnapshot(
+	ctx context.Context, req *csi.CreateSnapshotRequest,
+) (*csi.CreateSnapshotResponse, error) {
 	cloud, err := s.cloud(req.GetSecrets())
 	wanted, classErr := parseSnapshotClass(ctx, req.GetParameters())
-	if err := cmp.Or(checkName(req.GetName()), checkID("source volume ID", req.GetSourceVolumeId()), classErr, err); err != nil {
+	if err := cmp.Or(checkName(req.GetName()), checkID("source volume ID", req.GetSourceVolumeId()), classErr,
+		err); err != nil {
 		return nil, err
 	}
 	wanted.Name, wanted.VolumeID = req.GetName(), canonical(req.GetSourceVolumeId())
@@ -26,7 +29,9 @@ func (s *Server) CreateSnapshot(ctx context.Context, req *csi.CreateSnapshotRequ
 }
 
 // DeleteSnapshot returns once the snapshot or backup is gone.
-func (s *Server) DeleteSnapshot(ctx context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
+func (s *Server) DeleteSnapshot(
+	ctx context.Context, req *csi.DeleteSnapshotRequest,
+) (*csi.DeleteSnapshotResponse, error) {
 	id := canonical(req.GetSnapshotId())
 	cloud, err := s.cloud(req.GetSecrets())
 	if err := cmp.Or(checkID("snapshot ID", id), err); err != nil {

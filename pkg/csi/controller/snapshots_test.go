@@ -24,10 +24,12 @@ func (f *fixture) listByID(id string) []*csi.ListSnapshotsResponse_Entry {
 func TestSnapshotAnswersNotReadyInsteadOfBlocking(t *testing.T) {
 	eachKind(t, func(f *fixture, kind string) {
 		source := f.attached()
-		fails(f, f.CreateSnapshot, csicall.Snapshot("s", source, "type", kind), codes.FailedPrecondition, "force-create")
+		fails(f, f.CreateSnapshot, csicall.Snapshot("s", source, "type", kind), codes.FailedPrecondition,
+			"force-create")
 		parameters := []string{"type", kind, "force-create", "T", "metadata/keep", "30d"}
 		early := must(f, f.CreateSnapshot, csicall.Snapshot("s", source, parameters...)).GetSnapshot()
-		if listed := f.listByID(early.GetSnapshotId()); early.GetReadyToUse() || len(listed) != 1 || listed[0].GetSnapshot().GetReadyToUse() {
+		if listed := f.listByID(early.GetSnapshotId()); early.GetReadyToUse() || len(listed) != 1 ||
+			listed[0].GetSnapshot().GetReadyToUse() {
 			f.t.Errorf("answered %v and listed %v", early, listed)
 		}
 		f.restart()
@@ -66,7 +68,8 @@ func TestFailedSnapshotIsReportedAndCanBeDeleted(t *testing.T) {
 			f.t.Error("a failed snapshot is ready")
 		}
 		fails(f, f.CreateSnapshot, req, codes.Internal, told.GetSnapshotId(), "take another")
-		fails(f, f.CreateVolume, csicall.Create("b", csicall.FromSnapshot(told.GetSnapshotId())), codes.FailedPrecondition, "error")
+		fails(f, f.CreateVolume, csicall.Create("b", csicall.FromSnapshot(told.GetSnapshotId())),
+			codes.FailedPrecondition, "error")
 		must(f, f.DeleteSnapshot, csicall.DeleteSnapshot(told.GetSnapshotId()))
 		f.expectCounts(1, 0, 0)
 	})
@@ -76,7 +79,9 @@ func TestSnapshotIsTakenOnceDespiteLostRepliesAndLaggingLists(t *testing.T) {
 	eachKind(t, func(f *fixture, kind string) {
 		source := f.create("a")
 		f.cloud.Configure(func(o *fakecloud.Options) { o.ListLag = 8 * time.Second })
-		f.cloud.Inject(fakecloud.Fault{Match: cinderCall("POST", "^"+kind+"s$"), Times: 1, AfterEffect: true, Status: 504})
+		f.cloud.Inject(fakecloud.Fault{
+			Match: cinderCall("POST", "^"+kind+"s$"), Times: 1, AfterEffect: true, Status: 504,
+		})
 		fails(f, f.CreateSnapshot, csicall.Snapshot("s", source, "type", kind), codes.Unavailable)
 		f.readySnapshot("s", source, "type", kind)
 		f.readySnapshot("t", source, "type", kind)
@@ -98,7 +103,8 @@ func TestBackupLeavesNoTemporarySnapshot(t *testing.T) {
 			fails(f, f.CreateSnapshot, req, codes.Internal, "temporary")
 		},
 		"deleted while running": func(f *fixture, req *csi.CreateSnapshotRequest) {
-			must(f, f.DeleteSnapshot, csicall.DeleteSnapshot(must(f, f.CreateSnapshot, req).GetSnapshot().GetSnapshotId()))
+			must(f, f.DeleteSnapshot,
+				csicall.DeleteSnapshot(must(f, f.CreateSnapshot, req).GetSnapshot().GetSnapshotId()))
 		},
 	}, func(f *fixture, end func(*fixture, *csi.CreateSnapshotRequest)) {
 		end(f, csicall.Snapshot("s", f.create("a"), "type", "backup"))
@@ -131,7 +137,8 @@ func TestFailedSnapshotDeletionIsSeen(t *testing.T) {
 		id := f.readySnapshot("s", f.create("a"))
 		f.cloud.Inject(fakecloud.Fault{Match: cinderCall("DELETE", "^snapshots"), Times: 1, EndInError: true})
 		for range 2 {
-			fails(f, f.DeleteSnapshot, csicall.DeleteSnapshot(id), codes.FailedPrecondition, "error_deleting", "openstack volume snapshot set")
+			fails(f, f.DeleteSnapshot, csicall.DeleteSnapshot(id), codes.FailedPrecondition, "error_deleting",
+				"openstack volume snapshot set")
 		}
 	})
 }
@@ -147,7 +154,8 @@ func TestSnapshotsOfOneVolumeArePagedEvenIfTheFilterIsIgnored(t *testing.T) {
 		for req := (&csi.ListSnapshotsRequest{SourceVolumeId: ours, MaxEntries: 1}); ; {
 			page := must(f, f.ListSnapshots, req)
 			for _, entry := range page.GetEntries() {
-				if seen[entry.GetSnapshot().GetSnapshotId()] = true; entry.GetSnapshot().GetSourceVolumeId() != ours || len(page.GetEntries()) > 1 {
+				if seen[entry.GetSnapshot().GetSnapshotId()] = true; entry.GetSnapshot().GetSourceVolumeId() != ours ||
+					len(page.GetEntries()) > 1 {
 					t.Errorf("listed %v", page)
 				}
 			}

@@ -27,7 +27,9 @@ func (s *Server) nodeZones(requirement *csi.TopologyRequirement) []string {
 }
 
 // accessibleTopology says which Nodes can attach a volume in volumeZone. None means all.
-func (s *Server) accessibleTopology(ctx context.Context, cloud *volume.Service, volumeZone string, requirement *csi.TopologyRequirement) []*csi.Topology {
+func (s *Server) accessibleTopology(
+	ctx context.Context, cloud *volume.Service, volumeZone string, requirement *csi.TopologyRequirement,
+) []*csi.Topology {
 	if !s.options.Topology {
 		return nil
 	}
@@ -42,7 +44,8 @@ func (s *Server) accessibleTopology(ctx context.Context, cloud *volume.Service, 
 		reachable = reachable || slices.Contains(asked, zone)
 	}
 	if !reachable && len(topologies) > 0 {
-		klog.FromContext(ctx).Info("No Node is in the volume's zone, so no pod can use it yet; see zone-map and ignore-volume-az",
+		klog.FromContext(ctx).Info("No Node is in the volume's zone, so no pod can use it yet; "+
+			"see zone-map and ignore-volume-az",
 			"volumeZone", volumeZone, "nodeZones", asked)
 	}
 	return topologies
@@ -58,7 +61,8 @@ func withoutZones(preferred []*csi.Topology) []*csi.Topology {
 		if len(segments) == 0 {
 			return nil
 		}
-		if !slices.ContainsFunc(topologies, func(t *csi.Topology) bool { return maps.Equal(t.GetSegments(), segments) }) {
+		if !slices.ContainsFunc(topologies,
+			func(t *csi.Topology) bool { return maps.Equal(t.GetSegments(), segments) }) {
 			topologies = append(topologies, &csi.Topology{Segments: segments})
 		}
 	}

@@ -42,8 +42,12 @@ func TestZones(t *testing.T) {
 			settings: config.BlockStorage{ZoneMap: csicall.Pairs("rack 1", "az2", "rack 2", "az2", "rack 3", "nova")},
 			nodes:    []string{"rack-2"}, zone: "az2", pinned: []string{"rack-1", "rack-2"},
 		},
-		"ignored, unknown to Cinder": {settings: config.BlockStorage{IgnoreVolumeAZ: true}, nodes: []string{"edge"}, zone: "nova"},
-		"ignored, known to Cinder":   {settings: config.BlockStorage{IgnoreVolumeAZ: true}, nodes: []string{"az2"}, zone: "az2"},
+		"ignored, unknown to Cinder": {
+			settings: config.BlockStorage{IgnoreVolumeAZ: true}, nodes: []string{"edge"}, zone: "nova",
+		},
+		"ignored, known to Cinder": {
+			settings: config.BlockStorage{IgnoreVolumeAZ: true}, nodes: []string{"az2"}, zone: "az2",
+		},
 	}, func(f *fixture, c placement) {
 		f.cloud.Configure(func(o *fakecloud.Options) { o.VolumeZones = []string{"nova", "az2", "Hall B"} })
 		f.settings = c.settings
@@ -58,7 +62,8 @@ func TestZones(t *testing.T) {
 
 func TestZoneMismatchNamesItsFixes(t *testing.T) {
 	run(t, fakecloud.Options{VolumeZones: []string{"nova"}}, func(f *fixture) {
-		fails(f, f.CreateVolume, csicall.Create("a", csicall.InZones("a", "b", "c")), codes.ResourceExhausted, `"nova"`, "zone-map", "ignore-volume-az")
+		fails(f, f.CreateVolume, csicall.Create("a", csicall.InZones("a", "b", "c")), codes.ResourceExhausted, `"nova"`,
+			"zone-map", "ignore-volume-az")
 		f.expectWrites(0)
 		f.restart(func(o *Options) { o.Topology = false })
 		if made := f.provision("a", csicall.InZones("a")); made.GetAccessibleTopology() != nil {
@@ -84,7 +89,8 @@ func TestIgnoredZonesKeepTheRegion(t *testing.T) {
 				topology.Segments[corev1.LabelTopologyRegion] = "east"
 			}
 		}).GetAccessibleTopology()
-		if len(got) != 1 || len(got[0].GetSegments()) != 1 || got[0].GetSegments()[corev1.LabelTopologyRegion] != "east" {
+		if len(got) != 1 || len(got[0].GetSegments()) != 1 ||
+			got[0].GetSegments()[corev1.LabelTopologyRegion] != "east" {
 			t.Errorf("pinned to %v", got)
 		}
 	})
@@ -93,8 +99,10 @@ func TestIgnoredZonesKeepTheRegion(t *testing.T) {
 func TestCloneFallsBackToTheZoneOfItsSource(t *testing.T) {
 	run(t, fakecloud.Options{}, func(f *fixture) {
 		from := csicall.FromVolume(f.create("source", csicall.InZones("az2")))
-		fails(f, f.CreateVolume, csicall.Create("copy", from, csicall.InZones("az1")), codes.InvalidArgument, "same availability zone")
-		if got := pinnedTo(f.provision("copy", from, csicall.InZones("az1", "az2"))); !slices.Equal(got, []string{"az2"}) {
+		fails(f, f.CreateVolume, csicall.Create("copy", from, csicall.InZones("az1")), codes.InvalidArgument,
+			"same availability zone")
+		if got := pinnedTo(f.provision("copy", from, csicall.InZones("az1", "az2"))); !slices.Equal(got,
+			[]string{"az2"}) {
 			t.Errorf("pinned to %v", got)
 		}
 	})
@@ -106,11 +114,16 @@ func TestClaimAnnotationsBecomeSchedulerHints(t *testing.T) {
 		f.addNamesake("twin")
 		f.addNamesake("twin")
 		claim := func(name string, annotations ...string) *corev1.PersistentVolumeClaim {
-			return &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, Annotations: csicall.Pairs(annotations...)}}
+			return &corev1.PersistentVolumeClaim{
+				ObjectMeta: metav1.ObjectMeta{
+					Namespace: "shop", Name: name, Annotations: csicall.Pairs(annotations...),
+				},
+			}
 		}
 		const affinity, antiAffinity = "cinder.csi.openstack.org/affinity", "cinder.csi.openstack.org/anti-affinity"
 		kube := fake.NewClientset(claim("good", affinity, " near,\n"+near, antiAffinity, "far"),
-			claim("missing", affinity, absentID), claim("vague", affinity, "twin"), claim("greedy", affinity, strings.Repeat("near ", 65)))
+			claim("missing", affinity, absentID), claim("vague", affinity, "twin"), claim("greedy", affinity,
+				strings.Repeat("near ", 65)))
 		f.restart(func(o *Options) { o.Claims = kube.CoreV1() })
 		of := func(name string) csicall.Option { return csicall.Class(claimNamespaceKey, "shop", claimNameKey, name) }
 

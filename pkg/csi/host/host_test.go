@@ -49,11 +49,14 @@ func TestSerials(t *testing.T) {
 
 func TestDisks(t *testing.T) {
 	h := hostWith(t, map[string]string{
-		"sys/block/vda/dev": "252:0\n", "sys/block/vda/size": "2048\n", "sys/block/vda/serial": "", "sys/block/vda/ro": "1\n",
+		"sys/block/vda/dev": "252:0\n", "sys/block/vda/size": "2048\n", "sys/block/vda/serial": "",
+		"sys/block/vda/ro":  "1\n",
 		"sys/block/sda/dev": "8:0\n", "sys/block/sda/device/vpd_pg80": "\x00\x80\x00\x06  abc\x00junk",
 		"sys/block/sda/device/state": "offline\n",
-		"sys/block/sdb/dev":          "8:16\n", "sys/block/sdb/device/vendor": "VMware  \n", "sys/block/sdb/device/wwid": "naa.12\n",
-		"sys/block/nvme0n1/dev": "259:0\n", "sys/block/nvme0n1/device/serial": "short      \n", "sys/block/nvme0n1/wwid": "uuid.34\n",
+		"sys/block/sdb/dev":          "8:16\n", "sys/block/sdb/device/vendor": "VMware  \n",
+		"sys/block/sdb/device/wwid": "naa.12\n",
+		"sys/block/nvme0n1/dev":     "259:0\n", "sys/block/nvme0n1/device/serial": "short      \n",
+		"sys/block/nvme0n1/wwid":   "uuid.34\n",
 		"sys/block/nvme0c0n1/wwid": "uuid.34\n",
 		"sys/block/loop0/dev":      "7:0\n", "sys/block/sr0/dev": "11:0\n", "sys/block/dm-0/dev": "253:0\n",
 	})
@@ -74,12 +77,16 @@ func TestRescansTouchOnlyWhatIsNeeded(t *testing.T) {
 		"sys/class/scsi_host/host0/scan": "", "sys/class/scsi_host/host1/scan": "- - -",
 		"sys/block/sda/device/rescan": "", "sys/block/sdb/device/rescan": "1",
 	}
-	files := map[string]string{"sys/class/scsi_host/host0/proc_name": "ata_piix\n", "sys/class/scsi_host/host1/proc_name": "virtio_scsi\n"}
+	files := map[string]string{
+		"sys/class/scsi_host/host0/proc_name": "ata_piix\n", "sys/class/scsi_host/host1/proc_name": "virtio_scsi\n",
+	}
 	for name := range want {
 		files[name] = ""
 	}
 	h := hostWith(t, files)
-	for _, err := range []error{h.ScanForDisks(), h.RescanSize(Disk{Name: "sdb", Bus: SCSI}), h.RescanSize(Disk{Name: "vda", Bus: Virtio})} {
+	for _, err := range []error{
+		h.ScanForDisks(), h.RescanSize(Disk{Name: "sdb", Bus: SCSI}), h.RescanSize(Disk{Name: "vda", Bus: Virtio}),
+	} {
 		if err != nil {
 			t.Error(err)
 		}
@@ -93,7 +100,9 @@ func TestRescansTouchOnlyWhatIsNeeded(t *testing.T) {
 
 func TestLinksStayInTheirFolders(t *testing.T) {
 	h := hostWith(t, map[string]string{"dev/disk/by-id/virtio-x/keep": "", "dev/disk/by-path/keep": ""})
-	for _, name := range []string{"dev/outside", "dev/disk/by-path/acpi-VMBUS:01-scsi-0:0:0:1", "dev/disk/by-path/acpi-VMBUS:01-scsi-0:0:0:11"} {
+	for _, name := range []string{
+		"dev/outside", "dev/disk/by-path/acpi-VMBUS:01-scsi-0:0:0:1", "dev/disk/by-path/acpi-VMBUS:01-scsi-0:0:0:11",
+	} {
 		if err := os.Symlink("../../sdb", h.path(name)); err != nil {
 			t.Fatal(err)
 		}

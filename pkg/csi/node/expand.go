@@ -20,7 +20,9 @@ import (
 const slack = 32 << 20
 
 // NodeExpandVolume succeeds once the disk, and the filesystem on it, have the new size.
-func (s *Server) NodeExpandVolume(ctx context.Context, request *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
+func (s *Server) NodeExpandVolume(
+	ctx context.Context, request *csi.NodeExpandVolumeRequest,
+) (*csi.NodeExpandVolumeResponse, error) {
 	volumeID := request.GetVolumeId()
 	path, err := volumePath(volumeID, request.GetVolumePath())
 	if err != nil {
@@ -63,7 +65,8 @@ func (s *Server) awaitSize(ctx context.Context, volumeID, path string, required 
 			continue
 		}
 		if time.Since(start) >= diskWait || !pause(ctx) {
-			cause := "if that lasts, the hypervisor cannot grow an attached disk: stop the pod so that it is attached anew"
+			cause := "if that lasts, the hypervisor cannot grow an attached disk: " +
+				"stop the pod so that it is attached anew"
 			if rescanErr != nil {
 				cause = "the rescan failed: " + rescanErr.Error()
 			}

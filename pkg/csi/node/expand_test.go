@@ -14,7 +14,9 @@ import (
 func onSCSI(d *host.Disk) { d.Bus = host.SCSI }
 
 func TestExpansionRescansAndConfirms(t *testing.T) {
-	for name, c := range map[string]claim{"filesystem": {}, "read-only pod": {readOnly: true}, "raw block": {block: true}} {
+	for name, c := range map[string]claim{
+		"filesystem": {}, "read-only pod": {readOnly: true}, "raw block": {block: true},
+	} {
 		t.Run(name, func(t *testing.T) {
 			inGuest(t, func(t *testing.T, g *guest) {
 				c.id = volumeA

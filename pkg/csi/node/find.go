@@ -94,7 +94,8 @@ func (s *Server) bySerial(volumeID string, disks []host.Disk) (host.Disk, bool, 
 	}
 	// A SCSI disk that was unplugged can linger, offline, beside its successor.
 	holders := slices.DeleteFunc(slices.Clone(disks), func(d host.Disk) bool { return !d.Holds(volumeID) })
-	if online := slices.DeleteFunc(slices.Clone(holders), func(d host.Disk) bool { return d.Offline }); len(online) > 0 {
+	if online := slices.DeleteFunc(slices.Clone(holders),
+		func(d host.Disk) bool { return d.Offline }); len(online) > 0 {
 		holders = online
 	}
 	switch len(holders) {

@@ -12,7 +12,9 @@ import (
 type problem = csi.VolumeHealth_VolumeHealthEntry
 
 // NodeGetVolumeHealth reports what keeps pods on this node from using the volume.
-func (s *Server) NodeGetVolumeHealth(_ context.Context, request *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
+func (s *Server) NodeGetVolumeHealth(
+	_ context.Context, request *csi.NodeGetVolumeHealthRequest,
+) (*csi.NodeGetVolumeHealthResponse, error) {
 	volumeID := request.GetVolumeId()
 	if err := checkVolumeID(volumeID); err != nil {
 		return nil, err

@@ -21,14 +21,17 @@ func TestTopology(t *testing.T) {
 		"off":       {node.Options{AdditionalTopology: map[string]string{"region": "r1"}}, nil},
 		"sanitised": {node.Options{Topology: true}, map[string]string{contract.ZoneKey: "zone-one"}},
 		"overridden": {
-			node.Options{Topology: true, AdditionalTopology: map[string]string{contract.ZoneKey: "all", "region": "r1"}},
+			node.Options{
+				Topology: true, AdditionalTopology: map[string]string{contract.ZoneKey: "all", "region": "r1"},
+			},
 			map[string]string{contract.ZoneKey: "all", "region": "r1"},
 		},
 	} {
 		tc.options.Metadata = memdisk.Metadata{ServerID: "server", Zone: "zone one"}
 		info, err := node.New(tc.options).NodeGetInfo(t.Context(), &csi.NodeGetInfoRequest{})
 		must(t, err)
-		if got := info.GetAccessibleTopology().GetSegments(); info.GetNodeId() != "server" || !maps.Equal(got, tc.want) {
+		if got := info.GetAccessibleTopology().GetSegments(); info.GetNodeId() != "server" ||
+			!maps.Equal(got, tc.want) {
 			t.Errorf("%s: got %v, want the segments %v", name, info, tc.want)
 		}
 	}

@@ -38,8 +38,12 @@ type claim struct {
 
 func (c claim) capability() *csi.VolumeCapability {
 	capability := &csi.VolumeCapability{
-		AccessMode: &csi.VolumeCapability_AccessMode{Mode: max(c.mode, csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER)},
-		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: c.fsType, MountFlags: c.flags}},
+		AccessMode: &csi.VolumeCapability_AccessMode{
+			Mode: max(c.mode, csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER),
+		},
+		AccessType: &csi.VolumeCapability_Mount{
+			Mount: &csi.VolumeCapability_MountVolume{FsType: c.fsType, MountFlags: c.flags},
+		},
 	}
 	if c.block {
 		capability.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
@@ -87,14 +91,16 @@ func (k kubelet) start(c claim) string {
 }
 
 func (k kubelet) unpublish(c claim, pod string) error {
-	_, err := k.NodeUnpublishVolume(k.t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: c.id, TargetPath: k.target(c, pod)})
+	_, err := k.NodeUnpublishVolume(k.t.Context(),
+		&csi.NodeUnpublishVolumeRequest{VolumeId: c.id, TargetPath: k.target(c, pod)})
 	return err
 }
 
 func (k kubelet) stop(c claim) {
 	k.t.Helper()
 	must(k.t, k.unpublish(c, "pod"))
-	_, err := k.NodeUnstageVolume(k.t.Context(), &csi.NodeUnstageVolumeRequest{VolumeId: c.id, StagingTargetPath: k.staging(c)})
+	_, err := k.NodeUnstageVolume(k.t.Context(),
+		&csi.NodeUnstageVolumeRequest{VolumeId: c.id, StagingTargetPath: k.staging(c)})
 	must(k.t, err)
 }
 
@@ -107,7 +113,8 @@ func (k kubelet) expand(c claim, bytes int64) (int64, error) {
 
 func (k kubelet) usage(c claim) []*csi.VolumeUsage {
 	k.t.Helper()
-	response, err := k.NodeGetVolumeStats(k.t.Context(), &csi.NodeGetVolumeStatsRequest{VolumeId: c.id, VolumePath: k.target(c, "pod")})
+	response, err := k.NodeGetVolumeStats(k.t.Context(),
+		&csi.NodeGetVolumeStatsRequest{VolumeId: c.id, VolumePath: k.target(c, "pod")})
 	must(k.t, err)
 	return response.GetUsage()
 }

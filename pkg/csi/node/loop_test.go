@@ -44,7 +44,9 @@ func newRealNodes(t *testing.T) (first, second realNode) {
 		root, err := pool.Root(name)
 		must(t, err)
 		machine := host.New(host.Options{Root: root})
-		return realNode{kubelet{node.New(node.Options{Machine: machine}), t, filepath.Join(dir, "kubelet "+name)}, machine, pool, name, root}
+		return realNode{kubelet{
+			node.New(node.Options{Machine: machine}), t, filepath.Join(dir, "kubelet "+name),
+		}, machine, pool, name, root}
 	}
 	return start("one"), start("two")
 }

@@ -64,7 +64,8 @@ func TestSwappedDeviceFilesFormatNothing(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 	defer cancel()
 	c := claim{id: volumeA}
-	_, err := n.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{VolumeId: c.id, StagingTargetPath: n.staging(c), VolumeCapability: c.capability()})
+	_, err := n.NodeStageVolume(ctx,
+		&csi.NodeStageVolumeRequest{VolumeId: c.id, StagingTargetPath: n.staging(c), VolumeCapability: c.capability()})
 	wantError(t, err, codes.Internal, "but the kernel's vdb is")
 	equal(t, "checksum", sumOf(t, n.pool.File(volumeB)), sha256.Sum256(make([]byte, 4*mib)))
 }
@@ -86,7 +87,9 @@ func TestDisksThatAreNotBlank(t *testing.T) {
 		code    codes.Code
 		text    string
 	}{
-		"swap": {func(t *testing.T, _ realNode, device string) { command(t, "mkswap", device) }, codes.FailedPrecondition, "swap signature"},
+		"swap": {func(t *testing.T, _ realNode, device string) {
+			command(t, "mkswap", device)
+		}, codes.FailedPrecondition, "swap signature"},
 		"partitions": {func(t *testing.T, _ realNode, device string) {
 			must(t, os.WriteFile(device, mbr, 0o600))
 		}, codes.FailedPrecondition, "dos partition table"},
@@ -95,7 +98,9 @@ func TestDisksThatAreNotBlank(t *testing.T) {
 			must(t, os.Remove(size))
 			must(t, os.WriteFile(size, fmt.Append(nil, 32*mib/512), 0o600))
 		}, codes.Internal, "cannot be read"},
-		"broken blkid": {func(t *testing.T, _ realNode, _ string) { shadow(t, "blkid", "exit 4") }, codes.Internal, "blkid"},
+		"broken blkid": {func(t *testing.T, _ realNode, _ string) {
+			shadow(t, "blkid", "exit 4")
+		}, codes.Internal, "blkid"},
 		"held by another program": {func(t *testing.T, _ realNode, device string) {
 			file, err := os.OpenFile(device, os.O_RDONLY|os.O_EXCL, 0)
 			must(t, err)
@@ -113,7 +118,8 @@ func TestDisksThatAreNotBlank(t *testing.T) {
 func TestNoiseIsBlankUnlessItIsACopyOrReadOnly(t *testing.T) {
 	n, other := newRealNodes(t)
 	writeData(t, n.attach(volumeA, 16*mib, loopdisk.Options{}), 1)
-	n.wantUntouched(claim{id: volumeA, context: flagged(contract.ResizeRequired)}, codes.FailedPrecondition, "format-blank-copy")
+	n.wantUntouched(claim{id: volumeA, context: flagged(contract.ResizeRequired)}, codes.FailedPrecondition,
+		"format-blank-copy")
 	other.attach(volumeA, 16*mib, loopdisk.Options{ReadOnly: true})
 	other.wantUntouched(claim{id: volumeA}, codes.FailedPrecondition, "read-only")
 	n.start(claim{id: volumeA})
@@ -132,7 +138,8 @@ func TestAnInterruptedMkfsIsFinished(t *testing.T) {
 			n.attach(volumeA, small, loopdisk.Options{})
 			path := os.Getenv("PATH")
 			shadow(t, "mkfs."+fsType, fmt.Sprintf(
-				`exec strace -f -o /dev/null -e trace=pwrite64 -e inject=pwrite64:signal=KILL:when=%d %s "$@"`, write, mkfs))
+				`exec strace -f -o /dev/null -e trace=pwrite64 -e inject=pwrite64:signal=KILL:when=%d %s "$@"`,
+				write, mkfs))
 			wantError(t, n.stage(c), codes.Internal, "killed")
 			t.Setenv("PATH", path)
 
@@ -149,7 +156,8 @@ func TestMkfsOutlivesItsCaller(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	c := claim{id: volumeA}
-	_, err := n.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{VolumeId: c.id, StagingTargetPath: n.staging(c), VolumeCapability: c.capability()})
+	_, err := n.NodeStageVolume(ctx,
+		&csi.NodeStageVolumeRequest{VolumeId: c.id, StagingTargetPath: n.staging(c), VolumeCapability: c.capability()})
 	must(t, err)
 }
 

@@ -67,7 +67,8 @@ func (s *Server) format(ctx context.Context, u use, disk host.Disk, content host
 	if err := s.recheck(disk); err != nil {
 		return "", err
 	}
-	klog.FromContext(ctx).V(1).Info("Formatting a blank volume", "volume", u.volumeID, "disk", disk.Name, "type", format.Type)
+	klog.FromContext(ctx).V(1).Info("Formatting a blank volume",
+		"volume", u.volumeID, "disk", disk.Name, "type", format.Type)
 	return format.Type, s.machine.Format(ctx, disk, format)
 }
 
@@ -77,7 +78,8 @@ func planFormat(u use, disk host.Disk, content host.Content) (host.Format, error
 	switch {
 	case u.readOnly() || disk.ReadOnly:
 		return format, refuse("%s has no filesystem, and a read-only volume is never formatted", disk)
-	case contract.IsCopy(u.volumeContext, u.publishContext) && !contract.IsSet(u.volumeContext, contract.FormatBlankCopy):
+	case contract.IsCopy(u.volumeContext, u.publishContext) &&
+		!contract.IsSet(u.volumeContext, contract.FormatBlankCopy):
 		return format, refuse("it was made from a snapshot, a backup or another volume, but %s shows no filesystem, "+
 			`so it is not formatted. If its source was blank, set the StorageClass parameter %s: "true" `+
 			"(on a static PersistentVolume, the attribute %s)",

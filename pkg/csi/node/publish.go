@@ -21,7 +21,9 @@ type publication struct {
 }
 
 // NodePublishVolume shows a staged filesystem, or the raw disk, at the target path.
-func (s *Server) NodePublishVolume(ctx context.Context, request *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+func (s *Server) NodePublishVolume(
+	ctx context.Context, request *csi.NodePublishVolumeRequest,
+) (*csi.NodePublishVolumeResponse, error) {
 	u, err := parseUse(request)
 	if err != nil {
 		return nil, err
@@ -43,7 +45,9 @@ func (s *Server) NodePublishVolume(ctx context.Context, request *csi.NodePublish
 }
 
 // NodeUnpublishVolume unmounts the target path and removes it.
-func (s *Server) NodeUnpublishVolume(_ context.Context, request *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+func (s *Server) NodeUnpublishVolume(
+	_ context.Context, request *csi.NodeUnpublishVolumeRequest,
+) (*csi.NodeUnpublishVolumeResponse, error) {
 	if err := s.release(request.GetVolumeId(), "target path", request.GetTargetPath()); err != nil {
 		return nil, err
 	}

@@ -26,7 +26,8 @@ func TestBadRequests(t *testing.T) {
 		"bind option":    {claim{id: volumeA, flags: []string{"noatime,bind"}}, codes.InvalidArgument, `"bind"`},
 		"inline volume":  {claim{id: volumeA, context: flagged(contract.Ephemeral)}, codes.Unimplemented, "inline"},
 		"mkfs on a second disk": {
-			claim{id: volumeA, context: map[string]string{contract.MkfsOptions: "-f /dev/vda"}}, codes.InvalidArgument, "path",
+			claim{id: volumeA, context: map[string]string{contract.MkfsOptions: "-f /dev/vda"}},
+			codes.InvalidArgument, "path",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -58,7 +59,8 @@ func FuzzStage(f *testing.F) {
 			}
 			must(t, err)
 			mounted := g.Mounts()[0]
-			if mounted != filepath.Clean(path) || !strings.HasPrefix(mounted, "/") || mounted == "/" || strings.Contains(path+"/", "/../") {
+			if mounted != filepath.Clean(path) || !strings.HasPrefix(mounted, "/") || mounted == "/" ||
+				strings.Contains(path+"/", "/../") {
 				t.Errorf("%q was mounted at %q", path, mounted)
 			}
 			if !strings.Contains(strings.ToLower(strings.ReplaceAll(id, "-", "")), "0a1b2c3d11114aaa8") {

@@ -15,7 +15,9 @@ import (
 )
 
 // NodeStageVolume finds the volume's disk and mounts its filesystem, making one if it is blank.
-func (s *Server) NodeStageVolume(ctx context.Context, request *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+func (s *Server) NodeStageVolume(
+	ctx context.Context, request *csi.NodeStageVolumeRequest,
+) (*csi.NodeStageVolumeResponse, error) {
 	u, err := parseUse(request)
 	if err != nil {
 		return nil, err
@@ -31,7 +33,9 @@ func (s *Server) NodeStageVolume(ctx context.Context, request *csi.NodeStageVolu
 }
 
 // NodeUnstageVolume unmounts the staging path and removes it.
-func (s *Server) NodeUnstageVolume(_ context.Context, request *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+func (s *Server) NodeUnstageVolume(
+	_ context.Context, request *csi.NodeUnstageVolumeRequest,
+) (*csi.NodeUnstageVolumeResponse, error) {
 	if err := s.release(request.GetVolumeId(), "staging target path", request.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}

@@ -27,16 +27,18 @@ func TestWhenADiskIsFormatted(t *testing.T) {
 		// refusal is part of the error, or empty if the disk is formatted.
 		refusal string
 	}{
-		"blank":                {},
-		"type in upper case":   {claim: claim{fsType: "XFS"}},
-		"unfinished":           {content: host.Content{Filesystem: "xfs", Unfinished: true}},
-		"partitioned":          {content: host.Content{Other: "a gpt partition table"}, refusal: "gpt"},
-		"another filesystem":   {claim{fsType: "ext4"}, host.Content{Filesystem: "xfs"}, "asks for ext4"},
-		"read-only mode":       {claim: claim{mode: readOnlyMany}, refusal: "read-only"},
-		"read-only option":     {claim: claim{flags: []string{"noatime, ro"}}, refusal: "read-only"},
-		"restored":             {claim: claim{context: flagged(contract.ResizeRequired)}, refusal: "format-blank-copy"},
-		"static copy":          {claim: claim{publish: flagged(contract.Copy)}, refusal: "format-blank-copy"},
-		"unfinished copy":      {claim{publish: flagged(contract.Copy)}, host.Content{Filesystem: "xfs", Unfinished: true}, "format-blank-copy"},
+		"blank":              {},
+		"type in upper case": {claim: claim{fsType: "XFS"}},
+		"unfinished":         {content: host.Content{Filesystem: "xfs", Unfinished: true}},
+		"partitioned":        {content: host.Content{Other: "a gpt partition table"}, refusal: "gpt"},
+		"another filesystem": {claim{fsType: "ext4"}, host.Content{Filesystem: "xfs"}, "asks for ext4"},
+		"read-only mode":     {claim: claim{mode: readOnlyMany}, refusal: "read-only"},
+		"read-only option":   {claim: claim{flags: []string{"noatime, ro"}}, refusal: "read-only"},
+		"restored":           {claim: claim{context: flagged(contract.ResizeRequired)}, refusal: "format-blank-copy"},
+		"static copy":        {claim: claim{publish: flagged(contract.Copy)}, refusal: "format-blank-copy"},
+		"unfinished copy": {claim{publish: flagged(contract.Copy)}, host.Content{
+			Filesystem: "xfs", Unfinished: true,
+		}, "format-blank-copy"},
 		"copy with the opt-in": {claim: claim{context: flagged(contract.ResizeRequired, contract.FormatBlankCopy)}},
 		"several writers":      {claim: claim{mode: readWriteMany}, refusal: "several nodes"},
 		"writers who opted in": {claim: claim{mode: readWriteMany, context: flagged(contract.ClusterFilesystem)}},
@@ -115,11 +117,15 @@ func TestMountOptionsAndRepairs(t *testing.T) {
 		found, options string
 		repairs        int
 	}{
-		"the volume's own":    {claim{flags: []string{"noatime,discard", "nosuid"}}, "ext4", "noatime,discard,nosuid", 1},
-		"ext3 as ext4":        {claim{fsType: "ext4"}, "ext3", "", 1},
-		"xfs":                 {claim{}, "xfs", "nouuid", 1},
-		"one reader":          {claim{flags: []string{"ro"}}, "ext4", "ro,ro", 0},
-		"many readers":        {claim{mode: readOnlyMany, context: flagged(contract.ResizeRequired)}, "xfs", "nouuid,ro,norecovery", 0},
+		"the volume's own": {
+			claim{flags: []string{"noatime,discard", "nosuid"}}, "ext4", "noatime,discard,nosuid", 1,
+		},
+		"ext3 as ext4": {claim{fsType: "ext4"}, "ext3", "", 1},
+		"xfs":          {claim{}, "xfs", "nouuid", 1},
+		"one reader":   {claim{flags: []string{"ro"}}, "ext4", "ro,ro", 0},
+		"many readers": {
+			claim{mode: readOnlyMany, context: flagged(contract.ResizeRequired)}, "xfs", "nouuid,ro,norecovery", 0,
+		},
 		"existing shared one": {claim{mode: readWriteMany}, "ext4", "", 0},
 		"cluster filesystem":  {claim{mode: readWriteMany, fsType: "ocfs2"}, "ocfs2", "", 0},
 	} {

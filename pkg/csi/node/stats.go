@@ -10,7 +10,9 @@ import (
 )
 
 // NodeGetVolumeStats reports how full a filesystem is, or how large a raw disk is.
-func (s *Server) NodeGetVolumeStats(_ context.Context, request *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
+func (s *Server) NodeGetVolumeStats(
+	_ context.Context, request *csi.NodeGetVolumeStatsRequest,
+) (*csi.NodeGetVolumeStatsResponse, error) {
 	volumeID := request.GetVolumeId()
 	path, err := volumePath(volumeID, request.GetVolumePath())
 	if err != nil {

@@ -19,10 +19,11 @@ type AttachRequest struct {
 
 // Attach returns once both Nova and Cinder say that the volume is attached to the server.
 func (s *Service) Attach(ctx context.Context, req AttachRequest) (cinder.Volume, error) {
-	return exclusively(ctx, s, volumeKey(req.VolumeID), func(ctx context.Context, op *operation) (cinder.Volume, error) {
-		a := attaching{Service: s, AttachRequest: req, op: op}
-		return s.follow(ctx, op, req.VolumeID, func(v cinder.Volume) (bool, error) { return a.step(ctx, v) })
-	})
+	return exclusively(ctx, s, volumeKey(req.VolumeID),
+		func(ctx context.Context, op *operation) (cinder.Volume, error) {
+			a := attaching{Service: s, AttachRequest: req, op: op}
+			return s.follow(ctx, op, req.VolumeID, func(v cinder.Volume) (bool, error) { return a.step(ctx, v) })
+		})
 }
 
 type attaching struct {
@@ -94,14 +95,16 @@ func (a *attaching) checkProgress(ctx context.Context, v cinder.Volume) error {
 		return err
 	}
 	if !held {
-		return fail(Failed, "Nova accepted and then gave up attaching volume %s: see `openstack server event list %s`. %s", v.ID, a.ServerID, a.reason(ctx, v.ID))
+		return fail(Failed, "Nova accepted and then gave up attaching volume %s: "+
+			"see `openstack server event list %s`. %s", v.ID, a.ServerID, a.reason(ctx, v.ID))
 	}
 	a.op.awaiting = "Cinder to show the attachment that Nova has. " + novaOnlyRemedy(a.ServerID, v.ID)
 	return nil
 }
 
 func novaOnlyRemedy(serverID, volumeID string) string {
-	return fmt.Sprintf("If they go on disagreeing, an administrator must run `nova-manage volume_attachment refresh %s %s`", serverID, volumeID)
+	return fmt.Sprintf("If they go on disagreeing, an administrator must run `nova-manage volume_attachment "+
+		"refresh %s %s`", serverID, volumeID)
 }
 
 // checkHolders fails if the volume belongs to another server, and otherwise lets the wait go on.
@@ -120,7 +123,8 @@ func (a *attaching) checkHolders(ctx context.Context, v cinder.Volume) error {
 	case len(others) == 0 || a.shares(v):
 		return nil
 	case a.Shared:
-		return fail(Blocked, "volume %s is attached to %s, and its type %q is not a multiattach type", v.ID, holders(others), v.Type)
+		return fail(Blocked, "volume %s is attached to %s, and its type %q is not a multiattach type",
+			v.ID, holders(others), v.Type)
 	default:
 		return fail(Blocked, "volume %s is attached to %s", v.ID, holders(others))
 	}

@@ -23,7 +23,8 @@ func (t *taking) startBackup(ctx context.Context, key string) error {
 	if temporary.Ready() {
 		err = t.sendBackup(ctx, key, temporary)
 	} else {
-		err = fail(Failed, "the backup's temporary %s has status %s. %s", temporary, temporary.status, t.snapshotReason(ctx, temporary))
+		err = fail(Failed, "the backup's temporary %s has status %s. %s",
+			temporary, temporary.status, t.snapshotReason(ctx, temporary))
 	}
 	if err == nil || t.mayYetAppear(t.op, key) {
 		return err
@@ -46,7 +47,8 @@ func (t *taking) sendBackup(ctx context.Context, key string, temporary Snapshot)
 			return err
 		}
 	}
-	klog.FromContext(ctx).V(2).Info("Creating a backup", "name", t.req.Name, "volume", t.req.VolumeID, "incremental", backup.Incremental)
+	klog.FromContext(ctx).V(2).Info("Creating a backup",
+		"name", t.req.Name, "volume", t.req.VolumeID, "incremental", backup.Incremental)
 	return t.sendCreate(key, func() (string, error) { return t.cinder.CreateBackup(ctx, backup) })
 }
 
@@ -74,7 +76,8 @@ func (s *Service) removeTemporary(ctx context.Context, op *operation, backup Sna
 	if backup.failed() && temporary.status == cinder.BackingUp {
 		// Cinder's scheduler does not release the snapshot when it finds no backup service.
 		return fail(Blocked, "%s failed and left its temporary %s in status %s: %s. %s",
-			backup, temporary, temporary.status, resetRemedy(temporary.kind(), temporary.ID), s.snapshotReason(ctx, backup))
+			backup, temporary, temporary.status, resetRemedy(temporary.kind(), temporary.ID),
+			s.snapshotReason(ctx, backup))
 	}
 	return s.removeSnapshot(ctx, op, temporary)
 }

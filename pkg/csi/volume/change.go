@@ -26,7 +26,8 @@ func (s *Service) Expand(ctx context.Context, id string, sizeGiB int64) (cinder.
 		reached: func(v cinder.Volume) bool { return v.SizeGiB >= sizeGiB },
 		send: func(ctx context.Context, v cinder.Volume) error {
 			if v.Status == cinder.InUse && s.options.Settings().IgnoreVolumeMicroversion {
-				return fail(Blocked, "volume %s is attached, and [BlockStorage] ignore-volume-microversion allows growing only a detached one", id)
+				return fail(Blocked, "volume %s is attached, and [BlockStorage] ignore-volume-microversion allows "+
+					"growing only a detached one", id)
 			}
 			return s.cinder.ExtendVolume(ctx, v, sizeGiB)
 		},

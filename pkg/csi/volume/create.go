@@ -32,17 +32,18 @@ type CreateRequest struct {
 
 // Create returns the usable volume with the request's name, making it if there is none.
 func (s *Service) Create(ctx context.Context, req CreateRequest) (cinder.Volume, error) {
-	return exclusively(ctx, s, fmt.Sprintf("volume %q", req.Name), func(ctx context.Context, op *operation) (cinder.Volume, error) {
-		c := creation{Service: s, op: op, req: req}
-		for {
-			switch v, done, err := c.step(ctx); {
-			case err != nil && !c.clean:
-				return v, unfinished(ctx, err)
-			case done || err != nil:
-				return v, err
+	return exclusively(ctx, s, fmt.Sprintf("volume %q", req.Name),
+		func(ctx context.Context, op *operation) (cinder.Volume, error) {
+			c := creation{Service: s, op: op, req: req}
+			for {
+				switch v, done, err := c.step(ctx); {
+				case err != nil && !c.clean:
+					return v, unfinished(ctx, err)
+				case done || err != nil:
+					return v, err
+				}
 			}
-		}
-	})
+		})
 }
 
 type creation struct {
@@ -107,7 +108,8 @@ func (c *creation) namesakes(ctx context.Context) ([]cinder.Volume, error) {
 		named = slices.DeleteFunc(slices.Clone(page.Items), func(v cinder.Volume) bool { return v.Name != c.req.Name })
 		// Part of a list cannot show that a name is free, but it will do to follow a volume.
 		// Just after a start it could lack the twin that the process before this one made.
-		mayLackTwin := c.justStarted(c.op) && !slices.ContainsFunc(named, func(v cinder.Volume) bool { return building(v.Status) })
+		mayLackTwin := c.justStarted(c.op) &&
+			!slices.ContainsFunc(named, func(v cinder.Volume) bool { return building(v.Status) })
 		return page.Next == "" || c.op.awaiting != "" && slices.ContainsFunc(named, c.madeHere) && !mayLackTwin
 	})
 	if err == nil && !shared {
@@ -117,7 +119,8 @@ func (c *creation) namesakes(ctx context.Context) ([]cinder.Volume, error) {
 		return nil, err
 	}
 	c.unlisted = false
-	if id := cmp.Or(c.madeID, c.sentID(c.op.key)); id != "" && !slices.ContainsFunc(named, func(v cinder.Volume) bool { return v.ID == id }) {
+	if id := cmp.Or(c.madeID, c.sentID(c.op.key)); id != "" &&
+		!slices.ContainsFunc(named, func(v cinder.Volume) bool { return v.ID == id }) {
 		switch made, err := c.cinder.Volume(ctx, id); {
 		case err == nil:
 			named, c.unlisted = append(named, made), true
@@ -128,9 +131,12 @@ func (c *creation) namesakes(ctx context.Context) ([]cinder.Volume, error) {
 			return nil, fail(Failed, "volume %s was deleted while it was being created", id)
 		}
 	}
-	ours := slices.DeleteFunc(slices.Clone(named), func(v cinder.Volume) bool { return !c.madeHere(v) && v.ID != c.madeID })
+	ours := slices.DeleteFunc(slices.Clone(named), func(v cinder.Volume) bool {
+		return !c.madeHere(v) && v.ID != c.madeID
+	})
 	if len(ours) == 0 && len(named) > 0 {
-		return nil, fail(Exists, "volume %s has the name %q and was not made by cluster %q", named[0].ID, c.req.Name, c.options.Cluster)
+		return nil, fail(Exists, "volume %s has the name %q and was not made by cluster %q",
+			named[0].ID, c.req.Name, c.options.Cluster)
 	}
 	// Among equals the newest wins: the others were not seen when it was asked for, so only its
 	// ID can have been handed out.
@@ -189,7 +195,8 @@ func (c *creation) post(ctx context.Context, volume cinder.NewVolume) error {
 	return c.sendCreate(c.op.key, func() (string, error) {
 		made, err := c.cinder.CreateVolume(ctx, volume)
 		if err == nil {
-			klog.FromContext(ctx).V(2).Info("Creating a volume", "name", volume.Name, "volume", made.ID, "sizeGiB", volume.SizeGiB, "zone", volume.Zone)
+			klog.FromContext(ctx).V(2).Info("Creating a volume",
+				"name", volume.Name, "volume", made.ID, "sizeGiB", volume.SizeGiB, "zone", volume.Zone)
 			c.madeID = made.ID
 			c.op.awaitEndOf(made)
 		}
@@ -204,7 +211,8 @@ func (c *creation) discardFailed(ctx context.Context, ours []cinder.Volume) erro
 		return c.unusable(ctx, v)
 	}
 	reason := c.reason(ctx, v.ID)
-	if err := cmp.Or(c.discardDuplicates(ctx, ours[1:]), c.remove(ctx, c.op, v.ID)); err != nil && KindOf(err) != NotFound {
+	if err := cmp.Or(c.discardDuplicates(ctx, ours[1:]), c.remove(ctx, c.op, v.ID)); err != nil &&
+		KindOf(err) != NotFound {
 		return fmt.Errorf("volume %s ended in status %s. %s. Removing it: %w", v.ID, v.Status, reason, err)
 	}
 	c.clean = true
@@ -215,7 +223,8 @@ func (c *creation) discardFailed(ctx context.Context, ours []cinder.Volume) erro
 func (c *creation) discardDuplicates(ctx context.Context, volumes []cinder.Volume) error {
 	for _, v := range volumes {
 		if inUse(v) {
-			return fail(Blocked, "several volumes named %q are in use: rename or delete the one that no PersistentVolume refers to", v.Name)
+			return fail(Blocked, "several volumes named %q are in use: rename or delete the one that no "+
+				"PersistentVolume refers to", v.Name)
 		}
 		if err := c.remove(ctx, c.op, v.ID); KindOf(err) == Blocked {
 			klog.FromContext(ctx).Error(err, "Leaving a duplicate volume behind", "duplicate", v.ID)

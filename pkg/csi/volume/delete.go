@@ -108,7 +108,8 @@ func (s *Service) keptForDependants(ctx context.Context, what, id string) error 
 		}
 	}
 	if len(names) > 0 {
-		return fail(Blocked, "Cinder kept %s, which these volumes depend on: %s. It goes once they are deleted", what, listed(names))
+		return fail(Blocked, "Cinder kept %s, which these volumes depend on: %s. It goes once they are deleted",
+			what, listed(names))
 	}
 	return fail(Blocked, "Cinder accepted the deletion of %s and then kept it. %s", what, s.reason(ctx, id))
 }

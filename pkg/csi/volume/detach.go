@@ -96,7 +96,8 @@ func (d *detaching) stepAttached(ctx context.Context, v cinder.Volume) error {
 	}
 	v, err := d.Volume(ctx, v.ID)
 	if _, here := v.AttachmentTo(d.serverID); here && v.Status == cinder.InUse {
-		return fail(Failed, "Nova accepted and then gave up detaching volume %s, most often because the guest still uses it: "+
+		return fail(Failed, "Nova accepted and then gave up detaching volume %s, "+
+			"most often because the guest still uses it: "+
 			"see `openstack server event list %s`", v.ID, d.serverID)
 	}
 	return err
@@ -130,10 +131,12 @@ func (d *detaching) stillRefused(v cinder.Volume) error {
 	case passing(v.Status):
 		return nil
 	case !here:
-		return fail(Blocked, "Nova has volume %s on server %s and Cinder does not (%w). %s", v.ID, d.serverID, d.refusal, novaOnlyRemedy(d.serverID, v.ID))
+		return fail(Blocked, "Nova has volume %s on server %s and Cinder does not (%w). %s",
+			v.ID, d.serverID, d.refusal, novaOnlyRemedy(d.serverID, v.ID))
 	case v.Status == cinder.InUse:
 		return fail(Blocked, "%w", d.refusal)
 	default:
-		return fail(Blocked, "Nova cannot detach volume %s in status %s (%w): %s", v.ID, v.Status, d.refusal, resetRemedy("volume", v.ID))
+		return fail(Blocked, "Nova cannot detach volume %s in status %s (%w): %s",
+			v.ID, v.Status, d.refusal, resetRemedy("volume", v.ID))
 	}
 }

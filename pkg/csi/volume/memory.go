@@ -58,7 +58,8 @@ func (s *Service) sendCreate(key string, send func() (id string, err error)) err
 	began := time.Now()
 	id, err := send()
 	s.sent.forgetWhere(func(k string, sent sentCreate) bool { return k == key || !s.recent(sent) })
-	if kind := openstack.KindOf(err); kind == openstack.Unavailable || kind == openstack.Unknown && !errors.Is(err, cinder.ErrTooOld) {
+	if kind := openstack.KindOf(err); kind == openstack.Unavailable ||
+		kind == openstack.Unknown && !errors.Is(err, cinder.ErrTooOld) {
 		s.sent.set(key, sentCreate{began: began, at: time.Now(), id: id})
 	}
 	return err

@@ -34,7 +34,9 @@ func (s *Service) Snapshots(ctx context.Context, volumeID, marker string, limit 
 // maxPages is far above any real list: Cinder gives 1,000 items a page by default.
 const maxPages = 10_000
 
-func readPages[T any](ctx context.Context, req cinder.PageRequest, read func(context.Context, cinder.PageRequest) (cinder.Page[T], error)) (cinder.Page[T], error) {
+func readPages[T any](ctx context.Context, req cinder.PageRequest, read func(
+	context.Context, cinder.PageRequest,
+) (cinder.Page[T], error)) (cinder.Page[T], error) {
 	var all, none cinder.Page[T]
 	seen := map[string]bool{}
 	for !seen[req.Marker] && len(seen) < maxPages {

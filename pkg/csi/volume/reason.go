@@ -20,7 +20,8 @@ func (s *Service) reason(ctx context.Context, id string) string {
 		return "Cinder gives no reason; the cloud's operator can find it in the logs"
 	}
 	last := messages[0]
-	return fmt.Sprintf("Cinder's last message, of %s, is %q (request %s)", last.CreatedAt.UTC().Format("2006-01-02 15:04:05Z"), last.Text, last.RequestID)
+	return fmt.Sprintf("Cinder's last message, of %s, is %q (request %s)",
+		last.CreatedAt.UTC().Format("2006-01-02 15:04:05Z"), last.Text, last.RequestID)
 }
 
 // resetRemedy is for a status that only an administrator can end. We never reset one ourselves:
@@ -30,7 +31,8 @@ func resetRemedy(kind, id string) string {
 	if kind == "volume" {
 		command = "openstack volume"
 	}
-	return fmt.Sprintf("an administrator must check the %s and correct its status with `%s set --state STATE %s`", kind, command, id)
+	return fmt.Sprintf("an administrator must check the %s and correct its status with `%s set --state STATE %s`",
+		kind, command, id)
 }
 
 // unusable is the error for a volume whose status rules an operation out.
@@ -38,7 +40,8 @@ func (s *Service) unusable(ctx context.Context, v cinder.Volume) error {
 	if v.Status == cinder.Deleting {
 		return fail(Blocked, "volume %s is being deleted", v.ID)
 	}
-	return fail(Blocked, "volume %s has status %s: %s. %s", v.ID, v.Status, resetRemedy("volume", v.ID), s.reason(ctx, v.ID))
+	return fail(Blocked, "volume %s has status %s: %s. %s",
+		v.ID, v.Status, resetRemedy("volume", v.ID), s.reason(ctx, v.ID))
 }
 
 func building(status cinder.Status) bool {
@@ -52,7 +55,9 @@ func changingAttachment(status cinder.Status) bool {
 // passing reports whether Cinder leaves the status by itself, for one in which the volume is usable.
 func passing(status cinder.Status) bool {
 	return building(status) || changingAttachment(status) ||
-		slices.Contains([]cinder.Status{cinder.Extending, cinder.Retyping, cinder.BackingUp, cinder.Uploading, cinder.Maintenance}, status)
+		slices.Contains([]cinder.Status{
+			cinder.Extending, cinder.Retyping, cinder.BackingUp, cinder.Uploading, cinder.Maintenance,
+		}, status)
 }
 
 func settled(status cinder.Status) bool { return status == cinder.Available || status == cinder.InUse }
@@ -60,7 +65,8 @@ func settled(status cinder.Status) bool { return status == cinder.Available || s
 func (op *operation) awaitEndOf(v cinder.Volume) {
 	op.awaiting = fmt.Sprintf("volume %s to leave status %s", v.ID, v.Status)
 	if changingAttachment(v.Status) {
-		op.awaiting += ". If it stays so, see the server's events (`openstack server event list`); if Nova is no longer at work, " +
+		op.awaiting += ". If it stays so, see the server's events (`openstack server event list`); " +
+			"if Nova is no longer at work, " +
 			resetRemedy("volume", v.ID)
 	}
 }

@@ -96,7 +96,9 @@ type operation struct {
 func volumeKey(id string) string { return "volume " + id }
 
 // exclusively runs work while no other operation holds key.
-func exclusively[T any](ctx context.Context, s *Service, key string, work func(context.Context, *operation) (T, error)) (T, error) {
+func exclusively[T any](ctx context.Context, s *Service, key string, work func(
+	context.Context, *operation,
+) (T, error)) (T, error) {
 	var none T
 	end, ok := s.running.Begin(key)
 	if !ok {
@@ -129,7 +131,9 @@ func exclusivelyDo(ctx context.Context, s *Service, key string, work func(contex
 }
 
 // follow reads a volume again and again until step is done with it or fails.
-func (s *Service) follow(ctx context.Context, op *operation, id string, step func(cinder.Volume) (done bool, err error)) (cinder.Volume, error) {
+func (s *Service) follow(ctx context.Context, op *operation, id string, step func(
+	cinder.Volume,
+) (done bool, err error)) (cinder.Volume, error) {
 	for {
 		v, err := s.volumes.look(ctx, op, id)
 		if err != nil {

@@ -141,7 +141,8 @@ func (s *Service) removeSnapshot(ctx context.Context, op *operation, snapshot Sn
 	case err != nil:
 		return openstack.IgnoreNotFound(err)
 	case snapshot.hasDependents:
-		return fail(Blocked, "later incremental backups of volume %s build on %s, which goes once they are deleted", snapshot.VolumeID, snapshot)
+		return fail(Blocked, "later incremental backups of volume %s build on %s, which goes once they are deleted",
+			snapshot.VolumeID, snapshot)
 	case snapshot.backup:
 		// First, because only the backup leads to it.
 		if err := s.removeTemporary(ctx, op, snapshot); err != nil {

@@ -93,5 +93,7 @@ func (c *creation) suitsZones(zone string) bool {
 		return zone == c.req.Zone
 	}
 	return len(c.req.NodeZones) == 0 || zone == "" || c.options.Settings().IgnoreVolumeAZ ||
-		slices.ContainsFunc(c.NodeZones(zone, c.req.NodeZones), func(z string) bool { return slices.Contains(c.req.NodeZones, z) })
+		slices.ContainsFunc(c.NodeZones(zone, c.req.NodeZones), func(z string) bool {
+			return slices.Contains(c.req.NodeZones, z)
+		})
 }

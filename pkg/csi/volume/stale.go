@@ -43,13 +43,17 @@ func (s *Service) records(ctx context.Context, v cinder.Volume, serverID string)
 	} else if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(records, func(r cinder.Attachment) bool { return serverID != everyServer && r.ServerID != serverID }), nil
+	return slices.DeleteFunc(records, func(r cinder.Attachment) bool {
+		return serverID != everyServer && r.ServerID != serverID
+	}), nil
 }
 
 // clearStaleRecords compares Cinder's records with Nova's, and returns those that Nova stands by
 // or that are not Nova's. One that Nova denies is an error until it has been deleted. The caller
 // holds the volume, so no call of ours is in flight.
-func (s *Service) clearStaleRecords(ctx context.Context, v cinder.Volume, serverID string) (live []cinder.Attachment, err error) {
+func (s *Service) clearStaleRecords(
+	ctx context.Context, v cinder.Volume, serverID string,
+) (live []cinder.Attachment, err error) {
 	records, err := s.records(ctx, v, serverID)
 	if err != nil {
 		return nil, err
@@ -78,8 +82,10 @@ func (s *Service) clearStaleRecords(ctx context.Context, v cinder.Volume, server
 func suspectKey(volumeID, recordID string) string { return volumeID + "/" + recordID }
 
 func (s *Service) clearRecord(ctx context.Context, v cinder.Volume, record cinder.Attachment) error {
-	disagreement := fmt.Sprintf("volume %s is %s for server %s in Cinder, but Nova has no such attachment", v.ID, v.Status, record.ServerID)
-	remedy := "an administrator must run `openstack --os-volume-api-version 3.27 volume attachment delete " + cmp.Or(record.ID, "ID") + "`"
+	disagreement := fmt.Sprintf("volume %s is %s for server %s in Cinder, but Nova has no such attachment",
+		v.ID, v.Status, record.ServerID)
+	remedy := "an administrator must run `openstack --os-volume-api-version 3.27 volume attachment delete " +
+		cmp.Or(record.ID, "ID") + "`"
 	if record.ID == "" {
 		return fail(Blocked, "%s, and Cinder does not show us its records: %s", disagreement, remedy)
 	}
@@ -90,7 +96,8 @@ func (s *Service) clearRecord(ctx context.Context, v cinder.Volume, record cinde
 		s.suspects.set(key, first)
 	}
 	if left := staleAfter - time.Since(first); left > 0 {
-		return fail(Blocked, "%s. Record %s will be deleted if Nova still says so after %s", disagreement, record.ID, first.Add(staleAfter).UTC().Format(time.RFC3339))
+		return fail(Blocked, "%s. Record %s will be deleted if Nova still says so after %s",
+			disagreement, record.ID, first.Add(staleAfter).UTC().Format(time.RFC3339))
 	}
 	switch err := openstack.IgnoreNotFound(s.cinder.DeleteAttachment(ctx, record.ID)); openstack.KindOf(err) {
 	case openstack.Forbidden, openstack.Conflict, openstack.Invalid:
@@ -100,7 +107,8 @@ func (s *Service) clearRecord(ctx context.Context, v cinder.Volume, record cinde
 			return err
 		}
 	}
-	klog.FromContext(ctx).Info("Deleted an attachment record that Nova does not know", "volume", v.ID, "server", record.ServerID, "attachment", record.ID)
+	klog.FromContext(ctx).Info("Deleted an attachment record that Nova does not know",
+		"volume", v.ID, "server", record.ServerID, "attachment", record.ID)
 	staleRecordsDeleted.Inc()
 	s.suspects.forget(key)
 	return nil
@@ -112,12 +120,15 @@ func (s *Service) checkStatusWithoutRecord(ctx context.Context, seen cinder.Volu
 	if err != nil || v.Status != seen.Status || v.Status == cinder.Available {
 		return err
 	}
-	return fail(Blocked, "volume %s has status %s but no attachment record that we can see: %s", v.ID, v.Status, resetRemedy("volume", v.ID))
+	return fail(Blocked, "volume %s has status %s but no attachment record that we can see: %s",
+		v.ID, v.Status, resetRemedy("volume", v.ID))
 }
 
 // forgetSuspects restarts the clock of a volume's records.
 func (s *Service) forgetSuspects(volumeID string) {
-	s.suspects.forgetWhere(func(key string, _ time.Time) bool { return strings.HasPrefix(key, suspectKey(volumeID, "")) })
+	s.suspects.forgetWhere(func(key string, _ time.Time) bool {
+		return strings.HasPrefix(key, suspectKey(volumeID, ""))
+	})
 }
 
 func holders(records []cinder.Attachment) string {

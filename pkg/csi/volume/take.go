@@ -29,17 +29,18 @@ type SnapshotRequest struct {
 // TakeSnapshot returns the snapshot or backup with the request's name, starting it if there is
 // none. It does not wait for it to be ready: ask again.
 func (s *Service) TakeSnapshot(ctx context.Context, req SnapshotRequest) (Snapshot, error) {
-	return exclusively(ctx, s, fmt.Sprintf("snapshot %q", req.Name), func(ctx context.Context, op *operation) (Snapshot, error) {
-		t := taking{Service: s, op: op, req: req}
-		snapshot, err := t.findOrStart(ctx, req.Backup, s.announced.get(req.Name))
-		if err == nil {
-			err = t.report(ctx, snapshot)
-		}
-		if !t.clean && s.announced.get(req.Name) == "" {
-			err = unfinished(ctx, err)
-		}
-		return snapshot, err
-	})
+	return exclusively(ctx, s, fmt.Sprintf("snapshot %q", req.Name),
+		func(ctx context.Context, op *operation) (Snapshot, error) {
+			t := taking{Service: s, op: op, req: req}
+			snapshot, err := t.findOrStart(ctx, req.Backup, s.announced.get(req.Name))
+			if err == nil {
+				err = t.report(ctx, snapshot)
+			}
+			if !t.clean && s.announced.get(req.Name) == "" {
+				err = unfinished(ctx, err)
+			}
+			return snapshot, err
+		})
 }
 
 type taking struct {
@@ -62,7 +63,8 @@ func (t *taking) report(ctx context.Context, snapshot Snapshot) error {
 		return err
 	}
 	if !snapshot.Ready() {
-		return fail(Failed, "%s has status %s: delete the VolumeSnapshot and take another. %s", snapshot, snapshot.status, t.snapshotReason(ctx, snapshot))
+		return fail(Failed, "%s has status %s: delete the VolumeSnapshot and take another. %s",
+			snapshot, snapshot.status, t.snapshotReason(ctx, snapshot))
 	}
 	t.announced.forget(t.req.Name)
 	return nil
@@ -109,7 +111,9 @@ func (t *taking) discardDuplicates(ctx context.Context, duplicates []Snapshot) e
 
 // namesakes returns those with the request's name, the one to keep first. listed is false if
 // the list lacked one that is known to exist.
-func (t *taking) namesakes(ctx context.Context, backup bool, announcedID, sentID string) (named []Snapshot, listed bool, err error) {
+func (t *taking) namesakes(
+	ctx context.Context, backup bool, announcedID, sentID string,
+) (named []Snapshot, listed bool, err error) {
 	named, err = t.snapshotsNamed(ctx, t.req.Name, backup)
 	if err != nil {
 		return nil, false, err
@@ -123,7 +127,8 @@ func (t *taking) namesakes(ctx context.Context, backup bool, announcedID, sentID
 		case KindOf(err) != NotFound:
 			return nil, false, err
 		case announcedID != "":
-			return nil, false, fail(Failed, "%s was deleted before it was ready: delete the VolumeSnapshot and take another", announcedID)
+			return nil, false, fail(Failed,
+				"%s was deleted before it was ready: delete the VolumeSnapshot and take another", announcedID)
 		default:
 			listed = true
 		}
@@ -131,9 +136,11 @@ func (t *taking) namesakes(ctx context.Context, backup bool, announcedID, sentID
 	for _, found := range named {
 		switch {
 		case !strings.EqualFold(found.VolumeID, t.req.VolumeID):
-			return nil, false, fail(Exists, "%s has the name %q but is of another volume, %s", found, t.req.Name, found.VolumeID)
+			return nil, false, fail(Exists, "%s has the name %q but is of another volume, %s",
+				found, t.req.Name, found.VolumeID)
 		case !t.tookHere(found):
-			return nil, false, fail(Exists, "%s has the name %q and was not made by cluster %q", found, t.req.Name, t.options.Cluster)
+			return nil, false, fail(Exists, "%s has the name %q and was not made by cluster %q",
+				found, t.req.Name, t.options.Cluster)
 		}
 	}
 	// As with volumes, the newest is the one whose ID can have been handed out.
@@ -165,7 +172,8 @@ func (t *taking) start(ctx context.Context, backup bool, key string) error {
 	var made cinder.Snapshot
 	err := t.sendCreate(key, func() (_ string, err error) {
 		made, err = t.cinder.CreateSnapshot(ctx, cinder.NewSnapshot{
-			Name: t.req.Name, Description: description, VolumeID: t.req.VolumeID, Force: t.req.Force, Metadata: t.marked(t.req.Metadata),
+			Name: t.req.Name, Description: description, VolumeID: t.req.VolumeID, Force: t.req.Force,
+			Metadata: t.marked(t.req.Metadata),
 		})
 		return made.ID, err
 	})
@@ -177,6 +185,7 @@ func (t *taking) start(ctx context.Context, backup bool, key string) error {
 	case err != nil:
 		return explainNotFound(err)
 	}
-	klog.FromContext(ctx).V(2).Info("Creating a snapshot", "name", t.req.Name, "snapshot", made.ID, "volume", t.req.VolumeID)
+	klog.FromContext(ctx).V(2).Info("Creating a snapshot",
+		"name", t.req.Name, "snapshot", made.ID, "volume", t.req.VolumeID)
 	return nil
 }

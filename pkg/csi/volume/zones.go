@@ -65,8 +65,9 @@ func (s *Service) candidateZones(ctx context.Context, req CreateRequest) ([]stri
 			return zones, nil
 		}
 	}
-	return nil, fail(NoRoom, "none of Cinder's zones %q serves the Nodes' zones %q: pair them with [BlockStorage] zone-map, "+
-		"or set ignore-volume-az if this cloud attaches volumes across zones", known, req.NodeZones)
+	return nil, fail(NoRoom,
+		"none of Cinder's zones %q serves the Nodes' zones %q: pair them with [BlockStorage] zone-map, "+
+			"or set ignore-volume-az if this cloud attaches volumes across zones", known, req.NodeZones)
 }
 
 // presumedZones stands in for the list on a cloud whose policy hides it.

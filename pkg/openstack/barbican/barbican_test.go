@@ -25,7 +25,8 @@ func TestCheckAsksOnlyTheCatalogsBarbican(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if err := barbican.New(api).Check(t.Context(), ref); openstack.KindOf(err) != want || (err == nil) != (want == openstack.Unknown) {
+		if err := barbican.New(api).Check(t.Context(), ref); openstack.KindOf(err) != want ||
+			(err == nil) != (want == openstack.Unknown) {
 			t.Errorf("%s: got %v, want %s", text, err, want)
 		}
 	}

@@ -84,7 +84,9 @@ func newPage[T any](items *[]T, links []link, id func(T) string) (Page[T], error
 }
 
 func request(op, method, collection string, path ...string) openstack.Request {
-	return openstack.Request{Service: openstack.Volume, Op: op, Method: method, Path: openstack.Path(collection, path...)}
+	return openstack.Request{
+		Service: openstack.Volume, Op: op, Method: method, Path: openstack.Path(collection, path...),
+	}
 }
 
 func listRequest(op, collection string, query url.Values) openstack.Request {

@@ -17,7 +17,8 @@ type VolumeType struct {
 
 // VolumeTypes lists the volume types that the project may use.
 func (c *Client) VolumeTypes(ctx context.Context) ([]VolumeType, error) {
-	return openstack.List[VolumeType](ctx, c.cloud, request("volume_type_list", http.MethodGet, "types"), "volume_types")
+	return openstack.List[VolumeType](ctx, c.cloud, request("volume_type_list", http.MethodGet, "types"),
+		"volume_types")
 }
 
 // Zones names the zones that volumes can be created in.
@@ -29,7 +30,9 @@ func (c *Client) Zones(ctx context.Context) ([]string, error) {
 		} `json:"zoneState"`
 	}
 	req := request("volume_zone_list", http.MethodGet, "os-availability-zone")
-	zones, err := openstack.ListWhere(ctx, c.cloud, req, "availabilityZoneInfo", func(z zone) bool { return z.State.Available })
+	zones, err := openstack.ListWhere(ctx, c.cloud, req, "availabilityZoneInfo", func(z zone) bool {
+		return z.State.Available
+	})
 	var names []string
 	for _, z := range zones {
 		names = append(names, z.Name)
@@ -53,7 +56,9 @@ func (c *Client) Messages(ctx context.Context, resourceID string) ([]Message, er
 	if err := c.require(ctx, &req, versionMessages, "reading user messages"); err != nil {
 		return nil, err
 	}
-	messages, err := openstack.ListWhere(ctx, c.cloud, req, "messages", func(m Message) bool { return m.ResourceID == resourceID })
+	messages, err := openstack.ListWhere(ctx, c.cloud, req, "messages", func(m Message) bool {
+		return m.ResourceID == resourceID
+	})
 	slices.SortStableFunc(messages, func(a, b Message) int { return b.CreatedAt.Compare(a.CreatedAt.Time) })
 	return messages, err
 }

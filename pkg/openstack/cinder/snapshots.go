@@ -74,7 +74,9 @@ func (c *Client) SnapshotPage(ctx context.Context, volumeID string, page PageReq
 		return Page[Snapshot]{}, err
 	}
 	found, err := newPage(reply.Items, reply.Links, func(s Snapshot) string { return s.ID })
-	found.Items = slices.DeleteFunc(found.Items, func(s Snapshot) bool { return volumeID != "" && s.VolumeID != volumeID })
+	found.Items = slices.DeleteFunc(found.Items, func(s Snapshot) bool {
+		return volumeID != "" && s.VolumeID != volumeID
+	})
 	return found, err
 }
 

@@ -41,7 +41,9 @@ func SecurityGroups() Resource {
 }
 
 func (r Resource) request(verb, method string, segments ...string) openstack.Request {
-	return openstack.Request{Service: openstack.Network, Op: r.op + "_" + verb, Method: method, Path: openstack.Path(r.path, segments...)}
+	return openstack.Request{
+		Service: openstack.Network, Op: r.op + "_" + verb, Method: method, Path: openstack.Path(r.path, segments...),
+	}
 }
 
 func get[T any](ctx context.Context, c *Client, r Resource, id string) (T, error) {

@@ -26,7 +26,9 @@ func TestFiltersHoldWhenNeutronIgnoresThem(t *testing.T) {
 		"a long list takes several requests": {neutron.PortFilter{DeviceIDs: servers[:150]}, 150, 2},
 		"a repeated value counts once":       {neutron.PortFilter{DeviceIDs: []string{servers[0], servers[0]}}, 1, 1},
 		"an empty list matches nothing":      {neutron.PortFilter{DeviceIDs: []string{}}, 0, 0},
-		"all filters must hold":              {neutron.PortFilter{DeviceIDs: servers[:5], Filter: neutron.Filter{Tag: "absent"}}, 0, 1},
+		"all filters must hold": {
+			neutron.PortFilter{DeviceIDs: servers[:5], Filter: neutron.Filter{Tag: "absent"}}, 0, 1,
+		},
 	} {
 		cloud.ResetRequests()
 		ports, err := neutron.New(api).ListPorts(t.Context(), tc.filter)

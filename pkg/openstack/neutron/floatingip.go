@@ -61,7 +61,9 @@ type FloatingIPChange struct {
 }
 
 // UpdateFloatingIP fails as Stale if the address has changed since it was read at that revision.
-func (c *Client) UpdateFloatingIP(ctx context.Context, id string, revision int, change FloatingIPChange) (FloatingIP, error) {
+func (c *Client) UpdateFloatingIP(
+	ctx context.Context, id string, revision int, change FloatingIPChange,
+) (FloatingIP, error) {
 	body := struct {
 		PortID       *string `json:"port_id"`
 		FixedAddress string  `json:"fixed_ip_address,omitempty"`

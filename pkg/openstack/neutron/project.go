@@ -18,11 +18,13 @@ func (c *Client) Quotas(ctx context.Context) ([]openstack.Usage, error) {
 		Used     int `json:"used"`
 		Reserved int `json:"reserved"`
 	}
-	request := Resource{path: "quotas", op: "network_quota"}.request("get", http.MethodGet, identity.ProjectID, "details")
+	request := Resource{path: "quotas", op: "network_quota"}.request("get", http.MethodGet,
+		identity.ProjectID, "details")
 	details, err := openstack.Fetch[map[string]detail](ctx, c.api, request, "quota")
 	var usage []openstack.Usage
 	for _, quota := range []struct{ key, name string }{
-		{"floatingip", "floating IPs"}, {"port", "ports"}, {"security_group", "security groups"}, {"security_group_rule", "security group rules"},
+		{"floatingip", "floating IPs"}, {"port", "ports"}, {"security_group", "security groups"},
+		{"security_group_rule", "security group rules"},
 	} {
 		if d, ok := details[quota.key]; ok {
 			usage = append(usage, openstack.Usage{Resource: quota.name, Used: d.Used + d.Reserved, Limit: d.Limit})

@@ -25,7 +25,9 @@ func attachmentsPath(serverID string, volumeID ...string) string {
 }
 
 // AttachVolume starts an attachment.
-func (c *Client) AttachVolume(ctx context.Context, serverID, volumeID string, multiattach bool) (VolumeAttachment, error) {
+func (c *Client) AttachVolume(
+	ctx context.Context, serverID, volumeID string, multiattach bool,
+) (VolumeAttachment, error) {
 	attach := request("volume_attach", http.MethodPost, attachmentsPath(serverID))
 	attach.Body = openstack.Wrap("volumeAttachment", openstack.Wrap("volumeId", volumeID))
 	if multiattach {
@@ -49,5 +51,6 @@ func (c *Client) DetachVolume(ctx context.Context, serverID, volumeID string) er
 
 // ListVolumeAttachments returns a server's attachments, those in progress too.
 func (c *Client) ListVolumeAttachments(ctx context.Context, serverID string) ([]VolumeAttachment, error) {
-	return openstack.List[VolumeAttachment](ctx, c.api, query("volume_attachment_list", attachmentsPath(serverID), nil), "volumeAttachments")
+	return openstack.List[VolumeAttachment](ctx, c.api, query("volume_attachment_list", attachmentsPath(serverID), nil),
+		"volumeAttachments")
 }

@@ -82,7 +82,8 @@ func (c *Client) CreateServer(ctx context.Context, server NewServer) (string, er
 	}
 	if create.Microversion.Minor < needed {
 		return "", &openstack.Error{Kind: openstack.Invalid, Service: openstack.Compute, Op: create.Op,
-			Message: fmt.Sprintf("this server needs microversion 2.%d, and the cloud stops at %s", needed, create.Microversion)}
+			Message: fmt.Sprintf("this server needs microversion 2.%d, and the cloud stops at %s",
+				needed, create.Microversion)}
 	}
 	body := server.body()
 	create.Body, create.Secrets = body, []config.Secret{config.Secret(body.Server.UserData)}

@@ -15,7 +15,8 @@ func (c *Client) Zones(ctx context.Context) ([]string, error) {
 			Available bool `json:"available"`
 		} `json:"zoneState"`
 	}
-	zones, err := openstack.Fetch[[]zone](ctx, c.api, query("availability_zone_list", "os-availability-zone", nil), "availabilityZoneInfo")
+	zones, err := openstack.Fetch[[]zone](ctx, c.api, query("availability_zone_list", "os-availability-zone", nil),
+		"availabilityZoneInfo")
 	var names []string
 	for _, z := range zones {
 		if z.State.Available {

@@ -128,7 +128,8 @@ func (f ServerFilter) matches(server Server) bool {
 			return false
 		}
 	}
-	return strings.HasPrefix(strings.ToLower(server.Name), strings.ToLower(f.NamePrefix)) && (f.Keep == nil || f.Keep(server))
+	return strings.HasPrefix(strings.ToLower(server.Name), strings.ToLower(f.NamePrefix)) &&
+		(f.Keep == nil || f.Keep(server))
 }
 
 // prefixPattern makes a regular expression for Nova's database. Escapes differ between

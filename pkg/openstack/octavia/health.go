@@ -31,6 +31,7 @@ func (c *Client) Health(ctx context.Context, id string) (Health, error) {
 	type statuses struct {
 		LoadBalancer Health `json:"loadbalancer"`
 	}
-	tree, err := openstack.Fetch[statuses](ctx, c.api, loadBalancers().request("status", http.MethodGet, id, "statuses"), "statuses")
+	tree, err := openstack.Fetch[statuses](ctx, c.api,
+		loadBalancers().request("status", http.MethodGet, id, "statuses"), "statuses")
 	return tree.LoadBalancer, err
 }

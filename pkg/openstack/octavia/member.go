@@ -42,7 +42,9 @@ func (c *Client) Members(ctx context.Context, poolID string) ([]Member, error) {
 		"id", "name", "address", "protocol_port", "subnet_id", "monitor_port", "monitor_address",
 		"weight", "admin_state_up", "backup", "provisioning_status",
 	}}
-	return openstack.ListWhere(ctx, c.api, request, "members", func(member Member) bool { return member.Status != Deleted })
+	return openstack.ListWhere(ctx, c.api, request, "members", func(member Member) bool {
+		return member.Status != Deleted
+	})
 }
 
 // SetMembers replaces the whole list in one write. Members are matched by address and port.

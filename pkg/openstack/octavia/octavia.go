@@ -55,12 +55,15 @@ type collection struct{ path, key, op string }
 
 func (k collection) request(verb, method string, segments ...string) openstack.Request {
 	return openstack.Request{
-		Service: openstack.LoadBalancer, Op: k.op + "_" + verb, Method: method, Path: openstack.Path(k.path, segments...),
+		Service: openstack.LoadBalancer, Op: k.op + "_" + verb, Method: method,
+		Path: openstack.Path(k.path, segments...),
 	}
 }
 
 // list keeps to our project, because an administrator's login sees every project.
-func list[T any](ctx context.Context, c *Client, k collection, query url.Values, keep func(item T, project string) bool) ([]T, error) {
+func list[T any](ctx context.Context, c *Client, k collection, query url.Values, keep func(
+	item T, project string,
+) bool) ([]T, error) {
 	identity, err := c.api.Identity(ctx)
 	if err != nil {
 		return nil, err
@@ -70,7 +73,9 @@ func list[T any](ctx context.Context, c *Client, k collection, query url.Values,
 	if !query.Has("load_balancer_id") {
 		query.Set("project_id", identity.ProjectID)
 	}
-	return openstack.ListWhere(ctx, c.api, request, k.key+"s", func(item T) bool { return keep(item, identity.ProjectID) })
+	return openstack.ListWhere(ctx, c.api, request, k.key+"s", func(item T) bool {
+		return keep(item, identity.ProjectID)
+	})
 }
 
 func get[T any](ctx context.Context, c *Client, k collection, id string) (T, error) {

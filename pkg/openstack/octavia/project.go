@@ -28,7 +28,8 @@ func (c *Client) Quotas(ctx context.Context) ([]openstack.Usage, error) {
 	if err != nil {
 		return nil, err
 	}
-	limits, err := get[map[string]*int](ctx, c, collection{path: "lbaas/quotas", key: "quota", op: "loadbalancer_quota"}, identity.ProjectID)
+	limits, err := get[map[string]*int](ctx, c,
+		collection{path: "lbaas/quotas", key: "quota", op: "loadbalancer_quota"}, identity.ProjectID)
 	if err != nil {
 		return nil, err
 	}

@@ -116,7 +116,9 @@ func (p *Proxy) front(origin *url.URL) *httptest.Server {
 	if front, open := p.fronts[origin.String()]; open {
 		return front
 	}
-	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.serve(origin, w, r) }))
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		p.serve(origin, w, r)
+	}))
 	p.fronts[origin.String()] = front
 	return front
 }

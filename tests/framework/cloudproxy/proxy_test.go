@@ -17,12 +17,14 @@ import (
 func start(t *testing.T) (proxy *cloudproxy.Proxy, catalogURL, realURL string) {
 	t.Helper()
 	neutron := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, _ = fmt.Fprintf(w, `{"port": {"id": "p1", "href": "http://%s/next", "secret_ref": "http://%[1]s/ref"}}`, r.Host)
+		_, _ = fmt.Fprintf(w, `{"port": {"id": "p1", "href": "http://%s/next", "secret_ref": "http://%[1]s/ref"}}`,
+			r.Host)
 	}))
 	t.Cleanup(neutron.Close)
 	keystone := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusCreated)
-		_, _ = fmt.Fprintf(w, `{"token": {"catalog": [{"type": "network", "endpoints": [{"url": "%s"}]}]}}`, neutron.URL)
+		_, _ = fmt.Fprintf(w, `{"token": {"catalog": [{"type": "network", "endpoints": [{"url": "%s"}]}]}}`,
+			neutron.URL)
 	}))
 	t.Cleanup(keystone.Close)
 	proxy, err := cloudproxy.Start(keystone.URL+"/v3", nil)

@@ -27,8 +27,11 @@ rules:
 
 // KubeconfigFor writes a kubeconfig that logs in as an existing ServiceAccount, and returns its path.
 func (c *Cluster) KubeconfigFor(ctx context.Context, namespace, account string) (string, error) {
-	request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenSeconds))}}
-	reply, err := c.Client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, account, request, metav1.CreateOptions{})
+	request := &authenticationv1.TokenRequest{
+		Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenSeconds))},
+	}
+	reply, err := c.Client.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, account, request,
+		metav1.CreateOptions{})
 	if err != nil {
 		return "", err
 	}
@@ -45,7 +48,9 @@ func (c *Cluster) writeKubeconfig(user, namespace, token string) (string, error)
 	}
 	const name = "moorline"
 	return file.Name(), clientcmd.WriteToFile(api.Config{
-		Clusters:       map[string]*api.Cluster{name: {Server: c.Config.Host, CertificateAuthorityData: c.Config.CAData}},
+		Clusters: map[string]*api.Cluster{
+			name: {Server: c.Config.Host, CertificateAuthorityData: c.Config.CAData},
+		},
 		AuthInfos:      map[string]*api.AuthInfo{user: {Token: token}},
 		Contexts:       map[string]*api.Context{name: {Cluster: name, AuthInfo: user, Namespace: namespace}},
 		CurrentContext: name,
@@ -73,7 +78,8 @@ func (c *Cluster) Forbidden() ([]string, error) {
 			return nil, fmt.Errorf("reading the audit log: %w", err)
 		}
 		if event.ResponseStatus.Code == http.StatusForbidden {
-			forbidden = append(forbidden, fmt.Sprintf("%s may not %s %s", event.User.Username, event.Verb, event.RequestURI))
+			forbidden = append(forbidden,
+				fmt.Sprintf("%s may not %s %s", event.User.Username, event.Verb, event.RequestURI))
 		}
 	}
 	return forbidden, nil

@@ -94,7 +94,8 @@ func (c *Cluster) apiServerArgs(etcdURL string, port int) []string {
 		"--requestheader-allowed-names=front-proxy-client",
 		"--token-auth-file=" + c.path("tokens.csv"), "--authorization-mode=RBAC",
 		"--service-account-issuer=https://127.0.0.1",
-		"--service-account-key-file=" + c.path("accounts.key"), "--service-account-signing-key-file=" + c.path("accounts.key"),
+		"--service-account-key-file=" + c.path("accounts.key"),
+		"--service-account-signing-key-file=" + c.path("accounts.key"),
 		"--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112",
 		"--allow-privileged", "--enable-priority-and-fairness=false",
 		// No controller runs that would remove this taint, these finalizers, or make default accounts.

@@ -57,7 +57,8 @@ func (c *Cluster) apply(ctx context.Context, namespace, manifest string, dryRun 
 	for _, object := range objects {
 		resource, err := c.resourceOf(ctx, object, namespace)
 		if err == nil {
-			_, err = resource.Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: "tests", Force: true, DryRun: dryRun})
+			_, err = resource.Apply(ctx, object.GetName(), object,
+				metav1.ApplyOptions{FieldManager: "tests", Force: true, DryRun: dryRun})
 		}
 		if err != nil {
 			return fmt.Errorf("applying %s %s: %w", object.GetKind(), object.GetName(), err)
@@ -66,7 +67,9 @@ func (c *Cluster) apply(ctx context.Context, namespace, manifest string, dryRun 
 	return nil
 }
 
-func (c *Cluster) resourceOf(ctx context.Context, object *unstructured.Unstructured, namespace string) (dynamic.ResourceInterface, error) {
+func (c *Cluster) resourceOf(
+	ctx context.Context, object *unstructured.Unstructured, namespace string,
+) (dynamic.ResourceInterface, error) {
 	ctx, cancel := context.WithTimeout(ctx, kindTimeout)
 	defer cancel()
 	if object.GetNamespace() != "" {
@@ -99,11 +102,15 @@ func (c *Cluster) resourceOf(ctx context.Context, object *unstructured.Unstructu
 func (c *Cluster) Reset(ctx context.Context) error {
 	for version, names := range map[schema.GroupVersion][]string{
 		{Version: "v1"}: {"services", "nodes", "pods", "persistentvolumeclaims", "persistentvolumes", "events"},
-		{Group: "discovery.k8s.io", Version: "v1"}:        {"endpointslices"},
-		{Group: "coordination.k8s.io", Version: "v1"}:     {"leases"},
-		{Group: "storage.k8s.io", Version: "v1"}:          {"storageclasses", "csinodes", "volumeattachments", "volumeattributesclasses"},
-		{Group: "snapshot.storage.k8s.io", Version: "v1"}: {"volumesnapshots", "volumesnapshotcontents", "volumesnapshotclasses"},
-		{Group: "moorline.io", Version: "v1alpha1"}:       {"instancegroups"},
+		{Group: "discovery.k8s.io", Version: "v1"}:    {"endpointslices"},
+		{Group: "coordination.k8s.io", Version: "v1"}: {"leases"},
+		{Group: "storage.k8s.io", Version: "v1"}: {
+			"storageclasses", "csinodes", "volumeattachments", "volumeattributesclasses",
+		},
+		{Group: "snapshot.storage.k8s.io", Version: "v1"}: {
+			"volumesnapshots", "volumesnapshotcontents", "volumesnapshotclasses",
+		},
+		{Group: "moorline.io", Version: "v1alpha1"}: {"instancegroups"},
 	} {
 		for _, name := range names {
 			if err := removeAll(ctx, c.Dynamic.Resource(version.WithResource(name))); err != nil {
@@ -116,7 +123,8 @@ func (c *Cluster) Reset(ctx context.Context) error {
 
 func removeAll(ctx context.Context, all dynamic.NamespaceableResourceInterface) error {
 	// These two labels are on the API server's own Service and Lease.
-	list, err := all.List(ctx, metav1.ListOptions{LabelSelector: "component!=apiserver,!apiserver.kubernetes.io/identity"})
+	list, err := all.List(ctx,
+		metav1.ListOptions{LabelSelector: "component!=apiserver,!apiserver.kubernetes.io/identity"})
 	if err != nil {
 		return ignoreNotFound(err)
 	}
@@ -124,7 +132,8 @@ func removeAll(ctx context.Context, all dynamic.NamespaceableResourceInterface) 
 		resource := all.Namespace(object.GetNamespace())
 		err := resource.Delete(ctx, object.GetName(), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))})
 		if err == nil && len(object.GetFinalizers()) > 0 {
-			_, err = resource.Patch(ctx, object.GetName(), types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
+			_, err = resource.Patch(ctx, object.GetName(), types.MergePatchType,
+				[]byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
 		}
 		if ignoreNotFound(err) != nil {
 			return err

@@ -35,12 +35,16 @@ func Block(mode Mode) *csi.VolumeCapability {
 
 // Publish attaches a volume for ReadWriteOnce.
 func Publish(volumeID, serverID string) *csi.ControllerPublishVolumeRequest {
-	return &csi.ControllerPublishVolumeRequest{VolumeId: volumeID, NodeId: serverID, VolumeCapability: Filesystem("ext4", ReadWriteOnce)}
+	return &csi.ControllerPublishVolumeRequest{
+		VolumeId: volumeID, NodeId: serverID, VolumeCapability: Filesystem("ext4", ReadWriteOnce),
+	}
 }
 
 // PublishShared attaches a raw volume for ReadWriteMany.
 func PublishShared(volumeID, serverID string) *csi.ControllerPublishVolumeRequest {
-	return &csi.ControllerPublishVolumeRequest{VolumeId: volumeID, NodeId: serverID, VolumeCapability: Block(ReadWriteMany)}
+	return &csi.ControllerPublishVolumeRequest{
+		VolumeId: volumeID, NodeId: serverID, VolumeCapability: Block(ReadWriteMany),
+	}
 }
 
 // Unpublish detaches a volume.
@@ -50,7 +54,9 @@ func Unpublish(volumeID, serverID string) *csi.ControllerUnpublishVolumeRequest 
 
 // Expand grows a volume.
 func Expand(volumeID string, sizeGiB int64) *csi.ControllerExpandVolumeRequest {
-	return &csi.ControllerExpandVolumeRequest{VolumeId: volumeID, CapacityRange: &csi.CapacityRange{RequiredBytes: sizeGiB * GiB}}
+	return &csi.ControllerExpandVolumeRequest{
+		VolumeId: volumeID, CapacityRange: &csi.CapacityRange{RequiredBytes: sizeGiB * GiB},
+	}
 }
 
 // Retype gives a volume another type.

@@ -25,7 +25,8 @@ func Run(t *testing.T, settings sanity.TestConfig, focus string) {
 		specs := report.SpecReports.WithLeafNodeType(types.NodeTypeIt)
 		for _, spec := range specs.WithState(types.SpecStateSkipped) {
 			// One with no reason is out of focus.
-			if reason := spec.Failure.Message; reason != "" && !unadvertised(reason) && (settings.TestNodeVolumeAttachLimit || !strings.Contains(reason, "attachlimit")) {
+			if reason := spec.Failure.Message; reason != "" && !unadvertised(reason) &&
+				(settings.TestNodeVolumeAttachLimit || !strings.Contains(reason, "attachlimit")) {
 				t.Errorf("%s was skipped: %s", spec.FullText(), reason)
 			}
 		}
@@ -42,6 +43,9 @@ func Run(t *testing.T, settings sanity.TestConfig, focus string) {
 }
 
 func unadvertised(reason string) bool {
-	features := []string{"GetCapacity", "ControllerPublishVolume.readonly", "SNAPSHOT_ACCESSIBILITY_CONSTRAINTS", "GroupController", "NodeGetStorageHealth"}
+	features := []string{
+		"GetCapacity", "ControllerPublishVolume.readonly", "SNAPSHOT_ACCESSIBILITY_CONSTRAINTS", "GroupController",
+		"NodeGetStorageHealth",
+	}
 	return slices.ContainsFunc(features, func(feature string) bool { return strings.HasPrefix(reason, feature) })
 }

@@ -48,13 +48,14 @@ func novaVolumeRoutes() []route {
 			return object{"volumeAttachments": all}, nil
 		})),
 		on("POST servers/*/os-volume_attachments", http.StatusOK, withServer((*call).attachVolume)),
-		on("GET servers/*/os-volume_attachments/*", http.StatusOK, withServer(func(r *call, server *Server) (any, error) {
-			mapping, found := server.mapping(r.args[1])
-			if !found {
-				return nil, notFound("Instance %s is not attached to volume %s", server.ID, r.args[1])
-			}
-			return object{"volumeAttachment": viewMapping(server, mapping)}, nil
-		})),
+		on("GET servers/*/os-volume_attachments/*",
+			http.StatusOK, withServer(func(r *call, server *Server) (any, error) {
+				mapping, found := server.mapping(r.args[1])
+				if !found {
+					return nil, notFound("Instance %s is not attached to volume %s", server.ID, r.args[1])
+				}
+				return object{"volumeAttachment": viewMapping(server, mapping)}, nil
+			})),
 		on("DELETE servers/*/os-volume_attachments/*", http.StatusAccepted, withServer((*call).detachVolume)),
 	}
 }
@@ -103,7 +104,8 @@ func (c *Cloud) refreshVolume(volume *Volume) {
 	volume.Attachments = []VolumeAttachment{}
 	for _, record := range c.state.Attachments.Where(func(a *Attachment) bool { return a.VolumeID == volume.ID }) {
 		if record.Status == attached || record.Status == detaching {
-			volume.Attachments, resting = append(volume.Attachments, VolumeAttachment{record.ID, volume.ID, record.ServerID, record.Device}), inUse
+			volume.Attachments, resting = append(volume.Attachments,
+				VolumeAttachment{record.ID, volume.ID, record.ServerID, record.Device}), inUse
 		}
 		if record.Status != attached {
 			busy = record.Status
@@ -162,7 +164,8 @@ func (r *call) attachVolume(server *Server) (any, error) {
 	var wanted struct {
 		VolumeID string `json:"volumeId"`
 	}
-	if _, err := r.decode("volumeAttachment", &wanted, "volumeId device"+r.allowedSince(49, "tag")+r.allowedSince(79, "delete_on_termination")); err != nil {
+	if _, err := r.decode("volumeAttachment", &wanted,
+		"volumeId device"+r.allowedSince(49, "tag")+r.allowedSince(79, "delete_on_termination")); err != nil {
 		return nil, err
 	}
 	volume, err := volumes().find(r, wanted.VolumeID)
@@ -189,9 +192,11 @@ func (r *call) checkAttachable(server *Server, volume *Volume) error {
 	case volume.Multiattach && !r.since(60):
 		return invalid("Multiattach volumes are only supported starting with compute API version 2.60.")
 	case r.options.exceeds(ServerDisks, func() int { return len(server.Volumes) + 2 }):
-		return fail(http.StatusForbidden, "The maximum allowed number (%d) of disk devices to attach to an instance has been exceeded.", r.options.limit(ServerDisks))
+		return fail(http.StatusForbidden, "The maximum allowed number (%d) of disk devices to attach to an instance "+
+			"has been exceeded.", r.options.limit(ServerDisks))
 	case volume.Zone != server.Zone && !r.options.CrossZoneAttach:
-		return invalid("Invalid volume: Instance %s and volume %s are not in the same availability_zone. Instance is in %s. Volume is in %s", server.ID, volume.ID, server.Zone, volume.Zone)
+		return invalid("Invalid volume: Instance %s and volume %s are not in the same availability_zone. "+
+			"Instance is in %s. Volume is in %s", server.ID, volume.ID, server.Zone, volume.Zone)
 	default:
 		return checkReservable(volume)
 	}
@@ -199,7 +204,8 @@ func (r *call) checkAttachable(server *Server, volume *Volume) error {
 
 func checkReservable(volume *Volume) error {
 	if volume.Status != available && (volume.Status != inUse || !volume.Multiattach) {
-		return invalid("Invalid volume: Volume %s status must be available or downloading to reserve, but the current status is %s.", volume.ID, volume.Status)
+		return invalid("Invalid volume: Volume %s status must be available or downloading to reserve, "+
+			"but the current status is %s.", volume.ID, volume.Status)
 	}
 	return nil
 }
@@ -218,7 +224,8 @@ func (r *call) detachVolume(server *Server) (any, error) {
 	}
 	record := r.state.Attachments.Get(mapping.AttachmentID)
 	if volume.Status != inUse || record == nil {
-		return nil, invalid("Invalid volume: Invalid input received: Invalid volume: Unable to detach volume. Volume status must be 'in-use' and attach_status must be 'attached' to detach.")
+		return nil, invalid("Invalid volume: Invalid input received: Invalid volume: Unable to detach volume. " +
+			"Volume status must be 'in-use' and attach_status must be 'attached' to detach.")
 	}
 	record.Status = detaching
 	r.refreshVolume(volume)
@@ -259,7 +266,8 @@ func (r *call) getOrDeleteAttachment() (any, error) {
 	}
 	if server := r.state.Servers.Get(record.ServerID); server != nil && record.Status != reserved {
 		if mapping, _ := server.mapping(record.VolumeID); mapping.AttachmentID == record.ID {
-			return nil, conflict("ConflictNovaUsingAttachment: Detach volume from instance %s using the Compute API", server.ID)
+			return nil, conflict("ConflictNovaUsingAttachment: Detach volume from instance %s using the Compute API",
+				server.ID)
 		}
 	}
 	r.state.Attachments.remove(r.now, record.ID)
@@ -274,7 +282,8 @@ func (c *Cloud) bootFrom(server *Server, devices []blockDeviceRequest) error {
 	for i, device := range devices {
 		volume, err := c.state.Volumes.Get(device.ID), error(nil)
 		if device.SourceType != "volume" {
-			volume, err = c.addReadyVolume(server.ProjectID, volumeRequest{Size: device.Size, Type: device.Type, Zone: server.Zone, ImageID: device.ID})
+			volume, err = c.addReadyVolume(server.ProjectID,
+				volumeRequest{Size: device.Size, Type: device.Type, Zone: server.Zone, ImageID: device.ID})
 		}
 		if err != nil || volume == nil {
 			return cmp.Or(err, notFound("Volume %s could not be found.", device.ID))

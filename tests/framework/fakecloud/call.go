@@ -88,7 +88,8 @@ func (r *call) serve() (int, any, error) {
 	if len(r.segments) == 0 {
 		return r.versionDocument()
 	}
-	if r.Service == Network && (r.segments[0] == "floatingips" || r.segments[0] == "routers") && slices.Contains(r.options.WithoutExtensions, "router") {
+	if r.Service == Network && (r.segments[0] == "floatingips" || r.segments[0] == "routers") &&
+		slices.Contains(r.options.WithoutExtensions, "router") {
 		return 0, nil, errNoRoute
 	}
 	if r.Service != Identity || r.Method != http.MethodPost {
@@ -207,7 +208,8 @@ func (r *call) unknownAttribute(name string) error {
 	case LoadBalancing:
 		return invalid("Unknown attribute for argument: %s", name)
 	default:
-		return invalid("Invalid input for field/attribute. Additional properties are not allowed ('%s' was unexpected)", name)
+		return invalid("Invalid input for field/attribute. Additional properties are not allowed ('%s' was unexpected)",
+			name)
 	}
 }
 

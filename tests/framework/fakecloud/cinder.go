@@ -38,7 +38,9 @@ func storedOf[T any](resource *T) *Stored {
 }
 
 func (c *Cloud) newStored(project string) Stored {
-	return Stored{ID: c.newID(), Status: creating, CreatedAt: c.cinderTime(), ProjectID: project, Metadata: map[string]string{}}
+	return Stored{
+		ID: c.newID(), Status: creating, CreatedAt: c.cinderTime(), ProjectID: project, Metadata: map[string]string{},
+	}
 }
 
 // cinderTime shows microseconds, but MySQL has kept only whole seconds.
@@ -82,7 +84,8 @@ func (c *Cloud) addVolumeType(name string, multiattach bool) {
 }
 
 func (c *Cloud) volumeType(nameOrID string) (*VolumeType, error) {
-	if found := c.state.VolumeTypes.Find(func(t *VolumeType) bool { return t.Name == nameOrID || t.ID == nameOrID }); found != nil {
+	if found := c.state.VolumeTypes.Find(
+		func(t *VolumeType) bool { return t.Name == nameOrID || t.ID == nameOrID }); found != nil {
 		return found, nil
 	}
 	return nil, notFound("Volume type with name %s could not be found.", nameOrID)
@@ -97,7 +100,8 @@ func (c *Cloud) volumeZones() []string {
 
 func (c *Cloud) addMessage(resource *Stored, text string) {
 	id := c.newID()
-	c.state.Messages.add(c.now, id, resource.ProjectID, &Message{id, resource.ID, "VOLUME", statusError, text, c.cinderTime()})
+	c.state.Messages.add(c.now, id, resource.ProjectID,
+		&Message{id, resource.ID, "VOLUME", statusError, text, c.cinderTime()})
 }
 
 // cinderKind serves what is alike for volumes, snapshots and backups.
@@ -159,10 +163,13 @@ func (k cinderKind[T]) list(r *call, view func(*T) any) (any, error) {
 	rows := k.table(&r.state).rows
 	if strings.HasPrefix(r.Query.Get("sort")+r.Query.Get("sort_key"), "updated_at") {
 		rows = slices.Clone(rows)
-		slices.SortStableFunc(rows, func(a, b *row[T]) int { return cmp.Compare(storedOf(a.value).UpdatedAt, storedOf(b.value).UpdatedAt) })
+		slices.SortStableFunc(rows, func(a, b *row[T]) int {
+			return cmp.Compare(storedOf(a.value).UpdatedAt, storedOf(b.value).UpdatedAt)
+		})
 	}
 	var metadata map[string]string
-	if text := r.Query.Get("metadata"); text != "" && json.Unmarshal([]byte(strings.ReplaceAll(text, "'", `"`)), &metadata) != nil {
+	if text := r.Query.Get("metadata"); text != "" &&
+		json.Unmarshal([]byte(strings.ReplaceAll(text, "'", `"`)), &metadata) != nil {
 		return nil, invalid("Invalid filter metadata")
 	}
 	filters := map[string]func(*T, []string) bool{"metadata": func(item *T, _ []string) bool {
@@ -182,7 +189,8 @@ func (r *call) finishCreate(resource *Stored, sourceID string, delay time.Durati
 		if resource.Status != creating {
 			return
 		}
-		if hook := r.options.Disks.Create; r.doomed || hook != nil && hook(resource.ID, sourceID, resource.Size) != nil {
+		if hook := r.options.Disks.Create; r.doomed ||
+			hook != nil && hook(resource.ID, sourceID, resource.Size) != nil {
 			r.setStored(resource, failed)
 			r.addMessage(resource, reason)
 			return
@@ -225,15 +233,18 @@ func (c *Cloud) gigabytesUsed(project string) int {
 
 func (r *call) checkGigabytes(added int) error {
 	if r.options.exceeds(Gigabytes, func() int { return r.gigabytesUsed(r.who.projectID) + added }) {
-		return fail(http.StatusRequestEntityTooLarge, "VolumeSizeExceedsAvailableQuota: Requested volume or snapshot exceeds allowed gigabytes quota. "+
-			"Requested %dG, quota is %dG and %dG has been consumed.", added, r.options.limit(Gigabytes), r.gigabytesUsed(r.who.projectID))
+		return fail(http.StatusRequestEntityTooLarge,
+			"VolumeSizeExceedsAvailableQuota: Requested volume or snapshot exceeds allowed gigabytes quota. "+
+				"Requested %dG, quota is %dG and %dG has been consumed.", added, r.options.limit(Gigabytes),
+			r.gigabytesUsed(r.who.projectID))
 	}
 	return nil
 }
 
 func (r *call) checkCinderQuota(quota Quota, exception string, wanted func() int) error {
 	if r.options.exceeds(quota, wanted) {
-		return fail(http.StatusRequestEntityTooLarge, "%s: Maximum number of %s allowed (%d) exceeded for quota '%[2]s'.", exception, quota, r.options.limit(quota))
+		return fail(http.StatusRequestEntityTooLarge, "%s: Maximum number of %s allowed (%d) exceeded for "+
+			"quota '%[2]s'.", exception, quota, r.options.limit(quota))
 	}
 	return nil
 }
@@ -264,13 +275,18 @@ func cinderRoutes() []route {
 		on("GET messages", http.StatusOK, needs(3, func(r *call) (any, error) {
 			return listing[Message]{key: "messages", rows: r.state.Messages.rows, newestFirst: true}.serve(r)
 		})),
-		on("GET os-availability-zone", http.StatusOK, func(r *call) (any, error) { return zoneList(r.volumeZones()), nil }),
+		on("GET os-availability-zone",
+			http.StatusOK, func(r *call) (any, error) { return zoneList(r.volumeZones()), nil }),
 		on("GET limits", http.StatusOK, func(r *call) (any, error) {
 			return object{"limits": object{"rate": []object{}, "absolute": object{
-				"maxTotalSnapshots": r.options.limit(Snapshots), "totalSnapshotsUsed": r.state.Snapshots.oneMore(r.who.projectID)() - 1,
-				"maxTotalBackups": r.options.limit(Backups), "totalBackupsUsed": r.state.Backups.oneMore(r.who.projectID)() - 1,
-				"maxTotalVolumes": r.options.limit(Volumes), "totalVolumesUsed": r.state.Volumes.oneMore(r.who.projectID)() - 1,
-				"maxTotalVolumeGigabytes": r.options.limit(Gigabytes), "totalGigabytesUsed": r.gigabytesUsed(r.who.projectID),
+				"maxTotalSnapshots":       r.options.limit(Snapshots),
+				"totalSnapshotsUsed":      r.state.Snapshots.oneMore(r.who.projectID)() - 1,
+				"maxTotalBackups":         r.options.limit(Backups),
+				"totalBackupsUsed":        r.state.Backups.oneMore(r.who.projectID)() - 1,
+				"maxTotalVolumes":         r.options.limit(Volumes),
+				"totalVolumesUsed":        r.state.Volumes.oneMore(r.who.projectID)() - 1,
+				"maxTotalVolumeGigabytes": r.options.limit(Gigabytes),
+				"totalGigabytesUsed":      r.gigabytesUsed(r.who.projectID),
 			}}}, nil
 		}),
 	})

@@ -209,7 +209,8 @@ func (c *Cloud) after(delay time.Duration, run func()) {
 
 func (c *Cloud) newID() string {
 	high, low := c.random.Uint64(), c.random.Uint64()
-	return fmt.Sprintf("%08x-%04x-4%03x-8%03x-%012x", high>>32, high>>16&0xffff, high&0xfff, low>>52, low&0xffffffffffff)
+	return fmt.Sprintf("%08x-%04x-4%03x-8%03x-%012x", high>>32, high>>16&0xffff, high&0xfff, low>>52,
+		low&0xffffffffffff)
 }
 
 func (c *Cloud) newHexID() string {

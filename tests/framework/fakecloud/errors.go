@@ -59,7 +59,9 @@ func (e *StatusError) document(service Service) object {
 	case KeyManager:
 		return object{"code": e.Status, "title": title, "description": e.Message}
 	case Images:
-		return object{"code": fmt.Sprintf("%d %s", e.Status, title), "title": title, "message": e.Message + "<br /><br />\n\n\n"}
+		return object{
+			"code": fmt.Sprintf("%d %s", e.Status, title), "title": title, "message": e.Message + "<br /><br />\n\n\n",
+		}
 	default:
 		return object{"error": object{"code": e.Status, "title": title, "message": e.Message}}
 	}

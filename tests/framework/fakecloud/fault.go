@@ -123,6 +123,7 @@ func proxyPage(status int) *response {
 	return &response{
 		status: status,
 		header: http.Header{"Content-Type": {"text/html"}},
-		body:   fmt.Appendf(nil, "<html>\r\n<head><title>%[1]s</title></head>\r\n<body><h1>%[1]s</h1></body>\r\n</html>\r\n", title),
+		body: fmt.Appendf(nil,
+			"<html>\r\n<head><title>%[1]s</title></head>\r\n<body><h1>%[1]s</h1></body>\r\n</html>\r\n", title),
 	}
 }

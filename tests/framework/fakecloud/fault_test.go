@@ -74,15 +74,17 @@ func TestFaultsOnAWrite(t *testing.T) {
 		reply   string
 		applied bool
 	}{
-		"status":             {fakecloud.Fault{Status: 503}, `503 {"NeutronError"`, false},
-		"status after":       {fakecloud.Fault{Status: 500, AfterEffect: true}, "500 ", true},
-		"proxy page":         {fakecloud.Fault{ProxyPage: true}, "404 <html>", false},
-		"lost request":       {fakecloud.Fault{Disconnect: true}, "connection reset", false},
-		"lost reply":         {fakecloud.Fault{Disconnect: true, AfterEffect: true}, "connection reset", true},
-		"hang":               {fakecloud.Fault{Hang: true}, "context deadline", false},
-		"hang after":         {fakecloud.Fault{Hang: true, AfterEffect: true}, "context deadline", true},
-		"delay":              {fakecloud.Fault{Delay: time.Second}, "201 ", true},
-		"other service":      {fakecloud.Fault{Status: 503, Match: fakecloud.Match{Service: fakecloud.Compute}}, "201 ", true},
+		"status":       {fakecloud.Fault{Status: 503}, `503 {"NeutronError"`, false},
+		"status after": {fakecloud.Fault{Status: 500, AfterEffect: true}, "500 ", true},
+		"proxy page":   {fakecloud.Fault{ProxyPage: true}, "404 <html>", false},
+		"lost request": {fakecloud.Fault{Disconnect: true}, "connection reset", false},
+		"lost reply":   {fakecloud.Fault{Disconnect: true, AfterEffect: true}, "connection reset", true},
+		"hang":         {fakecloud.Fault{Hang: true}, "context deadline", false},
+		"hang after":   {fakecloud.Fault{Hang: true, AfterEffect: true}, "context deadline", true},
+		"delay":        {fakecloud.Fault{Delay: time.Second}, "201 ", true},
+		"other service": {
+			fakecloud.Fault{Status: 503, Match: fakecloud.Match{Service: fakecloud.Compute}}, "201 ", true,
+		},
 		"not its turn to go": {fakecloud.Fault{Status: 503, Skip: 1}, "201 ", true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -100,7 +102,8 @@ func TestFaultsOnAWrite(t *testing.T) {
 				if !strings.HasPrefix(got, test.reply) {
 					t.Errorf("got %.60s, want %s", got, test.reply)
 				}
-				if applied := c.cloud.Snapshot().SecurityGroups.Len() == 2; applied != test.applied || hooked != test.applied {
+				if applied := c.cloud.Snapshot().SecurityGroups.Len() == 2; applied != test.applied ||
+					hooked != test.applied {
 					t.Errorf("applied: %t, hook called: %t, want %t", applied, hooked, test.applied)
 				}
 			})
@@ -209,7 +212,8 @@ func BenchmarkLargeProject(b *testing.B) {
 	c := logIn(b, fakecloud.Options{PrivateCIDR: "10.0.0.0/16"})
 	var devices []string
 	for i := range 6000 {
-		devices = append(devices, "device_id="+c.cloud.AddServer(fakecloud.ServerSpec{Name: fmt.Sprint("server-", i)}).ID)
+		devices = append(devices,
+			"device_id="+c.cloud.AddServer(fakecloud.ServerSpec{Name: fmt.Sprint("server-", i)}).ID)
 	}
 	for range 500 {
 		addBalancer(b, c.cloud, 80, "TCP", "", "10.0.0.5", 30000)

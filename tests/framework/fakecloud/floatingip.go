@@ -31,7 +31,10 @@ type floatingIPRequest struct {
 }
 
 func floatingIPRoutes() []route {
-	ips := neutronKind[FloatingIP]{path: "floatingips", singular: "floatingip", title: "Floating IP", table: func(s *State) *Table[FloatingIP] { return &s.FloatingIPs }}
+	ips := neutronKind[FloatingIP]{
+		path: "floatingips", singular: "floatingip", title: "Floating IP",
+		table: func(s *State) *Table[FloatingIP] { return &s.FloatingIPs },
+	}
 	return append(ips.routes(),
 		on("POST floatingips", http.StatusCreated, (*call).createFloatingIP),
 		on("PUT floatingips/*", http.StatusOK, ips.change((*call).updateFloatingIP)),
@@ -47,17 +50,20 @@ func floatingIPRoutes() []route {
 func (c *Cloud) AddFloatingIP(description, portID string) FloatingIP {
 	defer c.lock()()
 	r := &call{Cloud: c, who: c.accounts[0]}
-	return *deepCopy(must(r.addFloatingIP(floatingIPRequest{NetworkID: PublicNetworkID, PortID: portID, Description: description})))
+	return *deepCopy(
+		must(r.addFloatingIP(floatingIPRequest{NetworkID: PublicNetworkID, PortID: portID, Description: description})))
 }
 
 func (r *call) createFloatingIP() (any, error) {
 	var wanted floatingIPRequest
-	allowed := "floating_network_id subnet_id floating_ip_address port_id fixed_ip_address description project_id tenant_id dns_name dns_domain"
+	allowed := "floating_network_id subnet_id floating_ip_address port_id fixed_ip_address description project_id " +
+		"tenant_id dns_name dns_domain"
 	if _, err := r.decode("floatingip", &wanted, allowed); err != nil {
 		return nil, err
 	}
 	if wanted.Address != "" && !r.who.admin && !r.outside {
-		return nil, neutronError(http.StatusForbidden, "PolicyNotAuthorized", "(rule:create_floatingip and rule:create_floatingip:floating_ip_address) is disallowed by policy")
+		return nil, neutronError(http.StatusForbidden, "PolicyNotAuthorized",
+			"(rule:create_floatingip and rule:create_floatingip:floating_ip_address) is disallowed by policy")
 	}
 	ip, err := r.addFloatingIP(wanted)
 	return object{"floatingip": ip}, err
@@ -69,14 +75,16 @@ func (r *call) addFloatingIP(wanted floatingIPRequest) (*FloatingIP, error) {
 		return nil, err
 	}
 	if !network.External {
-		return nil, neutronError(http.StatusBadRequest, "BadRequest", "Bad floatingip request: Network %s is not a valid external network.", network.ID)
+		return nil, neutronError(http.StatusBadRequest, "BadRequest",
+			"Bad floatingip request: Network %s is not a valid external network.", network.ID)
 	}
 	if err := r.checkNeutronQuota(FloatingIPs, r.state.FloatingIPs.oneMore(r.who.projectID)); err != nil {
 		return nil, err
 	}
 	ip := &FloatingIP{Meta: r.newMeta(r.newID(), r.who.projectID), NetworkID: network.ID, Status: statusDown}
 	ip.Description = wanted.Description
-	err = invalid("Invalid input for operation: Failed to create port on network %s, because fixed_ips included invalid subnet %s.", network.ID, wanted.SubnetID)
+	err = invalid("Invalid input for operation: Failed to create port on network %s, "+
+		"because fixed_ips included invalid subnet %s.", network.ID, wanted.SubnetID)
 	for _, id := range network.Subnets {
 		subnet := r.state.Subnets.mustGet(id)
 		if err != nil && subnet.IPVersion == 4 && (wanted.SubnetID == "" || wanted.SubnetID == id) {
@@ -127,10 +135,12 @@ func (r *call) bind(ip *FloatingIP, wanted floatingIPRequest) error {
 		return err
 	}
 	candidates := slices.DeleteFunc(slices.Clone(port.FixedIPs), func(fixed FixedIP) bool {
-		return r.state.Subnets.mustGet(fixed.SubnetID).IPVersion != 4 || wanted.FixedIP != "" && wanted.FixedIP != fixed.IPAddress
+		return r.state.Subnets.mustGet(fixed.SubnetID).IPVersion != 4 ||
+			wanted.FixedIP != "" && wanted.FixedIP != fixed.IPAddress
 	})
 	if len(candidates) != 1 {
-		return neutronError(http.StatusBadRequest, "BadRequest", "Bad floatingip request: Port %s must have exactly one matching fixed IPv4 address.", port.ID)
+		return neutronError(http.StatusBadRequest, "BadRequest",
+			"Bad floatingip request: Port %s must have exactly one matching fixed IPv4 address.", port.ID)
 	}
 	fixed := candidates[0]
 	router := r.state.Routers.Find(func(router *Router) bool {
@@ -139,17 +149,21 @@ func (r *call) bind(ip *FloatingIP, wanted floatingIPRequest) error {
 	})
 	if router == nil {
 		return neutronError(http.StatusNotFound, "ExternalGatewayForFloatingIPNotFound",
-			"External network %s is not reachable from subnet %s.  Therefore, cannot associate Port %s with a Floating IP.", ip.NetworkID, fixed.SubnetID, port.ID)
+			"External network %s is not reachable from subnet %s.  Therefore, cannot associate Port %s with a "+
+				"Floating IP.", ip.NetworkID, fixed.SubnetID, port.ID)
 	}
 	rival := r.state.FloatingIPs.Find(func(other *FloatingIP) bool {
-		return other.ID != ip.ID && other.NetworkID == ip.NetworkID && string(other.PortID) == port.ID && string(other.FixedIP) == fixed.IPAddress
+		return other.ID != ip.ID && other.NetworkID == ip.NetworkID && string(other.PortID) == port.ID &&
+			string(other.FixedIP) == fixed.IPAddress
 	})
 	if rival != nil {
 		return neutronError(http.StatusConflict, "FloatingIPPortAlreadyAssociated",
-			"Cannot associate floating IP %s (%s) with port %s using fixed IP %s, as that fixed IP already has a floating IP on external network %s.",
+			"Cannot associate floating IP %s (%s) with port %s using fixed IP %s, as that fixed IP already has a "+
+				"floating IP on external network %s.",
 			ip.Address, ip.ID, port.ID, fixed.IPAddress, ip.NetworkID)
 	}
-	ip.PortID, ip.FixedIP, ip.RouterID, ip.Status = Nullable(port.ID), Nullable(fixed.IPAddress), Nullable(router.ID), statusActive
+	ip.PortID, ip.FixedIP, ip.RouterID, ip.Status = Nullable(port.ID), Nullable(fixed.IPAddress),
+		Nullable(router.ID), statusActive
 	return nil
 }
 

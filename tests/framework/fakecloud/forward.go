@@ -44,7 +44,9 @@ func newForwarder() (*forwarder, error) {
 		claim, err := net.Listen("tcp", fmt.Sprintf("127.%d.0.1:%d", 100+block, claimPort))
 		if err == nil {
 			ctx, stop := context.WithCancel(context.Background())
-			return &forwarder{claim: claim, block: 100 + block, ctx: ctx, stop: stop, sockets: map[netip.AddrPort]*socket{}}, nil
+			return &forwarder{
+				claim: claim, block: 100 + block, ctx: ctx, stop: stop, sockets: map[netip.AddrPort]*socket{},
+			}, nil
 		}
 		errs = append(errs, err)
 	}
@@ -73,7 +75,9 @@ func (c *Cloud) syncForwarder() {
 			configured[lb.ID] = c.frontends(lb)
 		}
 		addresses := []string{lb.VIPAddress}
-		for _, ip := range c.state.FloatingIPs.Where(func(ip *FloatingIP) bool { return string(ip.PortID) == lb.VIPPortID }) {
+		for _, ip := range c.state.FloatingIPs.Where(func(ip *FloatingIP) bool {
+			return string(ip.PortID) == lb.VIPPortID
+		}) {
 			addresses = append(addresses, ip.Address)
 		}
 		for _, front := range configured[lb.ID] {
@@ -126,7 +130,9 @@ func (c *Cloud) backends(front frontend, turn int) []*Member {
 	if front.pool == nil {
 		return nil
 	}
-	members := slices.DeleteFunc(slices.Clone(front.pool.Members), func(m *Member) bool { return !m.AdminStateUp || m.Weight == 0 })
+	members := slices.DeleteFunc(slices.Clone(front.pool.Members), func(m *Member) bool {
+		return !m.AdminStateUp || m.Weight == 0
+	})
 	if len(members) == 0 {
 		return nil
 	}

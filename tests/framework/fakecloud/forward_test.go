@@ -13,7 +13,9 @@ import (
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
-func addBalancer(t testing.TB, cloud *fakecloud.Cloud, port int, poolProtocol, listenerExtra, member string, memberPort int) fakecloud.LoadBalancer {
+func addBalancer(
+	t testing.TB, cloud *fakecloud.Cloud, port int, poolProtocol, listenerExtra, member string, memberPort int,
+) fakecloud.LoadBalancer {
 	t.Helper()
 	var created struct{ LoadBalancer fakecloud.LoadBalancer }
 	err := cloud.Do(fakecloud.LoadBalancing, http.MethodPost, "lbaas/loadbalancers", fmt.Sprintf(
@@ -73,7 +75,8 @@ func TestForwarding(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			cloud := fakecloud.Start(t, fakecloud.Options{Forward: true, EnforceSecurityGroups: test.enforce})
 			server := cloud.AddServer(fakecloud.ServerSpec{Name: "node"})
-			lb := addBalancer(t, cloud, 18080, test.protocol, test.listener, server.Address(), echoFirstLine(t, server.Address()))
+			lb := addBalancer(t, cloud, 18080, test.protocol, test.listener, server.Address(),
+				echoFirstLine(t, server.Address()))
 			for _, address := range []string{lb.VIPAddress, cloud.AddFloatingIP("", lb.VIPPortID).Address} {
 				if got, _, _ := strings.Cut(ask(address), " "); got != test.want {
 					t.Errorf("%s answered %q, want %q", address, got, test.want)
@@ -84,10 +87,12 @@ func TestForwarding(t *testing.T) {
 }
 
 func TestTrafficFollowsAChangeOnlyWhenItIsDone(t *testing.T) {
-	cloud := fakecloud.Start(t, fakecloud.Options{Forward: true, Delays: fakecloud.Delays{LoadBalancerChange: time.Hour}})
+	cloud := fakecloud.Start(t,
+		fakecloud.Options{Forward: true, Delays: fakecloud.Delays{LoadBalancerChange: time.Hour}})
 	server := cloud.AddServer(fakecloud.ServerSpec{Name: "node"})
 	lb := addBalancer(t, cloud, 18080, "TCP", "", server.Address(), echoFirstLine(t, server.Address()))
-	if err := cloud.Do(fakecloud.LoadBalancing, http.MethodDelete, "lbaas/listeners/"+lb.Listeners[0].ID, nil, nil); err != nil {
+	if err := cloud.Do(fakecloud.LoadBalancing, http.MethodDelete, "lbaas/listeners/"+lb.Listeners[0].ID, nil,
+		nil); err != nil {
 		t.Fatal(err)
 	}
 	if got := ask(lb.VIPAddress); got != "hello" {

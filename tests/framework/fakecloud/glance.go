@@ -23,7 +23,8 @@ func (c *Cloud) AddImage(name string) string {
 }
 
 func (c *Cloud) addImage(id, name string) *Image {
-	return c.state.Images.add(c.now, id, everyone, &Image{id, name, "active", "public", c.timestamp(zuluSeconds), []string{}})
+	return c.state.Images.add(c.now, id, everyone,
+		&Image{id, name, "active", "public", c.timestamp(zuluSeconds), []string{}})
 }
 
 func glanceRoutes() []route {

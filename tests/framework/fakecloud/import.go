@@ -43,7 +43,8 @@ func (c *Cloud) Import(listing []byte) error {
 		c.state.LoadBalancers.add(c.now, lb.ID, lb.ProjectID, lb)
 	}
 	// The load balancers already list their children, so the links go to one that is thrown away.
-	c.addGraph(&LoadBalancer{Provisioned: Provisioned{ProjectID: ProjectID}}, graph{dump.Listeners, dump.Pools, dump.HealthMonitors})
+	c.addGraph(&LoadBalancer{Provisioned: Provisioned{ProjectID: ProjectID}},
+		graph{dump.Listeners, dump.Pools, dump.HealthMonitors})
 	return nil
 }
 
@@ -66,7 +67,9 @@ func (c *Cloud) importNeutron(ports []*Port, groups []*SecurityGroup, ips []*Flo
 			server.PortIDs, port.madeByNova = append(server.PortIDs, port.ID), true
 		}
 		// A tenant's listing lacks the group that Octavia keeps on each VIP port.
-		unknown := slices.IndexFunc(port.SecurityGroups, func(id string) bool { return c.state.SecurityGroups.Get(id) == nil })
+		unknown := slices.IndexFunc(port.SecurityGroups, func(id string) bool {
+			return c.state.SecurityGroups.Get(id) == nil
+		})
 		if unknown >= 0 && strings.HasPrefix(port.DeviceID, "lb-") {
 			c.addGroup(port.SecurityGroups[unknown], serviceProjectID, port.DeviceID)
 		}

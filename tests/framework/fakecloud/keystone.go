@@ -145,7 +145,8 @@ func keystoneRoutes() []route {
 	return []route{
 		on("POST auth/tokens", http.StatusCreated, (*call).login),
 		on("GET auth/tokens", http.StatusOK, (*call).validateToken),
-		on("GET auth/catalog", http.StatusOK, func(r *call) (any, error) { return object{"catalog": r.catalog(r.who)}, nil }),
+		on("GET auth/catalog",
+			http.StatusOK, func(r *call) (any, error) { return object{"catalog": r.catalog(r.who)}, nil }),
 		on("POST users/*/application_credentials", http.StatusCreated, (*call).createCredential),
 		on("DELETE users/*/application_credentials/*", http.StatusNoContent, func(r *call) (any, error) {
 			r.removeCredential(r.who, r.args[1])
@@ -220,7 +221,8 @@ func (r *call) authenticate(request *loginRequest) token {
 		return r.tokens[identity.Token.ID]
 	}
 	for _, candidate := range r.accounts {
-		if user := identity.Password.User; user.is(candidate.userID, candidate.name) && user.Password == candidate.password {
+		if user := identity.Password.User; user.is(candidate.userID, candidate.name) &&
+			user.Password == candidate.password {
 			issued.holder = candidate
 		}
 		given := identity.Credential
@@ -283,7 +285,8 @@ func (r *call) catalog(who *account) []object {
 				"url": fmt.Sprintf("%s/%s%s", origin, entry.service, entry.path),
 			})
 		}
-		catalog = append(catalog, object{"id": entry.name, "type": entry.kind, "name": entry.name, "endpoints": endpoints})
+		catalog = append(catalog,
+			object{"id": entry.name, "type": entry.kind, "name": entry.name, "endpoints": endpoints})
 	}
 	return catalog
 }
@@ -300,7 +303,8 @@ func (r *call) createCredential() (any, error) {
 		Name   string `json:"name"`
 		Secret string `json:"secret"`
 	}
-	if _, err := r.decode("application_credential", &wanted, "name secret description unrestricted expires_at roles"); err != nil {
+	if _, err := r.decode("application_credential", &wanted,
+		"name secret description unrestricted expires_at roles"); err != nil {
 		return nil, err
 	}
 	added := r.addCredential(owner, wanted.Name, wanted.Secret)

@@ -89,7 +89,8 @@ func (l listing[T]) present(r *call, item *T) any {
 
 func (l listing[T]) afterMarker(r *call) ([]*row[T], error) {
 	rows := l.rows
-	if direction, _, _ := strings.Cut(r.Query.Get("sort_dir")+r.Query.Get("sort"), ","); l.newestFirst && !strings.HasSuffix(direction, "asc") {
+	if direction, _, _ := strings.Cut(r.Query.Get("sort_dir")+r.Query.Get("sort"), ","); l.newestFirst &&
+		!strings.HasSuffix(direction, "asc") {
 		rows = slices.Clone(rows)
 		slices.Reverse(rows)
 	}
@@ -151,7 +152,9 @@ func (l listing[T]) filter(r *call) (func(*T) bool, error) {
 		}
 		custom, index := l.filters[name], fieldIndex(reflect.TypeFor[T](), name)
 		switch {
-		case slices.Contains([]string{"limit", "marker", "offset", "fields", "sort", "sort_key", "sort_dir", "page_reverse"}, name):
+		case slices.Contains([]string{
+			"limit", "marker", "offset", "fields", "sort", "sort_key", "sort_dir", "page_reverse",
+		}, name):
 		case custom != nil:
 			tests = append(tests, func(item *T) bool { return custom(item, values) })
 		case slices.Contains([]string{"tags", "tags-any", "not-tags", "not-tags-any"}, name):
@@ -161,7 +164,8 @@ func (l listing[T]) filter(r *call) (func(*T) bool, error) {
 		case index != nil && r.Service != Compute:
 			tests = append(tests, fieldFilter[T](index, values))
 		case r.Service == Network:
-			return nil, neutronError(http.StatusBadRequest, "HTTPBadRequest", "['%s'] is invalid attribute for filtering", name)
+			return nil, neutronError(http.StatusBadRequest, "HTTPBadRequest",
+				"['%s'] is invalid attribute for filtering", name)
 		case r.Service == LoadBalancing:
 			return nil, invalid("One or more arguments are either duplicate or invalid")
 		}

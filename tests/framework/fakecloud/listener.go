@@ -54,17 +54,21 @@ func (l *Listener) Admits(source netip.Addr) bool {
 func listenerRoutes() []route {
 	return []route{
 		on("GET lbaas/listeners", http.StatusOK, func(r *call) (any, error) {
-			filters := byParent(func(l *Listener) []Ref { return l.LoadBalancers }, "loadbalancer_id", "load_balancer_id")
+			filters := byParent(func(l *Listener) []Ref {
+				return l.LoadBalancers
+			}, "loadbalancer_id", "load_balancer_id")
 			return listing[Listener]{key: "listeners", rows: r.state.Listeners.rows, filters: filters}.serve(r)
 		}),
 		on("POST lbaas/listeners", http.StatusCreated, (*call).createListener),
-		on("GET lbaas/listeners/*", http.StatusOK, withListener(func(*call, *LoadBalancer, *Listener) error { return nil })),
+		on("GET lbaas/listeners/*",
+			http.StatusOK, withListener(func(*call, *LoadBalancer, *Listener) error { return nil })),
 		on("PUT lbaas/listeners/*", http.StatusOK, withListener((*call).updateListener)),
-		on("DELETE lbaas/listeners/*", http.StatusNoContent, withListener(func(r *call, lb *LoadBalancer, listener *Listener) error {
-			r.setStatus(&listener.Provisioned, pendingDelete)
-			r.provision(lb, func() { r.removeListener(lb, listener.ID) }, &listener.Provisioned)
-			return nil
-		})),
+		on("DELETE lbaas/listeners/*",
+			http.StatusNoContent, withListener(func(r *call, lb *LoadBalancer, listener *Listener) error {
+				r.setStatus(&listener.Provisioned, pendingDelete)
+				r.provision(lb, func() { r.removeListener(lb, listener.ID) }, &listener.Provisioned)
+				return nil
+			})),
 	}
 }
 
@@ -74,7 +78,9 @@ func withListener(act func(*call, *LoadBalancer, *Listener) error) handler {
 		if err != nil {
 			return nil, err
 		}
-		return r.actOnChild(listener.LoadBalancers[0].ID, object{"listener": listener}, func(lb *LoadBalancer) error { return act(r, lb, listener) })
+		return r.actOnChild(listener.LoadBalancers[0].ID, object{"listener": listener}, func(lb *LoadBalancer) error {
+			return act(r, lb, listener)
+		})
 	}
 }
 
@@ -140,13 +146,16 @@ func (c *Cloud) monitors(lb *LoadBalancer, protocol string) bool {
 }
 
 func (r *call) listenerAttributes() string {
-	return r.withCommon("description connection_limit default_pool_id default_tls_container_ref sni_container_refs insert_headers") +
-		r.allowedSince(1, "timeout_client_data timeout_member_connect timeout_member_data timeout_tcp_inspect") + r.allowedSince(12, "allowed_cidrs")
+	return r.withCommon("description connection_limit default_pool_id default_tls_container_ref sni_container_refs "+
+		"insert_headers") +
+		r.allowedSince(1, "timeout_client_data timeout_member_connect timeout_member_data timeout_tcp_inspect") +
+		r.allowedSince(12, "allowed_cidrs")
 }
 
 func (r *call) readListener(lb *LoadBalancer, raw json.RawMessage, children *graph) error {
 	listener := &Listener{
-		Provisioned: r.newProvisioned(lb.ProjectID), ConnectionLimit: -1, SNIRefs: []string{}, LoadBalancers: []Ref{{lb.ID}},
+		Provisioned: r.newProvisioned(lb.ProjectID), ConnectionLimit: -1, SNIRefs: []string{},
+		LoadBalancers:     []Ref{{lb.ID}},
 		TimeoutClientData: 50000, TimeoutMemberConnect: 5000, TimeoutMemberData: 50000,
 	}
 	given, err := r.merge(raw, listener, r.listenerAttributes()+" loadbalancer_id protocol protocol_port default_pool")
@@ -162,7 +171,8 @@ func (r *call) readListener(lb *LoadBalancer, raw json.RawMessage, children *gra
 	}
 	for _, other := range siblings {
 		if other.ProtocolPort == listener.ProtocolPort && other.Transport() == listener.Transport() {
-			return conflict("Another Listener on this Load Balancer is already using protocol %s and protocol_port %d", other.Protocol, other.ProtocolPort)
+			return conflict("Another Listener on this Load Balancer is already using protocol %s and protocol_port %d",
+				other.Protocol, other.ProtocolPort)
 		}
 	}
 	children.listeners = append(children.listeners, listener)
@@ -186,13 +196,15 @@ func (r *call) checkListener(lb *LoadBalancer, listener *Listener) error {
 		listener.InsertHeaders = map[string]string{}
 	}
 	protocols := strings.Fields("TCP UDP HTTP HTTPS TERMINATED_HTTPS" + r.allowedSince(23, protocolSCTP))
-	err := cmp.Or(checkOneOf("protocol", listener.Protocol, protocols...), checkRange("protocol_port", listener.ProtocolPort, 1, 65535),
+	err := cmp.Or(checkOneOf("protocol", listener.Protocol, protocols...),
+		checkRange("protocol_port", listener.ProtocolPort, 1, 65535),
 		checkRange("connection_limit", listener.ConnectionLimit, -1, 1<<31-1), checkOctaviaTags(listener.Tags),
 		r.checkCertificates(listener), checkSourceRanges(lb, listener))
 	switch pool := r.state.Pools.Get(string(listener.DefaultPoolID)); {
 	case err != nil:
 		return err
-	case len(listener.InsertHeaders) > 0 && listener.Protocol != protocolHTTP && listener.Protocol != protocolTerminated:
+	case len(listener.InsertHeaders) > 0 && listener.Protocol != protocolHTTP &&
+		listener.Protocol != protocolTerminated:
 		return invalid("insert-headers is not a valid option for a %s protocol listener.", listener.Protocol)
 	case lb.Provider == ovn && listener.Protocol != listener.Transport():
 		return errUnsupported(listener.Protocol + " protocol")
@@ -209,7 +221,8 @@ func checkSourceRanges(lb *LoadBalancer, listener *Listener) error {
 	for i, cidr := range listener.AllowedCIDRs {
 		prefix, err := parseRange(cidr)
 		if err != nil {
-			return invalid("Invalid input for field/attribute allowed_cidrs. Value: '%s'. Value should be IPv4 or IPv6 CIDR format", cidr)
+			return invalid("Invalid input for field/attribute allowed_cidrs. Value: '%s'. "+
+				"Value should be IPv4 or IPv6 CIDR format", cidr)
 		}
 		if prefix.Addr().Is4() != netip.MustParseAddr(lb.VIPAddress).Is4() {
 			return errValidation("CIDR %s IP version incompatible with VIP %s IP version.", cidr, lb.VIPAddress)
@@ -225,9 +238,11 @@ func checkSourceRanges(lb *LoadBalancer, listener *Listener) error {
 func (r *call) checkCertificates(listener *Listener) error {
 	refs := without(append([]string{string(listener.DefaultTLSRef)}, listener.SNIRefs...), "")
 	if terminates := listener.Protocol == protocolTerminated; !terminates && len(refs) > 0 {
-		return errValidation("Certificate container references are not allowed on %s protocol listeners.", listener.Protocol)
+		return errValidation("Certificate container references are not allowed on %s protocol listeners.",
+			listener.Protocol)
 	} else if terminates && len(refs) == 0 {
-		return errValidation("An SNI or default certificate container reference must be provided for TERMINATED_HTTPS protocol listeners.")
+		return errValidation("An SNI or default certificate container reference must be provided for " +
+			"TERMINATED_HTTPS protocol listeners.")
 	}
 	for _, ref := range refs {
 		if r.state.Certificates.visible(r.who, path.Base(ref)) == nil {
@@ -239,11 +254,13 @@ func (r *call) checkCertificates(listener *Listener) error {
 
 func checkProtocols(listener *Listener, pool *Pool) error {
 	allowed := map[string]string{
-		protocolTCP: "HTTP HTTPS PROXY PROXYV2 TCP", protocolHTTP: "HTTP PROXY PROXYV2", protocolHTTPS: "HTTPS PROXY PROXYV2 TCP",
+		protocolTCP: "HTTP HTTPS PROXY PROXYV2 TCP", protocolHTTP: "HTTP PROXY PROXYV2",
+		protocolHTTPS:      "HTTPS PROXY PROXYV2 TCP",
 		protocolTerminated: "HTTP PROXY PROXYV2", protocolUDP: protocolUDP, protocolSCTP: protocolSCTP,
 	}
 	if !slices.Contains(strings.Fields(allowed[listener.Protocol]), pool.Protocol) {
-		return errValidation("The pool protocol '%s' is invalid while the listener protocol is '%s'.", pool.Protocol, listener.Protocol)
+		return errValidation("The pool protocol '%s' is invalid while the listener protocol is '%s'.",
+			pool.Protocol, listener.Protocol)
 	}
 	return nil
 }

@@ -75,8 +75,10 @@ func (c *Cloud) SetLoadBalancerStatus(id, status string) {
 
 func (r *call) createLoadBalancer() (any, error) {
 	lb := &LoadBalancer{Provisioned: r.newProvisioned(r.who.projectID), AdditionalVIPs: []FixedIP{}}
-	given, err := r.decode("loadbalancer", lb, r.withCommon("description provider vip_address vip_port_id vip_subnet_id vip_network_id listeners")+
-		r.allowedSince(6, "flavor_id")+r.allowedSince(14, "availability_zone")+r.allowedSince(26, "additional_vips"))
+	given, err := r.decode("loadbalancer", lb,
+		r.withCommon("description provider vip_address vip_port_id vip_subnet_id vip_network_id listeners")+
+			r.allowedSince(6, "flavor_id")+r.allowedSince(14, "availability_zone")+
+			r.allowedSince(26, "additional_vips"))
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +91,8 @@ func (r *call) createLoadBalancer() (any, error) {
 		return nil, err
 	}
 	children, err := r.readGraph(lb, given["listeners"])
-	if err = cmp.Or(err, checkOctaviaTags(lb.Tags), r.checkOctaviaQuota(LoadBalancers, r.state.LoadBalancers.oneMore(lb.ProjectID))); err != nil {
+	if err = cmp.Or(err, checkOctaviaTags(lb.Tags),
+		r.checkOctaviaQuota(LoadBalancers, r.state.LoadBalancers.oneMore(lb.ProjectID))); err != nil {
 		return nil, err
 	}
 	if !lb.borrowedPort {
@@ -110,7 +113,8 @@ func (r *call) planVIP(lb *LoadBalancer) (*Port, error) {
 		if port == nil || len(port.FixedIPs) == 0 {
 			return nil, invalid("Port %s not found.", lb.VIPPortID)
 		}
-		lb.VIPNetworkID, lb.VIPSubnetID, lb.VIPAddress = port.NetworkID, port.FixedIPs[0].SubnetID, port.FixedIPs[0].IPAddress
+		lb.VIPNetworkID, lb.VIPSubnetID, lb.VIPAddress = port.NetworkID, port.FixedIPs[0].SubnetID,
+			port.FixedIPs[0].IPAddress
 		lb.borrowedPort = true
 		return port, nil
 	}
@@ -129,7 +133,8 @@ func (r *call) planVIP(lb *LoadBalancer) (*Port, error) {
 	if err := r.completeAddresses(port, nil); err != nil {
 		return nil, err
 	}
-	lb.VIPNetworkID, lb.VIPSubnetID, lb.VIPAddress, lb.VIPPortID = subnet.NetworkID, subnet.ID, port.FixedIPs[0].IPAddress, port.ID
+	lb.VIPNetworkID, lb.VIPSubnetID, lb.VIPAddress, lb.VIPPortID = subnet.NetworkID, subnet.ID,
+		port.FixedIPs[0].IPAddress, port.ID
 	lb.AdditionalVIPs = slices.Clone(port.FixedIPs[1:])
 	return port, nil
 }
@@ -181,7 +186,8 @@ func (r *call) checkGraphQuotas(project string, children graph) error {
 	}
 	return cmp.Or(check(Listeners, r.state.Listeners.oneMore(project), len(children.listeners)),
 		check(Pools, r.state.Pools.oneMore(project), len(children.pools)),
-		check(Monitors, r.state.Monitors.oneMore(project), len(children.monitors)), r.checkMemberQuota(project, members))
+		check(Monitors, r.state.Monitors.oneMore(project), len(children.monitors)),
+		r.checkMemberQuota(project, members))
 }
 
 func (c *Cloud) addGraph(lb *LoadBalancer, children graph) (added []*Provisioned) {
@@ -283,7 +289,8 @@ func (c *Cloud) removeLoadBalancer(lb *LoadBalancer) {
 		c.removeListener(lb, ref.ID)
 	}
 	port := c.state.Ports.Get(lb.VIPPortID)
-	if group := c.state.SecurityGroups.Find(func(g *SecurityGroup) bool { return g.Name == "lb-"+lb.ID }); group != nil {
+	if group := c.state.SecurityGroups.Find(
+		func(g *SecurityGroup) bool { return g.Name == "lb-"+lb.ID }); group != nil {
 		c.removeGroup(group)
 		if port != nil {
 			port.SecurityGroups = without(port.SecurityGroups, group.ID)
@@ -297,7 +304,10 @@ func (c *Cloud) removeLoadBalancer(lb *LoadBalancer) {
 
 func (r *call) statusTree(lb *LoadBalancer) (any, error) {
 	node := func(p *Provisioned) object {
-		return object{"id": p.ID, "name": p.Name, "provisioning_status": p.ProvisioningStatus, "operating_status": p.OperatingStatus}
+		return object{
+			"id": p.ID, "name": p.Name, "provisioning_status": p.ProvisioningStatus,
+			"operating_status": p.OperatingStatus,
+		}
 	}
 	listeners := []object{}
 	for _, ref := range lb.Listeners {

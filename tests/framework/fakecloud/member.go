@@ -68,7 +68,8 @@ func (r *call) readMembers(lb *LoadBalancer, list json.RawMessage, existing []*M
 	for _, member := range existing {
 		known[member.endpoint()] = member
 	}
-	members, allowed := make([]*Member, len(raws)), r.withCommon(memberAttributes+" address protocol_port subnet_id project_id")
+	members, allowed := make([]*Member, len(raws)),
+		r.withCommon(memberAttributes+" address protocol_port subnet_id project_id")
 	for i, raw := range raws {
 		if seen[endpoints[i]] {
 			return nil, errDuplicateMember(endpoints[i])
@@ -78,7 +79,8 @@ func (r *call) readMembers(lb *LoadBalancer, list json.RawMessage, existing []*M
 			// A batch resets all but the name, subnet and tags unless it repeats them.
 			*members[i] = *old
 			members[i].MonitorAddress, members[i].MonitorPort = "", 0
-			members[i].Weight, members[i].AdminStateUp, members[i].Backup, members[i].ProvisioningStatus = 1, true, false, pendingUpdate
+			members[i].Weight, members[i].AdminStateUp, members[i].Backup, members[i].ProvisioningStatus = 1, true,
+				false, pendingUpdate
 		} else {
 			members[i].Provisioned = r.newProvisioned(lb.ProjectID)
 		}
@@ -93,7 +95,8 @@ func (r *call) readMembers(lb *LoadBalancer, list json.RawMessage, existing []*M
 }
 
 func errDuplicateMember(at endpoint) error {
-	return conflict("Another member on this pool is already using ip %s on protocol_port %d", at.Address, at.ProtocolPort)
+	return conflict("Another member on this pool is already using ip %s on protocol_port %d",
+		at.Address, at.ProtocolPort)
 }
 
 func (r *call) checkMember(lb *LoadBalancer, member *Member) error {
@@ -103,7 +106,8 @@ func (r *call) checkMember(lb *LoadBalancer, member *Member) error {
 	address, err := netip.ParseAddr(member.Address)
 	switch {
 	case err != nil:
-		return invalid("Invalid input for field/attribute address. Value: '%s'. Value should be IPv4 or IPv6 format", member.Address)
+		return invalid("Invalid input for field/attribute address. Value: '%s'. Value should be IPv4 or IPv6 format",
+			member.Address)
 	case member.SubnetID != "" && r.state.Subnets.visible(r.who, string(member.SubnetID)) == nil:
 		return notFound("Subnet %s not found.", member.SubnetID)
 	case lb.Provider == ovn && (member.MonitorPort != 0 || member.MonitorAddress != ""):
@@ -111,7 +115,8 @@ func (r *call) checkMember(lb *LoadBalancer, member *Member) error {
 	case lb.Provider == ovn && address.Is4() != netip.MustParseAddr(lb.VIPAddress).Is4():
 		return errUnsupported("mixing IPv4/IPv6 configuration within the same Load Balancer.")
 	default:
-		return cmp.Or(checkRange("protocol_port", member.ProtocolPort, 1, 65535), checkRange("weight", member.Weight, 0, 256))
+		return cmp.Or(checkRange("protocol_port", member.ProtocolPort, 1, 65535),
+			checkRange("weight", member.Weight, 0, 256))
 	}
 }
 

@@ -21,7 +21,8 @@ type Monitor struct {
 	Pools          []Ref    `json:"pools"`
 }
 
-const monitorAttributes = "delay timeout max_retries max_retries_down http_method url_path expected_codes http_version domain_name"
+const monitorAttributes = "delay timeout max_retries max_retries_down http_method url_path expected_codes " +
+	"http_version domain_name"
 
 func monitorRoutes() []route {
 	return []route{
@@ -89,14 +90,17 @@ func (r *call) checkMonitor(lb *LoadBalancer, pool *Pool, monitor *Monitor) erro
 		monitor.ExpectedCodes = cmp.Or(monitor.ExpectedCodes, "200")
 	}
 	err := cmp.Or(checkOneOf("type", monitor.Type, strings.Fields(types)...),
-		checkRange("max_retries", monitor.MaxRetries, 1, 10), checkRange("max_retries_down", monitor.MaxRetriesDown, 1, 10))
+		checkRange("max_retries", monitor.MaxRetries, 1, 10), checkRange("max_retries_down",
+			monitor.MaxRetriesDown, 1, 10))
 	switch {
 	case err != nil:
 		return err
 	case !speaksHTTP && monitor.HTTPMethod+monitor.URLPath+monitor.ExpectedCodes != "":
-		return invalid("http_method, url_path or expected_codes is not a valid option for health monitors of type %s", monitor.Type)
+		return invalid("http_method, url_path or expected_codes is not a valid option for health monitors of type %s",
+			monitor.Type)
 	case monitor.Type == "UDP-CONNECT" && monitor.Delay < 3:
-		return errValidation("The request delay value %d should be larger than 3 for UDP-CONNECT health monitor type.", monitor.Delay)
+		return errValidation("The request delay value %d should be larger than 3 for UDP-CONNECT health monitor type.",
+			monitor.Delay)
 	case lb.Provider == ovn && monitor.Type != protocolTCP && monitor.Type != "UDP-CONNECT":
 		return errUnsupported(monitor.Type + " health monitor type. Supported types: UDP-CONNECT, TCP")
 	default:

@@ -35,11 +35,16 @@ type Subnet struct {
 }
 
 func networks() neutronKind[Net] {
-	return neutronKind[Net]{path: "networks", singular: "network", title: "Network", table: func(s *State) *Table[Net] { return &s.Networks }}
+	return neutronKind[Net]{path: "networks", singular: "network", title: "Network", table: func(s *State) *Table[Net] {
+		return &s.Networks
+	}}
 }
 
 func subnets() neutronKind[Subnet] {
-	return neutronKind[Subnet]{path: "subnets", singular: "subnet", title: "Subnet", table: func(s *State) *Table[Subnet] { return &s.Subnets }}
+	return neutronKind[Subnet]{
+		path: "subnets", singular: "subnet", title: "Subnet",
+		table: func(s *State) *Table[Subnet] { return &s.Subnets },
+	}
 }
 
 func networkRoutes() []route {
@@ -116,10 +121,12 @@ func (s *Subnet) free(wanted string) (string, error) {
 	if wanted != "" {
 		address, err := netip.ParseAddr(wanted)
 		if err != nil || !s.prefix.Contains(address) {
-			return "", neutronError(http.StatusBadRequest, "InvalidIpForSubnet", "IP address %s is not a valid IP for the specified subnet.", wanted)
+			return "", neutronError(http.StatusBadRequest, "InvalidIpForSubnet",
+				"IP address %s is not a valid IP for the specified subnet.", wanted)
 		}
 		if s.taken[address] {
-			return "", neutronError(http.StatusConflict, "IpAddressAlreadyAllocated", "IP address %s already allocated in subnet %s", wanted, s.ID)
+			return "", neutronError(http.StatusConflict, "IpAddressAlreadyAllocated",
+				"IP address %s already allocated in subnet %s", wanted, s.ID)
 		}
 		return address.String(), nil
 	}
@@ -131,7 +138,8 @@ func (s *Subnet) free(wanted string) (string, error) {
 			return s.last.String(), nil
 		}
 	}
-	return "", neutronError(http.StatusConflict, "IpAddressGenerationFailure", "No more IP addresses available on network %s.", s.NetworkID)
+	return "", neutronError(http.StatusConflict, "IpAddressGenerationFailure",
+		"No more IP addresses available on network %s.", s.NetworkID)
 }
 
 func (s *Subnet) contains(text string) bool {
@@ -167,7 +175,8 @@ func (r *call) createNetwork() (any, error) {
 
 func (r *call) deleteNetwork(network *Net) error {
 	if r.state.Ports.Find(func(p *Port) bool { return p.NetworkID == network.ID }) != nil {
-		return neutronError(http.StatusConflict, "NetworkInUse", "Unable to complete operation on network %s. There are one or more ports still in use on the network.", network.ID)
+		return neutronError(http.StatusConflict, "NetworkInUse", "Unable to complete operation on network %s. "+
+			"There are one or more ports still in use on the network.", network.ID)
 	}
 	for _, id := range network.Subnets {
 		r.state.Subnets.remove(r.now, id)
@@ -178,7 +187,8 @@ func (r *call) deleteNetwork(network *Net) error {
 
 func (r *call) createSubnet() (any, error) {
 	var wanted Subnet
-	if _, err := r.decode("subnet", &wanted, "name description network_id cidr ip_version enable_dhcp ipv6_address_mode ipv6_ra_mode"); err != nil {
+	if _, err := r.decode("subnet", &wanted,
+		"name description network_id cidr ip_version enable_dhcp ipv6_address_mode ipv6_ra_mode"); err != nil {
 		return nil, err
 	}
 	network, err := networks().find(r, wanted.NetworkID)

@@ -60,7 +60,8 @@ func (k neutronKind[T]) writable(r *call) (*T, error) {
 	}
 	meta := metaOf(found)
 	if !r.who.sees(meta.ProjectID) {
-		return nil, neutronError(http.StatusForbidden, "PolicyNotAuthorized", "rule:update_%s is disallowed by policy", k.singular)
+		return nil, neutronError(http.StatusForbidden, "PolicyNotAuthorized",
+			"rule:update_%s is disallowed by policy", k.singular)
 	}
 	wanted, guarded := strings.CutPrefix(r.header.Get("If-Match"), "revision_number=")
 	if guarded && wanted != strconv.Itoa(meta.RevisionNumber) {
@@ -146,7 +147,8 @@ func (r *call) editTags(tags []string, maxLength int) ([]string, error) {
 func (r *call) checkTags(tags []string, maxLength int) error {
 	for _, tag := range tags {
 		if tag == "" || len([]rune(tag)) > maxLength || r.Service == Compute && strings.ContainsAny(tag, ",/") {
-			return invalid("Invalid input for field/attribute tags. Value: '%s'. The limit is %d characters.", tag, maxLength)
+			return invalid("Invalid input for field/attribute tags. Value: '%s'. The limit is %d characters.",
+				tag, maxLength)
 		}
 	}
 	return nil
@@ -160,29 +162,32 @@ func (c *Cloud) checkNeutronQuota(quota Quota, wanted func() int) error {
 }
 
 func neutronRoutes() []route {
-	return slices.Concat(networkRoutes(), portRoutes(), routerRoutes(), floatingIPRoutes(), securityGroupRoutes(), []route{
-		neutronQuotaRoute(),
-		on("GET extensions", http.StatusOK, func(r *call) (any, error) {
-			var all []object
-			for _, alias := range r.extensions() {
-				all = append(all, object{"alias": alias, "name": alias})
-			}
-			return object{"extensions": all}, nil
-		}),
-		on("GET extensions/*", http.StatusOK, func(r *call) (any, error) {
-			if !r.hasExtension(r.args[0]) {
-				return nil, notFound("Extension with alias %s does not exist", r.args[0])
-			}
-			return object{"extension": object{"alias": r.args[0], "name": r.args[0]}}, nil
-		}),
-	})
+	return slices.Concat(networkRoutes(), portRoutes(), routerRoutes(), floatingIPRoutes(),
+		securityGroupRoutes(), []route{
+			neutronQuotaRoute(),
+			on("GET extensions", http.StatusOK, func(r *call) (any, error) {
+				var all []object
+				for _, alias := range r.extensions() {
+					all = append(all, object{"alias": alias, "name": alias})
+				}
+				return object{"extensions": all}, nil
+			}),
+			on("GET extensions/*", http.StatusOK, func(r *call) (any, error) {
+				if !r.hasExtension(r.args[0]) {
+					return nil, notFound("Extension with alias %s does not exist", r.args[0])
+				}
+				return object{"extension": object{"alias": r.args[0], "name": r.args[0]}}, nil
+			}),
+		})
 }
 
 func (c *Cloud) extensions() []string {
 	all := strings.Fields(`allowed-address-pairs external-net extraroute extraroute-atomic filter-validation
 		fip-port-details pagination port-security port-security-groups-filtering revision-if-match router security-group
 		standard-attr-description standard-attr-revisions standard-attr-tag standard-attr-timestamp trunk trunk-details`)
-	return slices.DeleteFunc(all, func(alias string) bool { return slices.Contains(c.options.WithoutExtensions, alias) })
+	return slices.DeleteFunc(all, func(alias string) bool {
+		return slices.Contains(c.options.WithoutExtensions, alias)
+	})
 }
 
 func (c *Cloud) hasExtension(alias string) bool { return slices.Contains(c.extensions(), alias) }

@@ -19,7 +19,8 @@ func novaRoutes() []route {
 		}),
 		on("GET servers/detail", http.StatusOK, func(r *call) (any, error) { return r.listServers(r.viewServer) }),
 		on("POST servers", http.StatusAccepted, (*call).createServer),
-		on("GET servers/*", http.StatusOK, withServer(func(r *call, s *Server) (any, error) { return object{"server": r.viewServer(s)}, nil })),
+		on("GET servers/*", http.StatusOK,
+			withServer(func(r *call, s *Server) (any, error) { return object{"server": r.viewServer(s)}, nil })),
 		on("PUT servers/*", http.StatusOK, withServer((*call).updateServer)),
 		on("DELETE servers/*", http.StatusNoContent, withServer((*call).deleteServer)),
 		on("POST servers/*/action", http.StatusAccepted, withServer((*call).actOnServer)),
@@ -61,7 +62,9 @@ type embeddedFlavor struct {
 }
 
 func (r *call) viewServer(server *Server) any {
-	view := serverView{Server: server, Flavor: Ref{server.Flavor.ID}, Image: Ref{server.ImageID}, VMState: strings.ToLower(server.Status)}
+	view := serverView{Server: server, Flavor: Ref{server.Flavor.ID}, Image: Ref{
+		server.ImageID,
+	}, VMState: strings.ToLower(server.Status)}
 	switch server.Status {
 	case "SHUTOFF":
 		view.VMState = "stopped"
@@ -91,7 +94,8 @@ func (r *call) viewServer(server *Server) any {
 func (r *call) listServers(view func(*Server) any) (any, error) {
 	name, err := regexp.Compile("(?i)" + r.Query.Get("name"))
 	if err != nil {
-		return nil, invalid("Invalid input for query parameters name. Value: %s. It is not a 'regex'", r.Query.Get("name"))
+		return nil, invalid("Invalid input for query parameters name. Value: %s. It is not a 'regex'",
+			r.Query.Get("name"))
 	}
 	var since string
 	if r.Query.Has("changes-since") {
@@ -99,7 +103,8 @@ func (r *call) listServers(view func(*Server) any) (any, error) {
 		moment, err := time.Parse(time.RFC3339, text)
 		if err != nil {
 			if moment, err = time.Parse(bareSeconds, text); err != nil {
-				return nil, invalid("Invalid input for query parameters changes-since. Value: %s. It is not a 'date-time'", text)
+				return nil, invalid("Invalid input for query parameters changes-since. Value: %s. "+
+					"It is not a 'date-time'", text)
 			}
 		}
 		since = moment.UTC().Format(zuluSeconds)
@@ -141,7 +146,9 @@ func (r *call) deleteServer(server *Server) (any, error) {
 func (r *call) actOnServer(server *Server) (any, error) {
 	var actions attributes
 	_ = json.Unmarshal([]byte(r.Body), &actions)
-	for action, status := range map[string]string{"os-stop": "SHUTOFF", "os-start": statusActive, "shelve": "SHELVED_OFFLOADED", "unshelve": statusActive} {
+	for action, status := range map[string]string{
+		"os-stop": "SHUTOFF", "os-start": statusActive, "shelve": "SHELVED_OFFLOADED", "unshelve": statusActive,
+	} {
 		if !actions.has(action) {
 			continue
 		}
@@ -159,7 +166,8 @@ func errServerState(action string, server *Server) error {
 	if server.TaskState != "" && server.Status != statusBuild {
 		return conflict("Cannot '%s' instance %s while it is in task_state %s", action, server.ID, server.TaskState)
 	}
-	return conflict("Cannot '%s' instance %s while it is in vm_state %s", action, server.ID, strings.ToLower(server.Status))
+	return conflict("Cannot '%s' instance %s while it is in vm_state %s",
+		action, server.ID, strings.ToLower(server.Status))
 }
 
 // checkChangeable refuses what Nova allows only on a server that is built and at rest.
@@ -201,7 +209,10 @@ func (r *call) retagServer(server *Server) (any, error) {
 }
 
 func viewInterface(port *Port) object {
-	return object{"port_id": port.ID, "net_id": port.NetworkID, "mac_addr": port.MACAddress, "port_state": port.Status, "fixed_ips": port.FixedIPs}
+	return object{
+		"port_id": port.ID, "net_id": port.NetworkID, "mac_addr": port.MACAddress, "port_state": port.Status,
+		"fixed_ips": port.FixedIPs,
+	}
 }
 
 func (r *call) listInterfaces(server *Server) (any, error) {

@@ -54,12 +54,15 @@ func novaCatalogRoutes() []route {
 			}
 			return nil, notFound("Flavor %s could not be found.", r.args[0])
 		}),
-		on("GET os-availability-zone", http.StatusOK, func(*call) (any, error) { return zoneList(computeZones()), nil }),
+		on("GET os-availability-zone",
+			http.StatusOK, func(*call) (any, error) { return zoneList(computeZones()), nil }),
 		on("GET limits", http.StatusOK, func(r *call) (any, error) {
 			return object{"limits": object{"rate": []object{}, "absolute": object{
 				"maxTotalCores": -1, "maxTotalRAMSize": -1,
-				"maxTotalInstances": r.options.limit(Instances), "totalInstancesUsed": r.state.Servers.oneMore(r.who.projectID)() - 1,
-				"maxServerGroups": r.options.limit(ServerGroups), "maxServerGroupMembers": r.options.limit(ServerGroupMembers),
+				"maxTotalInstances":     r.options.limit(Instances),
+				"totalInstancesUsed":    r.state.Servers.oneMore(r.who.projectID)() - 1,
+				"maxServerGroups":       r.options.limit(ServerGroups),
+				"maxServerGroupMembers": r.options.limit(ServerGroupMembers),
 			}}}, nil
 		}),
 		on("POST os-keypairs", http.StatusCreated, func(r *call) (any, error) {
@@ -94,7 +97,9 @@ func (r *call) viewServerGroup(group *ServerGroup) any {
 func (r *call) listServerGroups() (any, error) {
 	whole := *r
 	whole.outside = true
-	page, err := listing[ServerGroup]{key: "server_groups", rows: r.state.ServerGroups.rows, view: r.viewServerGroup}.serve(&whole)
+	page, err := listing[ServerGroup]{
+		key: "server_groups", rows: r.state.ServerGroups.rows, view: r.viewServerGroup,
+	}.serve(&whole)
 	if err == nil {
 		delete(page.(object), "server_groups_links")
 	}
@@ -103,7 +108,8 @@ func (r *call) listServerGroups() (any, error) {
 
 func (r *call) createServerGroup() (any, error) {
 	group := &ServerGroup{ID: r.newID(), ProjectID: r.who.projectID, Members: []string{}}
-	if _, err := r.decode("server_group", group, "name"+cmp.Or(r.allowedSince(64, "policy rules"), " policies")); err != nil {
+	if _, err := r.decode("server_group", group,
+		"name"+cmp.Or(r.allowedSince(64, "policy rules"), " policies")); err != nil {
 		return nil, err
 	}
 	group.Policy, group.Policies = cmp.Or(append(group.Policies, group.Policy)...), nil
@@ -113,7 +119,9 @@ func (r *call) createServerGroup() (any, error) {
 	if r.options.exceeds(ServerGroups, r.state.ServerGroups.oneMore(r.who.projectID)) {
 		return nil, fail(http.StatusForbidden, "Quota exceeded, too many server groups.")
 	}
-	return object{"server_group": r.viewServerGroup(r.state.ServerGroups.add(r.now, group.ID, group.ProjectID, group))}, nil
+	return object{
+		"server_group": r.viewServerGroup(r.state.ServerGroups.add(r.now, group.ID, group.ProjectID, group)),
+	}, nil
 }
 
 func (r *call) getOrDeleteServerGroup() (any, error) {

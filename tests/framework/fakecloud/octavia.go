@@ -107,7 +107,8 @@ func (c *Cloud) checkOctaviaQuota(quota Quota, wanted func() int) error {
 }
 
 func errUnsupported(what string) error {
-	return fail(http.StatusNotImplemented, "Provider 'ovn' does not support a requested option: OVN provider does not support %s", what)
+	return fail(http.StatusNotImplemented,
+		"Provider 'ovn' does not support a requested option: OVN provider does not support %s", what)
 }
 
 func errValidation(format string, args ...any) error {
@@ -116,14 +117,16 @@ func errValidation(format string, args ...any) error {
 
 func checkOneOf(attribute, value string, values ...string) error {
 	if !slices.Contains(values, value) {
-		return invalid("Invalid input for field/attribute %s. Value: '%s'. Value should be one of: %v", attribute, value, values)
+		return invalid("Invalid input for field/attribute %s. Value: '%s'. Value should be one of: %v",
+			attribute, value, values)
 	}
 	return nil
 }
 
 func checkRange(attribute string, value, lowest, highest int) error {
 	if value < lowest || value > highest {
-		return invalid("Invalid input for field/attribute %s. Value: '%d'. Value should be between %d and %d", attribute, value, lowest, highest)
+		return invalid("Invalid input for field/attribute %s. Value: '%d'. Value should be between %d and %d",
+			attribute, value, lowest, highest)
 	}
 	return nil
 }
@@ -131,7 +134,8 @@ func checkRange(attribute string, value, lowest, highest int) error {
 func checkOctaviaTags(tags []string) error {
 	for _, tag := range tags {
 		if len([]rune(tag)) > 255 {
-			return invalid("Invalid input for field/attribute tags. Value should have a maximum character requirement of 255")
+			return invalid("Invalid input for field/attribute tags. Value should have a maximum character " +
+				"requirement of 255")
 		}
 	}
 	return nil

@@ -65,7 +65,9 @@ func withPool(act func(*call, *LoadBalancer, *Pool) error) handler {
 		if err != nil {
 			return nil, err
 		}
-		return r.actOnChild(pool.LoadBalancers[0].ID, object{"pool": pool}, func(lb *LoadBalancer) error { return act(r, lb, pool) })
+		return r.actOnChild(pool.LoadBalancers[0].ID, object{"pool": pool}, func(lb *LoadBalancer) error {
+			return act(r, lb, pool)
+		})
 	}
 }
 
@@ -120,7 +122,8 @@ const poolAttributes = "description lb_algorithm session_persistence"
 
 func (r *call) readPool(lb *LoadBalancer, raw json.RawMessage, children *graph) (*Pool, error) {
 	pool := &Pool{Provisioned: r.newProvisioned(lb.ProjectID), LoadBalancers: []Ref{{lb.ID}}}
-	given, err := r.merge(raw, pool, r.withCommon(poolAttributes+" protocol loadbalancer_id listener_id members healthmonitor"))
+	given, err := r.merge(raw, pool,
+		r.withCommon(poolAttributes+" protocol loadbalancer_id listener_id members healthmonitor"))
 	if err = cmp.Or(err, r.checkPool(lb, pool)); err != nil {
 		return nil, err
 	}
@@ -141,7 +144,8 @@ func (r *call) readPool(lb *LoadBalancer, raw json.RawMessage, children *graph) 
 }
 
 func (r *call) checkPool(lb *LoadBalancer, pool *Pool) error {
-	protocols := strings.Fields("TCP UDP HTTP HTTPS PROXY" + r.allowedSince(22, protocolProxyV2) + r.allowedSince(23, protocolSCTP))
+	protocols := strings.Fields("TCP UDP HTTP HTTPS PROXY" + r.allowedSince(22, protocolProxyV2) +
+		r.allowedSince(23, protocolSCTP))
 	err := cmp.Or(checkOneOf("protocol", pool.Protocol, protocols...), checkOctaviaTags(pool.Tags),
 		checkOneOf("lb_algorithm", pool.Algorithm, "ROUND_ROBIN", "LEAST_CONNECTIONS", "SOURCE_IP", "SOURCE_IP_PORT"))
 	if pool.SessionPersistence != nil {
@@ -155,7 +159,8 @@ func (r *call) checkPool(lb *LoadBalancer, pool *Pool) error {
 	case isOVN && pool.Algorithm != "SOURCE_IP_PORT":
 		return errUnsupported(pool.Algorithm + " algorithm")
 	case !isOVN && pool.Algorithm == "SOURCE_IP_PORT":
-		return fail(http.StatusNotImplemented, "Provider 'amphora' does not support a requested option: Amphora provider does not support SOURCE_IP_PORT algorithm.")
+		return fail(http.StatusNotImplemented, "Provider 'amphora' does not support a requested option: "+
+			"Amphora provider does not support SOURCE_IP_PORT algorithm.")
 	default:
 		return nil
 	}

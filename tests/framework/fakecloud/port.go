@@ -54,7 +54,8 @@ func ports() neutronKind[Port] {
 
 // passes reports whether the filter values either say nothing about the key or allow the value.
 func passes(values []string, key, value string) bool {
-	return slices.Contains(values, key+value) || !slices.ContainsFunc(values, func(v string) bool { return strings.HasPrefix(v, key) })
+	return slices.Contains(values, key+value) ||
+		!slices.ContainsFunc(values, func(v string) bool { return strings.HasPrefix(v, key) })
 }
 
 func portRoutes() []route {
@@ -63,7 +64,8 @@ func portRoutes() []route {
 		on("PUT ports/*", http.StatusOK, ports().change((*call).updatePort)),
 		on("DELETE ports/*", http.StatusNoContent, ports().change(func(r *call, port *Port) error {
 			if port.DeviceOwner == routerInterface {
-				return neutronError(http.StatusConflict, "ServicePortInUse", "Port %s cannot be deleted directly via the port API: has device owner %s.", port.ID, port.DeviceOwner)
+				return neutronError(http.StatusConflict, "ServicePortInUse", "Port %s cannot be deleted directly "+
+					"via the port API: has device owner %s.", port.ID, port.DeviceOwner)
 			}
 			r.removePort(port)
 			return nil
@@ -115,7 +117,8 @@ func (c *Cloud) completeAddresses(port *Port, held []FixedIP) error {
 	for i, fixed := range port.FixedIPs {
 		subnet := cmp.Or(c.state.Subnets.Get(fixed.SubnetID), c.subnetHolding(port.NetworkID, fixed.IPAddress))
 		if subnet == nil || subnet.NetworkID != port.NetworkID {
-			return invalid("Invalid input for operation: Failed to create port on network %s, because fixed_ips included invalid subnet %s.", port.NetworkID, fixed.SubnetID)
+			return invalid("Invalid input for operation: Failed to create port on network %s, "+
+				"because fixed_ips included invalid subnet %s.", port.NetworkID, fixed.SubnetID)
 		}
 		if fixed.SubnetID = subnet.ID; !slices.Contains(held, fixed) {
 			var err error
@@ -153,7 +156,9 @@ func (r *call) createPort() (any, error) {
 }
 
 func (c *Cloud) useDefaultGroup(port *Port) {
-	group := c.state.SecurityGroups.Find(func(g *SecurityGroup) bool { return g.ProjectID == port.ProjectID && g.Name == defaultGroupName })
+	group := c.state.SecurityGroups.Find(func(g *SecurityGroup) bool {
+		return g.ProjectID == port.ProjectID && g.Name == defaultGroupName
+	})
 	if port.PortSecurityEnabled && group != nil {
 		port.SecurityGroups = []string{group.ID}
 	}
@@ -194,14 +199,17 @@ func (r *call) checkPort(port *Port) error {
 		}
 	}
 	if !port.PortSecurityEnabled && len(port.SecurityGroups) > 0 {
-		return neutronError(http.StatusBadRequest, "PortSecurityAndIPRequiredForSecurityGroups", "Port security must be enabled and port must have an IP address in order to use security groups.")
+		return neutronError(http.StatusBadRequest, "PortSecurityAndIPRequiredForSecurityGroups",
+			"Port security must be enabled and port must have an IP address in order to use security groups.")
 	}
 	pairs := port.AllowedAddressPairs
 	if !port.PortSecurityEnabled && len(pairs) > 0 {
-		return neutronError(http.StatusConflict, "AddressPairAndPortSecurityRequired", "Port Security must be enabled in order to have allowed address pairs on a port.")
+		return neutronError(http.StatusConflict, "AddressPairAndPortSecurityRequired",
+			"Port Security must be enabled in order to have allowed address pairs on a port.")
 	}
 	if r.options.exceeds(AddressPairs, func() int { return len(pairs) }) {
-		return neutronError(http.StatusBadRequest, "AllowedAddressPairExhausted", "The number of allowed address pair exceeds the maximum %d.", r.options.limit(AddressPairs))
+		return neutronError(http.StatusBadRequest, "AllowedAddressPairExhausted",
+			"The number of allowed address pair exceeds the maximum %d.", r.options.limit(AddressPairs))
 	}
 	for i := range pairs {
 		pairs[i].MACAddress = cmp.Or(pairs[i].MACAddress, port.MACAddress)
@@ -209,7 +217,8 @@ func (r *call) checkPort(port *Port) error {
 			return err
 		}
 		if slices.Contains(pairs[:i], pairs[i]) {
-			return neutronError(http.StatusBadRequest, "DuplicateAddressPairInRequest", "Request contains duplicate address pair: mac_address %s ip_address %s.", pairs[i].MACAddress, pairs[i].IPAddress)
+			return neutronError(http.StatusBadRequest, "DuplicateAddressPairInRequest", "Request contains duplicate "+
+				"address pair: mac_address %s ip_address %s.", pairs[i].MACAddress, pairs[i].IPAddress)
 		}
 	}
 	return nil

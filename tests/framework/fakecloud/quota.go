@@ -9,7 +9,9 @@ func neutronQuotaRoute() route {
 			Ports: r.state.Ports.oneMore, FloatingIPs: r.state.FloatingIPs.oneMore,
 			SecurityGroups: r.state.SecurityGroups.oneMore, SecurityGroupRules: r.state.Rules.oneMore,
 		} {
-			usage[string(quota)] = object{"limit": r.options.limit(quota), "used": oneMore(r.args[0])() - 1, "reserved": 0}
+			usage[string(quota)] = object{
+				"limit": r.options.limit(quota), "used": oneMore(r.args[0])() - 1, "reserved": 0,
+			}
 		}
 		return object{"quota": usage}, nil
 	})

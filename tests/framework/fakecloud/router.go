@@ -31,7 +31,10 @@ type Route struct {
 const routerInterface = "network:router_interface"
 
 func routerRoutes() []route {
-	routers := neutronKind[Router]{path: "routers", singular: "router", title: "Router", table: func(s *State) *Table[Router] { return &s.Routers }}
+	routers := neutronKind[Router]{
+		path: "routers", singular: "router", title: "Router",
+		table: func(s *State) *Table[Router] { return &s.Routers },
+	}
 	return append(routers.routes(),
 		on("PUT routers/*", http.StatusOK, routers.change(func(r *call, router *Router) error {
 			edited := *router
@@ -46,7 +49,8 @@ func routerRoutes() []route {
 
 func (c *Cloud) joinRouter(router *Router, subnet *Subnet) {
 	port := c.newPort(router.ProjectID, subnet.NetworkID)
-	port.DeviceID, port.DeviceOwner, port.Status, port.PortSecurityEnabled = router.ID, routerInterface, statusActive, false
+	port.DeviceID, port.DeviceOwner, port.Status, port.PortSecurityEnabled = router.ID, routerInterface,
+		statusActive, false
 	port.FixedIPs = []FixedIP{{SubnetID: subnet.ID, IPAddress: subnet.GatewayIP}}
 	c.markTaken(port.FixedIPs, true)
 	c.state.Ports.add(c.now, port.ID, port.ProjectID, port)
@@ -74,7 +78,8 @@ func (r *call) changeExtraRoutes(router *Router) error {
 func (r *call) saveRouter(router *Router, edited Router) error {
 	if r.options.exceeds(RouterRoutes, func() int { return len(edited.Routes) }) {
 		return neutronError(http.StatusBadRequest, "RoutesExhausted",
-			"Unable to complete operation for %s. The number of routes exceeds the maximum %d.", router.ID, r.options.limit(RouterRoutes))
+			"Unable to complete operation for %s. The number of routes exceeds the maximum %d.",
+			router.ID, r.options.limit(RouterRoutes))
 	}
 	for i, route := range edited.Routes {
 		if _, err := netip.ParsePrefix(route.Destination); err != nil {
@@ -84,7 +89,8 @@ func (r *call) saveRouter(router *Router, edited Router) error {
 			return invalid("Invalid input for routes. Reason: Duplicate hostroute '%v'.", route)
 		}
 		if !slices.ContainsFunc(router.subnets, func(s *Subnet) bool { return s.contains(route.NextHop) }) {
-			return neutronError(http.StatusBadRequest, "InvalidRoutes", "Invalid format for routes: %v, the nexthop is not connected with router", edited.Routes)
+			return neutronError(http.StatusBadRequest, "InvalidRoutes",
+				"Invalid format for routes: %v, the nexthop is not connected with router", edited.Routes)
 		}
 	}
 	*router = edited

@@ -36,12 +36,18 @@ const (
 )
 
 func securityGroups() neutronKind[SecurityGroup] {
-	return neutronKind[SecurityGroup]{path: "security-groups", singular: "security_group", title: "Security Group", table: func(s *State) *Table[SecurityGroup] { return &s.SecurityGroups }}
+	return neutronKind[SecurityGroup]{
+		path: "security-groups", singular: "security_group", title: "Security Group",
+		table: func(s *State) *Table[SecurityGroup] { return &s.SecurityGroups },
+	}
 }
 
 func securityGroupRoutes() []route {
 	groups := securityGroups()
-	rules := neutronKind[Rule]{path: "security-group-rules", singular: "security_group_rule", title: "Security Group Rule", table: func(s *State) *Table[Rule] { return &s.Rules }}
+	rules := neutronKind[Rule]{
+		path: "security-group-rules", singular: "security_group_rule", title: "Security Group Rule",
+		table: func(s *State) *Table[Rule] { return &s.Rules },
+	}
 	return slices.Concat(groups.routes(), rules.routes(), []route{
 		on("POST security-groups", http.StatusCreated, (*call).createGroup),
 		on("PUT security-groups/*", http.StatusOK, groups.change(func(r *call, group *SecurityGroup) error {
@@ -72,7 +78,8 @@ func (c *Cloud) AddSecurityGroup(name string) SecurityGroup {
 }
 
 func (c *Cloud) addGroup(id, project, name string) *SecurityGroup {
-	group := c.state.SecurityGroups.add(c.now, id, project, &SecurityGroup{Meta: c.newMeta(id, project), Name: name, Stateful: true})
+	group := c.state.SecurityGroups.add(c.now, id, project,
+		&SecurityGroup{Meta: c.newMeta(id, project), Name: name, Stateful: true})
 	for _, family := range []string{"IPv4", "IPv6"} {
 		c.addRule(group, &Rule{Meta: c.newMeta(c.newID(), project), Direction: egress, EtherType: family})
 	}
@@ -83,7 +90,9 @@ func (c *Cloud) addGroup(id, project, name string) *SecurityGroup {
 func (c *Cloud) addDefaultGroup(id, project string) {
 	group := c.addGroup(id, project, defaultGroupName)
 	for _, family := range []string{"IPv4", "IPv6"} {
-		c.addRule(group, &Rule{Meta: c.newMeta(c.newID(), project), Direction: ingress, EtherType: family, RemoteGroupID: Nullable(id)})
+		c.addRule(group, &Rule{
+			Meta: c.newMeta(c.newID(), project), Direction: ingress, EtherType: family, RemoteGroupID: Nullable(id),
+		})
 	}
 }
 
@@ -141,7 +150,8 @@ func (r *call) createRules() (any, error) {
 		}
 		rules = append(rules, rule)
 	}
-	if err := r.checkNeutronQuota(SecurityGroupRules, func() int { return r.state.Rules.oneMore(r.who.projectID)() + len(rules) - 1 }); err != nil {
+	if err := r.checkNeutronQuota(SecurityGroupRules,
+		func() int { return r.state.Rules.oneMore(r.who.projectID)() + len(rules) - 1 }); err != nil {
 		return nil, err
 	}
 	shown := make([]object, len(rules))
@@ -158,7 +168,8 @@ func (r *call) createRules() (any, error) {
 
 func (r *call) readRule(raw json.RawMessage, earlier []*Rule) (*Rule, error) {
 	rule := &Rule{Meta: r.newMeta(r.newID(), r.who.projectID), EtherType: "IPv4"}
-	allowed := "security_group_id direction ethertype protocol port_range_min port_range_max remote_ip_prefix remote_group_id description project_id tenant_id"
+	allowed := "security_group_id direction ethertype protocol port_range_min port_range_max remote_ip_prefix " +
+		"remote_group_id description project_id tenant_id"
 	if _, err := r.merge(raw, rule, allowed); err != nil {
 		return nil, err
 	}
@@ -171,11 +182,13 @@ func (r *call) readRule(raw json.RawMessage, earlier []*Rule) (*Rule, error) {
 		return nil, err
 	}
 	if len(earlier) > 0 && earlier[0].GroupID != rule.GroupID {
-		return nil, neutronError(http.StatusBadRequest, "SecurityGroupNotSingleGroupRules", "Only allowed to update rules for one security profile at a time")
+		return nil, neutronError(http.StatusBadRequest, "SecurityGroupNotSingleGroupRules",
+			"Only allowed to update rules for one security profile at a time")
 	}
 	for _, other := range slices.Concat(group.Rules, earlier) {
 		if other.sameEffect(rule) {
-			return nil, neutronError(http.StatusConflict, "SecurityGroupRuleExists", "Security group rule already exists. Rule id is %s.", other.ID)
+			return nil, neutronError(http.StatusConflict, "SecurityGroupRuleExists",
+				"Security group rule already exists. Rule id is %s.", other.ID)
 		}
 	}
 	return rule, nil
@@ -186,10 +199,12 @@ func (rule *Rule) check() error {
 		return invalid("Invalid input for direction. Reason: %s is not in valid_values.", rule.Direction)
 	}
 	if rule.PortRangeMin > rule.PortRangeMax || rule.PortRangeMax > 65535 {
-		return neutronError(http.StatusBadRequest, "SecurityGroupInvalidPortRange", "For TCP/UDP protocols, port_range_min must be <= port_range_max")
+		return neutronError(http.StatusBadRequest, "SecurityGroupInvalidPortRange",
+			"For TCP/UDP protocols, port_range_min must be <= port_range_max")
 	}
 	if rule.PortRangeMax != 0 && rule.Protocol == "" {
-		return neutronError(http.StatusBadRequest, "SecurityGroupProtocolRequiredWithPorts", "Must also specify protocol if port range is given.")
+		return neutronError(http.StatusBadRequest, "SecurityGroupProtocolRequiredWithPorts",
+			"Must also specify protocol if port range is given.")
 	}
 	if rule.RemoteIPPrefix == "" {
 		return nil
@@ -199,7 +214,8 @@ func (rule *Rule) check() error {
 		return err
 	}
 	if rule.RemoteIPPrefix = Nullable(prefix.String()); prefix.Addr().Is4() != (rule.EtherType == "IPv4") {
-		return neutronError(http.StatusBadRequest, "SecurityGroupRuleParameterConflict", "Conflicting value ethertype %s for CIDR %s", rule.EtherType, prefix)
+		return neutronError(http.StatusBadRequest, "SecurityGroupRuleParameterConflict",
+			"Conflicting value ethertype %s for CIDR %s", rule.EtherType, prefix)
 	}
 	return nil
 }
@@ -214,7 +230,8 @@ func (rule *Rule) sameEffect(other *Rule) bool {
 		return cmp.Or(r.RemoteIPPrefix, r.RemoteGroupID)
 	}
 	return rule.Direction == other.Direction && rule.EtherType == other.EtherType && rule.Protocol == other.Protocol &&
-		rule.PortRangeMin == other.PortRangeMin && rule.PortRangeMax == other.PortRangeMax && remote(rule) == remote(other)
+		rule.PortRangeMin == other.PortRangeMin && rule.PortRangeMax == other.PortRangeMax &&
+		remote(rule) == remote(other)
 }
 
 // Admits reports whether the port's security groups let a connection in. Rules that name a remote

@@ -44,7 +44,9 @@ func (c *Cloud) seed() {
 
 	c.accounts = []*account{{
 		name: ProjectName, projectID: ProjectID, userID: UserID, password: Password,
-		credentials: []applicationCredential{{ApplicationCredentialID, ApplicationCredentialName, ApplicationCredentialSecret}},
+		credentials: []applicationCredential{
+			{ApplicationCredentialID, ApplicationCredentialName, ApplicationCredentialSecret},
+		},
 	}}
 	if c.forwarder != nil {
 		c.seedNetworks(c.forwarder.privateCIDR(), c.forwarder.publicCIDR())
@@ -78,9 +80,11 @@ func (c *Cloud) seedNetworks(privateCIDR, publicCIDR string) {
 		}
 	}
 	router := c.state.Routers.add(c.now, RouterID, ProjectID, &Router{
-		Meta: c.newMeta(RouterID, ProjectID), Name: "router", Status: statusActive, Gateway: &Gateway{PublicNetworkID}, Routes: []Route{},
+		Meta: c.newMeta(RouterID, ProjectID), Name: "router", Status: statusActive, Gateway: &Gateway{PublicNetworkID},
+		Routes: []Route{},
 	})
 	private := c.addNetwork(PrivateNetworkID, ProjectID, "private", false)
 	c.joinRouter(router, c.addSubnet(private, PrivateSubnetID, "private-v4", netip.MustParsePrefix(privateCIDR)))
-	c.joinRouter(router, c.addSubnet(private, PrivateSubnetV6ID, "private-v6", netip.MustParsePrefix("2001:db8:1::/64")))
+	c.joinRouter(router,
+		c.addSubnet(private, PrivateSubnetV6ID, "private-v6", netip.MustParsePrefix("2001:db8:1::/64")))
 }

@@ -107,7 +107,8 @@ func (s *Server) address(family int) string {
 func (c *Cloud) AddServer(spec ServerSpec) Server {
 	defer c.lock()()
 	server := c.newServer(cmp.Or(spec.ID, c.newID()), cmp.Or(spec.ProjectID, ProjectID), spec.Name)
-	server.Zone, server.Status, server.Tags = cmp.Or(spec.Zone, "az1"), cmp.Or(spec.Status, statusActive), orEmpty(spec.Tags)
+	server.Zone, server.Status, server.Tags = cmp.Or(spec.Zone, "az1"), cmp.Or(spec.Status, statusActive),
+		orEmpty(spec.Tags)
 	server.setHost(cmp.Or(spec.Host, server.Zone))
 	for key, value := range spec.Metadata {
 		server.Metadata[key] = value
@@ -208,10 +209,12 @@ func (c *Cloud) refreshServer(id string) {
 		network := c.state.Networks.mustGet(port.NetworkID).Name
 		for _, fixed := range port.FixedIPs {
 			family := ipVersion(netip.MustParseAddr(fixed.IPAddress))
-			server.Addresses[network] = append(server.Addresses[network], ServerAddress{family, fixed.IPAddress, "fixed", port.MACAddress})
+			server.Addresses[network] = append(server.Addresses[network],
+				ServerAddress{family, fixed.IPAddress, "fixed", port.MACAddress})
 		}
 		for _, ip := range c.state.FloatingIPs.Where(func(ip *FloatingIP) bool { return string(ip.PortID) == portID }) {
-			server.Addresses[network] = append(server.Addresses[network], ServerAddress{4, ip.Address, "floating", port.MACAddress})
+			server.Addresses[network] = append(server.Addresses[network],
+				ServerAddress{4, ip.Address, "floating", port.MACAddress})
 		}
 	}
 }

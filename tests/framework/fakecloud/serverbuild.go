@@ -45,11 +45,14 @@ type blockDeviceRequest struct {
 func (r *call) createServer() (any, error) {
 	var wanted serverRequest
 	allowed := "name flavorRef imageRef availability_zone key_name user_data metadata security_groups networks " +
-		"block_device_mapping_v2 config_drive" + r.allowedSince(19, "description") + r.allowedSince(52, "tags") + r.allowedSince(90, "hostname")
+		"block_device_mapping_v2 config_drive" + r.allowedSince(19, "description") + r.allowedSince(52, "tags") +
+		r.allowedSince(90, "hostname")
 	if _, err := r.decode("server", &wanted, allowed); err != nil {
 		return nil, err
 	}
-	for _, check := range []func(*serverRequest) error{r.checkServerRequest, r.checkServerNetworks, r.checkServerGroup} {
+	for _, check := range []func(*serverRequest) error{
+		r.checkServerRequest, r.checkServerNetworks, r.checkServerGroup,
+	} {
 		if err := check(&wanted); err != nil {
 			return nil, err
 		}
@@ -68,7 +71,9 @@ func (r *call) createServer() (any, error) {
 	}
 	r.state.Servers.add(r.now, server.ID, server.ProjectID, server)
 	r.after(r.options.Delays.Server, func() { r.finishBuild(server, &wanted) })
-	return object{"server": object{"id": server.ID, "links": []object{}, "OS-DCF:diskConfig": "MANUAL", "adminPass": "unused"}}, nil
+	return object{
+		"server": object{"id": server.ID, "links": []object{}, "OS-DCF:diskConfig": "MANUAL", "adminPass": "unused"},
+	}, nil
 }
 
 func (r *call) checkServerRequest(wanted *serverRequest) error {
@@ -87,7 +92,8 @@ func (r *call) checkServerRequest(wanted *serverRequest) error {
 		return invalid("Invalid key_name provided.")
 	case r.options.exceeds(Instances, r.state.Servers.oneMore(r.who.projectID)):
 		limit := r.options.limit(Instances)
-		return fail(http.StatusForbidden, "Quota exceeded for instances: Requested 1, but already used %d of %d instances", limit, limit)
+		return fail(http.StatusForbidden,
+			"Quota exceeded for instances: Requested 1, but already used %d of %d instances", limit, limit)
 	}
 	for key, value := range wanted.Metadata {
 		if len(key) > 255 || len(value) > 255 {
@@ -148,7 +154,9 @@ func (r *call) finishBuild(server *Server, wanted *serverRequest) {
 		server.TaskState = ""
 	}
 	r.touchServer(server)
-	fault := &ServerFault{Code: http.StatusInternalServerError, Created: server.Updated, Message: "No valid host was found. "}
+	fault := &ServerFault{
+		Code: http.StatusInternalServerError, Created: server.Updated, Message: "No valid host was found. ",
+	}
 	if r.doomed || server.Flavor.Name == "unschedulable" {
 		// Nova stores the state first and the reason next.
 		server.Status = statusError
@@ -162,7 +170,8 @@ func (r *call) finishBuild(server *Server, wanted *serverRequest) {
 			port, err = r.addServerPort(server, nic.NetworkID)
 		}
 		if err != nil || port == nil || port.DeviceID != "" {
-			fault.Message = "Build of instance " + server.ID + " aborted: Failed to allocate the network(s), not rescheduling."
+			fault.Message = "Build of instance " + server.ID +
+				" aborted: Failed to allocate the network(s), not rescheduling."
 			server.Status, server.Fault = statusError, fault
 			return
 		}

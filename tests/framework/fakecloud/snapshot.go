@@ -74,9 +74,11 @@ func (r *call) createSnapshot() (any, error) {
 		return nil, err
 	}
 	if volume.Status != available && (volume.Status != inUse || !wanted.Force && !r.since(66)) {
-		return nil, invalid("Invalid volume: Volume %s status must be available, but current status is: %s.", volume.ID, volume.Status)
+		return nil, invalid("Invalid volume: Volume %s status must be available, but current status is: %s.",
+			volume.ID, volume.Status)
 	}
-	if err := cmp.Or(r.checkGigabytes(volume.Size), r.checkCinderQuota(Snapshots, "SnapshotLimitExceeded", r.state.Snapshots.oneMore(r.who.projectID))); err != nil {
+	if err := cmp.Or(r.checkGigabytes(volume.Size), r.checkCinderQuota(Snapshots, "SnapshotLimitExceeded",
+		r.state.Snapshots.oneMore(r.who.projectID))); err != nil {
 		return nil, err
 	}
 	snapshot := r.state.Snapshots.add(r.now, wanted.ID, wanted.ProjectID, &Snapshot{wanted.Stored, volume.ID})
@@ -88,7 +90,8 @@ func (r *call) deleteSnapshot(snapshot *Snapshot) error {
 	if snapshot.Status != available && snapshot.Status != failed {
 		return invalid("Invalid snapshot: Snapshot status must be available or error and must not be part of a group.")
 	}
-	if r.options.DependentClones && r.state.Volumes.Find(func(v *Volume) bool { return string(v.SnapshotID) == snapshot.ID }) != nil {
+	if r.options.DependentClones &&
+		r.state.Volumes.Find(func(v *Volume) bool { return string(v.SnapshotID) == snapshot.ID }) != nil {
 		r.setStored(&snapshot.Stored, deleting)
 		r.after(r.options.Delays.Snapshot, func() {
 			r.setStored(&snapshot.Stored, available)
@@ -101,17 +104,24 @@ func (r *call) deleteSnapshot(snapshot *Snapshot) error {
 }
 
 func (r *call) createBackup() (any, error) {
-	wanted, volume, err := r.readCopy("backup", " snapshot_id incremental container"+r.allowedSince(43, "metadata")+r.allowedSince(51, "availability_zone"))
+	wanted, volume, err := r.readCopy("backup",
+		" snapshot_id incremental container"+r.allowedSince(43, "metadata")+r.allowedSince(51, "availability_zone"))
 	if err != nil {
 		return nil, err
 	}
 	source, err := r.backupSource(wanted, volume)
-	if err = cmp.Or(err, r.checkCinderQuota(Backups, "BackupLimitExceeded", r.state.Backups.oneMore(r.who.projectID))); err != nil {
+	if err = cmp.Or(err,
+		r.checkCinderQuota(Backups, "BackupLimitExceeded", r.state.Backups.oneMore(r.who.projectID))); err != nil {
 		return nil, err
 	}
-	backup := &Backup{Stored: wanted.Stored, VolumeID: volume.ID, SnapshotID: Nullable(wanted.SnapshotID), Zone: wanted.Zone, Incremental: wanted.Incremental}
+	backup := &Backup{
+		Stored: wanted.Stored, VolumeID: volume.ID, SnapshotID: Nullable(wanted.SnapshotID), Zone: wanted.Zone,
+		Incremental: wanted.Incremental,
+	}
 	if wanted.Incremental {
-		earlier := r.state.Backups.Where(func(b *Backup) bool { return b.VolumeID == volume.ID && b.Status == available })
+		earlier := r.state.Backups.Where(func(b *Backup) bool {
+			return b.VolumeID == volume.ID && b.Status == available
+		})
 		if len(earlier) == 0 {
 			return nil, invalid("Invalid backup: No backups available to do an incremental backup.")
 		}
@@ -120,7 +130,8 @@ func (r *call) createBackup() (any, error) {
 	}
 	r.state.Backups.add(r.now, backup.ID, backup.ProjectID, backup)
 	r.setStored(source, "backing-up")
-	r.finishCreate(&backup.Stored, source.ID, r.options.Delays.Snapshot, "create backup:Backup driver failed to create backup.")
+	r.finishCreate(&backup.Stored, source.ID, r.options.Delays.Snapshot,
+		"create backup:Backup driver failed to create backup.")
 	r.after(r.options.Delays.Snapshot, func() {
 		if r.setStored(source, available); source == &volume.Stored {
 			r.refreshVolume(volume)
@@ -135,7 +146,8 @@ func (r *call) createBackup() (any, error) {
 func (r *call) backupSource(wanted *copyRequest, volume *Volume) (*Stored, error) {
 	if wanted.SnapshotID == "" {
 		if volume.Status != available && (volume.Status != inUse || !wanted.Force) {
-			return nil, invalid("Invalid volume: Volume to be backed up must be available, or in-use with the force flag, but the current status is \"%s\".", volume.Status)
+			return nil, invalid("Invalid volume: Volume to be backed up must be available, "+
+				"or in-use with the force flag, but the current status is \"%s\".", volume.Status)
 		}
 		return &volume.Stored, nil
 	}
@@ -144,7 +156,8 @@ func (r *call) backupSource(wanted *copyRequest, volume *Volume) (*Stored, error
 		return nil, err
 	}
 	if snapshot.Status != available {
-		return nil, invalid("Invalid snapshot: Snapshot to be backed up must be available, but the current status is \"%s\".", snapshot.Status)
+		return nil, invalid("Invalid snapshot: Snapshot to be backed up must be available, "+
+			"but the current status is \"%s\".", snapshot.Status)
 	}
 	return &snapshot.Stored, nil
 }

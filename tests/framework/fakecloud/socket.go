@@ -48,7 +48,8 @@ func (c *Cloud) carry(ctx context.Context, open *socket, client *net.TCPConn) {
 	open.turn++
 	front, members := open.front, c.backends(open.front, open.turn)
 	c.mu.Unlock()
-	source, destination := netip.MustParseAddrPort(client.RemoteAddr().String()), netip.MustParseAddrPort(client.LocalAddr().String())
+	source, destination := netip.MustParseAddrPort(client.RemoteAddr().String()),
+		netip.MustParseAddrPort(client.LocalAddr().String())
 	if !front.listener.Admits(source.Addr()) {
 		return
 	}
@@ -56,7 +57,8 @@ func (c *Cloud) carry(ctx context.Context, open *socket, client *net.TCPConn) {
 		if !healthy(ctx, front.monitor, member) {
 			continue
 		}
-		backend, err := net.DialTCP("tcp", nil, net.TCPAddrFromAddrPort(addressAndPort(member.Address, member.ProtocolPort)))
+		backend, err := net.DialTCP("tcp", nil,
+			net.TCPAddrFromAddrPort(addressAndPort(member.Address, member.ProtocolPort)))
 		if err != nil {
 			continue
 		}
@@ -73,7 +75,8 @@ func healthy(ctx context.Context, monitor *Monitor, member *Member) bool {
 		return true
 	}
 	target := addressAndPort(member.Address, cmp.Or(int(member.MonitorPort), member.ProtocolPort))
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+target.String()+string(monitor.URLPath), nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet,
+		"http://"+target.String()+string(monitor.URLPath), nil)
 	if err != nil || request.URL.Host != target.String() {
 		return false
 	}
@@ -88,7 +91,8 @@ func healthy(ctx context.Context, monitor *Monitor, member *Member) bool {
 func proxyHeader(protocol string, source, destination netip.AddrPort) []byte {
 	switch protocol {
 	case protocolProxy:
-		return fmt.Appendf(nil, "PROXY TCP4 %s %s %d %d\r\n", source.Addr(), destination.Addr(), source.Port(), destination.Port())
+		return fmt.Appendf(nil, "PROXY TCP4 %s %s %d %d\r\n",
+			source.Addr(), destination.Addr(), source.Port(), destination.Port())
 	case protocolProxyV2:
 		// The signature, then version 2 with PROXY, TCP over IPv4, and the length of the addresses.
 		header := []byte("\r\n\r\n\x00\r\nQUIT\n\x21\x11\x00\x0c")

@@ -25,7 +25,9 @@ type SubPort struct {
 }
 
 func trunkRoutes() []route {
-	trunks := neutronKind[Trunk]{path: "trunks", singular: "trunk", title: "Trunk", table: func(s *State) *Table[Trunk] { return &s.Trunks }}
+	trunks := neutronKind[Trunk]{
+		path: "trunks", singular: "trunk", title: "Trunk", table: func(s *State) *Table[Trunk] { return &s.Trunks },
+	}
 	return append(trunks.routes(),
 		on("POST trunks", http.StatusCreated, (*call).createTrunk),
 		on("DELETE trunks/*", http.StatusNoContent, trunks.change(func(r *call, trunk *Trunk) error {
@@ -56,7 +58,8 @@ func (c *Cloud) addTrunk(parent *Port, name string) *Trunk {
 	id := c.newID()
 	parent.TrunkDetails = &TrunkDetails{TrunkID: id, SubPorts: []SubPort{}}
 	return c.state.Trunks.add(c.now, id, parent.ProjectID, &Trunk{
-		Meta: c.newMeta(id, parent.ProjectID), Name: name, Status: statusActive, PortID: parent.ID, SubPorts: []SubPort{},
+		Meta: c.newMeta(id, parent.ProjectID), Name: name, Status: statusActive, PortID: parent.ID,
+		SubPorts: []SubPort{},
 	})
 }
 

@@ -52,10 +52,12 @@ func (r *call) negotiate() error {
 	default:
 		wanted, err := parseVersion(r.Microversion)
 		if err != nil {
-			return invalid("API Version String %s is of invalid format. Must be of format MajorNum.MinorNum.", r.Microversion)
+			return invalid("API Version String %s is of invalid format. Must be of format MajorNum.MinorNum.",
+				r.Microversion)
 		}
 		if wanted.major != newest.major || wanted.minor < oldest.minor || wanted.minor > newest.minor {
-			return fail(http.StatusNotAcceptable, "Version %s is not supported by the API. Minimum is %s and maximum is %s.", wanted, oldest, newest)
+			return fail(http.StatusNotAcceptable,
+				"Version %s is not supported by the API. Minimum is %s and maximum is %s.", wanted, oldest, newest)
 		}
 		r.version = wanted
 	}

@@ -66,7 +66,9 @@ type VolumeSpec struct {
 // AddVolume adds an available volume to the demo project at once.
 func (c *Cloud) AddVolume(spec VolumeSpec) Volume {
 	defer c.lock()()
-	wanted := volumeRequest{Name: spec.Name, Zone: spec.Zone, Type: spec.Type, Size: max(spec.Size, 1), Metadata: spec.Metadata}
+	wanted := volumeRequest{
+		Name: spec.Name, Zone: spec.Zone, Type: spec.Type, Size: max(spec.Size, 1), Metadata: spec.Metadata,
+	}
 	return *deepCopy(must(c.addReadyVolume(ProjectID, wanted)))
 }
 
@@ -98,7 +100,8 @@ func (c *Cloud) addVolume(project string, wanted volumeRequest) (*Volume, error)
 	volume := &Volume{
 		Stored: c.newStored(project), Zone: cmp.Or(wanted.Zone, c.volumeZones()[0]), Type: kind.Name,
 		Multiattach: kind.ExtraSpecs["multiattach"] != "", Bootable: strconv.FormatBool(wanted.ImageID != ""),
-		SnapshotID: Nullable(wanted.SnapshotID), SourceVolumeID: Nullable(wanted.SourceVolumeID), Attachments: []VolumeAttachment{},
+		SnapshotID: Nullable(wanted.SnapshotID), SourceVolumeID: Nullable(wanted.SourceVolumeID),
+		Attachments: []VolumeAttachment{},
 	}
 	if !slices.Contains(c.volumeZones(), volume.Zone) {
 		return nil, invalid("Availability zone '%s' is invalid.", volume.Zone)
@@ -110,14 +113,16 @@ func (c *Cloud) addVolume(project string, wanted volumeRequest) (*Volume, error)
 
 func (r *call) createVolume() (any, error) {
 	var wanted volumeRequest
-	allowed := "name description size metadata availability_zone volume_type snapshot_id source_volid imageRef multiattach" + r.allowedSince(47, "backup_id")
+	allowed := "name description size metadata availability_zone volume_type snapshot_id source_volid " +
+		"imageRef multiattach" + r.allowedSince(47, "backup_id")
 	if _, err := r.decode("volume", &wanted, allowed); err != nil {
 		return nil, err
 	}
 	if err := r.followSource(&wanted); err != nil {
 		return nil, err
 	}
-	err := cmp.Or(checkRange("size", wanted.Size, 1, 1<<31-1), checkMetadata(wanted.Metadata), r.checkGigabytes(wanted.Size),
+	err := cmp.Or(checkRange("size", wanted.Size, 1, 1<<31-1), checkMetadata(wanted.Metadata),
+		r.checkGigabytes(wanted.Size),
 		r.checkCinderQuota(Volumes, "VolumeLimitExceeded", r.state.Volumes.oneMore(r.who.projectID)))
 	if err != nil {
 		return nil, err
@@ -130,7 +135,8 @@ func (r *call) createVolume() (any, error) {
 	volume.SchedulerHints = string(hints)
 	// The scheduler picks a host at once, which is the volume's first update.
 	r.after(0, func() { r.setStored(&volume.Stored, volume.Status) })
-	r.finishCreate(&volume.Stored, cmp.Or(wanted.SnapshotID, wanted.SourceVolumeID, wanted.BackupID), r.options.Delays.Volume,
+	r.finishCreate(&volume.Stored, cmp.Or(wanted.SnapshotID, wanted.SourceVolumeID, wanted.BackupID),
+		r.options.Delays.Volume,
 		"schedule allocate volume:Could not find any available weighted backend.")
 	if wanted.BackupID != "" {
 		r.after(r.options.Delays.Volume, func() { volume.Metadata["src_backup_id"] = wanted.BackupID })
@@ -165,15 +171,18 @@ func (r *call) followSource(wanted *volumeRequest) error {
 		return nil
 	}
 	if source.Status != available && source.Status != inUse {
-		return invalid("Invalid input received: Originating resource status must be 'available', not '%s'", source.Status)
+		return invalid("Invalid input received: Originating resource status must be 'available', not '%s'",
+			source.Status)
 	}
 	if wanted.Size = cmp.Or(wanted.Size, source.Size); wanted.Size < source.Size {
-		return invalid("Invalid input received: Volume size '%d'GB cannot be smaller than the source size %dGB.", wanted.Size, source.Size)
+		return invalid("Invalid input received: Volume size '%d'GB cannot be smaller than the source size %dGB.",
+			wanted.Size, source.Size)
 	}
 	if origin == nil {
 		return nil
 	}
-	if wanted.Type, wanted.Zone = cmp.Or(wanted.Type, origin.Type), cmp.Or(wanted.Zone, origin.Zone); wanted.Zone != origin.Zone {
+	if wanted.Type, wanted.Zone = cmp.Or(wanted.Type, origin.Type),
+		cmp.Or(wanted.Zone, origin.Zone); wanted.Zone != origin.Zone {
 		return invalid("Invalid input received: Volume must be in the same availability zone as the source")
 	}
 	return nil
@@ -181,9 +190,12 @@ func (r *call) followSource(wanted *volumeRequest) error {
 
 func (r *call) deleteVolume(volume *Volume) error {
 	hasSnapshots := r.state.Snapshots.Find(func(s *Snapshot) bool { return s.VolumeID == volume.ID }) != nil
-	if !slices.Contains([]string{available, failed, "error_restoring", "error_extending"}, volume.Status) || hasSnapshots || len(volume.Attachments) > 0 {
-		return invalid("Invalid volume: Volume status must be available or error or error_restoring or error_extending or error_managing " +
-			"and must not be migrating, attached, belong to a group, have snapshots, awaiting a transfer, or be disassociated from snapshots after volume transfer.")
+	if !slices.Contains([]string{available, failed, "error_restoring", "error_extending"}, volume.Status) ||
+		hasSnapshots || len(volume.Attachments) > 0 {
+		return invalid("Invalid volume: Volume status must be available or error or error_restoring or " +
+			"error_extending or error_managing " +
+			"and must not be migrating, attached, belong to a group, have snapshots, awaiting a transfer, " +
+			"or be disassociated from snapshots after volume transfer.")
 	}
 	volumes().finishDelete(r, &volume.Stored, r.options.Delays.Volume)
 	return nil
@@ -206,7 +218,8 @@ func (r *call) actOnVolume(volume *Volume) error {
 	case action.Retype != nil:
 		return r.retypeVolume(volume, action.Retype.Type)
 	case action.Reset != nil:
-		return fail(http.StatusForbidden, "Policy doesn't allow volume_extension:volume_admin_actions:reset_status to be performed.")
+		return fail(http.StatusForbidden,
+			"Policy doesn't allow volume_extension:volume_admin_actions:reset_status to be performed.")
 	default:
 		return invalid("There is no such action")
 	}
@@ -214,10 +227,12 @@ func (r *call) actOnVolume(volume *Volume) error {
 
 func (r *call) extendVolume(volume *Volume, size int) error {
 	if volume.Status != available && (volume.Status != inUse || !r.since(42)) {
-		return invalid("Invalid volume: Volume %s status must be 'available' to extend, currently %s.", volume.ID, volume.Status)
+		return invalid("Invalid volume: Volume %s status must be 'available' to extend, currently %s.",
+			volume.ID, volume.Status)
 	}
 	if size <= volume.Size {
-		return invalid("Invalid input received: New size for extend must be greater than current size. (current: %d, extended: %d).", volume.Size, size)
+		return invalid("Invalid input received: New size for extend must be greater than current size. (current: "+
+			"%d, extended: %d).", volume.Size, size)
 	}
 	if err := r.checkGigabytes(size - volume.Size); err != nil {
 		return err
@@ -246,7 +261,8 @@ func (r *call) retypeVolume(volume *Volume, name string) error {
 		return invalid("Invalid volume: Retype needs volume to be in available or in-use state.")
 	}
 	if multiattach != volume.Multiattach && volume.Status != available {
-		return invalid("Invalid input received: Invalid volume_type passed, retypes affecting multiattach are only allowed on available volumes, the specified volume however currently has a status of: %s.", volume.Status)
+		return invalid("Invalid input received: Invalid volume_type passed, retypes affecting multiattach are only "+
+			"allowed on available volumes, the specified volume however currently has a status of: %s.", volume.Status)
 	}
 	r.setStored(&volume.Stored, "retyping")
 	r.after(r.options.Delays.Volume, func() {

@@ -65,7 +65,8 @@ func (a *attachment) show(root string, options Options) error {
 	}
 	// "dev" comes last, because the node service overlooks a disk until it has one.
 	for _, name := range []string{"size", "ro", "dev"} {
-		errs = append(errs, os.Symlink(filepath.Join("/sys/block", filepath.Base(a.loop), name), filepath.Join(sys, name)))
+		errs = append(errs,
+			os.Symlink(filepath.Join("/sys/block", filepath.Base(a.loop), name), filepath.Join(sys, name)))
 	}
 	if !options.NoLink {
 		link := filepath.Join(root, "dev/disk/by-id", shape.link)

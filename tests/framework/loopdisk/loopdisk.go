@@ -118,7 +118,9 @@ func (p *Pool) AttachWith(serverID, volumeID string, bytes int64, options Option
 }
 
 func (p *Pool) index(serverID, volumeID string) int {
-	return slices.IndexFunc(p.attached, func(a *attachment) bool { return a.serverID == serverID && a.volumeID == volumeID })
+	return slices.IndexFunc(p.attached, func(a *attachment) bool {
+		return a.serverID == serverID && a.volumeID == volumeID
+	})
 }
 
 // Detach unplugs a volume. If it is still mounted, the device goes with the last mount.

@@ -35,7 +35,9 @@ type attachment struct {
 
 func newMachine(store *Store) *Machine {
 	m := &Machine{store: store, links: map[string][]host.Link{}}
-	*store.volume(rootVolume) = Volume{Bytes: 20 << 30, Content: host.Content{Other: "a gpt partition table"}, Data: "the system"}
+	*store.volume(rootVolume) = Volume{
+		Bytes: 20 << 30, Content: host.Content{Other: "a gpt partition table"}, Data: "the system",
+	}
 	m.attach(rootVolume, 0).Serials = nil
 	return m
 }
@@ -67,7 +69,8 @@ func (m *Machine) attach(volumeID string, bytes int64) *host.Disk {
 	for index := 0; ; index++ {
 		number := host.DeviceNumber(fmt.Sprintf("252:%d", index*16))
 		// As in the kernel, a mount keeps the number of a detached disk from being reused.
-		if m.numbered(number) != nil || slices.ContainsFunc(m.mounts, func(mt mount) bool { return mt.Device == number }) {
+		if m.numbered(number) != nil ||
+			slices.ContainsFunc(m.mounts, func(mt mount) bool { return mt.Device == number }) {
 			continue
 		}
 		name := string(rune('a' + index%26))
@@ -176,7 +179,9 @@ func (m *Machine) CheckDevice(disk host.Disk) error {
 func (m *Machine) InUse(disk host.Disk) (used bool, err error) {
 	err = m.onDisk("", disk, func(a *attachment, _ *Volume) error {
 		used = a.volumeID == rootVolume ||
-			slices.ContainsFunc(m.mounts, func(mt mount) bool { return mt.Device == disk.Number && mt.Filesystem != "" })
+			slices.ContainsFunc(m.mounts, func(mt mount) bool {
+				return mt.Device == disk.Number && mt.Filesystem != ""
+			})
 		return nil
 	})
 	return used, err

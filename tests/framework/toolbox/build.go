@@ -44,7 +44,8 @@ func Build(ctx context.Context, name string) (string, error) {
 
 	// The path is the same in every run, so that go skips the link step when nothing changed.
 	path := filepath.Join(dir, name)
-	return path, runWithProgress("building "+name, exec.CommandContext(ctx, "go", append(args, "-o", path, "./cmd/"+name)...))
+	return path, runWithProgress("building "+name,
+		exec.CommandContext(ctx, "go", append(args, "-o", path, "./cmd/"+name)...))
 }
 
 func raceDetectorOn() bool {

@@ -39,15 +39,21 @@ func sourceOf(name string) (source, bool) {
 	case Kubectl:
 		return source{conda: "kubernetes-client>=1.34", goPackage: kubernetes + name, ldflags: stamp}, true
 	case Helm:
-		return source{conda: "kubernetes-helm>=4", goPackage: "helm.sh/helm/v4/cmd/helm@v4.2.4", unoptimised: true}, true
+		return source{
+			conda: "kubernetes-helm>=4", goPackage: "helm.sh/helm/v4/cmd/helm@v4.2.4", unoptimised: true,
+		}, true
 	case GolangciLint:
-		return source{conda: "golangci-lint=2.12", goPackage: "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2"}, true
+		return source{
+			conda: "golangci-lint=2.12", goPackage: "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2",
+		}, true
 	case Promtool:
 		return source{debian: "prometheus"}, true
 	case Ruff:
 		return source{conda: "ruff"}, true
 	case CSIProvisioner:
-		return source{goPackage: "github.com/kubernetes-csi/external-provisioner/v6/cmd/" + name, unoptimised: true}, true
+		return source{
+			goPackage: "github.com/kubernetes-csi/external-provisioner/v6/cmd/" + name, unoptimised: true,
+		}, true
 	case CSISnapshotter, SnapshotController:
 		return source{goPackage: snapshotter + name, unoptimised: true}, true
 	}

@@ -108,7 +108,8 @@ func (p planner) gatherPorts(members *roster) {
 		recorded := m != nil
 		if recorded {
 			network = slices.Index(m.PortIDs, port.ID)
-		} else if m = members.find(func(m *member) bool { return m.server != nil && m.server.ID == port.DeviceID }); m == nil {
+		} else if m = members.find(
+			func(m *member) bool { return m.server != nil && m.server.ID == port.DeviceID }); m == nil {
 			m = members.named(name, p.group.Status.LastOrdinal)
 		}
 		// Nova cannot attach a port that still names a deleted server.
@@ -131,7 +132,9 @@ func (p planner) gatherPorts(members *roster) {
 // they let go of it.
 func (p planner) lent(port neutron.Port) bool {
 	return port.DeviceID != "" && !p.seen.Gone[port.DeviceID] &&
-		!slices.ContainsFunc(p.seen.Servers, func(s nova.Server) bool { return s.ID == port.DeviceID && p.marks.OwnsServer(s) })
+		!slices.ContainsFunc(p.seen.Servers, func(s nova.Server) bool {
+			return s.ID == port.DeviceID && p.marks.OwnsServer(s)
+		})
 }
 
 func (p planner) gatherFloatingIPs(members *roster) {

@@ -9,9 +9,9 @@ import (
 	"strings"
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // Keys of a server's metadata, in which Nova allows no slash.
@@ -39,7 +39,9 @@ type Marks struct {
 
 // MarksOf gives the marks of a group in a cluster.
 func MarksOf(group *v1alpha1.InstanceGroup, cluster ownership.Cluster) Marks {
-	return Marks{Owner: ownership.Owner{Kind: ownership.InstanceGroup, UID: string(group.UID), Name: group.Name}, Cluster: cluster}
+	return Marks{Owner: ownership.Owner{
+		Kind: ownership.InstanceGroup, UID: string(group.UID), Name: group.Name,
+	}, Cluster: cluster}
 }
 
 // Tags go on a member's server, ports and floating IP. The cluster's name proves nothing,
@@ -54,7 +56,9 @@ func (m Marks) Tags(member string) []string {
 
 // Metadata goes on a member's server.
 func (m Marks) Metadata(member v1alpha1.Member) map[string]string {
-	return map[string]string{OwnerKey: m.Owner.UID, GroupKey: m.Owner.Name, memberKey: member.Name, templateKey: member.Template}
+	return map[string]string{
+		OwnerKey: m.Owner.UID, GroupKey: m.Owner.Name, memberKey: member.Name, templateKey: member.Template,
+	}
 }
 
 // PortDescription is the same for all of a group's ports, so that one list finds those that
@@ -71,7 +75,8 @@ func (m Marks) FloatingIPDescription(member string) string {
 // OwnsServer reports whether the server was made for the group. Either mark is enough, since
 // one call can replace all of a server's tags or all of its metadata.
 func (m Marks) OwnsServer(server nova.Server) bool {
-	return m.Owner.UID != "" && (server.Metadata[OwnerKey] == m.Owner.UID || slices.Contains(server.Tags, m.Owner.ShortTag()))
+	return m.Owner.UID != "" &&
+		(server.Metadata[OwnerKey] == m.Owner.UID || slices.Contains(server.Tags, m.Owner.ShortTag()))
 }
 
 // Owns reports whether a port or floating IP was made for the group.

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 const (
@@ -118,7 +118,8 @@ func (p planner) planMembers(members []*member, plan *Plan) {
 			step.Member = m.Name
 			plan.Steps = append(plan.Steps, step)
 		}
-		plan.Unsettled = plan.Unsettled || m.Phase == v1alpha1.Pending || m.Phase == v1alpha1.Building || m.UnconfirmedSince != nil
+		plan.Unsettled = plan.Unsettled || m.Phase == v1alpha1.Pending || m.Phase == v1alpha1.Building ||
+			m.UnconfirmedSince != nil
 		plan.Networks[m.Name] = &m.Network
 		p.report(m, &plan.Status)
 	}

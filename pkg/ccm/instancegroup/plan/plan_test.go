@@ -12,15 +12,18 @@ import (
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/config"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 func newGroup(replicas int32) *v1alpha1.InstanceGroup {
 	return &v1alpha1.InstanceGroup{ObjectMeta: metav1.ObjectMeta{Name: "workers", UID: "uid"}, Spec: v1alpha1.Spec{
 		Replicas: replicas,
-		Template: v1alpha1.Template{Flavor: "m1.small", Image: "dummy", Networks: []string{"private"}, ServerGroupPolicy: v1alpha1.NoServerGroup},
+		Template: v1alpha1.Template{
+			Flavor: "m1.small", Image: "dummy", Networks: []string{"private"},
+			ServerGroupPolicy: v1alpha1.NoServerGroup,
+		},
 	}}
 }
 
@@ -31,7 +34,8 @@ func running(replicas int32) (*v1alpha1.InstanceGroup, plan.Observed) {
 	group.Status = plan.Make(group, ownership.Cluster{}, seen).Status
 	for i, member := range group.Status.Members {
 		id := fmt.Sprint("s", i)
-		seen.Servers = append(seen.Servers, nova.Server{ID: id, Status: nova.StatusActive, Metadata: marks.Metadata(member)})
+		seen.Servers = append(seen.Servers,
+			nova.Server{ID: id, Status: nova.StatusActive, Metadata: marks.Metadata(member)})
 		seen.Ports = append(seen.Ports, neutron.Port{
 			Standard: neutron.Standard{ID: fmt.Sprint("p", i), Tags: marks.Tags(member.Name)},
 			Name:     plan.PortName(member.Name, 0), DeviceID: id, FixedIPs: []neutron.FixedIP{{Address: "10.0.0.1"}},
@@ -79,7 +83,8 @@ func TestStoredFormsNeverChange(t *testing.T) {
 	group, cluster := newGroup(1), ownership.Cluster{Name: "prod", ID: "id"}
 	group.Spec.ServerGroupPolicy = ""
 	member, marks := plan.Make(group, cluster, plan.Observed{}).Status.Members[0], plan.MarksOf(group, cluster)
-	got := strings.Join(append(marks.Tags(member.Name), member.Template, plan.ServerGroupName(group, cluster), marks.PortDescription()), "\n")
+	got := strings.Join(append(marks.Tags(member.Name), member.Template, plan.ServerGroupName(group, cluster),
+		marks.PortDescription()), "\n")
 	const want = `moorline.io:cluster=id
 moorline.io:instance-group=uid
 moorline.io:server=workers-17b78-1
@@ -103,7 +108,8 @@ func FuzzServerGroupName(f *testing.F) {
 			return plan.ServerGroupName(group, cluster)
 		}
 		got := name(text + "a")
-		if len(got) > ownership.MaxText || !strings.HasSuffix(got, plan.ServerGroupSuffix(cluster)) || got == name(text+"b") ||
+		if len(got) > ownership.MaxText || !strings.HasSuffix(got, plan.ServerGroupSuffix(cluster)) ||
+			got == name(text+"b") ||
 			utf8.ValidString(text) && !utf8.ValidString(got) {
 			t.Errorf("%q gives %q", text, got)
 		}
@@ -111,11 +117,14 @@ func FuzzServerGroupName(f *testing.F) {
 }
 
 func FuzzUserData(f *testing.F) {
-	for _, text := range []string{"#cloud-config\r\n${HOME} $1 {{ v1.id }}", "${MOORLINE_NAME", "${MOORLINE_X}", "\x1f\x8b\x08"} {
+	for _, text := range []string{
+		"#cloud-config\r\n${HOME} $1 {{ v1.id }}", "${MOORLINE_NAME", "${MOORLINE_X}", "\x1f\x8b\x08",
+	} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		got, err := plan.UserData(config.Secret("\ufeff${MOORLINE_ZONE} "+text), "workers", v1alpha1.Member{Zone: "$1"}, plan.Network{})
+		got, err := plan.UserData(config.Secret("\ufeff${MOORLINE_ZONE} "+text), "workers", v1alpha1.Member{Zone: "$1"},
+			plan.Network{})
 		if !strings.Contains(text, "${MOORLINE_") && len(text) < 49000 && (err != nil || string(got) != "$1 "+text) {
 			t.Errorf("%q became %q, %v", text, string(got), err)
 		}

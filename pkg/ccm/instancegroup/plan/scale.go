@@ -59,7 +59,8 @@ func (p planner) fault(m *member) string {
 		return ""
 	case m.server.Status == nova.StatusError:
 		return cmp.Or(m.server.Fault.Message, "Nova gives no reason")
-	case m.server.Status == nova.StatusBuild && !m.server.Created.IsZero() && p.seen.Now.Sub(m.server.Created.Time) > buildLimit:
+	case m.server.Status == nova.StatusBuild && !m.server.Created.IsZero() &&
+		p.seen.Now.Sub(m.server.Created.Time) > buildLimit:
 		return "it was still building after " + buildLimit.String()
 	}
 	return ""
@@ -125,7 +126,8 @@ func (p planner) shrink(members roster) {
 		victim := slices.MinFunc(live, func(a, b *member) int {
 			_, ordinalA := splitNumber(a.Name)
 			_, ordinalB := splitNumber(b.Name)
-			return cmp.Or(p.worth(a, kept)-p.worth(b, kept), counts[b.Zone]-counts[a.Zone], cmp.Compare(ordinalB, ordinalA))
+			return cmp.Or(p.worth(a, kept)-p.worth(b, kept), counts[b.Zone]-counts[a.Zone],
+				cmp.Compare(ordinalB, ordinalA))
 		})
 		victim.Phase, victim.Message = v1alpha1.Removing, ""
 	}
@@ -146,7 +148,8 @@ func (p planner) worth(m, kept *member) int {
 
 // cutOff reports whether a running server lacks an address or has a detached port.
 func (m *member) cutOff() bool {
-	return len(m.FixedAddresses()) == 0 || slices.ContainsFunc(m.Ports, func(port neutron.Port) bool { return port.DeviceID == "" })
+	return len(m.FixedAddresses()) == 0 ||
+		slices.ContainsFunc(m.Ports, func(port neutron.Port) bool { return port.DeviceID == "" })
 }
 
 func oneIf(condition bool) int {
@@ -162,7 +165,9 @@ func (p planner) grow(members roster, retries []int32, lastOrdinal *int64) roste
 	counts := live.perZone()
 	for added := range Wanted(p.group) - len(live) {
 		*lastOrdinal++
-		m := &member{Member: v1alpha1.Member{Name: p.marks.memberName(*lastOrdinal), Phase: v1alpha1.Pending, Template: p.template, Attempt: 1}}
+		m := &member{Member: v1alpha1.Member{
+			Name: p.marks.memberName(*lastOrdinal), Phase: v1alpha1.Pending, Template: p.template, Attempt: 1,
+		}}
 		if added < len(retries) {
 			m.Attempt = retries[added]
 		}

@@ -59,7 +59,8 @@ func (p planner) chooseServerGroup(name string, plan *Plan) {
 	switch {
 	case !plan.Has(CreateServer):
 	case clash != nil:
-		plan.Conflict = fmt.Sprintf("the shared server group %s has the policy %s, not %s; change spec.serverGroupPolicy or the annotation %s",
+		plan.Conflict = fmt.Sprintf("the shared server group %s has the policy %s, not %s; "+
+			"change spec.serverGroupPolicy or the annotation %s",
 			name, strings.Join(clash.Policies, ","), policy, v1alpha1.ServerGroupAnnotation)
 	default:
 		plan.Steps = slices.Insert(plan.Steps, 0, Step{Action: CreateServerGroup, Name: name})
@@ -68,7 +69,9 @@ func (p planner) chooseServerGroup(name string, plan *Plan) {
 
 // serverGroupsNamed puts the fullest first, so that all who share a name choose the same one.
 func (p planner) serverGroupsNamed(name string) []nova.ServerGroup {
-	groups := slices.DeleteFunc(slices.Clone(p.seen.ServerGroups), func(g nova.ServerGroup) bool { return g.Name != name })
+	groups := slices.DeleteFunc(slices.Clone(p.seen.ServerGroups), func(g nova.ServerGroup) bool {
+		return g.Name != name
+	})
 	slices.SortFunc(groups, func(a, b nova.ServerGroup) int {
 		return cmp.Or(len(b.Members)-len(a.Members), cmp.Compare(a.ID, b.ID))
 	})

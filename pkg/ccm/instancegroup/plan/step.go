@@ -39,7 +39,8 @@ func (s Step) String() string { return strings.TrimSpace(string(s.Action) + " " 
 
 // Creates reports whether the step makes something, and so must not be repeated blindly.
 func (s Step) Creates() bool {
-	return s.Action == CreatePort || s.Action == CreateFloatingIP || s.Action == CreateServer || s.Action == CreateServerGroup
+	return s.Action == CreatePort || s.Action == CreateFloatingIP || s.Action == CreateServer ||
+		s.Action == CreateServerGroup
 }
 
 // Destructive reports whether the step removes something.

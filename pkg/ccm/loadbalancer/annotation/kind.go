@@ -12,8 +12,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // kind reads one type of value into a field. set leaves the field alone when it fails.
@@ -148,23 +148,24 @@ func items(text string) []string {
 
 // list reads items that commas or blanks separate, and drops repeats.
 func list[T comparable](accepts string, limit int, field *[]T, parse func(string) (T, bool)) kind {
-	return parsed(fmt.Sprintf("up to %d %s, separated by commas", limit, accepts), field, func(text string) ([]T, bool) {
-		all := items(text)
-		if len(all) > limit || len(all) == 0 && text != "" {
-			return nil, false
-		}
-		var values []T
-		for _, item := range all {
-			value, ok := parse(item)
-			if !ok {
+	return parsed(fmt.Sprintf("up to %d %s, separated by commas", limit, accepts), field,
+		func(text string) ([]T, bool) {
+			all := items(text)
+			if len(all) > limit || len(all) == 0 && text != "" {
 				return nil, false
 			}
-			if !slices.Contains(values, value) {
-				values = append(values, value)
+			var values []T
+			for _, item := range all {
+				value, ok := parse(item)
+				if !ok {
+					return nil, false
+				}
+				if !slices.Contains(values, value) {
+					values = append(values, value)
+				}
 			}
-		}
-		return values, true
-	})
+			return values, true
+		})
 }
 
 func ranges(field *[]netip.Prefix) kind {
@@ -177,14 +178,16 @@ func ranges(field *[]netip.Prefix) kind {
 func userTags(field *[]string) kind {
 	accepts := fmt.Sprintf("tags of at most %d bytes, without kube_service_ or %s", maxTagBytes, ownership.TagPrefix)
 	return list(accepts, maxListItems, field, func(tag string) (string, bool) {
-		return tag, len(tag) <= maxTagBytes && !strings.Contains(tag, "kube_service_") && !strings.Contains(tag, ownership.TagPrefix)
+		return tag, len(tag) <= maxTagBytes && !strings.Contains(tag, "kube_service_") &&
+			!strings.Contains(tag, ownership.TagPrefix)
 	})
 }
 
 func headers(field *[]string) kind {
 	known := []string{
 		ForwardedFor, "X-Forwarded-Port", "X-Forwarded-Proto", "X-SSL-Client-Verify", "X-SSL-Client-Has-Cert",
-		"X-SSL-Client-DN", "X-SSL-Client-CN", "X-SSL-Issuer", "X-SSL-Client-SHA1", "X-SSL-Client-Not-Before", "X-SSL-Client-Not-After",
+		"X-SSL-Client-DN", "X-SSL-Client-CN", "X-SSL-Issuer", "X-SSL-Client-SHA1", "X-SSL-Client-Not-Before",
+		"X-SSL-Client-Not-After",
 	}
 	accepts := "of X-Forwarded-For, X-Forwarded-Port, X-Forwarded-Proto and Octavia's X-SSL headers"
 	return list(accepts, maxListItems, field, func(name string) (string, bool) { return choose(known, name) })

@@ -132,7 +132,8 @@ func (p *parser) combine() {
 	// A mistyped wish to keep an address must not release it.
 	s.KeepFloatingIP = s.KeepFloatingIP || s.failed[openstackPrefix+"keep-floatingip"]
 	if !s.Asks("node-selector") && !selector(&s.NodeSelector).set(lb.NodeSelector) {
-		p.fail(openstackPrefix+"node-selector", "the default from cloud.conf, %q, is not %s", lb.NodeSelector, selector(nil).accepts)
+		p.fail(openstackPrefix+"node-selector", "the default from cloud.conf, %q, is not %s",
+			lb.NodeSelector, selector(nil).accepts)
 	}
 	if s.forwardedFor && s.everyPort.Proxy != "" {
 		p.fail(XForwardedFor, "cannot be used together with %s", ProxyProtocol)
@@ -149,7 +150,8 @@ func (p *parser) spec() {
 		p.read(field, strings.Join(spec.LoadBalancerSourceRanges, ","), ranges(&s.SourceRanges))
 		s.failed[SourceRanges] = s.failed[field]
 	}
-	p.read("spec.loadBalancerIP", spec.LoadBalancerIP, orUnset(parsed("an IP address", &s.LoadBalancerIP, parseAddress)))
+	p.read("spec.loadBalancerIP", spec.LoadBalancerIP,
+		orUnset(parsed("an IP address", &s.LoadBalancerIP, parseAddress)))
 	if !s.Internal && s.FloatingIP.IsValid() && s.LoadBalancerIP.Is4() && s.FloatingIP != s.LoadBalancerIP {
 		p.fail(FloatingIP, "%s contradicts spec.loadBalancerIP, %s; keep one of them", s.FloatingIP, s.LoadBalancerIP)
 	}

@@ -31,7 +31,8 @@ func serviceWith(pairs ...string) *v1.Service {
 }
 
 func TestEveryAnnotationOfThePreviousControllerIsKnown(t *testing.T) {
-	names := strings.Fields(`service.beta.kubernetes.io/openstack-internal-load-balancer load-balancer-id load-balancer-address
+	names := strings.Fields(
+		`service.beta.kubernetes.io/openstack-internal-load-balancer load-balancer-id load-balancer-address
 		class subnet-id network-id port-id member-subnet-id floating-network-id floating-subnet-id floating-subnet
 		floating-subnet-tags keep-floatingip hostname flavor-id availability-zone node-selector lb-method connection-limit
 		timeout-client-data timeout-member-connect timeout-member-data timeout-tcp-inspect x-forwarded-for proxy-protocol
@@ -47,15 +48,18 @@ func TestEveryAnnotationOfThePreviousControllerIsKnown(t *testing.T) {
 func TestAnEmptyValueOverridesOrIsUnset(t *testing.T) {
 	cfg := config.Default()
 	lb := &cfg.LoadBalancer
-	lb.FlavorID, lb.AvailabilityZone, lb.NodeSelector, lb.DefaultTLSContainerRef, lb.Method, lb.Internal = "f", "z", "a=b", someRef, "SOURCE_IP", true
+	lb.FlavorID, lb.AvailabilityZone, lb.NodeSelector, lb.DefaultTLSContainerRef, lb.Method, lb.Internal = "f", "z",
+		"a=b", someRef, "SOURCE_IP", true
 	describe := func(service *v1.Service) string {
 		s, _, err := Parse(service, cfg)
-		return fmt.Sprintf("%s,%s,%s,%s,%s,%t,%v", s.FlavorID, s.Zone, s.NodeSelector, s.Streams[443].Protocol, s.Method, s.Internal, err)
+		return fmt.Sprintf("%s,%s,%s,%s,%s,%t,%v", s.FlavorID, s.Zone, s.NodeSelector, s.Streams[443].Protocol,
+			s.Method, s.Internal, err)
 	}
 	if got, want := describe(serviceWith()), "f,z,a=b,TERMINATED_HTTPS,SOURCE_IP,true,<nil>"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
-	emptied := serviceWith("flavor-id", "", "availability-zone", "", "node-selector", "", "default-tls-container-ref", "", "lb-method", "", "class", "", Internal, "false")
+	emptied := serviceWith("flavor-id", "", "availability-zone", "", "node-selector", "", "default-tls-container-ref",
+		"", "lb-method", "", "class", "", Internal, "false")
 	if got, want := describe(emptied), ",,,TCP,SOURCE_IP,true,<nil>"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
@@ -77,12 +81,17 @@ func TestBadValuesNameKeyValueAndForms(t *testing.T) {
 		"the value has 70000 bytes":                           {"node-selector", strings.Repeat("a", 70000)},
 		"cannot be used together":                             {XForwardedFor, "true", ProxyProtocol, "v1"},
 		"TERMINATED_HTTPS needs tls-container-ref":            {port + "protocol", "TERMINATED_HTTPS"},
-		"a certificate needs the protocol":                    {port + "protocol", "TCP", port + "tls-container-ref", someRef},
-		"sni-container-refs needs a default certificate":      {moorlinePrefix + "sni-container-refs", someRef},
-		"headers need the protocol":                           {port + "protocol", "HTTPS", port + "insert-headers", ForwardedFor},
-		"X-SSL headers need a certificate":                    {moorlinePrefix + "insert-headers", "x-ssl-issuer"},
+		"a certificate needs the protocol": {
+			port + "protocol", "TCP", port + "tls-container-ref", someRef,
+		},
+		"sni-container-refs needs a default certificate": {moorlinePrefix + "sni-container-refs", someRef},
+		"headers need the protocol": {
+			port + "protocol", "HTTPS", port + "insert-headers", ForwardedFor,
+		},
+		"X-SSL headers need a certificate": {moorlinePrefix + "insert-headers", "x-ssl-issuer"},
 	} {
-		if _, _, err := Parse(serviceWith(pairs...), config.Default()); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := Parse(serviceWith(pairs...), config.Default()); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -102,7 +111,8 @@ func TestTheSpecWinsAndIsLimited(t *testing.T) {
 
 func TestMistypedSafeguardsStillGuard(t *testing.T) {
 	service := serviceWith(Pause, "ture", "keep-floatingip", "ture")
-	if s, _, _ := Parse(service, config.Default()); !s.KeepFloatingIP || !Paused(service) || Paused(serviceWith(Pause, "No")) || Paused(serviceWith()) {
+	if s, _, _ := Parse(service, config.Default()); !s.KeepFloatingIP || !Paused(service) ||
+		Paused(serviceWith(Pause, "No")) || Paused(serviceWith()) {
 		t.Errorf("keep is %t and paused is %t", s.KeepFloatingIP, Paused(service))
 	}
 }
@@ -113,7 +123,8 @@ func TestUnknownNamesGetTheNearest(t *testing.T) {
 		"service.beta.kubernetes.io/openstack-internal-lb": "unknown",
 		portPrefix + "442.protocol":                        portPrefix + "443.protocol",
 	} {
-		if _, unknown, _ := Parse(serviceWith(key, "true"), config.Default()); len(unknown) != 1 || !strings.Contains(unknown[0], want) {
+		if _, unknown, _ := Parse(serviceWith(key, "true"), config.Default()); len(unknown) != 1 ||
+			!strings.Contains(unknown[0], want) {
 			t.Errorf("%s: got %q, want %s", key, unknown, want)
 		}
 	}
@@ -121,7 +132,9 @@ func TestUnknownNamesGetTheNearest(t *testing.T) {
 
 func TestSelector(t *testing.T) {
 	labels := map[string]string{"role": "edge", "gpu": ""}
-	for text, want := range map[string]bool{"": true, " role=edge , gpu ": true, "role=": true, "role=core": false, "role=edge,ssd": false} {
+	for text, want := range map[string]bool{
+		"": true, " role=edge , gpu ": true, "role=": true, "role=core": false, "role=edge,ssd": false,
+	} {
 		if selector, ok := parseSelector(text); !ok || selector.Matches(labels) != want {
 			t.Errorf("%q: readable %t, want match %t", text, ok, want)
 		}
@@ -131,9 +144,11 @@ func TestSelector(t *testing.T) {
 func TestSubnetFilter(t *testing.T) {
 	subnets := map[string][]string{"": nil, "ext.1": {"a"}, "ext-2": {"a", "b"}, "next-3": {"c"}}
 	for _, row := range []struct{ pattern, tags, want string }{
-		{"ext*", "", "[ext-2 ext.1]"}, {"ext.?", "", "[ext.1]"}, {"*-[!2]", "", "[next-3]"}, {"{ext,next}-[0-9]", "", "[ext-2 next-3]"},
+		{"ext*", "", "[ext-2 ext.1]"}, {"ext.?", "", "[ext.1]"}, {"*-[!2]", "", "[next-3]"},
+		{"{ext,next}-[0-9]", "", "[ext-2 next-3]"},
 		{"~ext.1|x", "", "[ext.1]"}, {"!~e.*", "", "[ next-3]"}, {`ext\*`, "", "[]"},
-		{"", "b c", "[ext-2 next-3]"}, {"", "&a,b", "[ext-2]"}, {"", "!a,b", "[ next-3]"}, {"", "!&a,b", "[ ext.1 next-3]"},
+		{"", "b c", "[ext-2 next-3]"}, {"", "&a,b", "[ext-2]"}, {"", "!a,b", "[ next-3]"},
+		{"", "!&a,b", "[ ext.1 next-3]"},
 	} {
 		filter, err := ParseSubnetFilter(row.pattern, row.tags)
 		if err != nil {
@@ -171,7 +186,8 @@ func FuzzParse(f *testing.F) {
 		switch {
 		case len(unknown) > 0:
 			t.Error(unknown)
-		case err != nil && (len(err.Error()) > 1000 || !strings.Contains(err.Error(), key) && !strings.Contains(err.Error(), "port 443")):
+		case err != nil && (len(err.Error()) > 1000 ||
+			!strings.Contains(err.Error(), key) && !strings.Contains(err.Error(), "port 443")):
 			t.Errorf("%s=%q: %v", key, value, err)
 		case err == nil && key == SourceRanges && strings.TrimSpace(value) != "" && len(s.SourceRanges) == 0:
 			t.Errorf("%q opens the Service to everyone", value)

@@ -77,7 +77,9 @@ func (s *Stream) fit(own map[string]bool) string {
 		return "X-SSL headers need a certificate and the protocol TERMINATED_HTTPS"
 	}
 	s.Certificate, s.SNICertificates = "", nil
-	s.Headers = slices.DeleteFunc(slices.Clone(s.Headers), func(name string) bool { return s.Protocol != octavia.HTTP || needsTLS(name) })
+	s.Headers = slices.DeleteFunc(slices.Clone(s.Headers), func(name string) bool {
+		return s.Protocol != octavia.HTTP || needsTLS(name)
+	})
 	return ""
 }
 

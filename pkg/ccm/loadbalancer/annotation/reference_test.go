@@ -58,7 +58,8 @@ func writeRows(page *strings.Builder, rows []row) {
 		if fallback != "" {
 			fallback = "`" + fallback + "`"
 		}
-		fmt.Fprintf(page, "| `%s` | %s | %s | %s |\n", strings.TrimPrefix(row.key, openstackPrefix), row.kind.accepts, fallback, row.help)
+		fmt.Fprintf(page, "| `%s` | %s | %s | %s |\n",
+			strings.TrimPrefix(row.key, openstackPrefix), row.kind.accepts, fallback, row.help)
 	}
 }
 

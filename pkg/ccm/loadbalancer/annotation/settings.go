@@ -103,7 +103,8 @@ func (s Settings) UnreadableNumbers() []string {
 	var keys []string
 	for key, failed := range s.failed {
 		name, ours := strings.CutPrefix(key, openstackPrefix)
-		if failed && ours && (name == "connection-limit" || strings.HasPrefix(name, "timeout-") || strings.Contains(name, "health-monitor")) {
+		if failed && ours && (name == "connection-limit" || strings.HasPrefix(name, "timeout-") ||
+			strings.Contains(name, "health-monitor")) {
 			keys = append(keys, key)
 		}
 	}
@@ -113,7 +114,9 @@ func (s Settings) UnreadableNumbers() []string {
 // MembersAreKnown reports whether every setting that decides the members, and who may reach
 // them, could be read.
 func (s Settings) MembersAreKnown() bool {
-	for _, name := range []string{"load-balancer-id", "class", "subnet-id", "member-subnet-id", "node-selector", "enable-health-monitor"} {
+	for _, name := range []string{
+		"load-balancer-id", "class", "subnet-id", "member-subnet-id", "node-selector", "enable-health-monitor",
+	} {
 		if s.failed[openstackPrefix+name] {
 			return false
 		}

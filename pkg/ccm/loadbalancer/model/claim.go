@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // The keys of our tags on Octavia objects, beside those of package mark.

@@ -26,7 +26,9 @@ type Identity struct {
 // Identify gives the identity of a Service.
 func Identify(service *v1.Service, cluster ownership.Cluster) Identity {
 	return Identity{
-		Owner:   ownership.Owner{Kind: ownership.Service, UID: string(service.UID), Namespace: service.Namespace, Name: service.Name},
+		Owner: ownership.Owner{
+			Kind: ownership.Service, UID: string(service.UID), Namespace: service.Namespace, Name: service.Name,
+		},
 		Cluster: cluster,
 	}
 }
@@ -55,7 +57,8 @@ func (id Identity) ChildName(kind string, index int) string {
 
 // Description is that of the load balancer.
 func (id Identity) Description() string {
-	return ownership.Cut(fmt.Sprintf("Kubernetes external service %s from cluster %s", id.Owner, id.Cluster.Name), ownership.MaxText)
+	return ownership.Cut(fmt.Sprintf("Kubernetes external service %s from cluster %s", id.Owner, id.Cluster.Name),
+		ownership.MaxText)
 }
 
 func (id Identity) floatingText() string {
@@ -85,5 +88,6 @@ func (id Identity) KeptDescription() string { return "Kept from the Service " + 
 func (id Identity) DescribesFloatingIP(description string) bool {
 	// The stamp may have displaced the end of a long text.
 	text, _, _ := strings.Cut(strings.TrimPrefix(description, ownership.KeepPrefix), " [")
-	return strings.HasPrefix(text, id.floatingText()) || len(description) == ownership.MaxText && strings.HasPrefix(id.floatingText(), text)
+	return strings.HasPrefix(text, id.floatingText()) ||
+		len(description) == ownership.MaxText && strings.HasPrefix(id.floatingText(), text)
 }

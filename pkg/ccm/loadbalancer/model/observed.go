@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // Observed is what the cloud has for one Service.
@@ -61,7 +61,8 @@ func (b *Balancer) Sort(listeners []octavia.Listener, pools []octavia.Pool) {
 	for _, pool := range pools {
 		serving := slices.ContainsFunc(b.Own, func(l octavia.Listener) bool { return l.PoolID == pool.ID })
 		inherited := b.Claim.Adopting && len(ownership.Owners(pool.Tags, ownership.Service)) == 0
-		if slices.ContainsFunc(pool.Tags, b.Claim.IsTag) || serving && (inherited || b.Claim.OwnsChild("pool", pool.Name, pool.Tags)) {
+		if slices.ContainsFunc(pool.Tags, b.Claim.IsTag) ||
+			serving && (inherited || b.Claim.OwnsChild("pool", pool.Name, pool.Tags)) {
 			b.OwnPools = append(b.OwnPools, &Pool{Pool: pool})
 		} else {
 			b.ForeignPools = append(b.ForeignPools, pool)

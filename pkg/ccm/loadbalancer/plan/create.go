@@ -36,7 +36,8 @@ func (p *planner) create() {
 		p.Build = append(p.Build, seamless(action, "create load balancer %s", want.Name()))
 		p.ports()
 	} else {
-		p.Build = append(p.Build, seamless(action, "create load balancer %s with %s", want.Name(), count(len(want.Listeners), "listener")))
+		p.Build = append(p.Build,
+			seamless(action, "create load balancer %s with %s", want.Name(), count(len(want.Listeners), "listener")))
 	}
 	if !want.Floating.Internal && (want.Floating.NetworkID != "" || len(p.candidates()) > 0) {
 		p.bind()

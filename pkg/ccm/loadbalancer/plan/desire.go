@@ -10,8 +10,8 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 const ovnMethod = "SOURCE_IP_PORT"
@@ -68,7 +68,8 @@ func (w *Wishes) algorithm(in Inputs) string {
 		return method
 	}
 	if in.Settings.Asks("lb-method") && method != ovnMethod {
-		w.Notices = append(w.Notices, model.Warning("LoadBalancerLbMethodUnknown", "The provider ovn has only the method %s, so %s is not used", ovnMethod, method))
+		w.Notices = append(w.Notices, model.Warning("LoadBalancerLbMethodUnknown",
+			"The provider ovn has only the method %s, so %s is not used", ovnMethod, method))
 	}
 	return ovnMethod
 }
@@ -80,11 +81,14 @@ func (w *Wishes) protocols(in Inputs, port v1.ServicePort, listener *model.Liste
 	listener.Settings.AllowedCIDRs = in.Exposure.allowedCIDRs(features)
 	if features.Proxies {
 		listener.Settings.ConnectionLimit = &s.ConnectionLimit
-		listener.Settings.TimeoutClientData, listener.Settings.TimeoutMemberData = &s.TimeoutClientData, &s.TimeoutMemberData
-		listener.Settings.TimeoutMemberConnect, listener.Settings.TimeoutTCPInspect = &s.TimeoutMemberConnect, &s.TimeoutTCPInspect
+		listener.Settings.TimeoutClientData, listener.Settings.TimeoutMemberData = &s.TimeoutClientData,
+			&s.TimeoutMemberData
+		listener.Settings.TimeoutMemberConnect, listener.Settings.TimeoutTCPInspect = &s.TimeoutMemberConnect,
+			&s.TimeoutTCPInspect
 	}
 	impossible := func(what string) {
-		w.Impossible = append(w.Impossible, fmt.Errorf("port %s: the provider %q on this cloud does not offer %s", listener.Slot, features.Provider, what))
+		w.Impossible = append(w.Impossible, fmt.Errorf("port %s: the provider %q on this cloud does not offer %s",
+			listener.Slot, features.Provider, what))
 	}
 	if transport != octavia.TCP {
 		if transport == octavia.SCTP && !features.SCTP {
@@ -125,8 +129,11 @@ func probesHealthPort(in Inputs, transport octavia.Protocol) bool {
 func (w *Wishes) monitor(in Inputs, listener model.Listener) *octavia.NewMonitor {
 	s, transport := in.Settings.Monitor, listener.Slot.Transport
 	monitor := &octavia.NewMonitor{
-		Name: in.Identity.ChildName("monitor", listener.Index), Type: string(transport), Tags: []string{in.Identity.Owner.Tag()},
-		MonitorSettings: octavia.MonitorSettings{Delay: s.Delay, Timeout: s.Timeout, MaxRetries: s.MaxRetries, MaxRetriesDown: s.MaxRetriesDown},
+		Name: in.Identity.ChildName("monitor", listener.Index), Type: string(transport),
+		Tags: []string{in.Identity.Owner.Tag()},
+		MonitorSettings: octavia.MonitorSettings{
+			Delay: s.Delay, Timeout: s.Timeout, MaxRetries: s.MaxRetries, MaxRetriesDown: s.MaxRetriesDown,
+		},
 	}
 	switch {
 	case probesHealthPort(in, transport):
@@ -136,7 +143,8 @@ func (w *Wishes) monitor(in Inputs, listener model.Listener) *octavia.NewMonitor
 	case transport == octavia.UDP:
 		monitor.Type = "UDP-CONNECT"
 	case transport == octavia.SCTP && !in.Features.Proxies:
-		w.Notices = append(w.Notices, model.Normal("LoadBalancerMonitorSkipped", "The provider ovn has no monitor for %s", listener.Slot))
+		w.Notices = append(w.Notices,
+			model.Normal("LoadBalancerMonitorSkipped", "The provider ovn has no monitor for %s", listener.Slot))
 		return nil
 	}
 	return monitor
@@ -170,7 +178,8 @@ func (w *Wishes) members(in Inputs, port v1.ServicePort, listener *model.Listene
 		for _, backend := range backends {
 			if !filtered || in.ReadyNodes.Has(backend.Node) {
 				listener.Members = append(listener.Members, octavia.MemberSpec{
-					Name: ownership.Cut(backend.Node, ownership.MaxText), Address: backend.Address, Port: int(port.NodePort),
+					Name: ownership.Cut(backend.Node,
+						ownership.MaxText), Address: backend.Address, Port: int(port.NodePort),
 					SubnetID: backend.SubnetID, MonitorPort: monitorPort, Weight: 1, Enabled: true,
 				})
 			}
@@ -184,17 +193,23 @@ func (w *Wishes) explainIgnored(in Inputs) {
 		w.Notices = append(w.Notices, model.Warning("LoadBalancerAvailabilityZonesIgnored",
 			"The provider %q on this cloud has no availability zones, so %q is not used", features.Provider, s.Zone))
 	}
-	for _, name := range []string{"flavor-id", "connection-limit", "timeout-client-data", "timeout-member-connect", "timeout-member-data", "timeout-tcp-inspect"} {
+	for _, name := range []string{
+		"flavor-id", "connection-limit", "timeout-client-data", "timeout-member-connect", "timeout-member-data",
+		"timeout-tcp-inspect",
+	} {
 		if s.Asks(name) && (!features.Proxies || name == "flavor-id" && !features.Flavors) {
-			w.Notices = append(w.Notices, model.Normal("LoadBalancerSettingIgnored", "The provider %q on this cloud has no %s", features.Provider, name))
+			w.Notices = append(w.Notices, model.Normal("LoadBalancerSettingIgnored",
+				"The provider %q on this cloud has no %s", features.Provider, name))
 		}
 	}
 	if in.Service.Spec.SessionAffinity == v1.ServiceAffinityClientIP && !features.Affinity {
-		w.Notices = append(w.Notices, model.Normal("LoadBalancerSettingIgnored", "Session affinity is requested, but releases of the provider ovn this old may ignore it"))
+		w.Notices = append(w.Notices, model.Normal("LoadBalancerSettingIgnored",
+			"Session affinity is requested, but releases of the provider ovn this old may ignore it"))
 	}
 	for _, port := range in.Service.Spec.Ports {
 		if port.NodePort == 0 {
-			w.Notices = append(w.Notices, model.Normal("LoadBalancerNoNodePort", "Port %d has no node port, so its pool has no members", port.Port))
+			w.Notices = append(w.Notices, model.Normal("LoadBalancerNoNodePort",
+				"Port %d has no node port, so its pool has no members", port.Port))
 		}
 	}
 }
@@ -239,7 +254,8 @@ func (e Exposure) Obstacle(features model.Features, groupsEnforce bool) string {
 	case len(e.Ranges) == 0:
 		return "none of them is of the load balancer's address family"
 	case !features.Proxies && !groupsEnforce:
-		return "the provider ovn leaves that to the nodes' security groups, which needs manage-security-groups=true and port security on every node"
+		return "the provider ovn leaves that to the nodes' security groups, which needs manage-security-groups=true " +
+			"and port security on every node"
 	case features.Proxies && !features.Ranges:
 		return "Octavia is older than API version 2.12"
 	case features.Proxies && e.DualStack:

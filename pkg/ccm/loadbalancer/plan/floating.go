@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // ownsFloatingIP reports whether the address was allocated for this Service. Any other is
@@ -22,7 +22,8 @@ func (p *planner) ownsFloatingIP(ip neutron.FloatingIP) bool {
 		if stamped && claim.Joined() && stamp.Kind == ownership.Service && stamp.UID == claim.Former.UID {
 			return true
 		}
-		if !stamped && claim.Adopting && claim.Owns && ip.PortID == lb.VIPPortID && want.DescribesFloatingIP(ip.Description) {
+		if !stamped && claim.Adopting && claim.Owns && ip.PortID == lb.VIPPortID &&
+			want.DescribesFloatingIP(ip.Description) {
 			return true
 		}
 	}
@@ -37,7 +38,9 @@ func (p *planner) ownsFloatingIP(ip neutron.FloatingIP) bool {
 }
 
 func (p *planner) wasPublished(ip neutron.FloatingIP) bool {
-	return slices.ContainsFunc(p.want.Published.Addresses, func(address netip.Addr) bool { return isAddress(ip, address) })
+	return slices.ContainsFunc(p.want.Published.Addresses, func(address netip.Addr) bool {
+		return isAddress(ip, address)
+	})
 }
 
 func isAddress(ip neutron.FloatingIP, address netip.Addr) bool { return ip.Address == address.String() }
@@ -77,11 +80,14 @@ func (p *planner) candidates() []neutron.FloatingIP {
 func NeedsNewFloatingIP(want model.Desired, have model.Observed) bool {
 	lb := have.Target
 	p := planner{want: want, have: have, lb: lb}
-	if want.Floating.Internal || want.Frozen || want.Sealed || lb != nil && (!lb.Claim.Owns && !p.inherits() || lb.Claim.Restored || !lb.VIP4().IsValid()) {
+	if want.Floating.Internal || want.Frozen || want.Sealed ||
+		lb != nil && (!lb.Claim.Owns && !p.inherits() || lb.Claim.Restored || !lb.VIP4().IsValid()) {
 		return false
 	}
 	if want.Floating.Address.IsValid() {
-		return !slices.ContainsFunc(have.FloatingIPs, func(ip neutron.FloatingIP) bool { return isAddress(ip, want.Floating.Address) })
+		return !slices.ContainsFunc(have.FloatingIPs, func(ip neutron.FloatingIP) bool {
+			return isAddress(ip, want.Floating.Address)
+		})
 	}
 	return (lb == nil || lb.Floating == nil) && len(p.candidates()) == 0
 }
@@ -94,10 +100,12 @@ func (p *planner) withdraw() {
 	switch {
 	case !lb.Claim.Owns:
 		p.want.Sealed = true
-		p.problem("the Service is still public: it borrows load balancer %s, which has a floating IP; stop sharing it first", lb.ID)
+		p.problem("the Service is still public: it borrows load balancer %s, which has a floating IP; "+
+			"stop sharing it first", lb.ID)
 	case len(lb.OtherUsers()) > 0:
 		p.want.Sealed = true
-		p.problem("the Service is still public: other Services share load balancer %s and its floating IP; move them away first", lb.ID)
+		p.problem("the Service is still public: other Services share load balancer %s and its floating IP; "+
+			"move them away first", lb.ID)
 	case p.ownsFloatingIP(*lb.Floating) && !p.want.Floating.Keep:
 		p.Withdraw = append(p.Withdraw, release(*lb.Floating, model.Gap))
 	default:
@@ -114,7 +122,8 @@ func (p *planner) expose() {
 		p.Serves = true
 	case !lb.VIP4().IsValid():
 		p.Serves = true
-		p.Notices = append(p.Notices, model.Normal("LoadBalancerFloatingIPSkipped", "There are no floating IPs for IPv6, so the load balancer's own address is published"))
+		p.Notices = append(p.Notices, model.Normal("LoadBalancerFloatingIPSkipped",
+			"There are no floating IPs for IPv6, so the load balancer's own address is published"))
 	case lb.Claim.Owns:
 		p.bind()
 	case lb.Floating != nil:
@@ -128,7 +137,8 @@ func (p *planner) expose() {
 func (p *planner) rebindBequeathed() {
 	for _, ip := range p.have.FloatingIPs {
 		if ip.PortID == "" && isBequeathed(ip, p.lb) {
-			p.Expose = append(p.Expose, seamless(UpdateFloatingIP{IP: ip, Change: p.binding(ip)}, "bind floating IP %s", ip.Address))
+			p.Expose = append(p.Expose,
+				seamless(UpdateFloatingIP{IP: ip, Change: p.binding(ip)}, "bind floating IP %s", ip.Address))
 			return
 		}
 	}
@@ -136,7 +146,8 @@ func (p *planner) rebindBequeathed() {
 		p.bind()
 		return
 	}
-	p.problem("shared load balancer %s has no floating IP, and only its owner or its last user may give it one", p.lb.ID)
+	p.problem("shared load balancer %s has no floating IP, and only its owner or its last user may give it one",
+		p.lb.ID)
 }
 
 // inherits reports whether a guest must find an address itself: the load balancer has none, and
@@ -173,11 +184,13 @@ func (p *planner) bind() {
 	case asked.IsValid():
 	case p.want.Floating.NetworkID == "":
 		p.Serves = true
-		p.warn("LoadBalancerForcedInternal", "The project sees no external network, so the load balancer's own address is published; set floating-network-id")
+		p.warn("LoadBalancerForcedInternal", "The project sees no external network, "+
+			"so the load balancer's own address is published; set floating-network-id")
 	default:
 		spec := p.newFloatingIP()
 		spec.PortID, spec.FixedAddress = p.lb.VIPPortID, p.fixedAddress()
-		p.Expose = append(p.Expose, seamless(AllocateFloatingIP{Spec: spec, SubnetIDs: p.want.Floating.SubnetIDs}, "allocate a floating IP"))
+		p.Expose = append(p.Expose,
+			seamless(AllocateFloatingIP{Spec: spec, SubnetIDs: p.want.Floating.SubnetIDs}, "allocate a floating IP"))
 	}
 }
 
@@ -187,12 +200,14 @@ func (p *planner) bindAsked(asked netip.Addr) bool {
 	i := slices.IndexFunc(p.have.FloatingIPs, func(ip neutron.FloatingIP) bool { return isAddress(ip, asked) })
 	if i < 0 {
 		if p.want.Floating.NetworkID == "" {
-			p.problem("floating IP %s is not in the project, and there is no external network to allocate it from", asked)
+			p.problem("floating IP %s is not in the project, and there is no external network to allocate it from",
+				asked)
 			return false
 		}
 		spec := p.newFloatingIP()
 		spec.Address = asked.String()
-		step := seamless(AllocateFloatingIP{Spec: spec, SubnetIDs: p.want.Floating.SubnetIDs}, "allocate floating IP %s, which is not in the project", asked)
+		step := seamless(AllocateFloatingIP{Spec: spec, SubnetIDs: p.want.Floating.SubnetIDs},
+			"allocate floating IP %s, which is not in the project", asked)
 		p.Expose = append(p.Expose, chained(FloatingChain+"asked/", true, step)...)
 		return false
 	}
@@ -206,12 +221,15 @@ func (p *planner) bindAsked(asked netip.Addr) bool {
 	if old := p.lb.Floating; old != nil {
 		steps = append(steps, p.unbind(*old))
 	}
-	p.Expose = append(p.Expose, chained(FloatingChain, false, append(steps, seamless(action, "bind floating IP %s", asked))...)...)
+	p.Expose = append(p.Expose,
+		chained(FloatingChain, false, append(steps, seamless(action, "bind floating IP %s", asked))...)...)
 	return true
 }
 
 func (p *planner) newFloatingIP() neutron.NewFloatingIP {
-	return neutron.NewFloatingIP{NetworkID: p.want.Floating.NetworkID, Description: p.want.FloatingDescription(p.want.Floating.Keep)}
+	return neutron.NewFloatingIP{
+		NetworkID: p.want.Floating.NetworkID, Description: p.want.FloatingDescription(p.want.Floating.Keep),
+	}
 }
 
 func (p *planner) fixedAddress() string {
@@ -222,12 +240,15 @@ func (p *planner) fixedAddress() string {
 }
 
 func (p *planner) binding(ip neutron.FloatingIP) neutron.FloatingIPChange {
-	return neutron.FloatingIPChange{PortID: p.lb.VIPPortID, FixedAddress: p.fixedAddress(), Description: p.freshStamp(ip)}
+	return neutron.FloatingIPChange{
+		PortID: p.lb.VIPPortID, FixedAddress: p.fixedAddress(), Description: p.freshStamp(ip),
+	}
 }
 
 // freshStamp is the description that an address of ours should get, or nil if it needs none.
 func (p *planner) freshStamp(ip neutron.FloatingIP) *string {
-	if description := p.want.FloatingDescription(p.want.Floating.Keep); p.ownsFloatingIP(ip) && ip.Description != description {
+	if description := p.want.FloatingDescription(p.want.Floating.Keep); p.ownsFloatingIP(ip) &&
+		ip.Description != description {
 		return &description
 	}
 	return nil

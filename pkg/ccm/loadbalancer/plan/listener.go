@@ -8,8 +8,8 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 const (
@@ -37,7 +37,8 @@ func (p *planner) addListener(want model.Listener, old *octavia.Listener, poolID
 		steps = append(steps, removal(model.Gap, DeleteListener{target, old.ID, p.copyOf(*old, want)},
 			"delete listener %s, to change it from %s to %s", want.Slot, old.Protocol, want.Protocol))
 		p.Notices = append(p.Notices, model.Normal("LoadBalancerListenerReplaced",
-			"Octavia cannot change a listener from %s to %s, so port %s is closed briefly while it is replaced", old.Protocol, want.Protocol, want.Slot))
+			"Octavia cannot change a listener from %s to %s, so port %s is closed briefly while it is replaced",
+			old.Protocol, want.Protocol, want.Slot))
 	}
 	steps = append(steps, seamless(create, "create listener %s", want.Slot))
 	chain := p.clearWayFor(want.Slot)
@@ -92,20 +93,25 @@ func (p *planner) updateListener(want model.Listener, have octavia.Listener, poo
 			change.PoolID = ""
 		}
 		target := Target{LoadBalancerID: p.lb.ID, Certificates: certificatesOf(change)}
-		step := seamless(UpdateListener{target, have.ID, change}, "update listener %s (%s)", want.Slot, strings.Join(changed, ", "))
+		step := seamless(UpdateListener{target, have.ID, change}, "update listener %s (%s)",
+			want.Slot, strings.Join(changed, ", "))
 		if change.AllowedCIDRs != nil && !covers(change.AllowedCIDRs, have.AllowedCIDRs) {
 			step.Class = model.Resets
 		}
-		p.Build = slices.Insert(p.Build, 0, chained(ChainOf(want.Slot)+"settings/", change.AllowedCIDRs == nil, step)...)
+		p.Build = slices.Insert(p.Build, 0,
+			chained(ChainOf(want.Slot)+"settings/", change.AllowedCIDRs == nil, step)...)
 	}
 	if pool.ID == "" || pool.ID != have.PoolID {
 		action := UpdateListener{p.target(), have.ID, octavia.ListenerSettings{PoolID: pool.ID}}
-		p.Build = append(p.Build, chained(ChainOf(want.Slot), false, seamless(action, "switch listener %s to the new pool", want.Slot))...)
+		p.Build = append(p.Build,
+			chained(ChainOf(want.Slot), false, seamless(action, "switch listener %s to the new pool", want.Slot))...)
 	}
 }
 
 // listenerChange gives the settings that differ, and their names.
-func listenerChange(want octavia.ListenerSettings, have octavia.Listener) (change octavia.ListenerSettings, changed []string) {
+func listenerChange(
+	want octavia.ListenerSettings, have octavia.Listener,
+) (change octavia.ListenerSettings, changed []string) {
 	number := func(name string, field **int, want, have *int) {
 		if want != nil && (have == nil || *want != *have) {
 			*field, changed = want, with(changed, name)
@@ -120,8 +126,10 @@ func listenerChange(want octavia.ListenerSettings, have octavia.Listener) (chang
 		change.Certificate, changed = want.Certificate, append(changed, "certificate")
 	}
 	managed := ownership.Values(have.Tags, model.ManagedKey)
-	if (len(want.SNICertificates) > 0 || slices.Contains(managed, managedSNI)) && !sameSet(want.SNICertificates, have.SNICertificates) {
-		change.SNICertificates, changed = append([]string{}, want.SNICertificates...), append(changed, "SNI certificates")
+	if (len(want.SNICertificates) > 0 || slices.Contains(managed, managedSNI)) &&
+		!sameSet(want.SNICertificates, have.SNICertificates) {
+		change.SNICertificates, changed = append([]string{}, want.SNICertificates...),
+			append(changed, "SNI certificates")
 	}
 	headers := map[string]string{}
 	for name, value := range have.Headers {
@@ -133,7 +141,8 @@ func listenerChange(want octavia.ListenerSettings, have octavia.Listener) (chang
 	if !maps.EqualFunc(headers, have.Headers, strings.EqualFold) {
 		change.Headers, changed = headers, append(changed, "headers")
 	}
-	if want.AllowedCIDRs != nil && (!covers(want.AllowedCIDRs, have.AllowedCIDRs) || !covers(have.AllowedCIDRs, want.AllowedCIDRs)) {
+	if want.AllowedCIDRs != nil &&
+		(!covers(want.AllowedCIDRs, have.AllowedCIDRs) || !covers(have.AllowedCIDRs, want.AllowedCIDRs)) {
 		change.AllowedCIDRs, changed = want.AllowedCIDRs, append(changed, "source ranges")
 	}
 	return change, changed
@@ -146,7 +155,8 @@ func covers(outer, inner []string) bool {
 		return true
 	}
 	for _, candidate := range narrow {
-		if !slices.ContainsFunc(wide, func(w netip.Prefix) bool { return w.Bits() <= candidate.Bits() && w.Contains(candidate.Addr()) }) {
+		if !slices.ContainsFunc(wide,
+			func(w netip.Prefix) bool { return w.Bits() <= candidate.Bits() && w.Contains(candidate.Addr()) }) {
 			return false
 		}
 	}

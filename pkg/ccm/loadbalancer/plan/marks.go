@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // marks ends with the load balancer: until it is marked, its old marks vouch for its parts,
@@ -33,10 +33,12 @@ func (p *planner) marks() {
 	change := octavia.LoadBalancerUpdate{Tags: p.loadBalancerTags()}
 	if lb.Claim.Owns && lb.Name != p.want.Name() && p.want.IsNameInAnyCluster(lb.Name) {
 		change.Name = p.want.Name()
-		p.Notices = append(p.Notices, model.Normal("LoadBalancerRename", "Load balancer %s is renamed to %s", lb.ID, change.Name))
+		p.Notices = append(p.Notices,
+			model.Normal("LoadBalancerRename", "Load balancer %s is renamed to %s", lb.ID, change.Name))
 	}
 	if change.Name != "" || !sameSet(change.Tags, lb.Tags) {
-		p.Marks = append(p.Marks, seamless(MarkLoadBalancer{p.target(), lb.Tags, change}, "mark load balancer %s", lb.ID))
+		p.Marks = append(p.Marks,
+			seamless(MarkLoadBalancer{p.target(), lb.Tags, change}, "mark load balancer %s", lb.ID))
 	}
 }
 
@@ -57,7 +59,8 @@ func (p *planner) loadBalancerTags() []string {
 func tagsOfOthers(lb *model.Balancer) []string {
 	held := func(tag, uid string) bool { return strings.HasPrefix(tag, ownership.Tag(model.HeldKey, uid+":")) }
 	return without(lb.Tags, func(tag string) bool {
-		return tag == "" || lb.Claim.IsTag(tag) || lb.IsOutdatedName(tag) || held(tag, lb.Claim.Owner.UID) || held(tag, lb.Claim.Former.UID)
+		return tag == "" || lb.Claim.IsTag(tag) || lb.IsOutdatedName(tag) || held(tag, lb.Claim.Owner.UID) ||
+			held(tag, lb.Claim.Former.UID)
 	})
 }
 
@@ -68,7 +71,8 @@ func withOwnership(tags []string, id model.Identity) []string {
 
 func (p *planner) markedListenerTags(tags []string) []string {
 	tags = without(tags, func(tag string) bool {
-		return tag == "" || hasKey(tag, string(ownership.Service)) || isClusterTag(tag) || p.want.IsNameInAnyCluster(tag)
+		return tag == "" || hasKey(tag, string(ownership.Service)) || isClusterTag(tag) ||
+			p.want.IsNameInAnyCluster(tag)
 	})
 	return with(tags, p.want.Name(), p.want.Owner.Tag(), p.want.Cluster.Tag())
 }
@@ -89,7 +93,9 @@ func (p *planner) listenerTags(tags []string, settings octavia.ListenerSettings)
 
 func withUserTags(tags, wanted []string) []string {
 	earlier := ownership.Values(tags, model.UserTagKey)
-	tags = without(tags, func(tag string) bool { return hasKey(tag, model.UserTagKey) || slices.Contains(earlier, tag) })
+	tags = without(tags, func(tag string) bool {
+		return hasKey(tag, model.UserTagKey) || slices.Contains(earlier, tag)
+	})
 	for _, tag := range wanted {
 		tags = with(tags, tag, ownership.Tag(model.UserTagKey, tag))
 	}

@@ -5,8 +5,8 @@ import (
 	"net/netip"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // endpoint is what Octavia tells members apart by.
@@ -65,7 +65,8 @@ func (p *planner) members(want model.Listener, pool, serving *model.Pool) []mode
 	case p.want.Serial:
 		return p.serialMembers(want.Slot, pool.ID, diff)
 	}
-	step := seamless(SetMembers{p.onPool(pool.ID), diff.all, len(diff.added)+len(diff.removed) == 0}, "set the members of %s (%d added, %d changed, %d removed)",
+	step := seamless(SetMembers{p.onPool(pool.ID), diff.all, len(diff.added)+len(diff.removed) == 0},
+		"set the members of %s (%d added, %d changed, %d removed)",
 		want.Slot, len(diff.added), len(diff.changed), len(diff.removed))
 	if len(diff.removed) > 0 {
 		step.Class, step.Destructive = model.Resets, true
@@ -88,8 +89,10 @@ func diffMembers(wanted []octavia.MemberSpec, pool, serving *model.Pool, namesMa
 		if exists {
 			member.SubnetID = have.SubnetID
 			member = tunedLike(member, have.MemberSpec)
-			if namesMatter && member.Name != have.Name || member.MonitorPort != have.MonitorPort || have.Status == octavia.Error {
-				diff.changed = append(diff.changed, octavia.Member{MemberSpec: member, ID: have.ID, Status: have.Status})
+			if namesMatter && member.Name != have.Name || member.MonitorPort != have.MonitorPort ||
+				have.Status == octavia.Error {
+				diff.changed = append(diff.changed,
+					octavia.Member{MemberSpec: member, ID: have.ID, Status: have.Status})
 			}
 		} else {
 			if earlier == nil {
@@ -121,7 +124,8 @@ func byAddress(pool *model.Pool) map[netip.Addr]octavia.MemberSpec {
 }
 
 func tunedLike(member, old octavia.MemberSpec) octavia.MemberSpec {
-	member.Weight, member.Enabled, member.Backup, member.MonitorAddress = old.Weight, old.Enabled, old.Backup, old.MonitorAddress
+	member.Weight, member.Enabled, member.Backup, member.MonitorAddress = old.Weight, old.Enabled, old.Backup,
+		old.MonitorAddress
 	return member
 }
 
@@ -129,14 +133,17 @@ func (p *planner) serialMembers(slot model.Slot, poolID string, diff memberDiff)
 	target := p.onPool(poolID)
 	var steps []model.Step
 	for _, member := range diff.added {
-		member.Name = ownership.Cut(fmt.Sprintf("member_%s_%s_%d", member.Name, member.Address, member.Port), ownership.MaxText)
+		member.Name = ownership.Cut(fmt.Sprintf("member_%s_%s_%d", member.Name, member.Address, member.Port),
+			ownership.MaxText)
 		steps = append(steps, seamless(CreateMember{target, member}, "add member %s to %s", member.Address, slot))
 	}
 	for _, member := range diff.changed {
-		steps = append(steps, seamless(SetMonitorPort{target, member.ID, member.MonitorPort}, "update member %s of %s", member.Address, slot))
+		steps = append(steps, seamless(SetMonitorPort{target, member.ID, member.MonitorPort}, "update member %s of %s",
+			member.Address, slot))
 	}
 	for _, member := range diff.removed {
-		steps = append(steps, removal(model.Resets, DeleteMember{target, member.ID}, "remove member %s from %s", member.Address, slot))
+		steps = append(steps,
+			removal(model.Resets, DeleteMember{target, member.ID}, "remove member %s from %s", member.Address, slot))
 	}
 	return steps
 }

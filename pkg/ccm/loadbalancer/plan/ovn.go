@@ -27,7 +27,8 @@ func (p *planner) clearWayFor(slot model.Slot) (chain string) {
 	chain = ChainOf(slot)
 	for _, pool := range p.lb.OwnPools {
 		monitor := pool.Monitor
-		if !p.want.MonitorsBlockListeners || monitor == nil || pool.Protocol != slot.Transport || pool.Status != octavia.Active ||
+		if !p.want.MonitorsBlockListeners || monitor == nil || pool.Protocol != slot.Transport ||
+			pool.Status != octavia.Active ||
 			!p.lb.Claim.OwnsChild("monitor", monitor.Name, monitor.Tags) {
 			continue
 		}
@@ -35,7 +36,8 @@ func (p *planner) clearWayFor(slot model.Slot) (chain string) {
 			p.clearedBy = map[octavia.Protocol]string{}
 		}
 		p.clearedBy[slot.Transport] = chain
-		step := removal(model.Seamless, DeleteMonitor{p.onPool(pool.ID), monitor.ID}, "delete monitor %s while a listener is added", monitor.ID)
+		step := removal(model.Seamless, DeleteMonitor{p.onPool(pool.ID), monitor.ID},
+			"delete monitor %s while a listener is added", monitor.ID)
 		p.Build = append(p.Build, chained(chain, false, step)...)
 		p.addMonitorSteps(chained(chain+"monitor/", true, p.monitorAnew(pool)...))
 	}
@@ -53,11 +55,14 @@ func (p *planner) blockedByMonitor(slot model.Slot) bool {
 			pools = append(pools, pool.Pool)
 		}
 	}
-	i := slices.IndexFunc(pools, func(pool octavia.Pool) bool { return pool.MonitorID != "" && pool.Protocol == slot.Transport })
+	i := slices.IndexFunc(pools, func(pool octavia.Pool) bool {
+		return pool.MonitorID != "" && pool.Protocol == slot.Transport
+	})
 	if i < 0 {
 		return false
 	}
-	p.problem("port %s is not opened: beside monitor %s, which is not this Service's, the provider ovn would leave the load balancer "+
+	p.problem("port %s is not opened: beside monitor %s, which is not this Service's, "+
+		"the provider ovn would leave the load balancer "+
 		"pending for good; remove that monitor until the port is open", slot, pools[i].MonitorID)
 	return true
 }

@@ -129,6 +129,8 @@ func Irreplaceable(lb *model.Balancer, published model.Published) string {
 
 // BuildFailed is the notice that holds from a failed build until the next attempt.
 func BuildFailed() model.Notice {
-	return model.Warning("LoadBalancerBuildFailed", "Octavia failed to build the load balancer. It is deleted and built again, "+
-		"with growing pauses. The cause is in the log of Octavia's worker, which the cloud's administrator can read.")
+	return model.Warning("LoadBalancerBuildFailed",
+		"Octavia failed to build the load balancer. It is deleted and built again, "+
+			"with growing pauses. The cause is in the log of Octavia's worker, "+
+			"which the cloud's administrator can read.")
 }

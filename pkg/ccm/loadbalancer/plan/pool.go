@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 const sourceIP = "SOURCE_IP"
@@ -29,7 +29,9 @@ func (p *planner) servingPool(listener octavia.Listener) *model.Pool {
 func (p *planner) sparePools(slot model.Slot) []*model.Pool {
 	var spares []*model.Pool
 	for _, pool := range p.lb.OwnPools {
-		serves := slices.ContainsFunc(p.lb.Own, func(l octavia.Listener) bool { return l.PoolID == pool.ID && model.SlotOf(l) == slot })
+		serves := slices.ContainsFunc(p.lb.Own, func(l octavia.Listener) bool {
+			return l.PoolID == pool.ID && model.SlotOf(l) == slot
+		})
 		if !serves && slices.Contains(pool.Tags, slotTag(slot)) {
 			spares = append(spares, pool)
 		}
@@ -42,7 +44,8 @@ func fits(want model.Listener, pool *model.Pool) bool {
 	misplaced := func(member octavia.Member) bool {
 		return want.MemberSubnetID != "" && member.SubnetID != want.MemberSubnetID
 	}
-	return pool.Protocol == want.PoolProtocol && pool.Status != octavia.Error && !slices.ContainsFunc(pool.Members, misplaced)
+	return pool.Protocol == want.PoolProtocol && pool.Status != octavia.Error &&
+		!slices.ContainsFunc(pool.Members, misplaced)
 }
 
 // servePool brings the first candidate that fits into line, or else builds a pool beside the
@@ -65,7 +68,8 @@ func (p *planner) servePool(want model.Listener, candidates []*model.Pool, servi
 				p.Build = append(p.Build, chained(chain, false, dropPool(p.lb, spare, model.Seamless)...)...)
 			}
 		}
-		p.Build = append(p.Build, chained(chain, false, seamless(CreatePool{p.target(), spec}, "create %s pool for %s", want.PoolProtocol, want.Slot))...)
+		p.Build = append(p.Build, chained(chain, false,
+			seamless(CreatePool{p.target(), spec}, "create %s pool for %s", want.PoolProtocol, want.Slot))...)
 		pool = &model.Pool{}
 	}
 
@@ -99,11 +103,13 @@ func (p *planner) updatePool(want model.Listener, pool *model.Pool) {
 	chain := ChainOf(want.Slot)
 	if pool.Algorithm != want.Algorithm {
 		action := UpdatePool{p.onPool(pool.ID), octavia.PoolUpdate{Algorithm: want.Algorithm}}
-		p.Build = append(p.Build, chained(chain+"method/", true, seamless(action, "set the method of pool %s to %s", want.Slot, want.Algorithm))...)
+		p.Build = append(p.Build, chained(chain+"method/", true,
+			seamless(action, "set the method of pool %s to %s", want.Slot, want.Algorithm))...)
 	}
 	if want.Sticky != (pool.Persistence.Type == sourceIP) {
 		action := UpdatePool{p.onPool(pool.ID), octavia.PoolUpdate{Persistence: new(p.newPool(want).Persistence)}}
-		p.Build = append(p.Build, chained(chain+"affinity/", true, seamless(action, "update the session affinity of pool %s", want.Slot))...)
+		p.Build = append(p.Build,
+			chained(chain+"affinity/", true, seamless(action, "update the session affinity of pool %s", want.Slot))...)
 	}
 }
 
@@ -111,7 +117,8 @@ func (p *planner) updatePool(want model.Listener, pool *model.Pool) {
 // pool stays PENDING_CREATE, is not sent to the amphora, and refuses writes to its members. Any
 // update ends that. An adopted pool is left so until it has to be written to.
 func (p *planner) activate(slot model.Slot, pool *model.Pool, written bool) {
-	if pool.ID != "" && pool.Status != octavia.Active && (written || slices.Contains(pool.Tags, p.want.Owner.Tag()) && !p.want.Frozen) {
+	if pool.ID != "" && pool.Status != octavia.Active &&
+		(written || slices.Contains(pool.Tags, p.want.Owner.Tag()) && !p.want.Frozen) {
 		action := UpdatePool{p.onPool(pool.ID), octavia.PoolUpdate{Tags: p.poolTags(slot, pool)}}
 		p.Build = append(p.Build, chained(ChainOf(slot), false, seamless(action, "activate the pool of %s", slot))...)
 	}
@@ -136,7 +143,8 @@ func (p *planner) monitor(want model.Listener, pool *model.Pool) (before, after 
 	if have != nil && !p.lb.Claim.OwnsChild("monitor", have.Name, have.Tags) {
 		if want.Monitor != nil {
 			p.Notices = append(p.Notices, model.Normal("LoadBalancerMonitorForeign",
-				"Port %s keeps monitor %s, which was made by hand; delete it to get the Service's own", want.Slot, have.ID))
+				"Port %s keeps monitor %s, which was made by hand; delete it to get the Service's own",
+				want.Slot, have.ID))
 		}
 		return nil, nil
 	}
@@ -149,12 +157,14 @@ func (p *planner) monitor(want model.Listener, pool *model.Pool) (before, after 
 			settings.Method, settings.Path, settings.ExpectedCodes = have.Method, have.Path, have.ExpectedCodes
 		}
 		if settings != have.MonitorSettings {
-			after = append(after, seamless(UpdateMonitor{target, have.ID, want.Monitor.MonitorSettings}, "update the monitor of %s", want.Slot))
+			after = append(after, seamless(UpdateMonitor{target, have.ID, want.Monitor.MonitorSettings},
+				"update the monitor of %s", want.Slot))
 		}
 		return nil, after
 	}
 	if have != nil {
-		before = append(before, removal(model.Seamless, DeleteMonitor{target, have.ID}, "delete the %s monitor of %s", have.Type, want.Slot))
+		before = append(before, removal(model.Seamless, DeleteMonitor{target, have.ID}, "delete the %s monitor of %s",
+			have.Type, want.Slot))
 	}
 	if want.Monitor != nil {
 		spec := *want.Monitor

@@ -21,7 +21,8 @@ func (p *planner) ports() {
 	for _, listener := range p.lb.Own {
 		slot := model.SlotOf(listener)
 		if !slices.ContainsFunc(p.want.Listeners, func(want model.Listener) bool { return want.Slot == slot }) {
-			p.Build = append(p.Build, chained(ChainOf(slot), false, closePort(p.lb, listener, !used[listener.PoolID])...)...)
+			p.Build = append(p.Build,
+				chained(ChainOf(slot), false, closePort(p.lb, listener, !used[listener.PoolID])...)...)
 			used[listener.PoolID] = true
 		}
 	}
@@ -75,7 +76,8 @@ func (p *planner) port(want model.Listener) []*model.Pool {
 	}
 	for _, old := range accounted {
 		if old != pool {
-			p.Build = append(p.Build, chained(ChainOf(want.Slot)+"old/", true, dropPool(p.lb, old, model.Seamless)...)...)
+			p.Build = append(p.Build,
+				chained(ChainOf(want.Slot)+"old/", true, dropPool(p.lb, old, model.Seamless)...)...)
 		}
 	}
 	return accounted
@@ -107,7 +109,8 @@ func dropPool(lb *model.Balancer, pool *model.Pool, class model.Class) []model.S
 		// The provider would keep the monitor in its own database, where no request can reach it.
 		steps = dropMonitor(lb, pool)
 	}
-	return append(steps, removal(class, DeletePool{Target{LoadBalancerID: lb.ID, PoolID: pool.ID}}, "delete pool %s", pool.ID))
+	return append(steps,
+		removal(class, DeletePool{Target{LoadBalancerID: lb.ID, PoolID: pool.ID}}, "delete pool %s", pool.ID))
 }
 
 // dropMonitor is for a pool that is about to go. Only an ACTIVE one lets its monitor be deleted.

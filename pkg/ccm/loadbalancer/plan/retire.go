@@ -5,9 +5,9 @@ import (
 	"strings"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // Delete plans for a Service that no longer wants a load balancer.
@@ -28,7 +28,8 @@ func (p *planner) retire() {
 	// Where the operator put an address of their own in place of ours, ours is kept for the
 	// day that they take theirs away.
 	bound := p.lb.Floating
-	replaced := bound == nil || !p.lb.Claim.Owns || isAddress(*bound, p.want.Floating.Address) || p.ownsFloatingIP(*bound)
+	replaced := bound == nil || !p.lb.Claim.Owns || isAddress(*bound, p.want.Floating.Address) ||
+		p.ownsFloatingIP(*bound)
 	p.strays(replaced && !p.want.Floating.Keep && len(p.Problems) == 0, false)
 	for _, old := range p.have.Leftovers {
 		p.leave(old)
@@ -38,14 +39,18 @@ func (p *planner) retire() {
 // strays deals with the Service's addresses that are on none of its load balancers.
 func (p *planner) strays(unwanted, final bool) {
 	for _, ip := range p.have.FloatingIPs {
-		placed := slices.ContainsFunc(p.have.All(), func(lb *model.Balancer) bool { return ip.PortID != "" && lb.VIPPortID == ip.PortID })
+		placed := slices.ContainsFunc(p.have.All(), func(lb *model.Balancer) bool {
+			return ip.PortID != "" && lb.VIPPortID == ip.PortID
+		})
 		switch {
 		case placed || slices.ContainsFunc(p.have.All(), func(lb *model.Balancer) bool { return p.owesGuests(ip, lb) }):
-		case final && ip.PortID == "" && slices.ContainsFunc(p.have.All(), func(lb *model.Balancer) bool { return p.takesAlong(ip, lb) }):
+		case final && ip.PortID == "" &&
+			slices.ContainsFunc(p.have.All(), func(lb *model.Balancer) bool { return p.takesAlong(ip, lb) }):
 			p.Retire = append(p.Retire, release(ip, model.Seamless))
 		case !p.ownsFloatingIP(ip):
 		case ip.PortID != "":
-			p.warn("LoadBalancerFloatingIPMoved", "Somebody bound floating IP %s to port %s. It is left there, and is no longer this Service's", ip.Address, ip.PortID)
+			p.warn("LoadBalancerFloatingIPMoved", "Somebody bound floating IP %s to port %s. It is left there, "+
+				"and is no longer this Service's", ip.Address, ip.PortID)
 			p.Retire = append(p.Retire, p.keep(ip))
 		case final && p.keeps(ip):
 			p.Retire = append(p.Retire, p.keep(ip))
@@ -58,7 +63,8 @@ func (p *planner) strays(unwanted, final bool) {
 // owesGuests reports whether an address that somebody unbound is one that the guests publish too.
 func (p *planner) owesGuests(ip neutron.FloatingIP, lb *model.Balancer) bool {
 	return ip.PortID == "" && ip.ID == p.want.Published.FloatingIPID && p.ownsFloatingIP(ip) &&
-		lb.ID == p.want.Published.LoadBalancerID && lb.Claim.Joined() && lb.Floating == nil && len(lb.OtherUsers()) > 0 && !p.isLastUser(lb)
+		lb.ID == p.want.Published.LoadBalancerID && lb.Claim.Joined() && lb.Floating == nil &&
+		len(lb.OtherUsers()) > 0 && !p.isLastUser(lb)
 }
 
 // takesAlong reports whether the address was handed to a load balancer that is about to go.
@@ -80,7 +86,8 @@ func (p *planner) handBack(lb *model.Balancer) {
 		if lb.Status != octavia.Error {
 			change.PortID, change.FixedAddress = lb.VIPPortID, lb.VIP4().String()
 		}
-		p.Retire = append(p.Retire, seamless(UpdateFloatingIP{IP: ip, Change: change}, "hand floating IP %s to the shared load balancer", ip.Address))
+		p.Retire = append(p.Retire, seamless(UpdateFloatingIP{IP: ip, Change: change},
+			"hand floating IP %s to the shared load balancer", ip.Address))
 	}
 }
 
@@ -112,7 +119,8 @@ func (p *planner) isLastUser(lb *model.Balancer) bool {
 		// Services that went while it was in ERROR could not take their marks with them.
 		foreign = slices.DeleteFunc(slices.Clone(foreign), func(listener octavia.Listener) bool {
 			users := ownership.Owners(listener.Tags, ownership.Service)
-			gone := len(users) > 0 && slices.Contains(listener.Tags, p.want.Cluster.Tag()) && !p.want.IsLive(users[0].UID)
+			gone := len(users) > 0 && slices.Contains(listener.Tags, p.want.Cluster.Tag()) &&
+				!p.want.IsLive(users[0].UID)
 			if gone {
 				others = without(others, func(tag string) bool { return slices.Contains(listener.Tags, tag) })
 			}
@@ -125,7 +133,8 @@ func (p *planner) isLastUser(lb *model.Balancer) bool {
 			others = without(others, func(tag string) bool { return tag == user.Tag() || tag == gone.Name() })
 		}
 	}
-	madeByCluster := len(ownership.Values(lb.Tags, model.OwnerKey)) > 0 && slices.Contains(lb.Tags, p.want.Cluster.Tag())
+	madeByCluster := len(ownership.Values(lb.Tags, model.OwnerKey)) > 0 &&
+		slices.Contains(lb.Tags, p.want.Cluster.Tag())
 	return len(others)+len(foreign) == 0 && (lb.Claim.Owns || madeByCluster)
 }
 
@@ -134,7 +143,8 @@ func (p *planner) demolish(lb *model.Balancer) {
 		switch ours := p.ownsFloatingIP(*ip) || isBequeathed(*ip, lb); {
 		case ours && p.keeps(*ip):
 			change := neutron.FloatingIPChange{Description: new(p.want.KeptDescription())}
-			p.Retire = append(p.Retire, removal(model.Gap, UpdateFloatingIP{IP: *ip, Change: change}, "unbind and keep floating IP %s", ip.Address))
+			p.Retire = append(p.Retire, removal(model.Gap, UpdateFloatingIP{IP: *ip, Change: change},
+				"unbind and keep floating IP %s", ip.Address))
 		case ours:
 			p.Retire = append(p.Retire, release(*ip, model.Gap))
 		default:
@@ -170,12 +180,14 @@ func (p *planner) vacate(lb *model.Balancer) {
 		if p.keeps(*ip) {
 			p.Retire = append(p.Retire, p.keep(*ip))
 		} else {
-			p.Retire = append(p.Retire, describe(*ip, p.want.BequeathedDescription(lb.ID), "hand floating IP %s to the shared load balancer"))
+			p.Retire = append(p.Retire,
+				describe(*ip, p.want.BequeathedDescription(lb.ID), "hand floating IP %s to the shared load balancer"))
 		}
 	}
 	if lb.Status == octavia.Error {
 		p.handBack(lb)
-		p.warn("LoadBalancerListenersLeft", "Load balancer %s is in ERROR and others use it, so this Service's listeners cannot be removed from it", lb.ID)
+		p.warn("LoadBalancerListenersLeft", "Load balancer %s is in ERROR and others use it, "+
+			"so this Service's listeners cannot be removed from it", lb.ID)
 		return
 	}
 	if lb.Claim.Owns && len(lb.OtherUsers()) == 0 {
@@ -183,7 +195,8 @@ func (p *planner) vacate(lb *model.Balancer) {
 		for i, listener := range lb.Foreign {
 			ids[i] = listener.ID
 		}
-		p.warn("LoadBalancerKept", "Load balancer %s is not deleted, because it has listeners that were made by hand: %s", lb.ID, strings.Join(ids, ", "))
+		p.warn("LoadBalancerKept", "Load balancer %s is not deleted, because it has listeners that were "+
+			"made by hand: %s", lb.ID, strings.Join(ids, ", "))
 	}
 	p.dismantle(lb)
 	p.handBack(lb)

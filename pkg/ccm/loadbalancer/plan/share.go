@@ -50,7 +50,8 @@ func (p *planner) refusal() string {
 func (p *planner) slotIsFree(slot model.Slot) bool {
 	i := slices.IndexFunc(p.lb.Foreign, inSlot(slot))
 	if i >= 0 {
-		p.problem("port %s of load balancer %s is taken by listener %s, which is not this Service's", slot, p.lb.ID, p.lb.Foreign[i].ID)
+		p.problem("port %s of load balancer %s is taken by listener %s, which is not this Service's",
+			slot, p.lb.ID, p.lb.Foreign[i].ID)
 	}
 	return i < 0 && !p.blockedByMonitor(slot)
 }

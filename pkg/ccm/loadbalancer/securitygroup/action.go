@@ -84,7 +84,8 @@ func (a retagGroup) apply(ctx context.Context, f *Firewall) error {
 		}
 	}
 	for _, tag := range a.remove {
-		if err := openstack.IgnoreNotFound(f.neutron.RemoveTag(ctx, neutron.SecurityGroups(), a.group.ID, tag)); err != nil {
+		if err := openstack.IgnoreNotFound(f.neutron.RemoveTag(ctx, neutron.SecurityGroups(), a.group.ID,
+			tag)); err != nil {
 			return err
 		}
 	}
@@ -157,14 +158,19 @@ func attach(group *groupRef, portIDs []string) []model.Step {
 	if len(portIDs) == 0 {
 		return nil
 	}
-	return []model.Step{step(membership{group, portIDs, true}, "put security group %s on %s", group.Name, countPorts(portIDs))}
+	return []model.Step{
+		step(membership{group, portIDs, true}, "put security group %s on %s", group.Name, countPorts(portIDs)),
+	}
 }
 
 func detach(group *groupRef, portIDs []string) []model.Step {
 	if len(portIDs) == 0 {
 		return nil
 	}
-	return []model.Step{destructive(membership{group, portIDs, false}, "take security group %s off %s", group.Name, countPorts(portIDs))}
+	return []model.Step{
+		destructive(membership{group, portIDs, false}, "take security group %s off %s",
+			group.Name, countPorts(portIDs)),
+	}
 }
 
 func countPorts(ids []string) string {

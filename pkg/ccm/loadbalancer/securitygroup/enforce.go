@@ -20,7 +20,8 @@ func (p *planner) checkEnforcement(subnets []netip.Prefix) {
 	leak := p.findLeak(slices.Concat(p.access.SourceRanges, subnets, privateRanges()))
 	p.EnforcesRanges = leak == ""
 	if leak != "" {
-		p.Notices = append(p.Notices, model.Warning("SecurityGroupTooWide", "Security groups cannot enforce the source ranges: %s.", leak))
+		p.Notices = append(p.Notices,
+			model.Warning("SecurityGroupTooWide", "Security groups cannot enforce the source ranges: %s.", leak))
 	}
 }
 
@@ -62,7 +63,8 @@ func (p *planner) findLeak(allowed []netip.Prefix) string {
 		for _, rule := range group.Rules {
 			// The plan removes our own rules that are too wide.
 			if p.admitsOthers(rule, allowed) && !p.owns(rule, adopted) {
-				return fmt.Sprintf("rule %s of group %s opens a node port to others; narrow or delete it", rule.ID, group.Name)
+				return fmt.Sprintf("rule %s of group %s opens a node port to others; narrow or delete it",
+					rule.ID, group.Name)
 			}
 		}
 	}

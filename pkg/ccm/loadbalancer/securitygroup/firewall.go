@@ -10,9 +10,9 @@ import (
 
 	"github.com/moorline/moorline/pkg/batch"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // mergeWindow is how long changes to ports are gathered before they are written.

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 const groupPrefix = "lb-sg-"
@@ -80,7 +80,9 @@ func inherited(rule neutron.Rule, until time.Time) bool {
 func builtIn(rule neutron.Rule, group neutron.SecurityGroup) bool {
 	_, ours := ownership.ParseStamp(group.Description)
 	_, marked := ownership.ParseStamp(rule.Description)
-	tagged := slices.ContainsFunc(group.Tags, func(tag string) bool { return strings.HasPrefix(tag, ownership.TagPrefix) })
+	tagged := slices.ContainsFunc(group.Tags, func(tag string) bool {
+		return strings.HasPrefix(tag, ownership.TagPrefix)
+	})
 	return ours && !marked && !tagged && !adoptionPattern.MatchString(group.Description) &&
 		rule.CreatedAt.Sub(group.CreatedAt.Time) < 5*time.Second
 }

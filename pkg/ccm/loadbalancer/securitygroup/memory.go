@@ -10,8 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // nodeGroups knows the operator's groups that hold rules of ours. The settings name only the
@@ -90,7 +90,8 @@ func (n *newGroups) unlisted(name string, listed []neutron.SecurityGroup) string
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	group := n.byName[name]
-	if group.expired() || slices.ContainsFunc(listed, func(other neutron.SecurityGroup) bool { return other.ID == group.id }) {
+	if group.expired() ||
+		slices.ContainsFunc(listed, func(other neutron.SecurityGroup) bool { return other.ID == group.id }) {
 		return ""
 	}
 	return group.id

@@ -14,7 +14,9 @@ import (
 func TestNodeGroupHoldsTheUnionAndKeepsForeignRules(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.settings.NodeGroupID = w.operators
-		w.addRule(neutron.Rule{GroupID: w.operators, Protocol: "6", PortMin: 30001, PortMax: 30001, RemotePrefix: "10.0.0.0/20"})
+		w.addRule(neutron.Rule{
+			GroupID: w.operators, Protocol: "6", PortMin: 30001, PortMax: 30001, RemotePrefix: "10.0.0.0/20",
+		})
 		a, b := w.service("a", 30001), w.service("b", 30002)
 		w.converge(a)
 		w.converge(b)
@@ -74,7 +76,8 @@ func TestVIPPortWithAHiddenGroupIsSkipped(t *testing.T) {
 		var made struct {
 			LoadBalancer fakecloud.LoadBalancer `json:"loadbalancer"`
 		}
-		must(0, w.cloud.Do(fakecloud.LoadBalancing, "POST", "lbaas/loadbalancers", `{"loadbalancer":{"vip_subnet_id":"`+fakecloud.PrivateSubnetID+`"}}`, &made))
+		must(0, w.cloud.Do(fakecloud.LoadBalancing, "POST", "lbaas/loadbalancers",
+			`{"loadbalancer":{"vip_subnet_id":"`+fakecloud.PrivateSubnetID+`"}}`, &made))
 		w.cloud.Settle()
 		web := w.service("web", 30080)
 		web.VIPPortID = made.LoadBalancer.VIPPortID

@@ -26,13 +26,16 @@ type observed struct {
 	nodeGroups []string
 }
 
-func (f *Firewall) observe(ctx context.Context, settings Settings, all []model.Access, filters []neutron.SecurityGroupFilter, fresh bool) (observed, error) {
+func (f *Firewall) observe(
+	ctx context.Context, settings Settings, all []model.Access, filters []neutron.SecurityGroupFilter, fresh bool,
+) (observed, error) {
 	seen := observed{
 		own: map[string][]neutron.SecurityGroup{}, holders: map[string]sets.Set[string]{},
 		ports: map[string]neutron.Port{}, others: map[string]neutron.SecurityGroup{},
 	}
 	err := f.observeOwn(ctx, all, filters, &seen)
-	if kind := openstack.KindOf(err); !settings.managed() && (kind == openstack.NotFound || kind == openstack.Forbidden) {
+	if kind := openstack.KindOf(err); !settings.managed() &&
+		(kind == openstack.NotFound || kind == openstack.Forbidden) {
 		// A cloud without security groups has none of ours to remove.
 		return seen, nil
 	}
@@ -48,7 +51,9 @@ func (f *Firewall) observe(ctx context.Context, settings Settings, all []model.A
 	return seen, nil
 }
 
-func (f *Firewall) observeOwn(ctx context.Context, all []model.Access, filters []neutron.SecurityGroupFilter, seen *observed) error {
+func (f *Firewall) observeOwn(
+	ctx context.Context, all []model.Access, filters []neutron.SecurityGroupFilter, seen *observed,
+) error {
 	identity, err := f.api.Identity(ctx)
 	if err != nil {
 		return err
@@ -95,7 +100,9 @@ func (f *Firewall) observeOwn(ctx context.Context, all []model.Access, filters [
 }
 
 // observePorts adds the nodes' and load balancers' ports that hold no group of ours.
-func (f *Firewall) observePorts(ctx context.Context, settings Settings, all []model.Access, fresh bool, seen *observed) error {
+func (f *Firewall) observePorts(
+	ctx context.Context, settings Settings, all []model.Access, fresh bool, seen *observed,
+) error {
 	if !settings.managed() {
 		return nil
 	}
@@ -118,7 +125,8 @@ func (f *Firewall) observePorts(ctx context.Context, settings Settings, all []mo
 	}
 	// Octavia rewrites the groups of its port, so that one is always read.
 	unread := sets.List(nodePorts.Union(vipPorts.Difference(known)))
-	ports, err := f.neutron.ListPorts(ctx, neutron.PortFilter{Filter: neutron.Filter{IDs: append([]string{}, unread...)}})
+	ports, err := f.neutron.ListPorts(ctx,
+		neutron.PortFilter{Filter: neutron.Filter{IDs: append([]string{}, unread...)}})
 	for _, port := range ports {
 		seen.ports[port.ID] = port
 	}
@@ -145,7 +153,8 @@ func (f *Firewall) observeOthers(ctx context.Context, settings Settings, all []m
 	for id := range portIDs {
 		ids.Insert(seen.ports[id].SecurityGroups...)
 	}
-	groups, err := f.neutron.ListSecurityGroups(ctx, neutron.SecurityGroupFilter{Filter: neutron.Filter{IDs: append([]string{}, sets.List(ids)...)}})
+	groups, err := f.neutron.ListSecurityGroups(ctx,
+		neutron.SecurityGroupFilter{Filter: neutron.Filter{IDs: append([]string{}, sets.List(ids)...)}})
 	if err != nil {
 		return err
 	}
@@ -154,7 +163,8 @@ func (f *Firewall) observeOthers(ctx context.Context, settings Settings, all []m
 	}
 	wanted := slices.ContainsFunc(all, func(access model.Access) bool { return !access.Gone })
 	if _, found := seen.others[settings.NodeGroupID]; !found && settings.NodeGroupID != "" && wanted {
-		return fmt.Errorf("node-security-group %q is not the ID of a group that this project can see", settings.NodeGroupID)
+		return fmt.Errorf("node-security-group %q is not the ID of a group that this project can see",
+			settings.NodeGroupID)
 	}
 	return nil
 }

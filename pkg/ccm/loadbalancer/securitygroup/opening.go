@@ -83,7 +83,9 @@ func nodeOpenings(access model.Access, subnets []netip.Prefix) []opening {
 	sources := subnets
 	if access.KeepsClientAddress {
 		sources = slices.DeleteFunc(slices.Clone(access.SourceRanges), func(clients netip.Prefix) bool {
-			return !slices.ContainsFunc(access.Backends, func(b model.Backend) bool { return b.Address.Is4() == clients.Addr().Is4() })
+			return !slices.ContainsFunc(access.Backends, func(b model.Backend) bool {
+				return b.Address.Is4() == clients.Addr().Is4()
+			})
 		})
 	}
 	var openings []opening

@@ -77,12 +77,16 @@ func TestServicesShareOneWritePerPort(t *testing.T) {
 func TestGroupAddedDuringOurWriteSurvives(t *testing.T) {
 	inWorld(t, func(w *world) {
 		theirs, portID := w.cloud.AddSecurityGroup("theirs").ID, w.backends[0].PortID
-		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Method: "PUT", Path: portID}, Times: 1, Delay: 10 * time.Second})
+		w.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Method: "PUT", Path: portID}, Times: 1, Delay: 10 * time.Second,
+		})
 		time.AfterFunc(5*time.Second, func() {
-			must(w.neutron.UpdatePort(w.Context(), portID, neutron.AnyRevision, neutron.PortChange{SecurityGroups: []string{w.operators, theirs}}))
+			must(w.neutron.UpdatePort(w.Context(), portID, neutron.AnyRevision,
+				neutron.PortChange{SecurityGroups: []string{w.operators, theirs}}))
 		})
 		w.converge(w.service("web", 30080))
-		if groups := must(w.neutron.GetPort(w.Context(), portID)).SecurityGroups; len(groups) != 3 || !slices.Contains(groups, theirs) {
+		if groups := must(w.neutron.GetPort(w.Context(), portID)).SecurityGroups; len(groups) != 3 ||
+			!slices.Contains(groups, theirs) {
 			w.Errorf("the port has %v", groups)
 		}
 	})
@@ -91,20 +95,27 @@ func TestGroupAddedDuringOurWriteSurvives(t *testing.T) {
 func TestAdoptionOnlyMarksAndSparesLaterRules(t *testing.T) {
 	inWorld(t, func(w *world) {
 		web := w.service("web", 30080)
-		group := must(w.neutron.CreateSecurityGroup(w.Context(), "lb-sg-uid-web-default-web", "Security Group for default/web"))
+		group := must(w.neutron.CreateSecurityGroup(w.Context(), "lb-sg-uid-web-default-web",
+			"Security Group for default/web"))
 		for _, rule := range group.Rules {
 			must(0, w.neutron.DeleteRule(w.Context(), rule.ID))
 		}
-		w.addRule(neutron.Rule{GroupID: group.ID, Protocol: "tcp", PortMin: 30080, PortMax: 30080, RemotePrefix: "10.0.0.0/20"})
+		w.addRule(neutron.Rule{
+			GroupID: group.ID, Protocol: "tcp", PortMin: 30080, PortMax: 30080, RemotePrefix: "10.0.0.0/20",
+		})
 		for _, backend := range w.backends {
-			must(w.neutron.UpdatePort(w.Context(), backend.PortID, neutron.AnyRevision, neutron.PortChange{SecurityGroups: []string{w.operators, group.ID}}))
+			must(w.neutron.UpdatePort(w.Context(), backend.PortID, neutron.AnyRevision,
+				neutron.PortChange{SecurityGroups: []string{w.operators, group.ID}}))
 		}
-		if plan := w.converge(web); fmt.Sprint(plan.Open, plan.Close) != fmt.Sprintf("[mark security group %s (seamless) tag security group %[1]s (seamless)] []", group.Name) {
+		if plan := w.converge(web); fmt.Sprint(plan.Open, plan.Close) != fmt.Sprintf("[mark security group %s "+
+			"(seamless) tag security group %[1]s (seamless)] []", group.Name) {
 			w.Errorf("adoption took %v and %v", plan.Open, plan.Close)
 		}
 
 		time.Sleep(2 * time.Second)
-		w.addRule(neutron.Rule{GroupID: group.ID, Protocol: "tcp", PortMin: 22, PortMax: 22, RemotePrefix: "10.0.0.0/20"})
+		w.addRule(neutron.Rule{
+			GroupID: group.ID, Protocol: "tcp", PortMin: 22, PortMax: 22, RemotePrefix: "10.0.0.0/20",
+		})
 		w.settings.Cluster.ID = "cluster-2"
 		w.converge(w.service("web", 30081))
 		w.wantOnNodes("tcp/22"+fromSubnet, "tcp/30081"+fromSubnet)
@@ -171,7 +182,8 @@ func TestRangesCountAsEnforcedOnlyIfNoOtherRuleIsWider(t *testing.T) {
 				if !tc.enforced {
 					w.wantNotice(plan, "Warning", "SecurityGroupTooWide")
 				}
-				if got := w.admitted(w.backends[0].PortID); !slices.Contains(got, "tcp/30080 from 203.0.113.0/24") || slices.Contains(got, "tcp/30080 from 0.0.0.0/0") {
+				if got := w.admitted(w.backends[0].PortID); !slices.Contains(got, "tcp/30080 from 203.0.113.0/24") ||
+					slices.Contains(got, "tcp/30080 from 0.0.0.0/0") {
 					w.Errorf("the node admits %v", got)
 				}
 			})

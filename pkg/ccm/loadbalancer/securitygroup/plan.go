@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // planner works out one Service's steps. It does no I/O.
@@ -94,14 +94,16 @@ func (p *planner) planNodeGroup(wanted []opening) {
 
 	var unreached []string
 	for _, backend := range p.access.Backends {
-		if port, found := p.seen.ports[backend.PortID]; found && port.Secured() && !slices.Contains(port.SecurityGroups, p.NodeGroupID) {
+		if port, found := p.seen.ports[backend.PortID]; found && port.Secured() &&
+			!slices.Contains(port.SecurityGroups, p.NodeGroupID) {
 			unreached = append(unreached, backend.Node)
 		}
 	}
 	if len(unreached) > 0 {
 		// The new path is not open for these nodes, so no old one is closed.
 		p.Notices = append(p.Notices, model.Warning("NodeSecurityGroupMissing",
-			"Node %s and %d more lack node-security-group %s on their ports, so its rules do not reach them. Add the group to those servers.",
+			"Node %s and %d more lack node-security-group %s on their ports, so its rules do not reach them. "+
+				"Add the group to those servers.",
 			unreached[0], len(unreached)-1, p.NodeGroupID))
 		return
 	}
@@ -120,7 +122,8 @@ func (p *planner) mayGuardVIP() bool {
 		return false
 	}
 	port, visible := p.seen.ports[p.access.VIPPortID]
-	if slices.ContainsFunc(p.ownGroups(), func(g neutron.SecurityGroup) bool { return p.seen.holders[g.ID].Has(port.ID) }) {
+	if slices.ContainsFunc(p.ownGroups(),
+		func(g neutron.SecurityGroup) bool { return p.seen.holders[g.ID].Has(port.ID) }) {
 		return true
 	}
 	hidden := slices.ContainsFunc(port.SecurityGroups, func(id string) bool { return p.seen.others[id].ID == "" })
@@ -128,7 +131,8 @@ func (p *planner) mayGuardVIP() bool {
 		return true
 	}
 	p.Notices = append(p.Notices, model.Normal("VIPSecurityGroupSkipped",
-		"The load balancer's port %s gets no security group of ours: it has port security off, or it or one of its groups belongs to Octavia.",
+		"The load balancer's port %s gets no security group of ours: it has port security off, "+
+			"or it or one of its groups belongs to Octavia.",
 		p.access.VIPPortID))
 	return false
 }
@@ -163,14 +167,18 @@ func (p *planner) ensureGroup() (group *groupRef, spare []neutron.SecurityGroup,
 		group = &groupRef{}
 		group.Name = groupName(owner)
 		description := groupDescription(owner, p.Cluster, adoptedUntil(group.SecurityGroup))
-		return group, all, []model.Step{step(createGroup{group, description, tags}, "create security group %s", group.Name)}
+		return group, all, []model.Step{
+			step(createGroup{group, description, tags}, "create security group %s", group.Name),
+		}
 	}
 	group = &groupRef{all[0]}
 	if stamp, _ := ownership.ParseStamp(group.Description); stamp != owner.Stamp(p.Cluster) {
 		description := groupDescription(owner, p.Cluster, adoptedUntil(group.SecurityGroup))
 		steps = append(steps, step(describeGroup{group, description}, "mark security group %s", group.Name))
 	}
-	defaults := slices.DeleteFunc(slices.Clone(group.Rules), func(r neutron.Rule) bool { return !builtIn(r, group.SecurityGroup) })
+	defaults := slices.DeleteFunc(slices.Clone(group.Rules), func(r neutron.Rule) bool {
+		return !builtIn(r, group.SecurityGroup)
+	})
 	steps = append(steps, deleteRules(group, defaults)...)
 	change := retagGroup{group: group, add: sets.List(sets.New(tags...).Delete(group.Tags...))}
 	for _, id := range ownership.ClusterIDs(group.Tags) {

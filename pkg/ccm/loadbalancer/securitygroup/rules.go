@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // rulesPerRequest bounds the time that Neutron takes over one request.
@@ -33,7 +33,8 @@ func (p *planner) addRules(group *groupRef, purpose string, wanted []opening) []
 	description := p.access.Owner.Stamp(p.Cluster).Describe(purpose + " of " + p.access.Owner.String())
 	var steps []model.Step
 	for chunk := range slices.Chunk(missing, rulesPerRequest) {
-		steps = append(steps, step(createRules{group, chunk, description}, "allow %s in security group %s", summarize(chunk), group.Name))
+		steps = append(steps,
+			step(createRules{group, chunk, description}, "allow %s in security group %s", summarize(chunk), group.Name))
 	}
 	return steps
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
@@ -117,7 +117,8 @@ func (w *world) converge(access model.Access) model.FirewallPlan {
 	if err != nil {
 		w.Fatal(err)
 	}
-	again := append(must(w.firewall.Survey(w.Context(), []model.Access{access})), must(w.firewall.Plan(w.Context(), access)))
+	again := append(must(w.firewall.Survey(w.Context(), []model.Access{access})),
+		must(w.firewall.Plan(w.Context(), access)))
 	for _, plan := range again {
 		if steps := slices.Concat(plan.Open, plan.Narrow, plan.Close); len(steps) > 0 {
 			w.Fatalf("left after a pass: %v", steps)
@@ -161,7 +162,8 @@ func (w *world) wantOnNodes(want ...string) {
 
 func (w *world) wantGroups(access model.Access, want int) []neutron.SecurityGroup {
 	w.Helper()
-	groups := must(w.neutron.ListSecurityGroups(w.Context(), neutron.SecurityGroupFilter{Name: groupName(access.Owner)}))
+	groups := must(w.neutron.ListSecurityGroups(w.Context(),
+		neutron.SecurityGroupFilter{Name: groupName(access.Owner)}))
 	if len(groups) != want {
 		w.Fatalf("%d groups, want %d", len(groups), want)
 	}
