@@ -133,7 +133,7 @@ func (r *call) setHeader(name, value string) {
 
 func (r *call) render(status int, body any, err error) *response {
 	if errors.Is(err, errNoRoute) {
-		if r.Service != Network {
+		if r.Service != Network || r.root == "" && !r.outside {
 			return proxyPage(http.StatusNotFound)
 		}
 		err = fail(http.StatusNotFound, "The resource could not be found.")

@@ -40,6 +40,8 @@ type Cloud struct {
 	issued   []string
 
 	faults     []*activeFault
+	slowdowns  []*slowdown
+	rateLimits []*activeRateLimit
 	writeHooks []*func(Request)
 	requests   []Request
 	served     int

@@ -1,6 +1,7 @@
 package fakecloud
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -16,13 +17,15 @@ type Match struct {
 	Path string
 	// Writes leaves out reads and logins.
 	Writes bool
+	// When is a further test, of the query or the body for example. It must not call the Cloud.
+	When func(Request) bool
 }
 
 func (m Match) compile() func(Request) bool {
 	path := regexp.MustCompile(m.Path)
 	return func(r Request) bool {
 		return (m.Service == "" || m.Service == r.Service) && (m.Method == "" || m.Method == r.Method) &&
-			(!m.Writes || r.IsWrite()) && path.MatchString(r.Path)
+			(!m.Writes || r.IsWrite()) && path.MatchString(r.Path) && (m.When == nil || m.When(r))
 	}
 }
 
@@ -36,6 +39,8 @@ type Fault struct {
 
 	// Status answers with that code, in the service's own error format.
 	Status int
+	// Message replaces the status's own text, and NeutronType the name of Neutron's exception.
+	Message, NeutronType string
 	// ProxyPage sends Status, or else 404, as a proxy's HTML page.
 	ProxyPage  bool
 	RetryAfter time.Duration
@@ -81,6 +86,10 @@ func (c *Cloud) ClearFaults() {
 // admit picks the fault, if any, that the request meets.
 func (c *Cloud) admit(r *call) (fault Fault, latency time.Duration) {
 	defer c.lock()()
+	if refusal, refused := c.overRateLimit(r.Request); refused {
+		return refusal, c.options.Latency
+	}
+	latency = c.latencyOf(r.Request)
 	for _, active := range c.faults {
 		if !active.matches(r.Request) {
 			continue
@@ -91,9 +100,9 @@ func (c *Cloud) admit(r *call) (fault Fault, latency time.Duration) {
 		if active.seen == active.Skip+active.Times {
 			c.faults = without(c.faults, active)
 		}
-		return active.Fault, c.options.Latency
+		return active.Fault, latency
 	}
-	return Fault{}, c.options.Latency
+	return Fault{}, latency
 }
 
 func (r *call) faultReply(fault Fault) *response {
@@ -110,7 +119,7 @@ func (r *call) faultReply(fault Fault) *response {
 		if r.Service == LoadBalancing && status == http.StatusConflict {
 			message = "Load Balancer is immutable and cannot be updated."
 		}
-		reply = r.render(0, nil, fail(status, "%s", message))
+		reply = r.render(0, nil, neutronError(status, fault.NeutronType, "%s", cmp.Or(fault.Message, message)))
 	}
 	if fault.RetryAfter > 0 {
 		reply.header.Set("Retry-After", strconv.Itoa(int(fault.RetryAfter.Seconds())))

@@ -279,6 +279,12 @@ func (r *call) catalog(who *account) []object {
 			continue
 		}
 		var endpoints []object
+		for _, region := range r.options.OtherRegions {
+			endpoints = append(endpoints, object{
+				"id": entry.name + "-" + region, "interface": "public", "region": region, "region_id": region,
+				"url": fmt.Sprintf("%s/%s/%s%s", origin, region, entry.service, entry.path),
+			})
+		}
 		for _, audience := range []string{"public", "internal"} {
 			endpoints = append(endpoints, object{
 				"id": entry.name + "-" + audience, "interface": audience, "region": Region, "region_id": Region,

@@ -73,6 +73,16 @@ type Options struct {
 	DependentClones bool
 	// Disks is told what happens to volumes' data.
 	Disks DiskHooks
+
+	// VersionedRootsOnly puts a gateway in front that answers 404 for each service's unversioned root.
+	VersionedRootsOnly bool
+	// OtherRegions are listed in the catalog before Region. Nothing answers at their endpoints.
+	OtherRegions []string
+
+	Nova    NovaOptions
+	Neutron NeutronOptions
+	Octavia OctaviaOptions
+	Cinder  CinderOptions
 }
 
 // Delays say how long asynchronous operations take. With zero, the reply still shows the pending

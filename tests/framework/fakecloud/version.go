@@ -82,7 +82,10 @@ func (s Service) root() string {
 
 func (r *call) rootExists() bool {
 	root, _, _ := strings.Cut(r.root, "/")
-	return root == "" || root == r.Service.root() || r.Service == LoadBalancing && root == "v2.0"
+	if root == "" {
+		return !r.options.VersionedRootsOnly
+	}
+	return root == r.Service.root() || r.Service == LoadBalancing && root == "v2.0"
 }
 
 func (r *call) versionDocument() (int, any, error) {

@@ -1,0 +1,4 @@
+package fakecloud
+
+// OctaviaOptions are the ways in which one Octavia differs from another.
+type OctaviaOptions struct{}
