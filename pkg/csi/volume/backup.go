@@ -26,7 +26,7 @@ func (t *taking) startBackup(ctx context.Context, key string) error {
 		err = fail(Failed, "the backup's temporary %s has status %s. %s",
 			temporary, temporary.status, t.snapshotReason(ctx, temporary))
 	}
-	if err == nil || t.mayYetAppear(t.op, key) {
+	if err == nil || t.creates.Get(key).OutcomeUnknown() {
 		return err
 	}
 	if cleanup := t.removeSnapshot(ctx, t.op, temporary); cleanup != nil {

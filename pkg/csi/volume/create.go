@@ -11,6 +11,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
+	"github.com/moorline/moorline/pkg/poller"
 )
 
 // CreateRequest describes a volume.
@@ -60,12 +61,14 @@ type creation struct {
 
 func (c *creation) step(ctx context.Context) (v cinder.Volume, done bool, err error) {
 	c.clean = false
-	ours, err := c.namesakes(ctx)
+	expected := c.creates.Get(c.op.key)
+	ours, err := c.namesakes(ctx, expected.ID)
 	if err != nil {
 		return v, false, err
 	}
 	if len(ours) == 0 {
-		if c.mayYetAppear(c.op, c.op.key) {
+		if expected.OutcomeUnknown() {
+			c.op.awaiting = earlierCreate
 			return v, false, nil
 		}
 		c.clean = true
@@ -73,11 +76,11 @@ func (c *creation) step(ctx context.Context) (v cinder.Volume, done bool, err er
 	}
 	v = ours[0]
 	switch {
-	case c.unlisted && c.sentID(c.op.key) != "":
+	case c.unlisted && expected.ID != "":
 		// A list that lags also hides the twin that a process may have made just before it died.
 		c.op.awaiting = "Cinder's list to show volume " + v.ID
 		return v, false, nil
-	case len(ours) == 1 && c.twinMayYetAppear(c.op, c.op.key, v.CreatedAt.Time):
+	case len(ours) == 1 && c.duplicateMayAppear(c.op, expected, v.CreatedAt.Time):
 		return v, false, nil
 	case building(v.Status) || v.Status == cinder.Deleting:
 		c.op.awaitEndOf(v)
@@ -102,24 +105,28 @@ func (c *creation) step(ctx context.Context) (v cinder.Volume, done bool, err er
 }
 
 // namesakes returns this cluster's volumes with the request's name, the one to keep first.
-func (c *creation) namesakes(ctx context.Context) ([]cinder.Volume, error) {
+func (c *creation) namesakes(ctx context.Context, expectedID string) ([]cinder.Volume, error) {
 	var named []cinder.Volume
-	shared, err := c.volumes.share(ctx, c.op, func(page cinder.Page[cinder.Volume]) bool {
-		named = slices.DeleteFunc(slices.Clone(page.Items), func(v cinder.Volume) bool { return v.Name != c.req.Name })
-		// Part of a list cannot show that a name is free, but it will do to follow a volume.
-		// Just after a start it could lack the twin that the process before this one made.
-		mayLackTwin := c.justStarted(c.op) &&
-			!slices.ContainsFunc(named, func(v cinder.Volume) bool { return building(v.Status) })
-		return page.Next == "" || c.op.awaiting != "" && slices.ContainsFunc(named, c.madeHere) && !mayLackTwin
-	})
-	if err == nil && !shared {
-		named, err = c.cinder.VolumesNamed(ctx, c.req.Name)
-	}
+	err := c.volumes.Read(ctx, c.volumes.delay(c.op),
+		func(page poller.Page[cinder.Volume]) bool {
+			named = slices.DeleteFunc(slices.Clone(page.Items), func(v cinder.Volume) bool {
+				return v.Name != c.req.Name
+			})
+			// Part of a list cannot show that a name is free, but it will do to follow a volume.
+			// Just after a start it could lack a duplicate that the previous process made.
+			mayLackDuplicate := c.justStarted(c.op) &&
+				!slices.ContainsFunc(named, func(v cinder.Volume) bool { return building(v.Status) })
+			return page.Complete || c.op.awaiting != "" && slices.ContainsFunc(named, c.madeHere) && !mayLackDuplicate
+		},
+		func(ctx context.Context) (err error) {
+			named, err = c.cinder.VolumesNamed(ctx, c.req.Name)
+			return err
+		})
 	if err != nil {
 		return nil, err
 	}
 	c.unlisted = false
-	if id := cmp.Or(c.madeID, c.sentID(c.op.key)); id != "" &&
+	if id := cmp.Or(c.madeID, expectedID); id != "" &&
 		!slices.ContainsFunc(named, func(v cinder.Volume) bool { return v.ID == id }) {
 		switch made, err := c.cinder.Volume(ctx, id); {
 		case err == nil:

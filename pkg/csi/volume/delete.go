@@ -36,7 +36,7 @@ func (s *Service) remove(ctx context.Context, op *operation, id string) error {
 	klog.FromContext(ctx).V(2).Info("Deleting a volume", "volume", id)
 	op.awaiting = "Cinder to delete volume " + id
 	for {
-		v, exists, err := s.volumes.lookDeleted(ctx, op, id)
+		v, exists, err := s.volumes.pollDeleted(ctx, op, id)
 		if exists && v.Status != cinder.Deleting {
 			// A list may lag behind the delete.
 			v, err = s.cinder.Volume(ctx, id)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/csi/inflight"
+	"github.com/moorline/moorline/pkg/expectations"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 	"github.com/moorline/moorline/pkg/openstack/nova"
@@ -44,15 +45,15 @@ type Service struct {
 	skew func() time.Duration
 
 	running   inflight.Set
-	volumes   *poller[cinder.Volume]
-	snapshots *poller[cinder.Snapshot]
-	backups   *poller[cinder.Backup]
+	volumes   reader[cinder.Volume]
+	snapshots reader[cinder.Snapshot]
+	backups   reader[cinder.Backup]
 	zones     *zoneCache
 
 	// Losing any of these in a restart delays work or costs a duplicate that is cleared later.
-	sent      memory[sentCreate] // by kind and name: the creates of the last moments
-	announced memory[string]     // by name: the ID of a snapshot that was reported as not ready
-	suspects  memory[time.Time]  // by volume and record: when Nova first denied an attachment
+	creates   *expectations.Store[string] // by kind and name
+	announced memory[string]              // by name: the ID of a snapshot that was reported as not ready
+	suspects  memory[time.Time]           // by volume and record: when Nova first denied an attachment
 }
 
 // New returns a Service. It makes no request.
@@ -66,21 +67,16 @@ func New(cloud *openstack.Client, options Options) *Service {
 		started: time.Now(),
 		skew:    func() time.Duration { return cloud.Skew(openstack.Volume) },
 		zones:   newZoneCache(client.Zones),
-		volumes: &poller[cinder.Volume]{
-			interval: options.PollInterval, list: client.VolumePage, get: client.Volume,
-			id: func(v cinder.Volume) string { return v.ID },
-		},
-		snapshots: &poller[cinder.Snapshot]{
-			interval: options.PollInterval, get: client.Snapshot,
-			list: func(ctx context.Context, page cinder.PageRequest) (cinder.Page[cinder.Snapshot], error) {
+		creates: expectations.New[string](listLagPolls * options.PollInterval),
+		volumes: newReader(options.PollInterval, client.VolumePage, client.Volume,
+			func(v cinder.Volume) string { return v.ID }),
+		snapshots: newReader(options.PollInterval,
+			func(ctx context.Context, page cinder.PageRequest) (cinder.Page[cinder.Snapshot], error) {
 				return client.SnapshotPage(ctx, "", page)
 			},
-			id: func(s cinder.Snapshot) string { return s.ID },
-		},
-		backups: &poller[cinder.Backup]{
-			interval: options.PollInterval, list: client.BackupPage, get: client.Backup,
-			id: func(b cinder.Backup) string { return b.ID },
-		},
+			client.Snapshot, func(s cinder.Snapshot) string { return s.ID }),
+		backups: newReader(options.PollInterval, client.BackupPage, client.Backup,
+			func(b cinder.Backup) string { return b.ID }),
 	}
 }
 
@@ -135,7 +131,7 @@ func (s *Service) follow(ctx context.Context, op *operation, id string, step fun
 	cinder.Volume,
 ) (done bool, err error)) (cinder.Volume, error) {
 	for {
-		v, err := s.volumes.look(ctx, op, id)
+		v, err := s.volumes.poll(ctx, op, id)
 		if err != nil {
 			return v, explainNotFound(err)
 		}

@@ -99,11 +99,11 @@ func (s *Service) awaitIdle(ctx context.Context, op *operation, snapshot Snapsho
 		var err error
 		if snapshot.backup {
 			var b cinder.Backup
-			b, err = s.backups.look(ctx, op, snapshot.ID)
+			b, err = s.backups.poll(ctx, op, snapshot.ID)
 			snapshot = ofBackup(b)
 		} else {
 			var plain cinder.Snapshot
-			plain, err = s.snapshots.look(ctx, op, snapshot.ID)
+			plain, err = s.snapshots.poll(ctx, op, snapshot.ID)
 			snapshot = ofSnapshot(plain)
 		}
 		if err != nil {
@@ -188,13 +188,13 @@ func (s *Service) sendSnapshotDelete(ctx context.Context, snapshot Snapshot) err
 func (s *Service) snapshotGone(ctx context.Context, op *operation, snapshot Snapshot) (bool, error) {
 	var status cinder.Status
 	if snapshot.backup {
-		b, exists, err := s.backups.lookDeleted(ctx, op, snapshot.ID)
+		b, exists, err := s.backups.pollDeleted(ctx, op, snapshot.ID)
 		if !exists {
 			return err == nil, err
 		}
 		status = b.Status
 	} else {
-		plain, exists, err := s.snapshots.lookDeleted(ctx, op, snapshot.ID)
+		plain, exists, err := s.snapshots.pollDeleted(ctx, op, snapshot.ID)
 		if !exists {
 			return err == nil, err
 		}

@@ -75,26 +75,29 @@ func (t *taking) findOrStart(ctx context.Context, backup bool, announcedID strin
 	key := fmt.Sprintf("%s %q", Snapshot{backup: backup}.kind(), t.req.Name)
 	for started := false; ; {
 		t.clean = false
-		ours, listed, err := t.namesakes(ctx, backup, announcedID, t.sentID(key))
+		expected := t.creates.Get(key)
+		ours, listed, err := t.namesakes(ctx, backup, announcedID, expected.ID)
 		switch {
 		case err != nil:
 			return Snapshot{}, err
-		case len(ours) == 1 && t.twinMayYetAppear(t.op, key, ours[0].created):
-		case len(ours) > 0 && (listed || t.sentID(key) == ""):
+		case len(ours) == 1 && t.duplicateMayAppear(t.op, expected, ours[0].created):
+		case len(ours) > 0 && (listed || expected.ID == ""):
 			return ours[0], t.discardDuplicates(ctx, ours[1:])
 		case len(ours) > 0:
 			// A list that lags also hides the twin that a process may have made just before it died.
 			t.op.awaiting = "Cinder's list to show " + ours[0].String()
 		case started:
 			return Snapshot{}, fail(Failed, "%s was deleted while it was being created", key)
-		case !t.mayYetAppear(t.op, key):
+		case expected.OutcomeUnknown():
+			t.op.awaiting = earlierCreate
+		default:
 			t.clean, started = true, true
 			if err := t.start(ctx, backup, key); err != nil {
 				return Snapshot{}, err
 			}
 			continue
 		}
-		if err := t.snapshots.rest(ctx, t.op); err != nil {
+		if err := t.snapshots.sleep(ctx, t.op); err != nil {
 			return Snapshot{}, err
 		}
 	}
