@@ -341,7 +341,23 @@ rules:
       - external-attacher-leader-cinder-csi-openstack-org
       - external-resizer-cinder-csi-openstack-org
       - external-snapshotter-leader-cinder-csi-openstack-org
+      - moorline-servers-cinder-csi
     verbs: [get, update]
+---
+# Source: openstack-cinder-csi/templates/rbac.yaml
+# The Nodes' heartbeats tell this cluster from a clone of it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: csi-cinder-heartbeats
+  namespace: kube-node-lease
+  labels:
+    app.kubernetes.io/name: cinder-csi-plugin
+    app.kubernetes.io/part-of: moorline
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
 ---
 # Source: openstack-cinder-csi/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -353,6 +369,21 @@ metadata:
     app.kubernetes.io/name: cinder-csi-plugin
     app.kubernetes.io/part-of: moorline
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: csi-cinder-leases}
+subjects:
+- kind: ServiceAccount
+  name: csi-cinder-controller-sa
+  namespace: kube-system
+---
+# Source: openstack-cinder-csi/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: csi-cinder-heartbeats
+  namespace: kube-node-lease
+  labels:
+    app.kubernetes.io/name: cinder-csi-plugin
+    app.kubernetes.io/part-of: moorline
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: csi-cinder-heartbeats}
 subjects:
 - kind: ServiceAccount
   name: csi-cinder-controller-sa

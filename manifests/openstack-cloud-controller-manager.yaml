@@ -64,8 +64,23 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: ["cloud-controller-manager"]
+    resourceNames: ["cloud-controller-manager", moorline-servers]
     verbs: [get, update]
+---
+# Source: openstack-cloud-controller-manager/templates/rbac.yaml
+# The Nodes' heartbeats tell this cluster from a clone of it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: system:cloud-controller-manager:heartbeats
+  namespace: kube-node-lease
+  labels:
+    app.kubernetes.io/name: openstack-cloud-controller-manager
+    app.kubernetes.io/part-of: moorline
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
 ---
 # Source: openstack-cloud-controller-manager/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -77,6 +92,21 @@ metadata:
     app.kubernetes.io/name: openstack-cloud-controller-manager
     app.kubernetes.io/part-of: moorline
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "system:cloud-controller-manager:lease"}
+subjects:
+  - kind: ServiceAccount
+    name: cloud-controller-manager
+    namespace: kube-system
+---
+# Source: openstack-cloud-controller-manager/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: system:cloud-controller-manager:heartbeats
+  namespace: kube-node-lease
+  labels:
+    app.kubernetes.io/name: openstack-cloud-controller-manager
+    app.kubernetes.io/part-of: moorline
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "system:cloud-controller-manager:heartbeats"}
 subjects:
   - kind: ServiceAccount
     name: cloud-controller-manager

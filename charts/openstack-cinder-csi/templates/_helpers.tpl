@@ -6,12 +6,12 @@
 {{ merge (dict) (.Values.extraLabels | default dict) (dict "app.kubernetes.io/name" "cinder-csi-plugin" "app.kubernetes.io/part-of" "moorline") | toYaml }}
 {{- end }}
 
-{{/* An object's metadata. Takes root and name, and optionally namespaced, labels and annotations. */}}
+{{/* An object's metadata. Takes root and name, and optionally namespace, labels and annotations. */}}
 {{- define "csi.metadata" -}}
 metadata:
   name: {{ .name }}
-  {{- if .namespaced }}
-  namespace: {{ .root.Release.Namespace }}
+  {{- with .namespace }}
+  namespace: {{ . }}
   {{- end }}
   labels:
     {{- merge (dict) (.labels | default dict) (include "csi.labels" .root | fromYaml) | toYaml | nindent 4 }}

@@ -19,7 +19,7 @@
 {{- if .Values.csi.snapshotter.enabled }}{{ $_ := set $sidecars "snapshotter" (list "--extra-create-metadata") }}{{ end }}
 apiVersion: apps/v1
 kind: Deployment
-{{ include "csi.metadata" (dict "root" . "name" $name "namespaced" true) }}
+{{ include "csi.metadata" (dict "root" . "name" $name "namespace" .Release.Namespace) }}
 spec:
   replicas: {{ $values.replicas }}
   strategy:
@@ -72,7 +72,7 @@ spec:
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
-{{ include "csi.metadata" (dict "root" . "name" $name "namespaced" true) }}
+{{ include "csi.metadata" (dict "root" . "name" $name "namespace" .Release.Namespace) }}
 spec:
   maxUnavailable: {{ $values.podDisruptionBudget.maxUnavailable }}
   unhealthyPodEvictionPolicy: AlwaysAllow

@@ -8,13 +8,13 @@
 {{- $registrarMounts := list (dict "name" "registration-dir" "mountPath" "/registration") }}
 apiVersion: v1
 kind: ConfigMap
-{{ include "csi.metadata" (dict "root" . "name" $name "namespaced" true) }}
+{{ include "csi.metadata" (dict "root" . "name" $name "namespace" .Release.Namespace) }}
 data:
   cloud.conf: {{ include "csi.nodeConfig" . | toJson }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
-{{ include "csi.metadata" (dict "root" . "name" $name "namespaced" true) }}
+{{ include "csi.metadata" (dict "root" . "name" $name "namespace" .Release.Namespace) }}
 spec:
   selector:
     matchLabels:

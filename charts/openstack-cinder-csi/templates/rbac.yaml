@@ -7,12 +7,12 @@
 {{- end }}
 apiVersion: v1
 kind: ServiceAccount
-{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-controller-sa" "namespaced" true) }}
+{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-controller-sa" "namespace" .Release.Namespace) }}
 ---
 # Nodes never call the Kubernetes API, so this account has no rights.
 apiVersion: v1
 kind: ServiceAccount
-{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-node-sa" "namespaced" true) }}
+{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-node-sa" "namespace" .Release.Namespace) }}
 {{- range $key, $rules := $sidecars }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -31,7 +31,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: csi-{{ $
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-leases" "namespaced" true) }}
+{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-leases" "namespace" .Release.Namespace) }}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -43,10 +43,26 @@ rules:
       - external-attacher-leader-cinder-csi-openstack-org
       - external-resizer-cinder-csi-openstack-org
       - external-snapshotter-leader-cinder-csi-openstack-org
+      - moorline-servers-cinder-csi
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-leases" "namespaced" true) }}
+{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-leases" "namespace" .Release.Namespace) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: csi-cinder-leases}
+{{ $subjects }}
+---
+# The Nodes' heartbeats tell this cluster from a clone of it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-heartbeats" "namespace" "kube-node-lease") }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-heartbeats" "namespace" "kube-node-lease") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: csi-cinder-heartbeats}
 {{ $subjects }}

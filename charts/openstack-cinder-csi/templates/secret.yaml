@@ -1,7 +1,7 @@
 {{- if .Values.secret.create }}
 apiVersion: v1
 kind: Secret
-{{ include "csi.metadata" (dict "root" . "name" .Values.secret.name "namespaced" true) }}
+{{ include "csi.metadata" (dict "root" . "name" .Values.secret.name "namespace" .Release.Namespace) }}
 type: Opaque
 data:
   {{- range $file, $text := .Values.secret.data }}

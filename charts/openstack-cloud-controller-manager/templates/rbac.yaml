@@ -39,13 +39,28 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [{{ include "ccm.flag" (list . "leader-elect-resource-name" "cloud-controller-manager") | quote }}]
+    resourceNames: [{{ include "ccm.flag" (list . "leader-elect-resource-name" "cloud-controller-manager") | quote }}, moorline-servers]
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 {{ include "ccm.metadata" (dict "root" . "name" (print $role ":lease") "namespace" $leaseNamespace) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "{{ $role }}:lease"}
+{{ include "ccm.subjects" . }}
+---
+# The Nodes' heartbeats tell this cluster from a clone of it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "ccm.metadata" (dict "root" . "name" (print $role ":heartbeats") "namespace" "kube-node-lease") }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "ccm.metadata" (dict "root" . "name" (print $role ":heartbeats") "namespace" "kube-node-lease") }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "{{ $role }}:heartbeats"}
 {{ include "ccm.subjects" . }}
 ---
 # The HTTPS port reads the cluster's client CAs at start.
