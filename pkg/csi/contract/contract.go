@@ -28,6 +28,9 @@ const (
 
 	// Ephemeral is set by kubelet, and is true for an inline volume.
 	Ephemeral = "csi.storage.k8s.io/ephemeral"
+
+	// ProvisionerIdentity is set by csi-provisioner, so a static PersistentVolume lacks it.
+	ProvisionerIdentity = "storage.kubernetes.io/csiProvisionerIdentity"
 )
 
 // Keys of the publish context, which is made afresh for each attachment.
@@ -38,7 +41,23 @@ const (
 	// Copy is true if Cinder says that the volume was made from a snapshot, a backup or
 	// another volume. It covers static volumes, whose volume context is empty.
 	Copy = "moorline.io/copy"
+
+	// Blank is true if the driver created the volume empty and this is its first attachment.
+	// The node may then format it whatever it reads as.
+	Blank = "moorline.io/blank"
+
+	// Encrypted is true if Cinder encrypts the volume. Until written, it reads as random bytes.
+	Encrypted = "moorline.io/encrypted"
+
+	// AttachmentID is Cinder's ID of the attachment. The node resumes an interrupted mkfs only
+	// within one attachment, because another node may have used the volume between two.
+	AttachmentID = "moorline.io/attachment-id"
 )
+
+// BlankMetadata is the key of Cinder metadata behind Blank. It is written when an empty volume is
+// created, and removed before its first detach. Its value is the volume's name, so that a copy
+// which inherits the metadata does not count as blank.
+const BlankMetadata = "moorline.io/blank"
 
 // FormatBlankCopyParameter is the StorageClass parameter that sets FormatBlankCopy.
 const FormatBlankCopyParameter = "format-blank-copy"
