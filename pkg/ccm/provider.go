@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/ccm/service"
+	"github.com/moorline/moorline/pkg/clone"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/reload"
@@ -28,6 +30,8 @@ const (
 	// clientName is the ServiceAccount of our own controllers under
 	// --use-service-account-credentials. It is the one that existing roles are bound to.
 	clientName = "cloud-controller-manager"
+	// statusClientName is the account that Kubernetes' own roles allow to write a Service's status.
+	statusClientName = "service-controller"
 	// eventSource stays that of cloud-provider-openstack, for people's Event filters.
 	eventSource = "cloud-provider-openstack"
 
@@ -47,6 +51,7 @@ type provider struct {
 	initial *config.Config
 	cloud   *openstack.Client
 	fence   *leaseFence
+	clone   clone.Guard
 
 	manager  *appconfig.CompletedConfig
 	nodes    coreinformers.NodeInformer
@@ -98,23 +103,31 @@ func trimNode(object any) (any, error) {
 }
 
 func (p *provider) mayWrite() error {
-	switch {
-	case p.flags.policy.ObserveOnly:
+	if p.flags.policy.ObserveOnly {
 		return errObserveOnly
-	case p.fence != nil:
-		return p.fence.mayWrite()
 	}
-	return nil
+	if p.fence != nil {
+		if err := p.fence.mayWrite(); err != nil {
+			return err
+		}
+	}
+	return p.clone.MayWrite()
 }
 
 // Initialize is called on the leader, once for each lock that it wins.
-func (p *provider) Initialize(builder cloudprovider.ControllerClientBuilder, _ <-chan struct{}) {
+func (p *provider) Initialize(builder cloudprovider.ControllerClientBuilder, stop <-chan struct{}) {
 	p.initialize.Do(func() {
 		p.client = builder.ClientOrDie(clientName)
 		// Events get a client, and so a rate limit, of their own.
 		p.events.StartRecordingToSink(&typedcorev1.EventSinkImpl{
 			Interface: builder.ClientOrDie(clientName).CoreV1().Events(""),
 		})
+		if !p.flags.policy.ObserveOnly {
+			p.clone.Start(wait.ContextForChannel(stop), clone.Options{
+				Nodes: p.client.CoreV1(), Leases: p.client.CoordinationV1(), Clouds: []*openstack.Client{p.cloud},
+				Namespace: p.manager.ComponentConfig.Generic.LeaderElection.ResourceNamespace, Name: "moorline-servers",
+			})
+		}
 	})
 }
 

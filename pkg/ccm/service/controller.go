@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
@@ -30,6 +31,8 @@ const queueName = "service"
 type Options struct {
 	Policy
 	Client kubernetes.Interface
+	// StatusClient writes services/status. Nil means Client.
+	StatusClient typedcorev1.ServicesGetter
 	// Nodes is shared with other controllers. The caller runs it.
 	Nodes    coreinformers.NodeInformer
 	Recorder record.EventRecorder
@@ -74,7 +77,7 @@ func New(options Options) (*Controller, error) {
 	c := &Controller{
 		policy:    options.Policy,
 		cloud:     options.Cloud,
-		writer:    serviceWriter{options.Client.CoreV1()},
+		writer:    serviceWriter{client: options.Client.CoreV1(), status: options.StatusClient},
 		recorder:  options.Recorder,
 		metrics:   sharedMetrics(),
 		deletions: newDeletionBudget(options.Policy),

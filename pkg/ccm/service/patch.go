@@ -38,6 +38,8 @@ type ingressPatch struct {
 // cloud-provider-openstack has no get, so there is no reading back after a conflict.
 type serviceWriter struct {
 	client typedcorev1.ServicesGetter
+	// status, if set, writes services/status.
+	status typedcorev1.ServicesGetter
 }
 
 func (w serviceWriter) addFinalizer(ctx context.Context, service *v1.Service) error {
@@ -91,9 +93,13 @@ func (w serviceWriter) send(
 	ctx context.Context, service *v1.Service, what string, patch servicePatch, subresource ...string,
 ) error {
 	patch.Metadata.UID = service.UID
+	client := w.client
+	if len(subresource) > 0 && w.status != nil {
+		client = w.status
+	}
 	body, err := json.Marshal(patch)
 	if err == nil {
-		_, err = w.client.Services(service.Namespace).Patch(ctx, service.Name, types.StrategicMergePatchType, body,
+		_, err = client.Services(service.Namespace).Patch(ctx, service.Name, types.StrategicMergePatchType, body,
 			metav1.PatchOptions{}, subresource...)
 	}
 	if err != nil {
