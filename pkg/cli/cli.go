@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
-	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // For kubeconfigs that kubectl accepts.
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
@@ -46,7 +46,7 @@ type Environment struct {
 // app holds the flags that all commands share.
 type app struct {
 	Environment
-	site       installation.Options
+	options    installation.Options
 	kubeconfig string
 	overrides  clientcmd.ConfigOverrides
 	output     format
@@ -94,15 +94,15 @@ func (a *app) command() *cobra.Command {
 	flags.StringVarP(&a.overrides.Context.Namespace, "namespace", "n", "", "Namespace of the Services and claims")
 	flags.StringVar(&a.overrides.Timeout, "request-timeout", "1m", "Limit for one request to Kubernetes")
 	flags.VarP(&a.output, "output", "o", "Output format: table or json")
-	flags.StringVar(&a.site.Namespace, "controller-namespace", metav1.NamespaceSystem,
+	flags.StringVar(&a.options.Namespace, "controller-namespace", metav1.NamespaceSystem,
 		"Where the controller manager and the CSI driver are installed")
-	flags.StringSliceVar(&a.site.ConfigPaths, "cloud-config", nil,
+	flags.StringSliceVar(&a.options.ConfigPaths, "cloud-config", nil,
 		"A local cloud.conf or clouds.yaml, in place of the installed one")
-	flags.StringVar(&a.site.Secret, "cloud-secret", "",
+	flags.StringVar(&a.options.Secret, "cloud-secret", "",
 		"A Secret with the key cloud.conf, in place of the installed one")
-	flags.StringToStringVar(&a.site.PodFiles, "pod-file", nil,
+	flags.StringToStringVar(&a.options.PodFiles, "pod-file", nil,
 		"PATH=FILE: a local copy of a file that the pod gets from its host, such as ca-file")
-	flags.StringVar(&a.site.ClusterName, "cluster-name", "",
+	flags.StringVar(&a.options.ClusterName, "cluster-name", "",
 		"The cluster's name, in place of the installed --cluster-name and --cluster")
 	root.MarkFlagsMutuallyExclusive("cloud-config", "cloud-secret")
 	cobra.CheckErr(root.RegisterFlagCompletionFunc("output",
@@ -154,11 +154,11 @@ func (a *app) namespace() (string, error) {
 
 // find takes a nil kube to mean that no cluster is asked.
 func (a *app) find(ctx context.Context, kube *installation.Kube) (*installation.Installation, error) {
-	a.site.Transport = a.Transport
-	return installation.Find(ctx, kube, a.site)
+	a.options.Transport = a.Transport
+	return installation.Find(ctx, kube, a.options)
 }
 
-// connect returns a site with a cluster and a usable configuration.
+// connect returns an installation with a cluster and a usable configuration.
 func (a *app) connect(ctx context.Context) (*installation.Installation, error) {
 	kube, err := a.kube()
 	if err != nil {

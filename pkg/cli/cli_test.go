@@ -49,7 +49,8 @@ func TestSettingsComeFromTheInstalledWorkloads(t *testing.T) {
 		w.install("manager", map[string]string{
 			"my.conf": "[Global]\nuse-clouds=true\nclouds-file=/conf/clouds.yaml", "clouds.yaml": clouds,
 		},
-			"/bin/openstack-cloud-controller-manager", "--cloud-config=$(CLOUD_CONFIG)", "--cluster-name", "shop")
+			"/bin/openstack-cloud-controller-manager", "--cloud-config=$(CLOUD_CONFIG)", "-v", "2",
+			"--leader-elect", "--cluster-name", "shop")
 		w.install("a-node-plugin", nil, "/bin/cinder-csi-plugin", "--provide-controller-service=false")
 		w.install("driver", map[string]string{
 			"my.conf": strings.Replace(w.cloud.CloudConf(), "[Global]", `[Global "east"]`, 1),

@@ -20,7 +20,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, _ []string) error {
 			kube, err := a.kube()
-			if err != nil && (!errors.Is(err, errNoCluster) || len(a.site.ConfigPaths) == 0) {
+			if err != nil && (!errors.Is(err, errNoCluster) || len(a.options.ConfigPaths) == 0) {
 				return err
 			}
 			s, err := a.find(command.Context(), kube)

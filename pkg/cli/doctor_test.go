@@ -33,7 +33,7 @@ func TestDoctorOnAHealthyCluster(t *testing.T) {
 	})
 }
 
-type ailment struct {
+type doctorCase struct {
 	options fakecloud.Options
 	config  string
 	arrange func(w *world)
@@ -41,7 +41,7 @@ type ailment struct {
 	want, fix string
 }
 
-func (a ailment) diagnose(t *testing.T) {
+func (a doctorCase) diagnose(t *testing.T) {
 	inWorld(t, a.options, func(w *world) {
 		w.configure(a.config)
 		if a.arrange != nil {
@@ -61,7 +61,7 @@ func (a ailment) diagnose(t *testing.T) {
 }
 
 func TestDoctorFindsMistakesInTheConfiguration(t *testing.T) {
-	for name, a := range map[string]ailment{
+	for name, a := range map[string]doctorCase{
 		"mistyped key": {
 			config: "[LoadBalancer]\nsubnet-di=x", want: "warning configuration", fix: "did you mean subnet-id?",
 		},
@@ -106,7 +106,7 @@ func TestDoctorFindsMistakesInTheConfiguration(t *testing.T) {
 func TestDoctorFindsTroubleInTheCloudAndTheCluster(t *testing.T) {
 	oneVolumeZone := fakecloud.Options{VolumeZones: []string{"nova"}}
 	noOctavia := fakecloud.Options{Without: []fakecloud.Service{fakecloud.LoadBalancing}}
-	for name, a := range map[string]ailment{
+	for name, a := range map[string]doctorCase{
 		"no Octavia":  {options: noOctavia, want: "error catalog Octavia is not in the catalog"},
 		"none wanted": {options: noOctavia, config: "[LoadBalancer]\nenabled=false", want: "ok catalog Neutron"},
 		"old Cinder": {options: fakecloud.Options{

@@ -58,7 +58,7 @@ func (a *app) collect(ctx context.Context, flags gcFlags) error {
 		return err
 	}
 	scope := gc.Scope{ClusterID: cmp.Or(flags.clusterID, s.Cluster.ID)}
-	scope.Volumes = scope.ClusterID == s.Cluster.ID || a.site.ClusterName != ""
+	scope.Volumes = scope.ClusterID == s.Cluster.ID || a.options.ClusterName != ""
 	report, err := gc.Find(ctx, s, scope)
 	switch {
 	case err != nil:
@@ -97,7 +97,7 @@ func (a *app) findForGC(ctx context.Context, flags gcFlags) (*installation.Insta
 	}
 	dial, isNetwork := errors.AsType[*net.OpError](err)
 	unreachable := isNetwork && dial.Op == "dial"
-	if len(a.site.ConfigPaths) > 0 && (unreachable || errors.Is(err, errNoCluster)) {
+	if len(a.options.ConfigPaths) > 0 && (unreachable || errors.Is(err, errNoCluster)) {
 		if unreachable && flags.clusterID != "" {
 			fmt.Fprintf(a.Err, "Going on without a cluster: %v\n", dial)
 		}

@@ -27,10 +27,10 @@ const ownGroups = "[LoadBalancer]\nmanage-security-groups=true\n"
 
 func (w *world) age() { time.Sleep(11 * time.Minute) }
 
-// census counts what gc can delete.
-type census struct{ balancers, listeners, pools, floatingIPs, groups, servers int }
+// inventory counts what gc can delete.
+type inventory struct{ balancers, listeners, pools, floatingIPs, groups, servers int }
 
-func (w *world) expectCensus(want census) {
+func (w *world) expectInventory(want inventory) {
 	w.t.Helper()
 	w.cloud.Settle()
 	s := w.cloud.Snapshot()
@@ -38,7 +38,7 @@ func (w *world) expectCensus(want census) {
 		return strings.HasPrefix(g.Name, "lb-sg-")
 	})
 	// The two Nodes' servers are always there.
-	got := census{
+	got := inventory{
 		s.LoadBalancers.Len(), s.Listeners.Len(), s.Pools.Len(), s.FloatingIPs.Len(), len(groups), s.Servers.Len() - 2,
 	}
 	if got != want {
@@ -67,24 +67,24 @@ func TestGCDeletesOrphansAndOnlyWhenConfirmed(t *testing.T) {
 		w.run("gc").expect(exitFindings, "default/lost", "goes with --delete", "marks in this project: neighbour")
 		w.run("gc --delete").expect(exitFailure, "nothing was deleted")
 		w.answering("no\n", "gc --delete").expect(exitFailure, "nothing was deleted")
-		w.expectCensus(census{2, 2, 2, 5, 2, 0})
+		w.expectInventory(inventory{2, 2, 2, 5, 2, 0})
 
 		report := decode[gc.Report](w.answering("yes\n", "gc --delete -o json").expect(exitClean))
 		if len(report.Orphans) != 3 || report.Deletable() != 0 {
 			w.t.Errorf("got %+v", report)
 		}
-		w.expectCensus(census{1, 1, 1, 4, 1, 0})
+		w.expectInventory(inventory{1, 1, 1, 4, 1, 0})
 		w.run("gc").expect(exitClean, "has left nothing behind")
 		w.run("plan").expect(exitClean)
 	})
 }
 
 func TestGCSparesWhatIsStillWanted(t *testing.T) {
-	everything := census{1, 1, 1, 1, 1, 0}
+	everything := inventory{1, 1, 1, 1, 1, 0}
 	for name, c := range map[string]struct {
 		arrange func(w *world, lost *v1.Service)
 		reason  string
-		left    census
+		left    inventory
 	}{
 		"restored from a backup": {func(w *world, lost *v1.Service) {
 			lost.UID = w.uid()
@@ -103,11 +103,11 @@ func TestGCSparesWhatIsStillWanted(t *testing.T) {
 			port := state.Ports.Find(func(p *fakecloud.Port) bool { return p.DeviceID == w.servers[0].ID })
 			w.outside(fakecloud.Network, http.MethodPut, "floatingips/"+state.FloatingIPs.All()[0].ID, "floatingip",
 				map[string]any{"port_id": port.ID})
-		}, "bound to port", census{floatingIPs: 1}},
+		}, "bound to port", inventory{floatingIPs: 1}},
 		"listener made by hand": {func(w *world, lost *v1.Service) {
 			w.outside(fakecloud.LoadBalancing, http.MethodPost, "lbaas/listeners", "listener",
 				map[string]any{"loadbalancer_id": balancerID(lost), "protocol": "TCP", "protocol_port": 22})
-		}, "that this cluster did not make", census{balancers: 1, listeners: 1, floatingIPs: 1}},
+		}, "that this cluster did not make", inventory{balancers: 1, listeners: 1, floatingIPs: 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, fakecloud.Options{}, func(w *world) {
@@ -117,7 +117,7 @@ func TestGCSparesWhatIsStillWanted(t *testing.T) {
 				c.arrange(w, lost)
 				w.age()
 				w.run("gc --delete --yes").expect(exitClean, c.reason)
-				w.expectCensus(c.left)
+				w.expectInventory(c.left)
 			})
 		})
 	}
@@ -128,7 +128,7 @@ func TestGCSparesAnAddressKeptOnPurpose(t *testing.T) {
 		w.lose(w.serve("lost", 80, "keep-floatingip", "true"))
 		w.age()
 		w.run("gc --delete --yes").expect(exitClean)
-		w.expectCensus(census{floatingIPs: 1})
+		w.expectInventory(inventory{floatingIPs: 1})
 	})
 }
 
@@ -145,7 +145,7 @@ func TestGCOnASharedLoadBalancer(t *testing.T) {
 				w.lose(goes)
 				w.age()
 				w.run("gc --delete --yes").expect(exitClean, "listener")
-				w.expectCensus(census{balancers: 1, listeners: 1, pools: 1, floatingIPs: 1})
+				w.expectInventory(inventory{balancers: 1, listeners: 1, pools: 1, floatingIPs: 1})
 				if tags := w.cloud.Snapshot().LoadBalancers.All()[0].Tags; slices.ContainsFunc(tags,
 					func(tag string) bool { return strings.HasSuffix(tag, leaves) }) {
 					w.t.Errorf("its tags stay: %v", tags)
@@ -154,7 +154,7 @@ func TestGCOnASharedLoadBalancer(t *testing.T) {
 				w.lose(stays)
 				w.age()
 				w.run("gc --delete --yes").expect(exitClean)
-				w.expectCensus(census{})
+				w.expectInventory(inventory{})
 			})
 		})
 	}
@@ -210,7 +210,7 @@ func TestGCSparesAServerThatIsANode(t *testing.T) {
 		}})
 		w.age()
 		w.run("gc --delete --yes").expect(exitClean, "it is Node busy")
-		w.expectCensus(census{servers: 1})
+		w.expectInventory(inventory{servers: 1})
 	})
 }
 
@@ -233,11 +233,11 @@ func TestGCAfterTheClusterIsGone(t *testing.T) {
 		w.run(command+" --yes").expect(exitFailure, "give --cluster-id", clusterID)
 		w.answering("yes\n", command+" --cluster-id "+clusterID).expect(exitFailure, "was not asked",
 			"nothing was deleted")
-		w.expectCensus(census{1, 1, 1, 1, 1, 0})
+		w.expectInventory(inventory{1, 1, 1, 1, 1, 0})
 
 		w.kube = nil
 		w.answering(clusterID+"\n", command+" --cluster-id "+clusterID).expect(exitClean)
-		w.expectCensus(census{})
+		w.expectInventory(inventory{})
 	})
 }
 
@@ -259,7 +259,7 @@ func TestGCDeletesNothingOnAFailedList(t *testing.T) {
 				w.age()
 				fail(w)
 				w.run("gc --delete --yes").expect(exitFailure)
-				w.expectCensus(census{1, 1, 1, 1, 0, 0})
+				w.expectInventory(inventory{1, 1, 1, 1, 0, 0})
 			})
 		})
 	}
@@ -284,7 +284,7 @@ func TestGCLooksAgainAfterTheQuestion(t *testing.T) {
 		})
 		Run(w.t.Context(), []string{"", "gc", "--delete"},
 			Environment{In: person, Out: io.Discard, Err: io.Discard, Kube: w.kube, Transport: w.cloud})
-		w.expectCensus(census{2, 2, 2, 2, 0, 0})
+		w.expectInventory(inventory{2, 2, 2, 2, 0, 0})
 	})
 }
 
@@ -297,6 +297,6 @@ func TestGCReportsADeletionThatFailsLater(t *testing.T) {
 		})
 		w.run("gc --delete --yes").expect(exitFailure, "ended in ERROR", "failed")
 		w.run("gc --delete --yes").expect(exitClean)
-		w.expectCensus(census{})
+		w.expectInventory(inventory{})
 	})
 }

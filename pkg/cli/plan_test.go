@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"slices"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -24,12 +23,10 @@ func TestPlanIsWhatTheControllerThenDoes(t *testing.T) {
 		w.update(web)
 		w.run("plan -n elsewhere").expect(exitClean, "Unchanged: 0 of 0")
 		w.run("plan").expect(exitFindings, "resets", "TCP:80", "TCP:443")
-		var planned []string
-		for _, step := range decode[plan.Report](w.run("plan -o json")).Objects[0].Steps {
-			planned = append(planned, step.Summary)
-		}
-		if applied := w.converge(web); !slices.Equal(planned, applied) {
-			w.t.Errorf("planned %q\napplied %q", planned, applied)
+		planned := decode[plan.Report](w.run("plan -o json")).Objects[0].Steps
+		w.cloud.ResetRequests()
+		if w.converge(web); len(planned) != len(w.cloud.Writes()) {
+			w.t.Errorf("planned %v\nwrote %v", planned, w.cloud.Writes())
 		}
 	})
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -20,9 +19,9 @@ import (
 	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
-	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/lbtest"
 )
 
 const clusterID = "11111111-aaaa-4aaa-8aaa-111111111111"
@@ -31,6 +30,7 @@ const clusterID = "11111111-aaaa-4aaa-8aaa-111111111111"
 type world struct {
 	t       *testing.T
 	cloud   *fakecloud.Cloud
+	cluster *lbtest.Cluster
 	client  *fake.Clientset
 	kube    *installation.Kube
 	servers []fakecloud.Server
@@ -43,7 +43,9 @@ func inWorld(t *testing.T, options fakecloud.Options, scenario func(w *world)) {
 	t.Setenv("KUBECONFIG", t.TempDir()+"/none")
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{t: t, cloud: fakecloud.New(options), client: fake.NewSimpleClientset()}
+		w := &world{t: t, cloud: fakecloud.New(options)}
+		w.cluster = lbtest.NewCluster(t, w.cloud, clusterID, "")
+		w.client = w.cluster.Kube
 		w.kube = &installation.Kube{Interface: w.client,
 			Dynamic: dynamicfake.NewSimpleDynamicClientWithCustomListKinds(runtime.NewScheme(),
 				map[schema.GroupVersionResource]string{
@@ -53,7 +55,6 @@ func inWorld(t *testing.T, options fakecloud.Options, scenario func(w *world)) {
 						Group: "snapshot.storage.k8s.io", Version: "v1", Resource: "volumesnapshotcontents",
 					}: "VolumeSnapshotContentList",
 				})}
-		w.add(&v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes", UID: clusterID}})
 		w.add(&coordinationv1.Lease{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "cloud-controller-manager"},
 			Spec: coordinationv1.LeaseSpec{
@@ -87,6 +88,7 @@ func (w *world) uid() types.UID {
 
 // configure adds lines to the fake's cloud.conf.
 func (w *world) configure(lines string) {
+	w.cluster.Configure(lines)
 	_ = w.client.CoreV1().Secrets("kube-system").Delete(w.t.Context(), installation.DefaultSecret,
 		metav1.DeleteOptions{})
 	w.add(&v1.Secret{
@@ -98,11 +100,9 @@ func (w *world) configure(lines string) {
 func (w *world) addNode(name string) {
 	server := w.cloud.AddServer(fakecloud.ServerSpec{Name: name})
 	w.servers = append(w.servers, server)
-	w.add(&v1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, UID: w.uid(), Labels: map[string]string{v1.LabelTopologyZone: "az1"}},
-		Spec:       v1.NodeSpec{ProviderID: "openstack:///" + server.ID},
-		Status:     v1.NodeStatus{Addresses: []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: server.Address()}}},
-	})
+	node := lbtest.NewNode(server)
+	node.Labels[v1.LabelTopologyZone] = "az1"
+	w.add(node)
 }
 
 // addService takes annotations as key and value in turn, without the usual prefix.
@@ -122,44 +122,25 @@ func (w *world) addService(name string, port int32, annotations ...string) *v1.S
 }
 
 func (w *world) update(service *v1.Service) {
-	_, err := w.client.CoreV1().Services(service.Namespace).Update(w.t.Context(), service, metav1.UpdateOptions{})
-	w.check(err)
+	w.check(w.client.Tracker().Update(servicesResource(), service, service.Namespace))
+}
+
+func servicesResource() schema.GroupVersionResource {
+	return v1.SchemeGroupVersion.WithResource("services")
 }
 
 // lose deletes a Service with no clean-up, as removing its finalizer by hand would.
 func (w *world) lose(service *v1.Service) {
-	w.check(w.client.CoreV1().Services(service.Namespace).Delete(w.t.Context(), service.Name, metav1.DeleteOptions{}))
+	w.check(w.client.Tracker().Delete(servicesResource(), service.Namespace, service.Name))
 }
 
-// converge does the controller's work for a Service, and returns the steps that it took.
-func (w *world) converge(service *v1.Service) (applied []string) {
+// converge runs the controller for a minute, and reads the Service again.
+func (w *world) converge(service *v1.Service) {
 	w.t.Helper()
-	ctx := w.t.Context()
-	s, err := installation.Find(ctx, w.kube, installation.Options{Namespace: "kube-system", Transport: w.cloud})
-	w.check(err)
-	balancers, err := s.Balancers(ctx)
-	w.check(err)
-	nodes, err := w.kube.Nodes(ctx)
-	w.check(err)
-	for range 50 {
-		result, err := balancers.Engine.Ensure(ctx, loadbalancer.Request{Service: service, Nodes: nodes})
-		w.check(err)
-		for _, step := range result.Applied {
-			applied = append(applied, step.Summary)
-		}
-		maps.Copy(service.Annotations, result.Annotations)
-		maps.DeleteFunc(service.Annotations, func(_, value string) bool { return value == "" })
-		if result.Status != nil {
-			service.Status.LoadBalancer = *result.Status
-		}
-		w.update(service)
-		if result.Done() {
-			return applied
-		}
-		time.Sleep(result.RetryAfter)
-	}
-	w.t.Fatalf("%s does not converge", service.Name)
-	return nil
+	w.cluster.Start()
+	w.cluster.Wait(time.Minute)
+	w.cluster.Stop()
+	*service = *w.cluster.Service(service.Name)
 }
 
 // serve adds a Service and builds its load balancer.

@@ -22,7 +22,7 @@ import (
 const (
 	latency = 20 * time.Millisecond
 	// quietPeriod with no request, or no write, marks the end of a piece of work. It is longer
-	// than any poll interval and shorter than any periodic pass.
+	// than any poll interval and shorter than any periodic check.
 	quietPeriod = 15 * time.Second
 	// patience lets a slow controller finish, so that its figures can be reported.
 	patience = 20 * time.Minute

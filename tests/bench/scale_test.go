@@ -87,7 +87,7 @@ func (r run) initialise(nodes int) (manager *framework.Program) {
 
 	var start time.Time
 	requests := r.during(func() {
-		// With a status period of one minute, every idle minute is the dearest kind.
+		// With a status period of one minute, every idle minute is the busiest kind.
 		manager = r.StartManager(framework.Launch{
 			Config: r.loadBalancerSection("create-monitor = true"),
 			Args:   []string{"--v=2", "--node-status-update-frequency=60s"},
@@ -106,16 +106,16 @@ func (r run) idle(s size, manager *framework.Program) {
 	// A controller may look once more at what it has just built.
 	time.Sleep(75 * time.Second)
 	logged, cpu := len(manager.Log()), r.cpuSeconds(manager)
-	// Periodic passes drift, so one minute alone may miss them.
-	var dearest []cloudproxy.Request
+	// Periodic checks have jitter, so one minute alone may miss them.
+	var busiest []cloudproxy.Request
 	all := r.during(func() {
 		for range idleMinutes {
-			if minute := r.during(func() { time.Sleep(time.Minute) }); len(minute) > len(dearest) {
-				dearest = minute
+			if minute := r.during(func() { time.Sleep(time.Minute) }); len(minute) > len(busiest) {
+				busiest = minute
 			}
 		}
 	})
-	r.requestBudget("requests in the dearest idle minute", dearest, 20+s.ownPages())
+	r.requestBudget("requests in the busiest idle minute", busiest, 20+s.ownPages())
 	r.requestBudget("writes while idle", writesAmong(all), 0)
 	report(r.b, "CPU seconds in an idle minute", (r.cpuSeconds(manager)-cpu)/idleMinutes, "")
 	own := frameworkLog.ReplaceAllString(manager.Log()[logged:], "")

@@ -47,7 +47,7 @@ func main() {
 
 type demo struct {
 	*narrator
-	stage   *framework.Framework
+	env     *framework.Framework
 	servers []nova.Server
 	// disks is nil where loop devices cannot be used.
 	disks *loopdisk.Pool
@@ -91,16 +91,16 @@ func (d *demo) startCloudAndCluster() {
 	if loopdisk.Available() == nil {
 		d.disks, options.Disks = framework.NewLoopDisks(d)
 	}
-	d.stage = framework.New(d, framework.NewCluster(d, framework.Manifests), framework.NewFakeCloud(d, options))
-	d.say("Keystone is at %s and Kubernetes at %s", d.stage.Login.AuthURL, d.stage.Config.Host)
+	d.env = framework.New(d, framework.NewCluster(d, framework.Manifests), framework.NewFakeCloud(d, options))
+	d.say("Keystone is at %s and Kubernetes at %s", d.env.Login.AuthURL, d.env.Config.Host)
 }
 
 func (d *demo) initialiseNodes() {
 	d.step("Three nodes join")
-	d.servers = d.stage.AddNodes(3)
+	d.servers = d.env.AddNodes(3)
 	d.say("each has the taint %s and no address", controlplane.UninitializedTaint)
-	d.stage.StartManager(framework.Launch{})
-	for _, node := range d.stage.AwaitNodes() {
+	d.env.StartManager(framework.Launch{})
+	for _, node := range d.env.AwaitNodes() {
 		d.say("%s  %s  %s  %s  taints: %d", node.Name, node.Status.Addresses[0].Address,
 			node.Labels["topology.kubernetes.io/zone"], node.Spec.ProviderID, len(node.Spec.Taints))
 	}
@@ -110,7 +110,7 @@ func (d *demo) keepRunning() {
 	d.stopProgress()
 	fmt.Printf("\nEverything is still running. In another terminal:\n\n"+
 		"    export KUBECONFIG=%s\n    kubectl --namespace %s get nodes,services,pvc\n\n"+
-		"The programs' logs are in %s. Ctrl-C stops them and cleans up.\n", d.stage.Kubeconfig,
-		d.stage.Namespace, d.stage.Dir)
+		"The programs' logs are in %s. Ctrl-C stops them and cleans up.\n", d.env.Kubeconfig,
+		d.env.Namespace, d.env.Dir)
 	<-d.ctx.Done()
 }

@@ -12,7 +12,7 @@ import (
 
 const progressInterval = 10 * time.Second
 
-// narrator prints the demo, and is to its stage what testing.T is to a test's.
+// narrator prints the demo, and stands in for testing.T.
 type narrator struct {
 	ctx      context.Context
 	steps    int

@@ -25,7 +25,7 @@ const (
 // exposeService returns the Service's address.
 func (d *demo) exposeService() string {
 	d.step("A Service gets a load balancer")
-	service, err := d.stage.Client.CoreV1().Services(d.stage.Namespace).Create(d.ctx, &corev1.Service{
+	service, err := d.env.Client.CoreV1().Services(d.env.Namespace).Create(d.ctx, &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: "web"},
 		Spec: corev1.ServiceSpec{
 			Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Name: "http", Port: firstPort}},
@@ -46,16 +46,16 @@ func (d *demo) addPortUnderTraffic(address string) {
 	outcome := make(chan traffic, 1)
 	go func() { outcome <- sendTraffic(ctx, url(address, firstPort)) }()
 
-	earlierWrites := len(d.stage.Proxy.Writes())
+	earlierWrites := len(d.env.Proxy.Writes())
 	patch := fmt.Sprintf(`[{"op": "add", "path": "/spec/ports/-", "value": {"name": "more", "port": %d}}]`, secondPort)
-	service, err := d.stage.Client.CoreV1().Services(d.stage.Namespace).Patch(d.ctx, "web", types.JSONPatchType,
+	service, err := d.env.Client.CoreV1().Services(d.env.Namespace).Patch(d.ctx, "web", types.JSONPatchType,
 		[]byte(patch), metav1.PatchOptions{})
 	d.check(err)
 	d.serveNodePort(service.Spec.Ports[1].NodePort)
 	d.awaitAnswer(address, secondPort)
 	stop()
 
-	for _, write := range d.stage.Proxy.Writes()[earlierWrites:] {
+	for _, write := range d.env.Proxy.Writes()[earlierWrites:] {
 		d.say("the cloud got %s", write)
 	}
 	result, now := <-outcome, d.awaitAddress()
@@ -68,7 +68,7 @@ func (d *demo) addPortUnderTraffic(address string) {
 
 // serveNodePort stands in for kube-proxy and the pods, on each node's loopback address.
 func (d *demo) serveNodePort(port int32) {
-	for _, node := range d.stage.AwaitNodes() {
+	for _, node := range d.env.AwaitNodes() {
 		listener, err := new(net.ListenConfig).Listen(d.ctx, "tcp",
 			net.JoinHostPort(node.Status.Addresses[0].Address, fmt.Sprint(port)))
 		d.check(err)
@@ -82,8 +82,8 @@ func (d *demo) serveNodePort(port int32) {
 }
 
 func (d *demo) awaitAddress() (address string) {
-	d.stage.Eventually("the Service has an address", func() error {
-		service, err := d.stage.Client.CoreV1().Services(d.stage.Namespace).Get(d.ctx, "web", metav1.GetOptions{})
+	d.env.Eventually("the Service has an address", func() error {
+		service, err := d.env.Client.CoreV1().Services(d.env.Namespace).Get(d.ctx, "web", metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
@@ -97,7 +97,7 @@ func (d *demo) awaitAddress() (address string) {
 }
 
 func (d *demo) awaitAnswer(address string, port int) {
-	d.stage.Eventually("the load balancer answers", func() error {
+	d.env.Eventually("the load balancer answers", func() error {
 		answer, err := get(d.ctx, url(address, port))
 		if err == nil {
 			d.say("GET %s: %s", url(address, port), answer)

@@ -37,23 +37,23 @@ spec:
 
 func (d *demo) bindClaim() (*framework.Plugin, *corev1.CSIPersistentVolumeSource) {
 	d.step("A claim gets a volume, through the real csi-provisioner")
-	controller := d.stage.StartCSIController(framework.Launch{})
+	controller := d.env.StartCSIController(framework.Launch{})
 	for _, server := range d.servers {
-		d.stage.RegisterCSINode(server)
+		d.env.RegisterCSINode(server)
 	}
-	d.stage.StartProvisioner(controller)
-	d.stage.Apply(claim)
+	d.env.StartProvisioner(controller)
+	d.env.Apply(claim)
 
 	var bound *corev1.PersistentVolumeClaim
-	d.stage.Eventually("the claim is Bound", func() (err error) {
-		bound, err = d.stage.Client.CoreV1().PersistentVolumeClaims(d.stage.Namespace).Get(d.ctx, "data",
+	d.env.Eventually("the claim is Bound", func() (err error) {
+		bound, err = d.env.Client.CoreV1().PersistentVolumeClaims(d.env.Namespace).Get(d.ctx, "data",
 			metav1.GetOptions{})
 		if err == nil && bound.Status.Phase != corev1.ClaimBound {
 			err = fmt.Errorf("it is %s", bound.Status.Phase)
 		}
 		return err
 	})
-	volume, err := d.stage.Client.CoreV1().PersistentVolumes().Get(d.ctx, bound.Spec.VolumeName, metav1.GetOptions{})
+	volume, err := d.env.Client.CoreV1().PersistentVolumes().Get(d.ctx, bound.Spec.VolumeName, metav1.GetOptions{})
 	d.check(err)
 	d.say("%s is %s to Cinder volume %s of %s",
 		bound.Name, bound.Status.Phase, volume.Spec.CSI.VolumeHandle, bound.Status.Capacity.Storage())
@@ -93,7 +93,7 @@ func (d *demo) withVolumeOn(
 ) {
 	root, err := d.disks.Root(server.ID)
 	d.check(err)
-	node := d.stage.StartCSINode(server, root, framework.Launch{}).Node
+	node := d.env.StartCSINode(server, root, framework.Launch{}).Node
 	id, staging, target := volume.VolumeHandle, filepath.Join(root, "staging"), filepath.Join(root, "pod")
 	d.check(os.Mkdir(staging, 0o750))
 	capability := &csi.VolumeCapability{

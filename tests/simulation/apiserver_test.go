@@ -2,24 +2,18 @@ package simulation
 
 import (
 	"context"
-	"errors"
-	"strconv"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/watch"
 	dynamicfake "k8s.io/client-go/dynamic/fake"
 	"k8s.io/client-go/kubernetes/fake"
-	"k8s.io/client-go/kubernetes/scheme"
-	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
+	"github.com/moorline/moorline/tests/framework/fakekube"
 )
 
 const clusterID = "c1c1c1c1-0000-4000-8000-000000000000"
@@ -30,23 +24,32 @@ func servicesResource() schema.GroupVersionResource {
 
 func nodesResource() schema.GroupVersionResource { return v1.SchemeGroupVersion.WithResource("nodes") }
 
-// apiServer adds to client-go's object trackers the rules that the controllers lean on: resource
-// versions, the UID as a precondition, and finalizers. Its callers hold the world's lock.
+// apiServer holds the cluster's objects. Its callers hold the world's lock.
 type apiServer struct {
 	w            *world
 	core, groups store
 }
 
 type store struct {
-	clienttesting.ObjectTracker
+	*fakekube.Store
 	w *world
 }
 
 func newAPIServer(w *world) *apiServer {
 	a := &apiServer{
 		w:      w,
-		core:   store{clienttesting.NewObjectTracker(scheme.Scheme, scheme.Codecs.UniversalDecoder()), w},
-		groups: store{newDynamicClient().Tracker(), w},
+		core:   store{fakekube.NewStore(fake.NewSimpleClientset().Tracker()), w},
+		groups: store{fakekube.NewStore(newDynamicClient().Tracker()), w},
+	}
+	a.core.OnUpdate = func(object runtime.Object) {
+		if service, isService := object.(*v1.Service); isService {
+			w.checkPublishedAddress(service)
+		}
+	}
+	a.core.OnDelete = func(object runtime.Object) {
+		if node, isNode := object.(*v1.Node); isNode {
+			w.checkNodeMayGo(node)
+		}
 	}
 	a.core.add(servicesResource(),
 		&v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "kubernetes", UID: clusterID}})
@@ -61,107 +64,17 @@ func newDynamicClient() *dynamicfake.FakeDynamicClient {
 // clients are for one process, and stop working when it dies.
 func (a *apiServer) clients(life context.Context) (*fake.Clientset, *dynamicfake.FakeDynamicClient) {
 	typed, dynamic := &fake.Clientset{}, newDynamicClient()
-	a.core.serve(life, &typed.Fake)
-	a.groups.serve(life, &dynamic.Fake)
+	a.core.Serve(life, &a.w.mu, &typed.Fake)
+	a.groups.Serve(life, &a.w.mu, &dynamic.Fake)
 	return typed, dynamic
 }
 
-func (s store) serve(life context.Context, client *clienttesting.Fake) {
-	react := clienttesting.ObjectReaction(s)
-	client.PrependReactor("*", "*", func(action clienttesting.Action) (bool, runtime.Object, error) {
-		s.w.mu.Lock()
-		defer s.w.mu.Unlock()
-		if life.Err() != nil {
-			return true, nil, life.Err()
-		}
-		if action.GetResource().Resource == "events" {
-			return true, &v1.Event{}, nil
-		}
-		if patch, isPatch := action.(clienttesting.PatchActionImpl); isPatch {
-			return s.patch(patch)
-		}
-		return react(action)
-	})
-	client.PrependWatchReactor("*", func(action clienttesting.Action) (bool, watch.Interface, error) {
-		watcher, err := s.Watch(action.GetResource(), action.GetNamespace(),
-			action.(clienttesting.WatchActionImpl).ListOptions)
-		return true, watcher, err
-	})
-}
-
-// patch answers with the object even if the patch, by removing its last finalizer, deleted it.
-func (s store) patch(action clienttesting.PatchActionImpl) (bool, runtime.Object, error) {
-	scratch := &patched{store: s}
-	_, _, err := clienttesting.ObjectReaction(scratch)(action)
-	if scratch.result != nil {
-		return true, scratch.result, nil
-	}
-	return true, nil, err
-}
-
-type patched struct {
-	store
-	result runtime.Object
-}
-
-func (p *patched) Patch(
-	resource schema.GroupVersionResource, object runtime.Object, namespace string, _ ...metav1.PatchOptions,
-) error {
-	err := p.Update(resource, object, namespace)
-	if err == nil {
-		p.result = object
-	}
-	return err
-}
-
-func (s store) Update(
-	resource schema.GroupVersionResource, object runtime.Object, namespace string, _ ...metav1.UpdateOptions,
-) error {
-	after := metaOf(object)
-	old, err := s.Get(resource, namespace, after.GetName())
-	if err != nil {
-		return err
-	}
-	if before := metaOf(old); before.GetUID() != after.GetUID() ||
-		before.GetResourceVersion() != after.GetResourceVersion() {
-		return apierrors.NewConflict(resource.GroupResource(), after.GetName(),
-			errors.New("the object has been modified"))
-	}
-	if service, isService := object.(*v1.Service); isService {
-		s.w.checkPublishedAddress(service)
-	}
-	if after.GetDeletionTimestamp() != nil && len(after.GetFinalizers()) == 0 {
-		return s.ObjectTracker.Delete(resource, namespace, after.GetName())
-	}
-	after.SetResourceVersion(strconv.Itoa(s.w.next()))
-	return s.ObjectTracker.Update(resource, object, namespace)
-}
-
-func (s store) Delete(resource schema.GroupVersionResource, namespace, name string, _ ...metav1.DeleteOptions) error {
-	object, err := s.Get(resource, namespace, name)
-	if err != nil || metaOf(object).GetDeletionTimestamp() != nil {
-		return err
-	}
-	if node, isNode := object.(*v1.Node); isNode {
-		s.w.checkNodeMayGo(node)
-	}
-	metaOf(object).SetDeletionTimestamp(new(metav1.Now()))
-	return s.Update(resource, object, namespace)
-}
-
 func (s store) add(resource schema.GroupVersionResource, object runtime.Object) {
-	fields := metaOf(object)
+	fields := fakekube.Meta(object)
 	if fields.GetUID() == "" {
 		fields.SetUID(types.UID(s.w.newUID()))
 	}
-	fields.SetResourceVersion(strconv.Itoa(s.w.next()))
-	fields.SetCreationTimestamp(metav1.Now())
 	s.w.check(s.Create(resource, object, fields.GetNamespace()))
-}
-
-func metaOf(object runtime.Object) metav1.Object {
-	fields, _ := meta.Accessor(object)
-	return fields
 }
 
 // get returns a copy of an object, or nil.

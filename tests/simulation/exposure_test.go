@@ -11,7 +11,7 @@ import (
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
-// inFlightLimit is how long a pass that read a Service before an edit may still be writing.
+// inFlightLimit is how long a reconcile that read a Service before an edit may still be writing.
 const inFlightLimit = 4 * time.Minute
 
 // stranger is in no Service's source ranges, and client is in all of them.
@@ -123,8 +123,8 @@ func (w *world) checkPublishedAddress(service *v1.Service) {
 	}
 }
 
-// forgetLicences runs once the cloud has settled: no earlier edit excuses anything after that.
-func (w *world) forgetLicences() {
+// endAllowances runs once the cloud has settled: no earlier edit excuses anything after that.
+func (w *world) endAllowances() {
 	for _, record := range w.services {
 		if !record.wanted() || w.unenforceable(record) {
 			continue

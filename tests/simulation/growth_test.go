@@ -10,7 +10,7 @@ import (
 	_ "k8s.io/component-base/metrics/prometheus/workqueue"
 )
 
-// reconciles counts the passes of the Service controller, by its queue's own metric.
+// reconciles counts the reconciles of the Service controller, by its queue's own metric.
 func reconciles(t *testing.T) (count uint64) {
 	families, err := legacyregistry.DefaultGatherer.Gather()
 	if err != nil {
@@ -26,7 +26,7 @@ func reconciles(t *testing.T) (count uint64) {
 	return count
 }
 
-// churn replaces every Service by a namesake, edits it, and moves a volume and replaces it.
+// churn replaces every Service by one of the same name, edits it, and moves a volume and replaces it.
 func (w *world) churn(round int) {
 	for slot := range sharerSlot {
 		w.take(step{action: "service", target: slot})

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/record"
+
+	"github.com/moorline/moorline/tests/framework/fakekube"
 )
 
 // guarantee is one of the five that a run checks.
@@ -75,7 +77,7 @@ func (j *journal) Event(object runtime.Object, kind, reason, message string) {
 }
 
 func (j *journal) Eventf(object runtime.Object, kind, reason, format string, args ...any) {
-	fields := metaOf(object)
+	fields := fakekube.Meta(object)
 	if reference, isReference := object.(*v1.ObjectReference); isReference {
 		fields = &metav1.ObjectMeta{Name: reference.Name, UID: reference.UID}
 	}

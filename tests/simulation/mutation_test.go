@@ -3,16 +3,19 @@ package simulation
 import (
 	"flag"
 	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/token"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
 
-var withMutations = flag.Bool("mutations", false,
-	"run TestChecksCanFail, which builds a broken copy of the product") //nolint:gochecknoglobals // It is a flag.
+//nolint:gochecknoglobals // It is a flag.
+var withMutations = flag.Bool("mutations", false, "run TestChecksCanFail, which builds a broken copy of the product")
 
 // mutation breaks the product by running a statement ahead of one function's body.
 type mutation struct {
@@ -49,25 +52,24 @@ func mutations() []mutation {
 // name that guarantee. The breakage exists only in a build overlay.
 func TestChecksCanFail(t *testing.T) {
 	if !*withMutations {
-		t.Skip("needs -mutations, as in make soak")
+		t.Skip("needs -mutations, which builds the product again")
 	}
 	program := filepath.Join(t.TempDir(), "simulation")
 	if output, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-overlay", writeOverlay(t),
-		"-o", program).CombinedOutput(); err != nil {
+		"-ldflags=-s -w", "-o", program).CombinedOutput(); err != nil {
 		t.Fatalf("building the broken product: %v\n%s", err, output)
 	}
 	for _, m := range mutations() {
 		t.Run(m.name, func(t *testing.T) {
-			// The first failure may be of another guarantee, which the same breakage also offends.
-			run := exec.CommandContext(t.Context(), program, "-test.run=TestSimulation", "-runs=1000", "-steps=32",
-				"-failures=3")
+			run := exec.CommandContext(t.Context(), program, "-test.run=TestSimulation$", "-runs=1000", "-steps=32",
+				"-until="+string(m.caughtBy))
 			run.Env = append(os.Environ(), "MUTATION="+m.name)
 			output, err := run.CombinedOutput()
 			_, rest, caught := strings.Cut(string(output), "guarantee "+string(m.caughtBy))
 			if err == nil || !caught {
 				t.Fatalf("guarantee %s did not catch it:\n%.2500s", m.caughtBy, output)
 			}
-			report, _, _ := strings.Cut(rest, "0.00 node-0 joins")
+			report, _, _ := strings.Cut(rest, "\n")
 			t.Logf("guarantee %s%s", m.caughtBy, report)
 		})
 	}
@@ -85,7 +87,7 @@ func writeOverlay(t *testing.T) string {
 			"package %s\nimport \"os\"\nfunc mutated(name string) bool { return os.Getenv(\"MUTATION\") == name }\n",
 			filepath.Base(folder))
 		if !m.apply(t, folder, contents) {
-			t.Fatalf("%s no longer has a method %s: point the mutation %q at its successor",
+			t.Fatalf("%s no longer has a function %s: point the mutation %q at its successor",
 				m.folder, m.function, m.name)
 		}
 	}
@@ -103,9 +105,10 @@ func writeOverlay(t *testing.T) string {
 	return write(`{"Replace":` + encode(replace) + `}`)
 }
 
+// apply finds the function by parsing, so the layout of its heading does not matter.
 func (m mutation) apply(t *testing.T, folder string, contents map[string]string) bool {
-	heading := regexp.MustCompile(`(?m)^func \(.*?\) ` + m.function + `\(.*\{$`)
 	paths, _ := filepath.Glob(filepath.Join(folder, "*.go"))
+	paths = slices.DeleteFunc(paths, func(path string) bool { return strings.HasSuffix(path, "_test.go") })
 	for _, path := range paths {
 		text, edited := contents[path]
 		if !edited {
@@ -115,10 +118,18 @@ func (m mutation) apply(t *testing.T, folder string, contents map[string]string)
 			}
 			text = string(original)
 		}
-		if at := heading.FindStringIndex(text); at != nil {
-			contents[path] = fmt.Sprintf("%s\nif mutated(%q) { %s }%s\n%s\n",
-				text[:at[1]], m.name, m.statement, text[at[1]:], m.declarations)
-			return true
+		files := token.NewFileSet()
+		file, err := parser.ParseFile(files, path, text, parser.SkipObjectResolution)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, declaration := range file.Decls {
+			if function, is := declaration.(*ast.FuncDecl); is && function.Name.Name == m.function {
+				body := files.Position(function.Body.Lbrace).Offset + 1
+				contents[path] = fmt.Sprintf("%s\nif mutated(%q) { %s };%s\n%s\n",
+					text[:body], m.name, m.statement, text[body:], m.declarations)
+				return true
+			}
 		}
 	}
 	return false

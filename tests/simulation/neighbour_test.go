@@ -67,7 +67,8 @@ func (w *world) addNeighbour() {
 	}
 	for _, protocol := range []string{"tcp", "udp"} {
 		w.outside(fakecloud.Network, http.MethodPost, "security-group-rules",
-			`{"security_group_rule":{"security_group_id":%q,"direction":"ingress","protocol":%q,"port_range_min":%d,"port_range_max":%d}}`, n.nodeGroup, protocol, low, high)
+			`{"security_group_rule":{"security_group_id":%q,"direction":"ingress","protocol":%q,`+
+				`"port_range_min":%d,"port_range_max":%d}}`, n.nodeGroup, protocol, low, high)
 	}
 	n.routes = []fakecloud.Route{{Destination: "10.244.200.0/24", NextHop: server.Address()}, {
 		Destination: "192.168.0.0/24", NextHop: "10.0.15.1",
@@ -93,8 +94,10 @@ func (w *world) addNeighbour() {
 func (w *world) addForeignBalancer(name string, tags []string, member string) fakecloud.LoadBalancer {
 	algorithm := map[string]string{"amphora": "ROUND_ROBIN", "ovn": "SOURCE_IP_PORT"}[w.provider]
 	id := w.outside(fakecloud.LoadBalancing, http.MethodPost, "lbaas/loadbalancers",
-		`{"loadbalancer":{"name":%q,"tags":%s,"provider":%q,"vip_subnet_id":%q,"listeners":[{"name":"listener_0_%[1]s","tags":%[2]s,"protocol":"TCP","protocol_port":22,`+
-			`"default_pool":{"name":"pool_0_%[1]s","protocol":"TCP","lb_algorithm":%[5]q,"members":[{"address":%q,"protocol_port":22}]}}]}}`,
+		`{"loadbalancer":{"name":%q,"tags":%s,"provider":%q,"vip_subnet_id":%q,`+
+			`"listeners":[{"name":"listener_0_%[1]s","tags":%[2]s,"protocol":"TCP","protocol_port":22,`+
+			`"default_pool":{"name":"pool_0_%[1]s","protocol":"TCP","lb_algorithm":%[5]q,`+
+			`"members":[{"address":%q,"protocol_port":22}]}}]}}`,
 		name, encode(tags), w.provider, fakecloud.PrivateSubnetID, algorithm, member)
 	var lb fakecloud.LoadBalancer
 	w.cloud.Edit(func(state *fakecloud.State) { lb = *state.LoadBalancers.Get(id) })

@@ -106,7 +106,7 @@ func (w *world) runManager(p *process) {
 
 	initialiser, err := node.NewCloudNodeController(nodes, client, cloud, 5*time.Minute, 1, 1)
 	w.check(err)
-	reaper, err := nodelifecycle.NewCloudNodeLifecycleController(nodes, client, cloud, frameworkPeriod, 1)
+	lifecycle, err := nodelifecycle.NewCloudNodeLifecycleController(nodes, client, cloud, frameworkPeriod, 1)
 	w.check(err)
 	router, err := route.New(podRoutes, client, nodes, clusterName, []*net.IPNet{podRange})
 	w.check(err)
@@ -124,7 +124,7 @@ func (w *world) runManager(p *process) {
 	var running sync.WaitGroup
 	running.Go(func() { nodes.Informer().RunWithContext(p.life) })
 	running.Go(func() { initialiser.RunWithContext(p.life, metrics) })
-	running.Go(func() { reaper.Run(p.life, metrics) })
+	running.Go(func() { lifecycle.Run(p.life, metrics) })
 	running.Go(func() { router.Run(p.life, frameworkPeriod, metrics) })
 	running.Go(func() { cloud.instances.RunLabeler(p.life, client, nodes) })
 	running.Go(func() { services.Run(p.life) })

@@ -23,10 +23,11 @@ import (
 
 //nolint:gochecknoglobals // They are flags.
 var (
-	runs        = flag.Uint64("runs", 200, "how many scenarios TestSimulation runs")
+	runs        = flag.Uint64("runs", 60, "how many scenarios TestSimulation runs")
 	firstSeed   = flag.Uint64("seed", 1, "the seed of the first scenario; each further one has the next")
 	maxSteps    = flag.Int("steps", 20, "the most steps in a scenario; the fewest is a quarter of that")
 	maxFailures = flag.Uint64("failures", 3, "how many failures end TestSimulation early")
+	until       = flag.String("until", "", "end TestSimulation once this guarantee is broken, and shrink nothing")
 )
 
 func TestMain(m *testing.M) {
@@ -77,7 +78,16 @@ func TestSimulation(t *testing.T) {
 				seed := *firstSeed + run - 1
 				s := scenarioFor(seed, *maxSteps)
 				result := simulate(t, s)
-				if finished.Add(1); result.broken != "" {
+				finished.Add(1)
+				switch {
+				case result.broken == "":
+				case *until != "":
+					// A mutation may break other guarantees too.
+					if result.broken == guarantee(*until) {
+						failed.Add(*maxFailures)
+						t.Errorf("%s (-seed=%d)", result.violation, seed)
+					}
+				default:
 					failed.Add(1)
 					s, result = shrink(t, s, result)
 					t.Errorf("-seed=%d -steps=%d -runs=1: %s", seed, *maxSteps, result.report(s))

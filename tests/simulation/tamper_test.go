@@ -143,8 +143,8 @@ func (w *world) abandonedParts(state *fakecloud.State) (edits []edit) {
 	for _, pool := range state.Pools.Where(func(p *fakecloud.Pool) bool { return abandoned(p.Tags) }) {
 		edits = append(edits, edit{fakecloud.LoadBalancing, http.MethodDelete, "lbaas/pools/" + pool.ID, ""})
 	}
-	// Its tags make a namesake look restored from a backup, which waits for a person. Otherwise they
-	// stay, to show that they keep nobody from deleting the load balancer.
+	// Its tags make a new Service of the same name look restored from a backup, which waits for a person.
+	// Otherwise they stay, to show that they keep nobody from deleting the load balancer.
 	for _, record := range w.services {
 		if !record.wanted() || !w.journal.raised(string(record.latest.UID), "LoadBalancerNotAdopted") {
 			continue

@@ -23,7 +23,7 @@ const (
 	// for which a stale attachment is watched, twice.
 	recoveryLimit = 30 * time.Minute
 	checkInterval = 20 * time.Second
-	// quietPeriod is how long a converged cloud must then go without a write: more than a drift pass.
+	// quietPeriod is how long a converged cloud must then go without a write: more than a drift check.
 	quietPeriod = 80 * time.Second
 	// busyLoop is how many requests in one checkInterval mean that only the rate limit holds them back.
 	busyLoop = 950
@@ -112,7 +112,8 @@ func (w *world) stop() {
 
 func (w *world) loadConfig() *config.Config {
 	text := w.cloud.CloudConf() + fmt.Sprintf(
-		"[LoadBalancer]\nlb-provider=%s\ncreate-monitor=%t\nprovider-requires-serial-api-calls=%t\ncascade-delete=%t\nmax-shared-lb=4\n",
+		"[LoadBalancer]\nlb-provider=%s\ncreate-monitor=%t\nprovider-requires-serial-api-calls=%t\n"+
+			"cascade-delete=%t\nmax-shared-lb=4\n",
 		w.provider, w.has(quirkMonitors), w.has(quirkSerialCalls), !w.has(quirkNoCascade))
 	if w.groups != "none" {
 		text += "manage-security-groups=true\n"
@@ -122,7 +123,7 @@ func (w *world) loadConfig() *config.Config {
 	}
 	path := filepath.Join(w.t.TempDir(), "cloud.conf")
 	w.check(os.WriteFile(path, []byte(text), 0o600))
-	loaded, _, err := config.Load(path)
+	loaded, _, err := config.Source{Paths: []string{path}, Clouds: []string{""}}.Load()
 	w.check(err)
 	return loaded
 }
@@ -202,7 +203,7 @@ func (w *world) settle() {
 		if time.Since(matchedAt) >= quietPeriod {
 			w.locked(func() {
 				w.cloud.Edit(w.checkNeighbourIsIntact)
-				w.forgetLicences()
+				w.endAllowances()
 			})
 			return
 		}

@@ -81,7 +81,7 @@ func checkCatalog(ctx context.Context, c check, cloud *openstack.Client, needs [
 	has := map[openstack.Service]bool{}
 	for _, n := range needs {
 		listed, err := cloud.Has(ctx, n.service)
-		if c.unanswered("the catalog", err) {
+		if c.failed("the catalog", err) {
 			continue
 		}
 		if !listed {
@@ -96,7 +96,7 @@ func checkCatalog(ctx context.Context, c check, cloud *openstack.Client, needs [
 			continue
 		}
 		versions, err := cloud.Versions(ctx, n.service)
-		if c.unanswered("the version of "+string(n.service), err) {
+		if c.failed("the version of "+string(n.service), err) {
 			continue
 		}
 		has[n.service] = true
@@ -113,7 +113,7 @@ func checkCatalog(ctx context.Context, c check, cloud *openstack.Client, needs [
 func checkProvider(ctx context.Context, c check, cloud *openstack.Client, provider string) {
 	offered, err := octavia.New(cloud).Providers(ctx)
 	switch {
-	case c.unanswered("Octavia's providers", err):
+	case c.failed("Octavia's providers", err):
 	case provider == "":
 		c.ok("the cloud's default, one of %s", strings.Join(offered, ", "))
 	case slices.Contains(offered, provider):
@@ -140,7 +140,7 @@ func checkQuotas(ctx context.Context, c check, cloud *openstack.Client, has map[
 		if !has[source.service] {
 			continue
 		}
-		if usage, err := source.read(ctx); !c.unanswered("the quotas of "+string(source.service), err) {
+		if usage, err := source.read(ctx); !c.failed("the quotas of "+string(source.service), err) {
 			judgeQuotas(c, source.service, usage)
 		}
 	}

@@ -36,7 +36,7 @@ func checkController(ctx context.Context, c check, s *installation.Installation)
 
 func checkNodes(ctx context.Context, c check, s *installation.Installation) {
 	nodes, err := s.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	if c.unanswered("Nodes", err) {
+	if c.failed("Nodes", err) {
 		return
 	}
 	servers, matched := s.Inventory(), 0
@@ -50,7 +50,7 @@ func checkNodes(ctx context.Context, c check, s *installation.Installation) {
 		case errors.Is(err, servercache.ErrAmbiguous), errors.Is(err, servercache.ErrNoServer):
 			c.add(Error, installation.NoServerFix(&node), "Node %s: %v", node.Name, err)
 		default:
-			c.unanswered("the server of Node "+node.Name, err)
+			c.failed("the server of Node "+node.Name, err)
 			return
 		}
 	}
@@ -80,14 +80,14 @@ func usedZones(ctx context.Context, s *installation.Installation, compute []stri
 
 func checkZones(ctx context.Context, c check, s *installation.Installation, cloud *openstack.Client) {
 	compute, err := nova.New(cloud).Zones(ctx)
-	if c.unanswered("compute zones", err) {
+	if c.failed("compute zones", err) {
 		return
 	}
 	storage, err := cinder.New(cloud).Zones(ctx)
-	if c.unanswered("volume zones", err) {
+	if c.failed("volume zones", err) {
 		return
 	}
-	if compute, err = usedZones(ctx, s, compute); c.unanswered("the Nodes' zones", err) {
+	if compute, err = usedZones(ctx, s, compute); c.failed("the Nodes' zones", err) {
 		return
 	}
 	settings := s.Driver.Config.BlockStorage

@@ -56,8 +56,8 @@ func (c check) add(level Level, fix, format string, args ...any) {
 
 func (c check) ok(format string, args ...any) { c.add(OK, "", format, args...) }
 
-// unanswered files a request that failed, and reports whether it did.
-func (c check) unanswered(what string, err error) bool {
+// failed files a request that failed, and reports whether it did.
+func (c check) failed(what string, err error) bool {
 	switch kind := openstack.KindOf(err); {
 	case err == nil:
 		return false

@@ -24,10 +24,10 @@ func checkNetworks(ctx context.Context, named func(string) check, cloud *opensta
 	t := topology{client: neutron.New(cloud)}
 	var err error
 	if t.networks, err = t.client.ListNetworks(ctx,
-		neutron.NetworkFilter{}); named("subnets").unanswered("networks", err) {
+		neutron.NetworkFilter{}); named("subnets").failed("networks", err) {
 		return
 	}
-	if t.subnets, err = t.client.ListSubnets(ctx, neutron.SubnetFilter{}); named("subnets").unanswered("subnets", err) {
+	if t.subnets, err = t.client.ListSubnets(ctx, neutron.SubnetFilter{}); named("subnets").failed("subnets", err) {
 		return
 	}
 	for _, name := range slices.Concat(cfg.Networking.PublicNetworkNames, cfg.Networking.InternalNetworkNames) {
@@ -43,7 +43,7 @@ func checkNetworks(ctx context.Context, named func(string) check, cloud *opensta
 		}
 		if !lb.Internal {
 			external := t.checkExternal(named("external network"), "[LoadBalancer]", lb.LoadBalancerClass)
-			t.checkWayOut(ctx, named("router"), lb.SubnetID, external)
+			t.checkGateway(ctx, named("router"), lb.SubnetID, external)
 		}
 		for _, name := range slices.Sorted(maps.Keys(cfg.LoadBalancerClasses)) {
 			class, header := cfg.LoadBalancerClasses[name], fmt.Sprintf("[LoadBalancerClass %q]", name)
@@ -142,14 +142,14 @@ func (t topology) checkExternal(c check, header string, class config.LoadBalance
 	return chosen.ID
 }
 
-// checkWayOut looks for the router without which Neutron binds no floating IP.
-func (t topology) checkWayOut(ctx context.Context, c check, subnetID, externalID string) {
+// checkGateway looks for the router without which Neutron binds no floating IP.
+func (t topology) checkGateway(ctx context.Context, c check, subnetID, externalID string) {
 	subnet, found := t.subnet(subnetID)
 	if !found || externalID == "" || !subnet.CIDR.Addr().Is4() {
 		return
 	}
 	ports, err := t.client.ListPorts(ctx, neutron.PortFilter{NetworkID: subnet.NetworkID})
-	if c.unanswered("the routers of "+subnet.Name, err) {
+	if c.failed("the routers of "+subnet.Name, err) {
 		return
 	}
 	for _, port := range ports {
@@ -162,7 +162,7 @@ func (t topology) checkWayOut(ctx context.Context, c check, subnetID, externalID
 			continue
 		}
 		gateway, err := t.client.GatewayNetwork(ctx, port.DeviceID)
-		if c.unanswered("router "+port.DeviceID, err) {
+		if c.failed("router "+port.DeviceID, err) {
 			return
 		}
 		if gateway == externalID {
@@ -183,7 +183,7 @@ func (t topology) checkRouter(ctx context.Context, c check, id string) {
 	case openstack.IsNotFound(err):
 		c.add(Error, "Take the ID from `openstack router list`, or remove the key if the pod network needs no routes.",
 			"[Route] router-id: the project sees no router %q", id)
-	case !c.unanswered("[Route] router-id", err):
+	case !c.failed("[Route] router-id", err):
 		c.ok("pod routes go on %s, which has %d", router.Name, len(router.Routes))
 	}
 }
@@ -196,7 +196,7 @@ func (t topology) checkNodeGroup(ctx context.Context, c check, id string) {
 	case openstack.IsNotFound(err):
 		c.add(Error, "Take the ID from `openstack security group list`.",
 			"[LoadBalancer] node-security-group: the project sees no group %q", id)
-	case !c.unanswered("node-security-group", err):
+	case !c.failed("node-security-group", err):
 		c.ok("node ports are opened in %s", group.Name)
 	}
 }

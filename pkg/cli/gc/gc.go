@@ -54,30 +54,32 @@ func (r Report) Deletable() int {
 
 // Scope says whose orphans to look for.
 type Scope struct {
-	// ClusterID need not be that of the site's cluster, whose objects protect what they name
+	// ClusterID need not be that of the installation's cluster, whose objects protect what they name
 	// all the same.
 	ClusterID string
-	// Volumes includes those with the site's VolumeCluster, which is a name and not the ID.
+	// Volumes includes those with the installation's VolumeCluster, which is a name and not the ID.
 	Volumes bool
 }
 
-// survey is one look at the cloud and the cluster.
-type survey struct {
-	site  *installation.Installation
-	scope Scope
-	cloud resources
-	live  owners
+// scan is one look at the cloud and the cluster.
+type scan struct {
+	installed *installation.Installation
+	scope     Scope
+	cloud     resources
+	live      owners
 
 	orphans []Orphan
 	// keptOwners gives, by owner UID, why one of its resources is kept. The rest serve that one.
 	keptOwners map[string]string
-	// doomed holds the IDs of what is to be deleted, and of the ports that go with it.
-	doomed map[string]bool
+	// toDelete holds the IDs of what is to be deleted, and of the ports that go with it.
+	toDelete map[string]bool
 }
 
 // Find writes nothing. Any list that fails is an error: unknown is not absent.
 func Find(ctx context.Context, s *installation.Installation, scope Scope) (Report, error) {
-	v := survey{site: s, scope: scope, orphans: []Orphan{}, keptOwners: map[string]string{}, doomed: map[string]bool{}}
+	v := scan{
+		installed: s, scope: scope, orphans: []Orphan{}, keptOwners: map[string]string{}, toDelete: map[string]bool{},
+	}
 	var err error
 	// The cloud is read first, so that whatever it holds has an owner that is older still.
 	if v.cloud, err = readCloud(ctx, s, scope); err != nil {
@@ -107,15 +109,15 @@ func rank(o Orphan) int {
 	return 1
 }
 
-func (v *survey) add(orphan Orphan) {
+func (v *scan) add(orphan Orphan) {
 	orphan.Owner = cmp.Or(v.cloud.ownerName(orphan.Owner), orphan.Owner)
 	v.orphans = append(v.orphans, orphan)
-	v.doomed[orphan.ID] = orphan.Kept == ""
+	v.toDelete[orphan.ID] = orphan.Kept == ""
 }
 
 // tooYoung goes by the cloud's clock, and takes an unknown age for a young one.
-func (v *survey) tooYoung(service openstack.Service, created time.Time) string {
-	if created.IsZero() || time.Since(created)+v.site.Cloud().Skew(service) < minAge {
+func (v *scan) tooYoung(service openstack.Service, created time.Time) string {
+	if created.IsZero() || time.Since(created)+v.installed.Cloud().Skew(service) < minAge {
 		return "younger than ten minutes"
 	}
 	return ""

@@ -10,7 +10,7 @@ import (
 )
 
 // groupResources relies on servers being listed before the ports and server groups that serve them.
-func (v *survey) groupResources() {
+func (v *scan) groupResources() {
 	for _, r := range v.cloud.ofGroups {
 		if r.Kind == instancegroup.KindFloatingIP || v.live.uids.Has(r.GroupUID) ||
 			r.Kind == instancegroup.KindServerGroup && v.live.serverGroups.Has(r.Name) {
@@ -23,8 +23,8 @@ func (v *survey) groupResources() {
 	}
 }
 
-func (v *survey) whyKeep(r instancegroup.Resource) string {
-	if at := slices.IndexFunc(r.Users, func(id string) bool { return !v.doomed[id] }); at >= 0 {
+func (v *scan) whyKeep(r instancegroup.Resource) string {
+	if at := slices.IndexFunc(r.Users, func(id string) bool { return !v.toDelete[id] }); at >= 0 {
 		return "server " + r.Users[at] + " uses it"
 	}
 	switch r.Kind {

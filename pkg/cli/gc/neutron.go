@@ -15,7 +15,7 @@ import (
 const kindFloatingIP = "floating IP"
 
 // orphanStamp returns the stamp in a description, if it is this cluster's and its owner is gone.
-func (v *survey) orphanStamp(description string) (ownership.Stamp, bool) {
+func (v *scan) orphanStamp(description string) (ownership.Stamp, bool) {
 	stamp, stamped := ownership.ParseStamp(description)
 	if !stamped || stamp.ClusterID != v.scope.ClusterID {
 		return stamp, false
@@ -24,15 +24,15 @@ func (v *survey) orphanStamp(description string) (ownership.Stamp, bool) {
 	case ownership.Service, ownership.InstanceGroup:
 		return stamp, !v.live.uids.Has(stamp.UID)
 	case ownership.LoadBalancer:
-		return stamp, v.doomed[stamp.UID] ||
+		return stamp, v.toDelete[stamp.UID] ||
 			!slices.ContainsFunc(v.cloud.balancers, func(lb octavia.LoadBalancer) bool { return lb.ID == stamp.UID })
 	}
 	// A later release made it, for an owner that this one cannot look for.
 	return stamp, false
 }
 
-func (v *survey) floatingIPs() {
-	client := neutron.New(v.site.Cloud())
+func (v *scan) floatingIPs() {
+	client := neutron.New(v.installed.Cloud())
 	for _, ip := range v.cloud.floatingIPs {
 		stamp, orphaned := v.orphanStamp(ip.Description)
 		if !orphaned {
@@ -43,7 +43,7 @@ func (v *survey) floatingIPs() {
 		switch {
 		case ownership.Kept(ip.Description):
 			kept = "its Service asked to keep it"
-		case kept == "" && ip.PortID != "" && !v.doomed[ip.PortID]:
+		case kept == "" && ip.PortID != "" && !v.toDelete[ip.PortID]:
 			kept = "bound to port " + ip.PortID
 		}
 		v.add(Orphan{
@@ -53,8 +53,8 @@ func (v *survey) floatingIPs() {
 	}
 }
 
-func (v *survey) securityGroups() {
-	client := neutron.New(v.site.Cloud())
+func (v *scan) securityGroups() {
+	client := neutron.New(v.installed.Cloud())
 	for _, group := range v.cloud.securityGroups {
 		if stamp, orphaned := v.orphanStamp(group.Description); orphaned {
 			v.add(Orphan{

@@ -18,16 +18,16 @@ import (
 )
 
 const (
-	octaviaPoll     = time.Second
-	octaviaPatience = 10 * time.Minute
+	octaviaPoll    = time.Second
+	octaviaTimeout = 10 * time.Minute
 )
 
-func (v *survey) hasClusterTag(tags []string) bool {
+func (v *scan) hasClusterTag(tags []string) bool {
 	return slices.Contains(tags, ownership.Cluster{ID: v.scope.ClusterID}.Tag())
 }
 
 // formerOwner returns the Service that a listener of this cluster was made for, if that is gone.
-func (v *survey) formerOwner(listener octavia.Listener) (ownership.Owner, bool) {
+func (v *scan) formerOwner(listener octavia.Listener) (ownership.Owner, bool) {
 	users := ownership.Owners(listener.Tags, ownership.Service)
 	if len(users) != 1 || !v.hasClusterTag(listener.Tags) || v.live.uids.Has(users[0].UID) {
 		return ownership.Owner{}, false
@@ -35,7 +35,7 @@ func (v *survey) formerOwner(listener octavia.Listener) (ownership.Owner, bool) 
 	return users[0], true
 }
 
-func (v *survey) loadBalancers() {
+func (v *scan) loadBalancers() {
 	for _, lb := range v.cloud.balancers {
 		listeners := slices.DeleteFunc(slices.Clone(v.cloud.listeners), func(l octavia.Listener) bool {
 			return !l.LoadBalancers.Has(lb.ID)
@@ -52,20 +52,20 @@ func (v *survey) loadBalancers() {
 		for _, user := range users {
 			v.keptOwners[user.UID] = cmp.Or(v.keptOwners[user.UID], orphan.Kept)
 		}
-		if orphan.Kept == "" && v.hasForeignParts(lb, listeners) {
+		if orphan.Kept == "" && v.hasForeignChildren(lb, listeners) {
 			orphan.Kept = "it has listeners or pools that this cluster did not make"
 			v.listeners(lb, listeners)
 		}
 		orphan.remove = func(ctx context.Context) error {
-			return deleteBalancer(ctx, octavia.New(v.site.Cloud()), lb.ID)
+			return deleteBalancer(ctx, octavia.New(v.installed.Cloud()), lb.ID)
 		}
 		v.add(orphan)
-		v.doomed[lb.VIPPortID] = orphan.Kept == ""
+		v.toDelete[lb.VIPPortID] = orphan.Kept == ""
 	}
 }
 
 // namesOf lists all by which a Service can point at a load balancer.
-func (v *survey) namesOf(lb octavia.LoadBalancer) []string {
+func (v *scan) namesOf(lb octavia.LoadBalancer) []string {
 	names := []string{lb.ID, lb.VIPPortID}
 	for _, address := range lb.VIPs() {
 		names = append(names, address.String())
@@ -78,9 +78,9 @@ func (v *survey) namesOf(lb octavia.LoadBalancer) []string {
 	return names
 }
 
-// hasForeignParts goes by the load balancer's own list of parts, so one that the other lists
+// hasForeignChildren goes by the load balancer's own list of child resources, so one that the other lists
 // have missed counts as foreign.
-func (v *survey) hasForeignParts(lb octavia.LoadBalancer, listeners []octavia.Listener) bool {
+func (v *scan) hasForeignChildren(lb octavia.LoadBalancer, listeners []octavia.Listener) bool {
 	ours := map[string]bool{}
 	for _, listener := range listeners {
 		_, ours[listener.ID] = v.formerOwner(listener)
@@ -88,8 +88,8 @@ func (v *survey) hasForeignParts(lb octavia.LoadBalancer, listeners []octavia.Li
 	for _, pool := range v.cloud.pools {
 		ours[pool.ID] = isClusterPool(pool)
 	}
-	return slices.ContainsFunc(slices.Concat(lb.Listeners, lb.Pools), func(part octavia.Ref) bool {
-		return !ours[part.ID]
+	return slices.ContainsFunc(slices.Concat(lb.Listeners, lb.Pools), func(child octavia.Ref) bool {
+		return !ours[child.ID]
 	})
 }
 
@@ -99,15 +99,15 @@ func isClusterPool(pool octavia.Pool) bool {
 }
 
 // listeners adds those that a Service left on a load balancer which stays.
-func (v *survey) listeners(lb octavia.LoadBalancer, listeners []octavia.Listener) {
+func (v *scan) listeners(lb octavia.LoadBalancer, listeners []octavia.Listener) {
 	for _, listener := range listeners {
 		owner, gone := v.formerOwner(listener)
 		if !gone {
 			continue
 		}
-		// Any write to a part moves the load balancer's time, so no listener is younger than that.
+		// Any write to a child resource moves the load balancer's time, so no listener is younger than that.
 		changed := cmp.Or(lb.UpdatedAt, lb.CreatedAt).Time
-		kept := cmp.Or(v.live.heir(owner), v.tooYoung(openstack.LoadBalancer, changed))
+		kept := cmp.Or(v.live.successor(owner), v.tooYoung(openstack.LoadBalancer, changed))
 		v.keptOwners[owner.UID] = cmp.Or(v.keptOwners[owner.UID], kept)
 		v.add(Orphan{
 			Kind: "listener", ID: listener.ID, Name: fmt.Sprintf("%s:%d on %s",
@@ -118,10 +118,10 @@ func (v *survey) listeners(lb octavia.LoadBalancer, listeners []octavia.Listener
 }
 
 // deleteListener takes the listener last: while it is there, a later run finds the rest.
-func (v *survey) deleteListener(
+func (v *scan) deleteListener(
 	ctx context.Context, balancerID string, listener octavia.Listener, owner ownership.Owner,
 ) error {
-	client := octavia.New(v.site.Cloud())
+	client := octavia.New(v.installed.Cloud())
 	writes := []func(octavia.LoadBalancer) error{func(lb octavia.LoadBalancer) error {
 		tags := slices.DeleteFunc(slices.Clone(lb.Tags), func(tag string) bool {
 			isName := strings.HasPrefix(tag, model.NamePrefix) && slices.Contains(listener.Tags, tag)
@@ -160,7 +160,7 @@ func deleteBalancer(ctx context.Context, client *octavia.Client, id string) erro
 
 // whenIdle calls act once the load balancer takes writes. For one that is gone it does nothing.
 func whenIdle(ctx context.Context, client *octavia.Client, id string, act func(octavia.LoadBalancer) error) error {
-	err := wait.PollUntilContextTimeout(ctx, octaviaPoll, octaviaPatience, true,
+	err := wait.PollUntilContextTimeout(ctx, octaviaPoll, octaviaTimeout, true,
 		func(ctx context.Context) (bool, error) {
 			lb, found, err := client.LoadBalancer(ctx, id)
 			if err != nil || !found || lb.Status.Pending() {
@@ -172,7 +172,7 @@ func whenIdle(ctx context.Context, client *octavia.Client, id string, act func(o
 			return true, err
 		})
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("load balancer %s is still busy after %s: %w", id, octaviaPatience, err)
+		return fmt.Errorf("load balancer %s is still busy after %s: %w", id, octaviaTimeout, err)
 	}
 	return err
 }

@@ -27,14 +27,14 @@ type owners struct {
 	nodes map[string]string
 	// storage holds the IDs of volumes, snapshots and backups.
 	storage sets.Set[string]
-	// namers gives a Service that mentions an ID or an address.
-	namers map[string]string
+	// mentionedBy gives a Service that mentions an ID or an address.
+	mentionedBy map[string]string
 }
 
 func readOwners(ctx context.Context, kube *installation.Kube) (owners, error) {
 	o := owners{
 		uids: sets.New[string](), serverGroups: sets.New[string](), storage: sets.New[string](),
-		nodes: map[string]string{}, namers: map[string]string{},
+		nodes: map[string]string{}, mentionedBy: map[string]string{},
 	}
 	if kube == nil {
 		return o, nil
@@ -46,7 +46,7 @@ func readOwners(ctx context.Context, kube *installation.Kube) (owners, error) {
 	for _, service := range o.services {
 		o.uids.Insert(string(service.UID))
 		for _, word := range mentions(service) {
-			o.namers[word] = service.Namespace + "/" + service.Name
+			o.mentionedBy[word] = service.Namespace + "/" + service.Name
 		}
 	}
 	groups, err := kube.Groups(ctx)
@@ -114,15 +114,15 @@ func (o owners) readStorage(ctx context.Context, kube *installation.Kube) error 
 // naming says which Service names one of the IDs or addresses, or is "" if none does.
 func (o owners) naming(words ...string) string {
 	for _, word := range words {
-		if service, named := o.namers[word]; named {
+		if service, named := o.mentionedBy[word]; named {
 			return "named by Service " + service
 		}
 	}
 	return ""
 }
 
-// heir says that a Service has taken the owner's name, as after a restore, or is "".
-func (o owners) heir(owner ownership.Owner) string {
+// successor says that a Service has taken the owner's name, as after a restore, or is "".
+func (o owners) successor(owner ownership.Owner) string {
 	if slices.ContainsFunc(o.services,
 		func(s *v1.Service) bool { return s.Namespace == owner.Namespace && s.Name == owner.Name }) {
 		return "a new Service " + owner.String() + " may adopt it"

@@ -46,7 +46,7 @@ func readStorage(ctx context.Context, cloud *openstack.Client, cluster string) (
 	return marked, errors.Join(volumesErr, snapshotsErr, backupsErr)
 }
 
-func (v *survey) storage() {
+func (v *scan) storage() {
 	for _, orphan := range v.cloud.storage {
 		if !v.live.storage.Has(orphan.ID) {
 			v.add(orphan)

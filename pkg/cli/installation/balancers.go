@@ -18,8 +18,8 @@ type Balancers struct {
 	// Services are those of all namespaces and types.
 	Services []*v1.Service
 
-	site  *Installation
-	nodes []*v1.Node
+	installed *Installation
+	nodes     []*v1.Node
 }
 
 // Balancers makes no request to the cloud.
@@ -41,29 +41,29 @@ func (s *Installation) Balancers(ctx context.Context) (*Balancers, error) {
 			})
 		},
 	})
-	return &Balancers{Engine: engine, Services: services, site: s, nodes: service.EligibleNodes(nodes)}, nil
+	return &Balancers{Engine: engine, Services: services, installed: s, nodes: service.EligibleNodes(nodes)}, nil
 }
 
 // Wants reports whether the controller would give the Service a load balancer.
 func (b *Balancers) Wants(s *v1.Service) bool {
-	return b.site.Manager.Config.LoadBalancer.Enabled && b.site.Policy.Serves(s) && s.DeletionTimestamp == nil
+	return b.installed.Manager.Config.LoadBalancer.Enabled && b.installed.Policy.Serves(s) && s.DeletionTimestamp == nil
 }
 
 // Concerns reports whether the controller would build or remove something for the Service.
 func (b *Balancers) Concerns(s *v1.Service) bool {
-	anothers := s.Spec.Type == v1.ServiceTypeLoadBalancer && !b.site.Policy.Serves(s)
-	return b.Wants(s) || b.site.Manager.Config.LoadBalancer.Enabled && !anothers &&
+	anothers := s.Spec.Type == v1.ServiceTypeLoadBalancer && !b.installed.Policy.Serves(s)
+	return b.Wants(s) || b.installed.Manager.Config.LoadBalancer.Enabled && !anothers &&
 		slices.Contains(s.Finalizers, cleanupFinalizer)
 }
 
-// Preview is a dry run of the controller's next pass over a Service that Concerns it.
+// Preview is a dry run of the controller's next reconcile of a Service that Concerns it.
 func (b *Balancers) Preview(ctx context.Context, s *v1.Service) (loadbalancer.Preview, error) {
 	request := loadbalancer.Request{Service: s, Nodes: b.nodes, NodesVersion: 1}
 	if !b.Wants(s) {
 		return b.Engine.PlanDelete(ctx, request)
 	}
 	if s.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal {
-		endpoints, err := b.site.Kube.endpointSlices(ctx, s)
+		endpoints, err := b.installed.Kube.endpointSlices(ctx, s)
 		if err != nil {
 			return loadbalancer.Preview{}, err
 		}

@@ -25,7 +25,7 @@ import (
 // DefaultSecret is the Secret that the charts and manifests use.
 const DefaultSecret = "cloud-config"
 
-// Kube is the way to a cluster.
+// Kube holds the clients of a cluster.
 type Kube struct {
 	kubernetes.Interface
 	Dynamic dynamic.Interface
@@ -47,7 +47,7 @@ type Options struct {
 	Transport http.RoundTripper
 }
 
-// Installation is one installation.
+// Installation is what the plugin knows about the installed programs.
 type Installation struct {
 	// Kube is nil when no cluster is asked.
 	Kube    *Kube
@@ -92,15 +92,14 @@ func Find(ctx context.Context, kube *Kube, options Options) (*Installation, erro
 	} else if len(options.ConfigPaths) == 0 {
 		return nil, errors.New("with no cluster to read the configuration from, give --cloud-config")
 	}
-	s.Policy.ClusterName = cmp.Or(options.ClusterName, manager.flag("cluster-name"), s.Policy.ClusterName)
-	s.Policy.Class = manager.flag("load-balancer-class")
-	s.Policy.ClassOnly = manager.isOn("load-balancer-class-only")
-	s.Policy.AdoptRestored = manager.isOn("adopt-restored-load-balancers")
-	s.Policy.ObserveOnly = manager.isOn("observe-only")
+	if manager != nil {
+		s.Policy = manager.policy
+	}
+	s.Policy.ClusterName = cmp.Or(options.ClusterName, s.Policy.ClusterName)
 	s.Cluster.Name = s.Policy.ClusterName
 	s.VolumeCluster = cmp.Or(options.ClusterName, s.Cluster.Name)
 	if driver != nil && options.ClusterName == "" {
-		s.VolumeCluster = driver.flag("cluster")
+		s.VolumeCluster = driver.volumeCluster
 	}
 	s.loadSettings(ctx, options, manager, driver)
 	return s, nil
@@ -126,7 +125,7 @@ func (s *Installation) loadSettings(ctx context.Context, options Options, manage
 	if driver == nil || driver == first {
 		return
 	}
-	if file := driver.list("cloud-config")[0]; !newPodFiles(ctx, s.Kube, options, driver).reaches(file) {
+	if file := driver.configPath(); !newPodFiles(ctx, s.Kube, options, driver).reaches(file) {
 		s.Manager.Warnings = append(s.Manager.Warnings, config.Problem{File: file,
 			Message: "the CSI driver has this from its host, so volumes are " +
 				"looked for with the controller manager's settings; give a copy with --pod-file " + file + "=FILE"})

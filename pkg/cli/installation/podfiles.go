@@ -27,14 +27,14 @@ type podFiles struct {
 func newPodFiles(ctx context.Context, kube *Kube, options Options, p *program) *podFiles {
 	return &podFiles{
 		program: p, namespace: options.Namespace, local: options.PodFiles,
-		secret: remembered(func(name string) (map[string][]byte, error) {
+		secret: cached(func(name string) (map[string][]byte, error) {
 			secret, err := kube.CoreV1().Secrets(options.Namespace).Get(ctx, name, metav1.GetOptions{})
 			if err != nil {
 				return nil, fmt.Errorf("%w; see --controller-namespace, --cloud-secret and --cloud-config", err)
 			}
 			return secret.Data, nil
 		}),
-		configMap: remembered(func(name string) (map[string][]byte, error) {
+		configMap: cached(func(name string) (map[string][]byte, error) {
 			configMap, err := kube.CoreV1().ConfigMaps(options.Namespace).Get(ctx, name, metav1.GetOptions{})
 			if err != nil {
 				return nil, err
@@ -48,7 +48,7 @@ func newPodFiles(ctx context.Context, kube *Kube, options Options, p *program) *
 	}
 }
 
-func remembered(read func(string) (map[string][]byte, error)) func(string) (map[string][]byte, error) {
+func cached(read func(string) (map[string][]byte, error)) func(string) (map[string][]byte, error) {
 	known := map[string]map[string][]byte{}
 	return func(name string) (data map[string][]byte, err error) {
 		if known[name] == nil {
@@ -59,7 +59,7 @@ func remembered(read func(string) (map[string][]byte, error)) func(string) (map[
 }
 
 func (f *podFiles) origin() string {
-	first := f.program.list("cloud-config")[0]
+	first := f.program.configPath()
 	if volume, _ := f.locate(first); volume.Secret != nil {
 		return "Secret " + f.namespace + "/" + volume.Secret.SecretName
 	}

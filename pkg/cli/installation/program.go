@@ -1,17 +1,19 @@
 package installation
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/spf13/pflag"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/moorline/moorline/pkg/ccm/service"
 	"github.com/moorline/moorline/pkg/config"
 )
 
@@ -22,10 +24,19 @@ const (
 )
 
 // program is a container that runs one of our binaries, or one of cloud-provider-openstack.
-// A nil one has no flags.
 type program struct {
 	container v1.Container
 	volumes   []v1.Volume
+	flags
+}
+
+// flags are those of either program that the plugin needs.
+type flags struct {
+	policy service.Policy
+	// configPaths and cloudNames are as given, and may hold commas.
+	configPaths, cloudNames []string
+	volumeCluster           string
+	controllerService       bool
 }
 
 // findPrograms returns the controller manager and the CSI controller, where they are installed.
@@ -37,12 +48,17 @@ func findPrograms(ctx context.Context, kube *Kube, namespace string) (manager, d
 	}
 	for _, pod := range pods {
 		for _, container := range pod.Containers {
-			p := &program{container, pod.Volumes}
-			switch {
-			case manager == nil && p.runs(managerBinary):
-				manager = p
-			case driver == nil && p.runs(driverBinary) && p.flag("provide-controller-service") != "false":
-				driver = p
+			p := &program{container: container, volumes: pod.Volumes}
+			if !p.runs(managerBinary) && !p.runs(driverBinary) {
+				continue
+			}
+			if err := p.parseFlags(); err != nil {
+				return nil, nil, fmt.Errorf("the arguments of container %s in %s: %w", container.Name, namespace, err)
+			}
+			if p.runs(managerBinary) {
+				manager = cmp.Or(manager, p)
+			} else if p.controllerService {
+				driver = cmp.Or(driver, p)
 			}
 		}
 	}
@@ -77,7 +93,7 @@ func programWithSecret(name string, installed *program) *program {
 		p.container, p.volumes = *installed.container.DeepCopy(), slices.Clone(installed.volumes)
 	}
 	const volume = "--cloud-secret"
-	p.container.Command, p.container.Args = nil, []string{"--cloud-config=" + configFolder + "/cloud.conf"}
+	p.configPaths = []string{configFolder + "/cloud.conf"}
 	p.container.VolumeMounts = append(p.container.VolumeMounts, v1.VolumeMount{Name: volume, MountPath: configFolder})
 	p.volumes = append(p.volumes,
 		v1.Volume{Name: volume, VolumeSource: v1.VolumeSource{Secret: &v1.SecretVolumeSource{SecretName: name}}})
@@ -100,50 +116,38 @@ func (p *program) getenv(name string) string {
 
 var variableReference = regexp.MustCompile(`\$\(\w+\)`)
 
-// flags returns each value of a flag. One with no value gives "true".
-func (p *program) flags(name string) []string {
-	if p == nil {
-		return nil
-	}
-	var values []string
+// parseFlags skips the flags that the plugin does not need.
+func (p *program) parseFlags() error {
+	set := pflag.NewFlagSet(p.container.Name, pflag.ContinueOnError)
+	set.ParseErrorsAllowlist.UnknownFlags = true
+	p.policy = service.DefaultPolicy()
+	set.StringVar(&p.policy.ClusterName, "cluster-name", p.policy.ClusterName, "")
+	set.StringVar(&p.policy.Class, "load-balancer-class", "", "")
+	set.BoolVar(&p.policy.ClassOnly, "load-balancer-class-only", false, "")
+	set.BoolVar(&p.policy.AdoptRestored, "adopt-restored-load-balancers", false, "")
+	set.BoolVar(&p.policy.ObserveOnly, "observe-only", false, "")
+	set.StringArrayVar(&p.configPaths, "cloud-config", nil, "")
+	set.StringArrayVar(&p.cloudNames, "cloud-name", nil, "")
+	set.StringVar(&p.volumeCluster, "cluster", "", "")
+	set.BoolVar(&p.controllerService, "provide-controller-service", true, "")
+
 	words := slices.Concat(p.container.Command, p.container.Args)
 	for i, word := range words {
-		flag, value, hasValue := strings.Cut(word, "=")
-		switch {
-		case flag != "--"+name:
-			continue
-		case hasValue:
-		case i+1 < len(words) && !strings.HasPrefix(words[i+1], "-"):
-			value = words[i+1]
-		default:
-			value = "true"
-		}
-		values = append(values, variableReference.ReplaceAllStringFunc(value, func(reference string) string {
+		words[i] = variableReference.ReplaceAllStringFunc(word, func(reference string) string {
 			return p.getenv(strings.Trim(reference, "$()"))
-		}))
+		})
 	}
-	return values
+	return set.Parse(words)
 }
 
-func (p *program) flag(name string) string {
-	if values := p.flags(name); len(values) > 0 {
-		return values[len(values)-1]
-	}
-	return ""
-}
+// splitAtCommas gives one empty item for a flag that is absent.
+func splitAtCommas(values []string) []string { return strings.Split(strings.Join(values, ","), ",") }
 
-func (p *program) isOn(name string) bool {
-	on, _ := strconv.ParseBool(p.flag(name))
-	return on
-}
-
-// list is for a flag that may be repeated or hold commas. An absent one gives one empty item.
-func (p *program) list(name string) []string {
-	return strings.Split(strings.Join(p.flags(name), ","), ",")
-}
+// configPath is the first of the program's configuration files.
+func (p *program) configPath() string { return splitAtCommas(p.configPaths)[0] }
 
 func (p *program) source(files *podFiles) config.Source {
 	return config.Source{
-		Paths: p.list("cloud-config"), Clouds: p.list("cloud-name"), Open: files.open, Getenv: p.getenv,
+		Paths: splitAtCommas(p.configPaths), Clouds: splitAtCommas(p.cloudNames), Open: files.open, Getenv: p.getenv,
 	}
 }
