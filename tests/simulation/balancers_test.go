@@ -3,7 +3,6 @@ package simulation
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -11,10 +10,11 @@ import (
 
 	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/lbtest"
 )
 
 // unenforceable says that nothing can enforce the Service's source ranges. The product then
-// refuses it, and leaves as it is whatever already runs.
+// closes its ports, and builds nothing for it.
 func (w *world) unenforceable(record *serviceRecord) bool {
 	return w.provider == "ovn" && w.groups == "none" && len(record.latest.Spec.LoadBalancerSourceRanges) > 0
 }
@@ -27,7 +27,10 @@ func (w *world) serviceDifferences(state *fakecloud.State) (found []string) {
 		switch service := w.api.service(record.latest.Name); {
 		case !record.wanted() && service != nil && len(service.Finalizers) > 0:
 			problems = []string{"keeps its finalizer"}
-		case record.wanted() && !w.unenforceable(record):
+		case !record.wanted():
+		case w.intrusion(state, record) != "":
+			problems = []string{w.intrusion(state, record)}
+		case !w.unenforceable(record):
 			problems = w.balancerDifferences(state, record, service)
 		}
 		for _, problem := range problems {
@@ -60,7 +63,7 @@ func (w *world) balancerDifferences(
 	if ip != nil {
 		address = ip.Address
 	}
-	if (ip == nil) != record.is(internalKey) || ip != nil && cmp.Or(service.Spec.LoadBalancerIP, address) != address {
+	if (ip == nil) != record.isPrivate() || ip != nil && cmp.Or(service.Spec.LoadBalancerIP, address) != address {
 		found = append(found, "has the wrong address "+address)
 	}
 	if ingress := service.Status.LoadBalancer.Ingress; len(ingress) != 1 || ingress[0].IP != address {
@@ -77,7 +80,7 @@ func (w *world) balancerDifferences(
 		})
 		if at < 0 || state.Pools.Get(string(listeners[at].DefaultPoolID)) == nil {
 			found = append(found, fmt.Sprintf("has no listener with a pool for port %d", port.Port))
-		} else if got, want := w.describe(state, lb, listeners[at]), w.expect(record, port); got != want {
+		} else if got, want := w.describe(state, record, listeners[at]), w.expect(record, port); got != want {
 			found = append(found, fmt.Sprintf("port %d is %+v, not %+v", port.Port, got, want))
 		}
 	}
@@ -86,14 +89,14 @@ func (w *world) balancerDifferences(
 
 // portSummary is what one port of a Service comes to.
 type portSummary struct {
-	listener, pool, members string
-	monitored, sticky       bool
-	// broken says that a part is in ERROR.
+	listener, pool    string
+	monitored, sticky bool
+	// broken says that a child resource is in ERROR.
 	broken bool
-	// reachable counts the members that a permitted client gets through to.
-	reachable int
-	open      bool
-	ranges    string
+	// reachable lists the members that a permitted client gets through to, and stale those that are no eligible Node.
+	reachable, stale string
+	open             bool
+	ranges           string
 }
 
 func (w *world) expect(record *serviceRecord, port v1.ServicePort) portSummary {
@@ -101,7 +104,8 @@ func (w *world) expect(record *serviceRecord, port v1.ServicePort) portSummary {
 	want := portSummary{
 		listener: string(port.Protocol), pool: string(port.Protocol),
 		sticky:    spec.SessionAffinity == v1.ServiceAffinityClientIP,
-		monitored: w.has(quirkMonitors), reachable: len(w.liveNodes()), open: len(spec.LoadBalancerSourceRanges) == 0,
+		monitored: w.has(quirkMonitors) || record.isLocal() && w.provider == "amphora",
+		open:      len(spec.LoadBalancerSourceRanges) == 0,
 	}
 	if _, set := record.latest.Annotations[monitorKey]; set {
 		want.monitored = record.is(monitorKey)
@@ -111,18 +115,51 @@ func (w *world) expect(record *serviceRecord, port v1.ServicePort) portSummary {
 	} else if port.Protocol == v1.ProtocolTCP && record.is(httpKey) {
 		want.listener, want.pool = "HTTP", "HTTP"
 	}
+	if port.Protocol == v1.ProtocolTCP && record.latest.Annotations[tlsKey] != "" {
+		want.listener, want.pool = "TERMINATED_HTTPS", strings.Replace(want.pool, "TCP", "HTTP", 1)
+	}
 	if w.provider == "amphora" {
 		want.ranges = sortedText(spec.LoadBalancerSourceRanges)
 	}
 	var members []string
-	for _, node := range w.liveNodes() {
-		members = append(members, fmt.Sprint(node.server.Address(), ":", port.NodePort))
+	for _, node := range w.readyAmong(w.eligibleNodes(record)) {
+		members = append(members, fmt.Sprint(record.addressOf(node), ":", port.NodePort))
 	}
-	want.members = sortedText(members)
+	want.reachable = sortedText(members)
 	return want
 }
 
-func (w *world) describe(state *fakecloud.State, lb *fakecloud.LoadBalancer, listener *fakecloud.Listener) portSummary {
+func (r *serviceRecord) addressOf(node *nodeRecord) string {
+	if r.slot == ipv6Slot {
+		return node.server.AddressV6()
+	}
+	return node.server.Address()
+}
+
+// eligibleNodes are those that may be members. OVN cannot probe for pods, so it gets only Nodes that have one.
+func (w *world) eligibleNodes(record *serviceRecord) []*nodeRecord {
+	_, half, selects := strings.Cut(record.latest.Annotations[selectorKey], "=")
+	return slices.DeleteFunc(w.liveNodes(), func(n *nodeRecord) bool {
+		node := w.api.node(n.name)
+		return node == nil || isDrained(node) || selects && node.Labels[halfLabel] != half ||
+			w.provider == "ovn" && record.isLocal() && !slices.Contains(record.endpoints, n.name)
+	})
+}
+
+// readyAmong drops the Nodes that are not ready, unless they are so many that the control plane is the likelier cause.
+func (w *world) readyAmong(nodes []*nodeRecord) []*nodeRecord {
+	ready := slices.DeleteFunc(slices.Clone(nodes), func(n *nodeRecord) bool {
+		return !slices.ContainsFunc(w.api.node(n.name).Status.Conditions, func(c v1.NodeCondition) bool {
+			return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue
+		})
+	})
+	if down := len(nodes) - len(ready); len(ready) == 0 || down >= 3 && 100*down >= 55*len(nodes) {
+		return nodes
+	}
+	return ready
+}
+
+func (w *world) describe(state *fakecloud.State, record *serviceRecord, listener *fakecloud.Listener) portSummary {
 	pool := state.Pools.Get(string(listener.DefaultPoolID))
 	monitor := state.Monitors.Get(string(pool.MonitorID))
 	got := portSummary{
@@ -131,19 +168,18 @@ func (w *world) describe(state *fakecloud.State, lb *fakecloud.LoadBalancer, lis
 		broken: listener.ProvisioningStatus == "ERROR" || pool.ProvisioningStatus == "ERROR" ||
 			monitor != nil && monitor.ProvisioningStatus == "ERROR",
 	}
-	var members []string
+	tracer, eligible := lbtest.NewTracer(state), w.eligibleNodes(record)
 	for _, member := range pool.Members {
-		members, got.broken = append(members, fmt.Sprint(member.Address, ":", member.ProtocolPort)), got.broken ||
-			member.ProvisioningStatus == "ERROR"
+		got.broken = got.broken || member.ProvisioningStatus == "ERROR"
+		if !slices.ContainsFunc(eligible, func(n *nodeRecord) bool { return record.addressOf(n) == member.Address }) {
+			got.stale += member.Address + " "
+		}
 	}
-	got.members = sortedText(members)
-	if w.provider == "ovn" {
-		got.reachable, got.open = len(w.admitting(state, listener, client())),
-			len(w.admitting(state, listener, stranger())) > 0
-		return got
+	var members []string
+	for _, member := range tracer.Backends(record.client(), listener) {
+		members = append(members, fmt.Sprint(member.Address, ":", member.ProtocolPort))
 	}
-	got.reachable, got.open = len(w.admitting(state, listener, netip.MustParseAddr(lb.VIPAddress))),
-		listener.Admits(stranger())
+	got.reachable, got.open = sortedText(members), len(tracer.Backends(record.stranger(), listener)) > 0
 	if !got.open {
 		got.ranges = sortedText(listener.AllowedCIDRs)
 	}
@@ -171,6 +207,9 @@ func (w *world) orphans(state *fakecloud.State) (found []string) {
 			keep(w.partsOfService(state, record)...)
 		}
 	}
+	if w.previous != nil {
+		keep(partsOfBalancer(state, state.LoadBalancers.Get(w.previous.Annotations[balancerKey]))...)
+	}
 	keep(w.partsOfClaims(state)...)
 	keep(w.partsOfGroup(state)...)
 	for _, resource := range all {
@@ -182,6 +221,14 @@ func (w *world) orphans(state *fakecloud.State) (found []string) {
 	}
 	slices.Sort(found)
 	return found
+}
+
+func partsOfBalancer(state *fakecloud.State, lb *fakecloud.LoadBalancer) []string {
+	ids := []string{lb.ID, lb.VIPPortID, floatingIPOf(state, lb).ID}
+	for _, child := range slices.Concat(lb.Listeners, lb.Pools) {
+		ids = append(ids, child.ID)
+	}
+	return ids
 }
 
 func (w *world) partsOfService(state *fakecloud.State, record *serviceRecord) (ids []string) {
@@ -218,7 +265,8 @@ func (w *world) partsOfService(state *fakecloud.State, record *serviceRecord) (i
 		needed := slices.ContainsFunc(record.latest.Spec.Ports, func(port v1.ServicePort) bool {
 			return int(port.NodePort) == int(rule.PortRangeMin) || int(port.Port) == int(rule.PortRangeMin)
 		})
-		if needed || rule.Direction == "egress" {
+		if needed || int(record.latest.Spec.HealthCheckNodePort) == int(rule.PortRangeMin) && record.isLocal() ||
+			rule.Direction == "egress" {
 			ids = append(ids, rule.ID)
 		}
 	}

@@ -9,14 +9,27 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/lbtest"
 )
 
 // inFlightLimit is how long a reconcile that read a Service before an edit may still be writing.
 const inFlightLimit = 4 * time.Minute
 
-// stranger is in no Service's source ranges, and client is in all of them.
-func stranger() netip.Addr { return netip.MustParseAddr("203.0.113.9") }
-func client() netip.Addr   { return netip.MustParseAddr("198.51.100.7") }
+// stranger is in none of the Service's source ranges.
+func (r *serviceRecord) stranger() netip.Addr {
+	if r.slot == ipv6Slot {
+		return netip.MustParseAddr("2001:db8:bad::9")
+	}
+	return lbtest.Stranger()
+}
+
+// client is in all of them.
+func (r *serviceRecord) client() netip.Addr {
+	if r.slot == ipv6Slot {
+		return netip.MustParseAddr("2001:db8:c::7")
+	}
+	return lbtest.Client()
+}
 
 // observe runs the checks that hold at every moment. The cause is the product's write that has just
 // taken effect, or empty if any change since the last look was somebody else's.
@@ -26,15 +39,19 @@ func (w *world) observe(cause string) {
 		for _, lb := range state.LoadBalancers.All() {
 			w.served[lb.ID] = w.served[lb.ID] || lb.ProvisioningStatus == "ACTIVE"
 		}
+		tracer := lbtest.NewTracer(state)
 		for _, record := range w.services {
 			if record == nil {
 				continue
 			}
 			before := record.open
-			record.open = w.openings(state, record)
+			record.open = w.openings(state, tracer, record)
 			if cause != "" {
 				w.checkNothingOpened(record, before, cause)
 				w.checkAddressIsHeld(state, record, cause)
+				if silent := w.silentPort(state, record, record.mustServe); silent != "" {
+					w.journal.violate(keepsServing, "after %s, %s", cause, silent)
+				}
 			}
 		}
 	})
@@ -44,42 +61,45 @@ const viaFloatingIP = "a floating IP"
 
 // openings lists how a stranger can reach the Service. An amphora filters by its listeners. OVN
 // keeps the client's address, so there the members' security groups are the only filter.
-func (w *world) openings(state *fakecloud.State, record *serviceRecord) (open []string) {
+func (w *world) openings(state *fakecloud.State, tracer lbtest.Tracer, record *serviceRecord) (open []string) {
 	for _, lb := range record.balancers(state) {
 		if floatingIPOf(state, lb) != nil {
 			open = append(open, viaFloatingIP)
 		}
 	}
 	for _, listener := range record.listeners(state) {
-		// Where nothing can enforce the ranges, a port that was open stays so, and its members go on
-		// following the Nodes: a pool can be empty for a while with nobody meaning to close it.
-		staysOpen := w.unenforceable(record) && listener.DefaultPoolID != ""
-		if staysOpen || w.provider == "amphora" && listener.Admits(stranger()) ||
-			w.provider == "ovn" && len(w.admitting(state, listener, stranger())) > 0 {
+		if w.provider == "amphora" && listener.AdminStateUp && listener.Admits(record.stranger()) ||
+			len(tracer.Backends(record.stranger(), listener)) > 0 {
 			open = append(open, fmt.Sprintf("%s port %d", listener.Transport(), listener.ProtocolPort))
 		}
 	}
 	return open
 }
 
-// admitting gives the members of a listener's pool whose security groups let the source in.
-func (w *world) admitting(
-	state *fakecloud.State, listener *fakecloud.Listener, source netip.Addr,
-) (members []*fakecloud.Member) {
-	pool := state.Pools.Get(string(listener.DefaultPoolID))
-	if pool == nil {
-		return nil
+// intrusion describes how a client that the Service excludes can reach one of its members, or is "".
+func (w *world) intrusion(state *fakecloud.State, record *serviceRecord) string {
+	tracer := lbtest.NewTracer(state)
+	for _, listener := range record.listeners(state) {
+		public := floatingIPOf(state, state.LoadBalancers.Get(listener.LoadBalancers[0].ID)) != nil
+		switch {
+		case record.is(internalKey) && public && len(tracer.Backends(record.client(), listener)) > 0:
+			return fmt.Sprintf("is internal, and port %d is public", listener.ProtocolPort)
+		case len(record.latest.Spec.LoadBalancerSourceRanges) > 0 &&
+			len(tracer.Backends(record.stranger(), listener)) > 0:
+			return fmt.Sprintf("has source ranges, and port %d is open to everyone", listener.ProtocolPort)
+		}
 	}
-	for _, member := range pool.Members {
-		for _, node := range w.liveNodes() {
-			port := state.Ports.Get(node.server.PortIDs[0])
-			if node.server.Address() == member.Address &&
-				state.Admits(port, listener.Transport(), member.ProtocolPort, source) {
-				members = append(members, member)
+	return ""
+}
+
+func (w *world) checkShutOut(state *fakecloud.State) {
+	for _, record := range w.services {
+		if record.wanted() {
+			if way := w.intrusion(state, record); way != "" {
+				w.journal.violate(shutsOut, "%s %s", record.latest.Name, way)
 			}
 		}
 	}
-	return members
 }
 
 func floatingIPOf(state *fakecloud.State, lb *fakecloud.LoadBalancer) *fakecloud.FloatingIP {
@@ -117,7 +137,7 @@ func (w *world) checkPublishedAddress(service *v1.Service) {
 		if record.address != "" && !record.mayMove {
 			w.journal.violate(addressStable, "%s went from %s to %s", service.Name, record.address, ingress[0].IP)
 		}
-		if record.address = ""; !netip.MustParseAddr(ingress[0].IP).IsPrivate() {
+		if record.address = ""; record.slot != ipv6Slot && !netip.MustParseAddr(ingress[0].IP).IsPrivate() {
 			record.address = ingress[0].IP
 		}
 	}

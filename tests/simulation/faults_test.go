@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"fmt"
 	"net/http"
 	"regexp"
 	"time"
@@ -18,8 +19,8 @@ func serviceFor(target int) fakecloud.Service {
 }
 
 func (w *world) inject(fault fakecloud.Fault) {
-	zeroFields := regexp.MustCompile(`"\w+":(0|false|""),?`)
-	w.journal.note("fault: %s", zeroFields.ReplaceAllString(encode(fault), ""))
+	zeroFields := regexp.MustCompile(`\w+:(0s?|false|<nil>|)( |\B)`)
+	w.journal.note("fault: %s", zeroFields.ReplaceAllString(fmt.Sprintf("%+v", fault), ""))
 	w.cloud.Inject(fault)
 }
 
@@ -68,6 +69,23 @@ func (w *world) spoilLists(_, variant int) {
 	})
 }
 
+// slowWrite is how long each write to Octavia takes after the step "slow". That is no fault, so it lasts.
+const slowWrite = 3 * time.Second
+
+func (w *world) slowWrites(_, _ int) {
+	w.journal.note("each write to Octavia takes %s", slowWrite)
+	w.cloud.Configure(func(o *fakecloud.Options) { o.Delays.LoadBalancerChange = slowWrite })
+}
+
+func (w *world) throttle(target, variant int) {
+	limit := fakecloud.RateLimit{
+		Match: fakecloud.Match{Service: serviceFor(target)}, Requests: 1 + variant%4, Per: time.Second,
+		RetryAfter: []time.Duration{0, time.Second, 15 * time.Second}[variant%3],
+	}
+	w.journal.note("%s takes %d requests a second", limit.Service, limit.Requests)
+	w.endThrottling = append(w.endThrottling, w.cloud.LimitRate(limit))
+}
+
 func (w *world) exhaustQuota(_, variant int) {
 	all := []fakecloud.Quota{
 		fakecloud.FloatingIPs, fakecloud.LoadBalancers, fakecloud.Listeners, fakecloud.Pools, fakecloud.Members,
@@ -94,7 +112,10 @@ func (w *world) heal() {
 	w.cloud.Configure(func(o *fakecloud.Options) {
 		o.IgnoreFilters, o.PageSize, o.ListLag, o.Quotas = false, 0, 0, nil
 	})
-	w.crashAtWrite = 0
+	for _, end := range w.endThrottling {
+		end()
+	}
+	w.crashAtWrite, w.endThrottling = 0, nil
 }
 
 // administer does only what a tenant cannot, and what the product has asked a person to do.

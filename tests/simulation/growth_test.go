@@ -65,7 +65,7 @@ func TestNoGrowth(t *testing.T) {
 		allowance = 256 << 10
 	)
 	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, scenario{provider: "amphora", groups: "service", quirks: quirkMonitors})
+		w := newWorld(scenario{provider: "amphora", groups: "service", quirks: quirkMonitors})
 		defer w.stop()
 		run := func(count uint64) {
 			for round, start := 0, reconciles(t); reconciles(t)-start < count; round++ {

@@ -14,7 +14,7 @@ import (
 	"github.com/moorline/moorline/tests/framework/fakekube"
 )
 
-// guarantee is one of the five that a run checks.
+// guarantee is one of those that a run checks.
 type guarantee string
 
 const (
@@ -23,6 +23,9 @@ const (
 	neverOpen     guarantee = "3 (a restricted or internal Service is never open)"
 	converges     guarantee = "4 (the cloud comes to match the cluster)"
 	addressStable guarantee = "5 (a public address does not change unasked)"
+	keepsServing  guarantee = "6 (a Service keeps serving through a failed edit)"
+	keepsUp       guarantee = "7 (pools keep up while Nodes change)"
+	shutsOut      guarantee = "8 (a settled Service admits nobody whom it excludes)"
 )
 
 // journal is the story of a run. It stops at the first violation, since what follows proves nothing.

@@ -55,7 +55,7 @@ func (w *world) addNeighbour() {
 			`{"security_group":{"name":"lb-sg-%s-default-%s","description":%q}}`,
 			owner.UID, owner.Name, owner.Stamp(other).Describe("Security Group"))
 	}
-	handmade := w.addForeignBalancer("handmade", []string{"theirs"}, server.Address())
+	handmade := w.addForeignBalancer("handmade", []string{"theirs", "moorline.io:share-with=default"}, server.Address())
 	w.cloud.AddFloatingIP("handmade", handmade.VIPPortID)
 	reserved := w.cloud.AddFloatingIP("reserved", "")
 	n.lent.balancer, n.lent.address, n.lent.addressID = handmade.ID, reserved.Address, reserved.ID
@@ -65,10 +65,10 @@ func (w *world) addNeighbour() {
 	if w.groups == "none" {
 		low, high = 30000, 32767
 	}
-	for _, protocol := range []string{"tcp", "udp"} {
+	for _, kind := range [][2]string{{"tcp", "IPv4"}, {"udp", "IPv4"}, {"tcp", "IPv6"}, {"udp", "IPv6"}} {
 		w.outside(fakecloud.Network, http.MethodPost, "security-group-rules",
 			`{"security_group_rule":{"security_group_id":%q,"direction":"ingress","protocol":%q,`+
-				`"port_range_min":%d,"port_range_max":%d}}`, n.nodeGroup, protocol, low, high)
+				`"ethertype":%q,"port_range_min":%d,"port_range_max":%d}}`, n.nodeGroup, kind[0], kind[1], low, high)
 	}
 	n.routes = []fakecloud.Route{{Destination: "10.244.200.0/24", NextHop: server.Address()}, {
 		Destination: "192.168.0.0/24", NextHop: "10.0.15.1",
@@ -140,7 +140,8 @@ func (w *world) fingerprint(resource any) string {
 	switch resource := resource.(type) {
 	case *fakecloud.LoadBalancer:
 		if resource.ID == w.neighbour.lent.balancer {
-			return fmt.Sprint(resource.Name, resource.Description, slices.Contains(resource.Tags, "theirs"))
+			return fmt.Sprint(resource.Name, resource.Description, slices.Contains(resource.Tags, "theirs"),
+				slices.Contains(resource.Tags, "moorline.io:share-with=default"))
 		}
 	case *fakecloud.FloatingIP:
 		if resource.ID == w.neighbour.lent.addressID {

@@ -20,6 +20,7 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/routes"
 	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/ccm/service"
+	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/csi/controller"
 	"github.com/moorline/moorline/pkg/openstack"
 )
@@ -40,6 +41,8 @@ type process struct {
 	cloud *openstack.Client
 	// forgetCalls empties the fake Kubernetes clients' own records.
 	forgetCalls func()
+	// reconfigure is nil until the Service controller exists.
+	reconfigure func(*config.Config)
 }
 
 // RoundTrip cuts a dead process off, even from work that it had detached from its contexts.
@@ -60,7 +63,7 @@ func (w *world) supervise(name string, run func(*process)) {
 		p := &process{next: w.cloud}
 		p.life, p.kill = context.WithCancel(w.ctx)
 		var err error
-		p.cloud, err = openstack.NewClient(w.config.Cloud, openstack.Options{UserAgent: name, Transport: p})
+		p.cloud, err = openstack.NewClient(w.cloud.Config(), openstack.Options{UserAgent: name, Transport: p})
 		w.check(err)
 		w.locked(func() { w.processes[name] = p })
 		w.running.Go(func() { run(p) })
@@ -90,7 +93,8 @@ func (p provider) ProviderName() string                           { return "open
 // runManager wires the controllers as package ccm does.
 func (w *world) runManager(p *process) {
 	client, dynamic := w.api.clients(p.life)
-	w.locked(func() { p.forgetCalls = func() { client.ClearActions(); dynamic.ClearActions() } })
+	w.mu.Lock()
+	p.forgetCalls = func() { client.ClearActions(); dynamic.ClearActions() }
 	nodes := informers.NewSharedInformerFactory(client, 0).Core().V1().Nodes()
 	servers := servercache.New(p.cloud, servercache.Options{})
 	cloud := provider{instances: instances.New(instances.Options{
@@ -112,13 +116,17 @@ func (w *world) runManager(p *process) {
 	w.check(err)
 	services, err := service.New(service.Options{
 		Policy: service.DefaultPolicy(), Client: client, Nodes: nodes, Recorder: w.journal, Cloud: p.cloud,
-		Config: w.config, Inventory: servers,
+		Config: w.config, Inventory: servers, WatchEndpoints: true,
 	})
 	w.check(err)
+	p.reconfigure = func(settings *config.Config) {
+		services.Reconfigure(settings, servercache.New(p.cloud, servercache.Options{}))
+	}
 	groups := instancegroup.New(instancegroup.Options{
 		Client: client, Groups: dynamic, Nodes: nodes, Recorder: w.journal, Cloud: p.cloud, Config: w.config,
 		ClusterName: clusterName,
 	})
+	w.mu.Unlock()
 
 	metrics := controllermetrics.NewControllerManagerMetrics("simulation")
 	var running sync.WaitGroup

@@ -37,7 +37,13 @@ type step struct {
 
 type action struct {
 	weight int
-	run    func(w *world, target, variant int)
+	// run is called with the world's lock.
+	run func(w *world, target, variant int)
+}
+
+// later makes an action of a sequence that lets time pass, and so must run without the lock.
+func later(play func(w *world, target, variant int)) func(*world, int, int) {
+	return func(w *world, target, variant int) { w.sequel = func() { play(w, target, variant) } }
 }
 
 func actions() map[string]action {
@@ -50,13 +56,29 @@ func actions() map[string]action {
 		"retype":         {1, (*world).retypeClaim},
 		"multiattach":    {2, (*world).changeSharedVolume},
 		"group":          {2, (*world).changeGroup},
-		"settle":         {1, func(w *world, _, _ int) { w.settleNext = true }},
+		"settle":         {1, later(func(w *world, _, _ int) { w.settle() })},
+
+		"ports":        {2, (*world).setPortCount},
+		"tls":          {1, (*world).toggleTLS},
+		"local":        {2, (*world).moveEndpoints},
+		"selector":     {1, (*world).selectHalf},
+		"pause":        {1, (*world).togglePause},
+		"bad-value":    {1, (*world).toggleBadValue},
+		"ipv6":         {2, func(w *world, _, variant int) { w.editService(ipv6Slot, variant) }},
+		"adopt":        {2, func(w *world, _, variant int) { w.editService(adoptedSlot, variant) }},
+		"nodes":        {1, (*world).addNodes},
+		"drain":        {2, (*world).toggleDrain},
+		"reload":       {2, (*world).reload},
+		"churn":        {0, later((*world).playChurn)},
+		"refused-edit": {2, later((*world).playRefusedEdit)},
 
 		"crash":      {4, (*world).crashAfterWrite},
 		"lose-reply": {4, (*world).loseReply},
 		"refuse":     {4, (*world).refuse},
 		"hang":       {1, (*world).hang},
 		"lists":      {3, (*world).spoilLists},
+		"slow":       {1, (*world).slowWrites},
+		"throttle":   {1, (*world).throttle},
 		"quota":      {1, (*world).exhaustQuota},
 		"fail":       {2, (*world).failNextOperation},
 
@@ -86,8 +108,14 @@ func scenarioFor(seed uint64, maxSteps int) scenario {
 	for range minSteps + random.IntN(maxSteps-minSteps+1) {
 		s.steps = append(s.steps, step{pick(random, names), random.IntN(4), random.IntN(32), pick(random, pauses)})
 	}
+	// It costs as much as a whole run, so few scenarios have it.
+	if random.IntN(churnOdds) == 0 {
+		s.steps[random.IntN(len(s.steps))].action = "churn"
+	}
 	return s
 }
+
+const churnOdds = 20
 
 func pick[T any](random *rand.Rand, items []T) T { return items[random.IntN(len(items))] }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/lbtest"
 )
 
 const (
@@ -26,6 +27,15 @@ const (
 	reservingSlot, guestSlot = 0, 3
 	// The Service in sharerSlot joins the load balancer of the one in hostSlot.
 	hostSlot, sharerSlot = 1, 4
+	// The Service in ipv6Slot has no other family. The first one in adoptedSlot was served by
+	// cloud-provider-openstack.
+	ipv6Slot, adoptedSlot = 5, 6
+)
+
+// The variants of the step "service" that other steps use.
+const (
+	editRanges, editInternal, editAddress          = 1, 4, 6
+	editProxy, editHTTP, editMonitor, editNodePort = 8, 9, 11, 12
 )
 
 // serviceRecord is what the checks remember of one Service, from its creation.
@@ -43,15 +53,26 @@ type serviceRecord struct {
 	// for, or caused, a change since the cloud last settled.
 	address string
 	mayMove bool
+	// endpoints names the Nodes that have a pod, for the traffic policy Local.
+	endpoints []string
+	// mustServe holds the ports that no write may cut off.
+	mustServe []v1.ServicePort
 }
 
-func serviceName(slot int) string { return []string{"web", "shop", "db", "guest", "sharer"}[slot] }
+func serviceName(slot int) string {
+	return []string{"web", "shop", "db", "guest", "sharer", "six", "adopted"}[slot]
+}
 
 func (r *serviceRecord) wanted() bool {
 	return r != nil && r.latest.DeletionTimestamp == nil && r.latest.Spec.Type == v1.ServiceTypeLoadBalancer
 }
 
 func (r *serviceRecord) is(key string) bool { return r.latest.Annotations[key] == "true" }
+
+// isPrivate says that the Service is published by its load balancer's own address.
+func (r *serviceRecord) isPrivate() bool { return r.is(internalKey) || r.slot == ipv6Slot }
+
+func (r *serviceRecord) isLocal() bool { return r.latest.Spec.HealthCheckNodePort != 0 }
 
 func (r *serviceRecord) owns(tags []string) bool {
 	return slices.ContainsFunc(ownership.Owners(tags, ownership.Service), func(o ownership.Owner) bool {
@@ -69,19 +90,27 @@ func (r *serviceRecord) balancers(state *fakecloud.State) []*fakecloud.LoadBalan
 
 func (w *world) nodePort() int32 { return int32(30000 + w.next()%2768) } //nolint:gosec // It is in range.
 
-// editService creates the Service if there is none. The variant's edit then applies from the start.
 func (w *world) editService(slot, variant int) {
+	w.changeService(slot, func(service *v1.Service, record *serviceRecord) string {
+		return w.applyEdit(service, record, variant)
+	})
+}
+
+// changeService creates the Service if there is none. The edit then applies from the start.
+func (w *world) changeService(slot int, edit func(*v1.Service, *serviceRecord) (what string)) {
 	service, record := w.api.service(serviceName(slot)), w.services[slot]
 	isNew := service == nil
-	if isNew {
-		service, record = w.newService(slot), &serviceRecord{slot: slot}
-	} else if service.DeletionTimestamp != nil {
+	switch {
+	case isNew && slot == adoptedSlot && w.previous != nil:
+		service, w.previous = w.previous, nil
+		record = &serviceRecord{slot: slot, address: service.Status.LoadBalancer.Ingress[0].IP}
+	case isNew:
+		service = w.newService(slot)
+		record = &serviceRecord{slot: slot, borrows: service.Annotations[balancerKey]}
+	case service.DeletionTimestamp != nil:
 		return
 	}
-	if isNew {
-		record.borrows = service.Annotations[balancerKey]
-	}
-	what := w.applyEdit(service, record, variant)
+	what := edit(service, record)
 	w.journal.note("Service %s (new: %t): %s", service.Name, isNew, what)
 	w.services[slot], record.latest = record, service
 	since := time.Now()
@@ -141,11 +170,21 @@ func (w *world) newService(slot int) *v1.Service {
 	} else if slot > 0 {
 		service.Annotations[replaceKey] = "true"
 	}
+	if slot == ipv6Slot {
+		service.Spec.IPFamilies = []v1.IPFamily{v1.IPv6Protocol}
+		service.Annotations[lbtest.Prefix+"subnet-id"] = fakecloud.PrivateSubnetV6ID
+	}
 	return service
 }
 
+func (w *world) addPreviousService() {
+	w.previous = w.newService(adoptedSlot)
+	_, err := lbtest.BuildAsPrevious(w.cloud, w.provider, w.previous, w.nodes[0].server.Address())
+	w.check(err)
+}
+
 func (w *world) applyEdit(service *v1.Service, record *serviceRecord, variant int) string {
-	spec, ownsAddress, proxies := &service.Spec, record.borrows == "" &&
+	spec, ownsAddress, proxies := &service.Spec, record.borrows == "" && record.slot != ipv6Slot &&
 		(record.slot != hostSlot || w.services[sharerSlot] == nil), w.provider == "amphora"
 	toggle := func(key string) string {
 		metav1.SetMetaDataAnnotation(&service.ObjectMeta, key, strconv.FormatBool(service.Annotations[key] != "true"))
@@ -158,6 +197,9 @@ func (w *world) applyEdit(service *v1.Service, record *serviceRecord, variant in
 		spec.LoadBalancerSourceRanges = [][]string{
 			{"198.51.100.0/24"}, {"198.51.100.0/25", "192.0.2.0/24"}, nil,
 		}[choice-1]
+		if record.slot == ipv6Slot && choice < 3 {
+			spec.LoadBalancerSourceRanges = []string{fmt.Sprint("2001:db8:c::/", 47+choice)}
+		}
 		return fmt.Sprint("source ranges ", spec.LoadBalancerSourceRanges)
 	case choice <= 5 && ownsAddress:
 		// The reserved address is a public one, which an internal Service cannot ask for.
@@ -217,6 +259,6 @@ func (w *world) needsFailover(lb *fakecloud.LoadBalancer) bool {
 	return lb.ID == w.neighbour.lent.balancer ||
 		w.served[lb.ID] && slices.ContainsFunc(w.services[:], func(r *serviceRecord) bool {
 			return r.wanted() && r.owns(lb.Tags) &&
-				(!r.is(replaceKey) || r.is(internalKey) || r.mayMove || w.isShared(lb.ID))
+				(!r.is(replaceKey) || r.isPrivate() || r.mayMove || w.isShared(lb.ID))
 		})
 }

@@ -54,8 +54,8 @@ func (o outcome) report(s scenario) string {
 }
 
 func simulate(t *testing.T, s scenario) (result outcome) {
-	synctest.Test(t, func(t *testing.T) {
-		w := newWorld(t, s)
+	synctest.Test(t, func(*testing.T) {
+		w := newWorld(s)
 		defer w.stop()
 		for _, step := range s.steps {
 			w.take(step)

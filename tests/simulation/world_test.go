@@ -4,17 +4,17 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-	"testing"
 	"testing/synctest"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/lbtest"
 	"github.com/moorline/moorline/tests/framework/memdisk"
 )
 
@@ -32,7 +32,6 @@ const (
 // world is a cloud, a cluster, the product's processes and what the test knows about them.
 type world struct {
 	scenario
-	t       *testing.T
 	journal *journal
 	cloud   *fakecloud.Cloud
 	config  *config.Config
@@ -49,12 +48,15 @@ type world struct {
 	mu        sync.Mutex
 	api       *apiServer
 	neighbour neighbour
-	services  [5]*serviceRecord
-	nodes     [4]*nodeRecord
+	services  [adoptedSlot + 1]*serviceRecord
+	nodes     [12]*nodeRecord
 	claims    [2]*claim
 	shared    *sharedVolume
 	processes map[string]*process
 	plugin    *plugin
+	// previous is the Service that cloud-provider-openstack served, until a step creates it.
+	previous    *v1.Service
+	certificate string
 
 	// served holds the load balancers that were ever seen ACTIVE.
 	served map[string]bool
@@ -62,13 +64,16 @@ type world struct {
 	undeletable  map[string]bool
 	writes       int
 	crashAtWrite int
-	settleNext   bool
-	sequence     int
+	// sequel is what the present step does once the lock is released.
+	sequel func()
+	// endThrottling removes the rate limits.
+	endThrottling []func()
+	sequence      int
 }
 
-func newWorld(t *testing.T, s scenario) *world {
+func newWorld(s scenario) *world {
 	w := &world{
-		scenario: s, t: t, journal: &journal{start: time.Now(), repeats: map[string]int{}}, disks: memdisk.NewStore(),
+		scenario: s, journal: &journal{start: time.Now(), repeats: map[string]int{}}, disks: memdisk.NewStore(),
 		processes: map[string]*process{}, served: map[string]bool{}, undeletable: map[string]bool{},
 	}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
@@ -91,11 +96,15 @@ func newWorld(t *testing.T, s scenario) *world {
 	w.api = newAPIServer(w)
 	w.addNeighbour()
 	w.config = w.loadConfig()
-	// The neighbour has been there for long enough to be in a stale list.
-	time.Sleep(time.Minute)
-	w.journal.start = time.Now()
+	w.certificate = w.cloud.AddCertificateContainer("site")
 	w.addNode(0)
 	w.addNode(1)
+	if slices.ContainsFunc(s.steps, func(s step) bool { return s.action == "adopt" }) {
+		w.addPreviousService()
+	}
+	// All that has been there for long enough to be in a stale list.
+	time.Sleep(time.Minute)
+	w.journal.start = time.Now()
 	w.cloud.OnWrite(w.afterWrite)
 	w.running.Go(func() { w.supervise("manager", w.runManager) })
 	w.running.Go(func() { w.supervise("plugin", w.runPlugin) })
@@ -112,8 +121,8 @@ func (w *world) stop() {
 }
 
 func (w *world) loadConfig() *config.Config {
-	text := w.cloud.CloudConf() + fmt.Sprintf(
-		"[LoadBalancer]\nlb-provider=%s\ncreate-monitor=%t\nprovider-requires-serial-api-calls=%t\n"+
+	text := fmt.Sprintf(
+		"lb-provider=%s\ncreate-monitor=%t\nprovider-requires-serial-api-calls=%t\n"+
 			"cascade-delete=%t\nmax-shared-lb=4\n",
 		w.provider, w.has(quirkMonitors), w.has(quirkSerialCalls), !w.has(quirkNoCascade))
 	if w.groups != "none" {
@@ -122,9 +131,7 @@ func (w *world) loadConfig() *config.Config {
 	if w.groups == "node" {
 		text += "manage-node-security-group=true\nnode-security-group=" + w.neighbour.nodeGroup + "\n"
 	}
-	path := filepath.Join(w.t.TempDir(), "cloud.conf")
-	w.check(os.WriteFile(path, []byte(text), 0o600))
-	loaded, _, err := config.Source{Paths: []string{path}, Clouds: []string{""}}.Load()
+	loaded, err := lbtest.LoadConfig(w.cloud, text)
 	w.check(err)
 	return loaded
 }
@@ -160,9 +167,9 @@ func (w *world) take(s step) {
 		actions()[s.action].run(w, s.target, s.variant)
 		w.observe("")
 	})
-	if w.settleNext {
-		w.settleNext = false
-		w.settle()
+	if sequel := w.sequel; sequel != nil {
+		w.sequel = nil
+		sequel()
 	}
 	time.Sleep(s.pause)
 }
@@ -188,6 +195,7 @@ func (w *world) settle() {
 	}
 	w.journal.note("the faults stop")
 	w.locked(w.heal)
+	w.locked(w.correctServices)
 	var matchedAt time.Time
 	var differences []string
 	for deadline, writes := time.Now().Add(recoveryLimit), -1; !w.journal.failed(); {
@@ -212,6 +220,7 @@ func (w *world) settle() {
 			w.journal.violate(converges, "a busy loop, ending in %v: %s",
 				requests[len(requests)-8:], strings.Join(differences, "; "))
 		} else if time.Now().After(deadline) {
+			w.locked(func() { w.cloud.Edit(w.checkShutOut) })
 			w.journal.violate(converges, "%s", cmp.Or(strings.Join(differences, "; "), "the writes never stop"))
 		}
 	}
@@ -232,6 +241,9 @@ func (w *world) differences() (found []string) {
 func (w *world) removeEverything() {
 	w.journal.note("everything is deleted")
 	w.locked(func() {
+		if w.previous != nil {
+			w.editService(adoptedSlot, 0)
+		}
 		for slot := range w.services {
 			w.deleteService(slot, 0)
 		}
