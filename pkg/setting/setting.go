@@ -16,6 +16,8 @@ type Setting struct {
 	Value Value
 	// Default is written as a user would write it. If it is empty, the field is left as it is.
 	Default string
+	// ConfigKey is the key of cloud.conf that the field's owner takes the default from, if there is one.
+	ConfigKey string
 	// Help is the description on the reference page.
 	Help string
 }
@@ -23,6 +25,11 @@ type Setting struct {
 // New declares a setting.
 func New(key string, value Value, byDefault, help string) Setting {
 	return Setting{Key: key, Value: value, Default: byDefault, Help: help}
+}
+
+// Override declares a setting that overrides a key of cloud.conf.
+func Override(key string, value Value, configKey, help string) Setting {
+	return Setting{Key: key, Value: value, ConfigKey: configKey, Help: help}
 }
 
 // Table is a list of settings that are bound to the fields of one struct.

@@ -1,7 +1,10 @@
 // Package suggest finds the known name that a mistyped one was meant to be.
 package suggest
 
-import "strings"
+import (
+	"strings"
+	"unicode"
+)
 
 // Nearest returns the known name closest to name, or "" when none is close enough to be a
 // likely typo. Letter case and the choice between "-" and "_" count for nothing.
@@ -19,6 +22,37 @@ func Nearest(name string, known []string) string {
 		}
 	}
 	return nearest
+}
+
+// Within reports whether at most edits typing mistakes separate a from b. Only letters and digits
+// count, in any case, so "keep-floating-ip" and "keepFloatingIP" are the same.
+func Within(a, b string, edits int) bool {
+	a, b = Letters(a), Letters(b)
+	return max(len(a)-len(b), len(b)-len(a)) <= edits && distance(a, b) <= edits
+}
+
+// Letters returns the letters and digits of name, in lower case.
+func Letters(name string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) {
+			return unicode.ToLower(r)
+		}
+		return -1
+	}, name)
+}
+
+// HasWord reports whether name contains word, even with a letter dropped or two neighbours swapped.
+// A replaced letter does not count, because it often gives another word: "interval" for "internal".
+func HasWord(name, word string) bool {
+	name = Letters(name)
+	for i := range len(word) - 1 {
+		dropped := word[:i+1] + word[i+2:]
+		swapped := word[:i] + word[i+1:i+2] + word[i:i+1] + word[i+2:]
+		if strings.Contains(name, dropped) || strings.Contains(name, swapped) {
+			return true
+		}
+	}
+	return false
 }
 
 func fold(name string) string {

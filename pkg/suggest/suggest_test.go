@@ -22,3 +22,23 @@ func TestNearest(t *testing.T) {
 		}
 	}
 }
+
+func TestWithin(t *testing.T) {
+	for typed, want := range map[string]bool{
+		"keepFloatingIP": true, "keep-floating_ips": true, "kep-floatingips": false, "": false,
+	} {
+		if got := Within(typed, "keep-floatingip", 1); got != want {
+			t.Errorf("Within(%q) = %t", typed, got)
+		}
+	}
+}
+
+func TestHasWord(t *testing.T) {
+	for name, want := range map[string]bool{
+		"use-Internal-lb": true, "interal": true, "intrenal-lb": true, "external-lb": false, "monitor-interval": false,
+	} {
+		if got := HasWord(name, "internal"); got != want {
+			t.Errorf("HasWord(%q) = %t", name, got)
+		}
+	}
+}

@@ -20,6 +20,9 @@ func Table(heading string, table setting.Table) string {
 		if byDefault != "" {
 			byDefault = "`" + byDefault + "`"
 		}
+		if s.ConfigKey != "" {
+			byDefault = "`" + s.ConfigKey + "` in cloud.conf"
+		}
 		fmt.Fprintf(&page, "| `%s` | %s | %s | %s |\n", key, s.Value.Accepts, byDefault, s.Help)
 	}
 	return page.String()
