@@ -1,5 +1,7 @@
 package config
 
+import "github.com/moorline/moorline/pkg/setting"
+
 // BlockStorage is the [BlockStorage] section.
 type BlockStorage struct {
 	// NodeVolumeAttachLimit is zero when unset.
@@ -15,27 +17,35 @@ type BlockStorage struct {
 	devicePathFallback bool
 }
 
-func (b *BlockStorage) settings() []setting {
-	return []setting{
-		{"node-volume-attach-limit", integer(&b.NodeVolumeAttachLimit, noMinimum, noMaximum), "0", "Volumes that " +
-			"one Node can take. 0 is no limit; a negative number or one above 256 means 256."},
-		{"detect-attach-limit", boolean(&b.DetectAttachLimit), "false", "Work the limit out from the disk bus, " +
-			"or from `node-volume-attach-limit` if that is set, less the disks that are not volumes of this cluster."},
-		{"rescan-on-resize", boolean(new(bool)), "false", "Has no effect: a disk is always rescanned if it is " +
-			"smaller than it should be."},
-		{"ignore-volume-az", boolean(&b.IgnoreVolumeAZ), "false", "Do not tie a volume to its zone, " +
-			"for clouds that attach across zones."},
-		{"ignore-volume-microversion", boolean(&b.IgnoreVolumeMicroversion), "false", "Refuse to grow an attached " +
-			"volume, as a Cinder older than 3.42 must. Not needed, since microversions are negotiated."},
-		{"zone-map", zoneMap(&b.ZoneMap), "", "The volume zone for Nodes of a compute zone, where their names differ."},
-		{"device-path-fallback", boolean(&b.devicePathFallback), "false", "Lets `trust-device-path` act."},
-		{"trust-device-path", boolean(&b.TrustDevicePath), "false", "Use the cloud's device name when no disk has " +
-			"the volume's serial. Acts only beside `device-path-fallback`."},
-		retired("bs-version", "Cinder v3 is always used"),
+func (b *BlockStorage) settings() setting.Table {
+	return setting.Table{
+		setting.New("node-volume-attach-limit", setting.Int(&b.NodeVolumeAttachLimit, setting.NoMin, setting.NoMax), "",
+			"How many volumes one Node can take. If unset, the limit is detected. 0 means no limit. A negative "+
+				"number or one above 256 means 256."),
+		setting.New("detect-attach-limit", setting.Bool(&b.DetectAttachLimit), "true",
+			"Take the limit from the disk bus, or from `node-volume-attach-limit`, and subtract the disks that are "+
+				"not this cluster's volumes. The default is `false` if `node-volume-attach-limit` is set."),
+		setting.New("rescan-on-resize", setting.Bool(new(bool)), "false",
+			"Has no effect. A disk is always rescanned if it is smaller than its volume."),
+		setting.New("ignore-volume-az", setting.Bool(&b.IgnoreVolumeAZ), "false",
+			"Let a volume be used in any zone. For clouds that attach across zones."),
+		setting.New("ignore-volume-microversion", setting.Bool(&b.IgnoreVolumeMicroversion), "false",
+			"Refuse to grow an attached volume. You do not need this for a Cinder older than 3.42, which is "+
+				"detected."),
+		setting.New("zone-map", zoneMap(&b.ZoneMap), "",
+			"The volume zone for the Nodes of a compute zone, where the two names differ."),
+		setting.New("device-path-fallback", setting.Bool(&b.devicePathFallback), "false",
+			"Confirms `trust-device-path`, which has no effect alone."),
+		setting.New("trust-device-path", setting.Bool(&b.TrustDevicePath), "false",
+			"If no disk has the volume's serial number, use the device name that the cloud reports. Needs "+
+				"`device-path-fallback`."),
 	}
 }
 
 func (b *BlockStorage) check(r sectionReport) {
+	if r.given("node-volume-attach-limit") && !r.given("detect-attach-limit") {
+		b.DetectAttachLimit = false
+	}
 	switch {
 	case b.TrustDevicePath && !b.devicePathFallback:
 		r.warn("trust-device-path", "has no effect: remove it, or set device-path-fallback=true")

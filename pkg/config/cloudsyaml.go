@@ -5,138 +5,214 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"github.com/moorline/moorline/pkg/setting"
 )
 
-// yamlField ties a field of clouds.yaml to the [Global] key that it fills.
+// topic is one thing that several fields can say. The first file that speaks of a topic decides it,
+// so a project ID in clouds.yaml cannot beat a project name in cloud.conf.
+type topic int
+
+const (
+	authURLTopic topic = iota
+	credentialTopic
+	credentialSecretTopic
+	userTopic
+	passwordTopic
+	tokenTopic
+	userDomainTopic
+	projectTopic
+	projectDomainTopic
+	domainTopic
+	trustTopic
+	regionTopic
+	endpointTopic
+	caTopic
+	certTopic
+	keyTopic
+)
+
+// yamlField ties fields of clouds.yaml to the [Global] key that they fill.
 type yamlField struct {
-	name string
-	key  string
-	// group joins keys that say one thing in different ways. If cloud.conf sets any of them,
-	// clouds.yaml sets none: its project ID must not beat the project name in cloud.conf.
-	group string
+	key   string
+	topic topic
+	// names are spellings of one field, which must agree.
+	names []string
+	// fallback is used if none of names is given.
+	fallback string
 }
 
-// yamlFields is in order of precedence where two fields fill one key.
+func (f yamlField) allNames() []string {
+	if f.fallback == "" {
+		return f.names
+	}
+	return append(slices.Clone(f.names), f.fallback)
+}
+
 func yamlFields() []yamlField {
+	field := func(key string, t topic, names ...string) yamlField {
+		return yamlField{key: key, topic: t, names: names}
+	}
 	return []yamlField{
-		{"auth.auth_url", "auth-url", "url"},
-		{"auth.application_credential_id", "application-credential-id", "credential"},
-		{"auth.application_credential_name", "application-credential-name", "credential"},
-		{"auth.application_credential_secret", "application-credential-secret", "secret"},
-		{"auth.user_id", "user-id", "user"},
-		{"auth.username", "username", "user"},
-		{"auth.password", "password", "secret"},
-		{"auth.token", "token", "secret"},
-		{"auth.user_domain_id", "user-domain-id", "user domain"},
-		{"auth.user_domain_name", "user-domain-name", "user domain"},
-		{"auth.project_id", "tenant-id", "project"},
-		{"auth.tenant_id", "tenant-id", "project"},
-		{"auth.project_name", "tenant-name", "project"},
-		{"auth.tenant_name", "tenant-name", "project"},
-		{"auth.project_domain_id", "tenant-domain-id", "project domain"},
-		{"auth.project_domain_name", "tenant-domain-name", "project domain"},
-		{"auth.domain_id", "domain-id", "domain"},
-		{"auth.default_domain", "domain-id", "domain"},
-		{"auth.domain_name", "domain-name", "domain"},
-		{"auth.trust_id", "trust-id", "trust"},
-		{"region_name", "region", "region"},
-		{"endpoint_type", "os-endpoint-type", "endpoint"},
-		{"interface", "os-endpoint-type", "endpoint"},
-		{"cacert", "ca-file", "ca"},
-		{"cert", "cert-file", "cert"},
-		{"key", "key-file", "key"},
+		field("auth-url", authURLTopic, "auth.auth_url"),
+		field("application-credential-id", credentialTopic, "auth.application_credential_id"),
+		field("application-credential-name", credentialTopic, "auth.application_credential_name"),
+		field("application-credential-secret", credentialSecretTopic, "auth.application_credential_secret"),
+		field("user-id", userTopic, "auth.user_id"),
+		field("username", userTopic, "auth.username"),
+		field("password", passwordTopic, "auth.password"),
+		field("token", tokenTopic, "auth.token"),
+		field("user-domain-id", userDomainTopic, "auth.user_domain_id"),
+		field("user-domain-name", userDomainTopic, "auth.user_domain_name"),
+		field("tenant-id", projectTopic, "auth.project_id", "auth.tenant_id"),
+		field("tenant-name", projectTopic, "auth.project_name", "auth.tenant_name"),
+		field("tenant-domain-id", projectDomainTopic, "auth.project_domain_id"),
+		field("tenant-domain-name", projectDomainTopic, "auth.project_domain_name"),
+		{"domain-id", domainTopic, []string{"auth.domain_id"}, "auth.default_domain"},
+		field("domain-name", domainTopic, "auth.domain_name"),
+		field("trust-id", trustTopic, "auth.trust_id"),
+		field("region", regionTopic, "region_name"),
+		{"os-endpoint-type", endpointTopic, []string{"endpoint_type"}, "interface"},
+		field("ca-file", caTopic, "cacert"),
+		field("cert-file", certTopic, "cert"),
+		field("key-file", keyTopic, "key"),
 	}
 }
 
-// givenGroups says which groups cloud.conf has set.
-func (g *global) givenGroups() map[string]bool {
-	otherSecret := g.Password != "" || g.Token != "" || g.TrusteePassword != ""
-	return map[string]bool{
-		"url":            g.AuthURL != "",
-		"credential":     g.ApplicationCredentialID != "" || g.ApplicationCredentialName != "" || otherSecret,
-		"secret":         g.ApplicationCredentialSecret != "" || otherSecret,
-		"user":           g.UserID != "" || g.Username != "",
-		"user domain":    g.UserDomainID != "" || g.UserDomainName != "",
-		"project":        g.ProjectID != "" || g.ProjectName != "",
-		"project domain": g.ProjectDomainID != "" || g.ProjectDomainName != "",
-		"domain":         g.DomainID != "" || g.DomainName != "",
-		"trust":          g.TrustID != "",
-		"region":         g.Region != "",
-		"endpoint":       g.EndpointType != "",
-		"ca":             g.caFile != "" || g.CACertificates != "",
-		"cert":           g.certFile != "",
-		"key":            g.keyFile != "",
+func knownFields() []string {
+	known := []string{"verify", "insecure", "profile", "auth_type"}
+	for _, field := range yamlFields() {
+		known = append(known, field.allNames()...)
+	}
+	return known
+}
+
+// decidedTopics says which topics the files read so far have decided. A password, a token and a trust each
+// replace an application credential at login, so a later file may not add one.
+func (g *global) decidedTopics() map[topic]bool {
+	userSecret := g.Password != "" || g.Token != "" || g.TrusteePassword != ""
+	credential := g.ApplicationCredentialID != "" || g.ApplicationCredentialName != ""
+	credentialSecret := g.ApplicationCredentialSecret != ""
+	project := g.ProjectID != "" || g.ProjectName != ""
+	return map[topic]bool{
+		authURLTopic:          g.AuthURL != "",
+		credentialTopic:       credential || userSecret,
+		credentialSecretTopic: credentialSecret || userSecret,
+		userTopic:             g.UserID != "" || g.Username != "",
+		passwordTopic:         userSecret || credential || credentialSecret,
+		tokenTopic:            userSecret || credential || credentialSecret,
+		userDomainTopic:       g.UserDomainID != "" || g.UserDomainName != "",
+		projectTopic:          project,
+		projectDomainTopic:    g.ProjectDomainID != "" || g.ProjectDomainName != "",
+		domainTopic:           g.DomainID != "" || g.DomainName != "",
+		trustTopic:            g.TrustID != "" || project || credential || credentialSecret,
+		regionTopic:           g.Region != "",
+		endpointTopic:         g.EndpointType != "",
+		caTopic:               g.caFile != "" || g.CACertificates != "",
+		certTopic:             g.certFile != "",
+		keyTopic:              g.keyFile != "",
 	}
 }
 
-// mergeCloudsYAML fills what cloud.conf left empty, and reports whether clouds.yaml was sound.
+// mergeCloudsYAML fills what cloud.conf left empty, and reports whether the YAML files were valid.
 func (s Source) mergeCloudsYAML(g *global, r sectionReport) bool {
-	entry, ok := s.findEntry(g, r)
+	layers, ok := s.findLayers(g, r)
 	if !ok {
 		return false
 	}
 	before := len(r.report.errors)
-	given, settings, filled := g.givenGroups(), g.settings(), map[string]bool{}
-	for _, field := range yamlFields() {
-		value, present := entry[field.name]
-		row, _ := findSetting(settings, field.key)
-		switch {
-		case !present || filled[field.key]:
-		case given[field.group]:
-			if field.group == "secret" {
-				r.report.warn(value.place(), field.name,
-					"is not used, because %s has credentials of its own; keep one set", r.header)
+	all, table := layers.merged(), g.settings()
+	warnOverriddenLogin(all, g.decidedTopics(), r)
+	for _, entry := range layers {
+		decided := g.decidedTopics()
+		for _, t := range excludedByAuthType(all) {
+			decided[t] = true
+		}
+		g.mergeVerify(entry, decided[caTopic], r)
+		for _, field := range yamlFields() {
+			if row, _ := table.Find(field.key); !decided[field.topic] {
+				field.fill(row.Value, entry, r)
 			}
-		case setFromYAML(row, field.name, value, r.report):
-			filled[field.key], r.places[field.key] = true, value.place()
 		}
 	}
-	g.mergeVerify(entry, r)
-	checkUnusedFields(entry, r.report)
+	checkUnusedFields(all, r.report)
 	return len(r.report.errors) == before
 }
 
-// setFromYAML reports whether the field had a value and that value was taken.
-func setFromYAML(row setting, name string, v yamlValue, r *report) bool {
-	switch {
-	case v.Kind != yaml.ScalarNode, v.Style&yaml.TaggedStyle != 0 && v.ShortTag() != "!!str",
-		v.Value == "" && v.Anchor != "":
-		r.fail(v.place(), name, "is not plain text; put the value in single quotes")
-	case v.isNull() || v.Value == "":
-	case row.value.set(v.Value):
-		return true
-	case row.value.secret:
-		r.fail(v.place(), name, "the value is not accepted; write %s", row.value.accepts)
-	default:
-		r.fail(v.place(), name, "%.80q is not accepted; write %s", v.Value, row.value.accepts)
+func (f yamlField) fill(value setting.Value, entry cloudsEntry, r sectionReport) {
+	used := ""
+	for _, name := range f.allNames() {
+		switch {
+		case used == "":
+			if setFromYAML(value, name, entry[name], r.report) {
+				used, r.places[f.key] = name, entry[name].place()
+			}
+		case name != f.fallback && entry.text(name) != "" && entry.text(name) != entry.text(used):
+			r.report.fail(entry[name].place(), name, "differs from %s, which means the same; keep one", used)
+		}
 	}
-	return false
 }
 
-func (g *global) mergeVerify(entry cloudsEntry, r sectionReport) {
-	if _, explicit := r.places["tls-insecure"]; explicit {
+func warnOverriddenLogin(entry cloudsEntry, decided map[topic]bool, r sectionReport) {
+	for _, field := range yamlFields() {
+		name := field.names[0]
+		login := slices.Contains([]topic{credentialSecretTopic, passwordTopic, tokenTopic, trustTopic}, field.topic)
+		if login && decided[field.topic] && entry.text(name) != "" {
+			r.report.warn(entry[name].place(), name, "is not used, because %s says how to log in; remove one of them",
+				r.header)
+		}
+	}
+}
+
+// authType returns auth_type without its API version.
+func (e cloudsEntry) authType() string {
+	return strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(e.text("auth_type")), "v3"), "v2")
+}
+
+// excludedByAuthType returns the ways to log in that would beat the one that auth_type names.
+func excludedByAuthType(entry cloudsEntry) []topic {
+	switch method := entry.authType(); {
+	case method == "applicationcredential" && entry.text("auth.application_credential_secret") != "":
+		return []topic{passwordTopic, tokenTopic, trustTopic}
+	case method == "password" && entry.text("auth.password") != "":
+		return []topic{tokenTopic}
+	}
+	return nil
+}
+
+// mergeVerify turns verification off only if no earlier file gave tls-insecure or a CA to verify with.
+func (g *global) mergeVerify(entry cloudsEntry, hasCA bool, r sectionReport) {
+	if r.given("tls-insecure") {
 		return
 	}
-	var flag bool
-	row := setting{value: boolean(&flag)}
-	if v, ok := entry["insecure"]; ok && setFromYAML(row, "insecure", v, r.report) {
-		g.TLSInsecure, r.places["tls-insecure"] = flag, v.place()
+	var verify, insecure bool
+	hasVerify := setFromYAML(setting.Bool(&verify), "verify", entry["verify"], r.report)
+	hasInsecure := setFromYAML(setting.Bool(&insecure), "insecure", entry["insecure"], r.report)
+	name := "insecure"
+	switch {
+	case hasVerify && hasInsecure && verify == insecure:
+		r.report.fail(entry["verify"].place(), "verify", "contradicts insecure; keep one")
+		return
+	case hasVerify:
+		name, insecure = "verify", !verify
+	case !hasInsecure:
+		return
 	}
-	if v, ok := entry["verify"]; ok && setFromYAML(row, "verify", v, r.report) {
-		g.TLSInsecure, r.places["tls-insecure"] = !flag, v.place()
+	if insecure && hasCA {
+		r.report.warn(entry[name].place(), name, "is ignored, because a file that overrides this one gives a CA "+
+			"bundle; remove it")
+		return
 	}
+	g.TLSInsecure, r.places["tls-insecure"] = insecure, entry[name].place()
 }
 
 // checkUnusedFields is quiet about the many fields that are meant for other clients.
 func checkUnusedFields(entry cloudsEntry, r *report) {
-	known := []string{"verify", "insecure", "profile", "auth_type"}
-	for _, field := range yamlFields() {
-		known = append(known, field.name)
-	}
+	known := knownFields()
 	for _, name := range slices.Sorted(maps.Keys(entry)) {
 		at, inner := entry[name].place(), strings.TrimPrefix(name, "auth.")
 		switch {
+		case len(r.warnings) > maxProblems:
+			return
 		case slices.Contains(known, name), strings.HasSuffix(name, "_api_version"):
 		case slices.Contains(known, "auth."+name):
 			r.warn(at, name, "is ignored; indent it under auth")
@@ -152,9 +228,9 @@ func checkUnusedFields(entry cloudsEntry, r *report) {
 			r.warn(at, name, "unknown field, ignored%s", didYouMean(name, known))
 		}
 	}
-	method := strings.TrimPrefix(strings.TrimPrefix(strings.ToLower(entry.text("auth_type")), "v3"), "v2")
-	if !slices.Contains([]string{"", "password", "token", "applicationcredential"}, method) {
+	if !slices.Contains([]string{"", "password", "token", "applicationcredential"}, entry.authType()) {
 		r.warn(entry["auth_type"].place(), "auth_type",
-			"%.80q is not supported; use password, token or v3applicationcredential", entry.text("auth_type"))
+			"%s is not supported; use password, token or v3applicationcredential",
+			setting.Quote(entry.text("auth_type")))
 	}
 }

@@ -78,6 +78,8 @@ func TestMissingCloudsFile(t *testing.T) {
 	fails(t, f.source("c"), "clouds-file: /absent does not exist")
 	f["/etc/openstack/clouds.yaml"] = oneCloud
 	loads(t, f.source("c"), "/absent does not exist, so /etc/openstack/clouds.yaml is used")
+	f["clouds.yml"] = oneCloud
+	fails(t, f.source("c"), "/absent does not exist; write /etc/openstack/clouds.yaml or clouds.yml")
 }
 
 func TestCloudConfBeatsCloudsYAML(t *testing.T) {
@@ -121,7 +123,76 @@ func TestVerify(t *testing.T) {
 	if loads(t, f.source("c")).Cloud.TLSInsecure {
 		t.Error("clouds.yaml beat cloud.conf")
 	}
-	fails(t, yamlFile(oneCloud+"    verify: perhaps\n"), `verify: "perhaps" is not accepted`)
+	fails(t, yamlFile(oneCloud+"    verify: perhaps\n"), `verify: "perhaps" is not true or false`)
+}
+
+func TestACABundleBeatsVerifyFalseInAWeakerFile(t *testing.T) {
+	certificate, _ := keyPair(t)
+	inline := `cafilecontents="` + strings.ReplaceAll(certificate, "\n", `\n`) + `"`
+	for _, field := range []string{"verify: false", "insecure: true"} {
+		for _, f := range []files{
+			{"c": "[Global]\nuse-clouds\nca-file=ca", "clouds.yaml": oneCloud + "    " + field},
+			{"c": "[Global]\nuse-clouds\n" + inline, "clouds.yaml": oneCloud + "    " + field},
+			{
+				"c": "[Global]\nuse-clouds", "clouds.yaml": oneCloud + "    cacert: ca\n    profile: p",
+				"clouds-public.yaml": "public-clouds:\n  p:\n    " + field,
+			},
+		} {
+			f["ca"] = certificate
+			if got := loads(t, f.source("c"), "is ignored").Cloud; got.TLSInsecure || got.CACertificates == "" {
+				t.Errorf("%s beat the CA bundle in %q", field, f["c"])
+			}
+		}
+	}
+}
+
+func TestAWeakerFileCannotChangeTheLogin(t *testing.T) {
+	const credential = "      application_credential_secret: s\n"
+	f := files{
+		"c":           "[Global]\nuse-clouds\napplication-credential-id=a",
+		"clouds.yaml": oneCloud + credential + "      trust_id: t\n      token: t\n",
+	}
+	got := loads(t, f.source("c"), "auth.password: is not used", "auth.token: is not", "auth.trust_id: is not").Cloud
+	if got.Password != "" || got.Token != "" || got.TrustID != "" || got.ApplicationCredentialSecret != "s" {
+		t.Errorf("got %+v", got)
+	}
+	f = files{"c": "[Global]\nuse-clouds\ntenant-id=p", "clouds.yaml": oneCloud + "      trust_id: t\n"}
+	if got := loads(t, f.source("c"), "auth.trust_id: is not used").Cloud; got.TrustID != "" {
+		t.Errorf("a trust replaced the project: %+v", got)
+	}
+	f = files{
+		"clouds.yaml":        oneCloud + "    profile: p\n",
+		"secure.yaml":        "clouds:\n  east:\n    auth: {project_name: shop, project_domain_id: d}",
+		"clouds-public.yaml": "public-clouds:\n  p:\n    endpoint_type: admin\n    auth: {user_domain_id: other}",
+	}
+	got = loads(t, f.source("clouds.yaml")).Cloud
+	if got.ProjectID != "" || got.ProjectName != "shop" || got.EndpointType != "internal" || got.UserDomainID != "" {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestSeveralCandidatesAreChosenOnEvidenceOrRefused(t *testing.T) {
+	both := oneCloud + "      application_credential_id: a\n      application_credential_secret: s\n"
+	if got := loads(t, yamlFile(both+"    auth_type: v3applicationcredential")).Cloud; got.Password != "" {
+		t.Error("the password beat auth_type")
+	}
+	loads(t, yamlFile(both), "password: is used, and the application credential is not")
+	withToken := oneCloud + "      token: t\n"
+	if got := loads(t, yamlFile(withToken+"    auth_type: password")).Cloud; got.Token != "" {
+		t.Error("the token beat auth_type")
+	}
+	loads(t, yamlFile(withToken), "token: is used, and the password is not")
+	loads(t, yamlFile(oneCloud+"      tenant_id: '0123'\npublic-clouds: {other: {}}"))
+	fails(t, yamlFile(oneCloud+"      tenant_id: other"), "auth.tenant_id: differs from auth.project_id")
+	fails(t, yamlFile(oneCloud+"    verify: false\n    insecure: false"), "verify: contradicts insecure")
+}
+
+func TestMergeKeysKeepYAMLsOrder(t *testing.T) {
+	got := loads(t, yamlFile("a: &a {region_name: A}\nb: &b {<<: *a}\nc: &c {region_name: C, interface: admin}\n"+
+		strings.Replace(oneCloud, "region_name: RegionOne", "<<: [*b, *c]", 1))).Cloud
+	if got.Region != "A" || got.EndpointType != "internal" {
+		t.Errorf("got %+v", got)
+	}
 }
 
 func TestMisplacedAndMistypedFields(t *testing.T) {
@@ -129,7 +200,7 @@ func TestMisplacedAndMistypedFields(t *testing.T) {
 		"hunter2\n    volume_api_version: 3\n    image_format: raw\n"),
 		"belongs beside auth", "did you mean auth.project_name?", "indent it under auth")
 	fails(t, yamlFile(oneCloud+"      password: hunter3\n"),
-		"clouds.yaml:12: not valid YAML: mapping key already defined")
+		"clouds.yaml:12: this key is on line 11 too")
 }
 
 func FuzzCloudsYAML(f *testing.F) {

@@ -2,6 +2,8 @@
 // once, in its section's table, which drives parsing, defaults and docs/configuration.md.
 package config
 
+import "github.com/moorline/moorline/pkg/setting"
+
 // Config is everything that the configuration files say, with defaults filled in.
 type Config struct {
 	// Cloud is the unnamed [Global] section. It is zero unless Source.Clouds asked for it.
@@ -22,17 +24,17 @@ type Config struct {
 func Default() *Config {
 	c := &Config{Clouds: map[string]Cloud{}, LoadBalancerClasses: map[string]LoadBalancerClass{}}
 	for _, s := range c.sections() {
-		applyDefaults(s.table)
+		s.table.settings().SetDefaults()
 	}
 	return c
 }
 
 // table is a section's values together with the keys that set them.
 type table interface {
-	settings() []setting
+	settings() setting.Table
 }
 
-// checker is a table with rules that span keys. They run once all files are read.
+// checker is a table with rules that involve several keys. They run once all files are read.
 type checker interface {
 	check(r sectionReport)
 }
@@ -51,11 +53,11 @@ const (
 // sections lists the sections that take no name.
 func (c *Config) sections() []section {
 	return []section{
-		{"Networking", "Node addresses.", &c.Networking},
-		{"Metadata", "How a process learns which server it runs on.", &c.Metadata},
+		{"Networking", "Which addresses a Node reports.", &c.Networking},
+		{"Metadata", "How a program finds out which server it runs on.", &c.Metadata},
 		{"Route", "Pod routes on a Neutron router.", &c.Route},
 		{
-			"LoadBalancer", "Defaults for Services of type LoadBalancer. Most have an [annotation](annotations.md).",
+			"LoadBalancer", "Defaults for Services of type LoadBalancer. [Annotations](annotations.md) override most.",
 			&c.LoadBalancer,
 		},
 		{"BlockStorage", "The Cinder CSI driver.", &c.BlockStorage},

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/moorline/moorline/pkg/suggest"
+	"github.com/moorline/moorline/pkg/setting"
 )
 
 // document is the configuration while its files are being read.
@@ -15,19 +15,22 @@ type document struct {
 	classes map[string]*LoadBalancerClass
 	// opened holds each section met so far, by header.
 	opened map[string]*openSection
+	index  keyIndex
 }
 
 type openSection struct {
 	sectionReport
-	settings []setting
+	settings setting.Table
 }
 
 func newDocument() *document {
+	config := Default()
 	return &document{
-		config:  Default(),
+		config:  config,
 		globals: map[string]*global{},
 		classes: map[string]*LoadBalancerClass{},
 		opened:  map[string]*openSection{},
+		index:   newKeyIndex(config.sections()),
 	}
 }
 
@@ -39,29 +42,46 @@ func header(section, name string) string {
 }
 
 func (d *document) apply(statements []statement) {
-	var current *openSection
-	inSection := false
+	var (
+		// current is nil in a section that is ignored.
+		current *openSection
+		written string
+	)
 	for _, s := range statements {
 		switch {
+		case len(d.errors) > maxProblems:
+			return
+		case len(s.section)+len(s.subsection) > maxNameBytes:
+			d.fail(s.at, "", "the header is longer than the limit of %d bytes", maxNameBytes)
+			return
 		case s.section != "":
-			current, inSection = d.enter(s), true
-		case s.key == "":
-		case !inSection:
+			current, written = d.enter(s), header(s.section, s.subsection)
+			if len(d.opened) > maxSections {
+				d.fail(s.at, "", "there are more than %d sections", maxSections)
+				return
+			}
+		case s.key == "", written == header(brokenSection, ""):
+		case written == "":
 			d.fail(s.at, "", "a key comes before any header; put [Global] above it")
-			inSection = true
-		case current != nil:
+			written = header(brokenSection, "")
+		case current == nil:
+			d.refuseRestriction(written, s)
+		default:
 			d.assign(current, s)
 		}
 	}
 }
 
-// enter returns nil for a section whose keys are to be skipped.
+// enter returns nil for a section that is ignored.
 func (d *document) enter(s statement) *openSection {
 	switch {
 	case s.section == brokenSection:
 		return nil
 	case strings.EqualFold(s.section, globalSection):
 		return d.enterGlobal(s.subsection, s.at)
+	case strings.EqualFold(s.section, classSection) && s.subsection == "":
+		d.warn(s.at, header(classSection, ""), `is ignored: give it a name, as in [LoadBalancerClass "internet"]`)
+		return nil
 	case strings.EqualFold(s.section, classSection):
 		if d.classes[s.subsection] == nil {
 			d.classes[s.subsection] = &LoadBalancerClass{}
@@ -80,14 +100,16 @@ func (d *document) enter(s statement) *openSection {
 		}
 		return d.open(header(section.name, ""), section.table, s.at)
 	}
-	d.warn(s.at, header(s.section, s.subsection), "unknown section, ignored%s", didYouMean(s.section, known))
+	if len(d.warnings) <= maxProblems {
+		d.warn(s.at, header(s.section, s.subsection), "unknown section, ignored%s", didYouMean(s.section, known))
+	}
 	return nil
 }
 
 func (d *document) enterGlobal(name string, at place) *openSection {
 	if d.globals[name] == nil {
 		d.globals[name] = &global{}
-		applyDefaults(d.globals[name])
+		d.globals[name].settings().SetDefaults()
 	}
 	return d.open(header(globalSection, name), d.globals[name], at)
 }
@@ -105,27 +127,23 @@ func (d *document) useCloudsFile(path string) {
 }
 
 func (d *document) assign(section *openSection, s statement) {
-	row, known := findSetting(section.settings, s.key)
+	row, known := section.settings.Find(strings.ToLower(s.key))
 	if !known {
-		d.warnUnknown(section, s)
+		d.unknownKey(section, s)
 		return
 	}
-	section.places[row.key] = s.at
+	section.places[row.Key] = s.at
 	switch {
-	case row.value.retired:
-		section.warn(row.key, "is retired and has no effect: %s; remove it", row.help)
-	case s.bare && row.value.bare != nil:
-		row.value.bare()
+	case s.bare && row.Value.Bare != nil:
+		row.Value.Bare()
 	case s.bare:
-		section.fail(row.key, "has no value; write %s = and then %s", row.key, row.value.accepts)
-	case row.value.set(s.value):
-		if row.value.secret {
-			warnMangledSecret(section.sectionReport, row.key, s)
-		}
-	case row.value.secret:
-		section.fail(row.key, "the value is not accepted; write %s", row.value.accepts)
+		section.fail(row.Key, "has no value; write %s = and then %s", row.Key, row.Value.Accepts)
 	default:
-		section.fail(row.key, "%.80q is not accepted; write %s", s.value, row.value.accepts)
+		if err := row.Value.Set(s.value); err != nil {
+			section.fail(row.Key, "%v", err)
+		} else if row.Value.Secret {
+			warnMangledSecret(section.sectionReport, row.Key, s)
+		}
 	}
 }
 
@@ -138,58 +156,7 @@ func warnMangledSecret(r sectionReport, key string, s statement) {
 	}
 }
 
-func findSetting(settings []setting, key string) (setting, bool) {
-	for _, row := range settings {
-		if strings.EqualFold(row.key, key) {
-			return row, true
-		}
-	}
-	return setting{}, false
-}
-
-func (d *document) warnUnknown(section *openSection, s statement) {
-	if len(d.warnings) > maxProblems {
-		return
-	}
-	hint := d.hintFor(section, strings.ToLower(s.key))
-	if hint == "" && strings.Trim(s.value, "=") == "" {
-		// This is what the second line of a wrapped secret looks like, so it is not quoted.
-		d.warn(s.at, section.header, "an unknown key with no value is ignored")
-		return
-	}
-	d.warn(s.at, fmt.Sprintf("%s %.80s", section.header, s.key), "unknown key, ignored%s", hint)
-}
-
-func (d *document) hintFor(in *openSection, key string) string {
-	// Other OpenStack tools say project where this file says tenant.
-	for _, spelling := range []string{strings.Replace(key, "project", "tenant", 1), "os-" +
-		key, strings.TrimPrefix(key, "os-"), strings.TrimSuffix(key, "-name")} {
-		if row, ok := findSetting(in.settings, spelling); ok {
-			return "; did you mean " + row.key + "?"
-		}
-	}
-	for _, other := range append(d.config.sections(), section{name: globalSection, table: &global{}}) {
-		if _, ok := findSetting(other.table.settings(), key); ok {
-			return "; it belongs in " + header(other.name, "")
-		}
-	}
-	var known []string
-	for _, row := range in.settings {
-		if !row.value.retired {
-			known = append(known, row.key)
-		}
-	}
-	return didYouMean(key, known)
-}
-
-func didYouMean(name string, known []string) string {
-	if nearest := suggest.Nearest(name, known); nearest != "" {
-		return "; did you mean " + nearest + "?"
-	}
-	return ""
-}
-
-// finish runs the rules that span keys.
+// finish runs the rules that involve several keys.
 func (d *document) finish() {
 	for _, section := range d.config.sections() {
 		if rules, ok := section.table.(checker); ok {
@@ -197,11 +164,6 @@ func (d *document) finish() {
 		}
 	}
 	for name, class := range d.classes {
-		if name == "" {
-			at := d.opened[header(classSection, "")].places[""]
-			d.warn(at, header(classSection, ""), `is ignored: give it a name, as in [LoadBalancerClass "internet"]`)
-			continue
-		}
 		d.config.LoadBalancerClasses[name] = *class
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/moorline/moorline/pkg/setting"
 )
 
 // global is a [Global] section as written, before the files that it names are read.
@@ -19,62 +21,57 @@ type global struct {
 	cloudsFile, cloudName string
 }
 
-func (g *global) settings() []setting {
-	return []setting{
-		{"auth-url", orEmpty(webURL(&g.AuthURL)), "", "Keystone, with or without `/v3`."},
-		{"region", text(&g.Region), "", "Region in the catalog, and the Nodes' region label. " +
-			"Empty takes the first endpoint."},
-		{"os-endpoint-type", orEmpty(endpointType(&g.EndpointType)), "", "Which of the catalog's endpoints to use. " +
-			"Empty means public."},
-		{
-			"application-credential-id", text(&g.ApplicationCredentialID), "",
-			"Application credential. It brings its own project.",
-		},
-		{
-			"application-credential-name", text(&g.ApplicationCredentialName), "",
-			"In place of the ID. Needs the user too.",
-		},
-		{"application-credential-secret", secret(&g.ApplicationCredentialSecret), "", "Its secret."},
-		{"application-credential-secret-file", text(&g.credentialSecretFile), "", "A file that holds that secret, " +
-			"taken as it is but for a last line break."},
-		{"user-id", text(&g.UserID), "", "User."},
-		{"username", text(&g.Username), "", "In place of the ID. Needs the user's domain."},
-		{"password", secret(&g.Password), "", "The user's password."},
-		{"password-file", text(&g.passwordFile), "", "A file that holds the password, " +
-			"taken as it is but for a last line break."},
-		{"user-domain-id", text(&g.UserDomainID), "", "The user's domain."},
-		{"user-domain-name", text(&g.UserDomainName), "", "In place of the ID."},
-		{"tenant-id", text(&g.ProjectID), "", "Project."},
-		{"tenant-name", text(&g.ProjectName), "", "In place of the ID. Needs the project's domain."},
-		{"tenant-domain-id", text(&g.ProjectDomainID), "", "The project's domain."},
-		{"tenant-domain-name", text(&g.ProjectDomainName), "", "In place of the ID."},
-		{"domain-id", text(&g.DomainID), "", "Domain of both user and project, where they have none. " +
-			"With no project, a domain scope."},
-		{"domain-name", text(&g.DomainName), "", "In place of the ID."},
-		{"trust-id", text(&g.TrustID), "", "Keystone trust. It replaces the project."},
-		{"trustee-id", text(&g.TrusteeID), "", "With a trust, replaces `user-id`."},
-		{"trustee-password", secret(&g.TrusteePassword), "", "With a trust, replaces `password`."},
-		{"token", secret(&g.Token), "", "A token to log in with. It stops working when it expires."},
-		{"ca-file", text(&g.caFile), "", "PEM bundle that replaces the system's roots."},
-		{"cafilecontents", text(&g.CACertificates), "", "The bundle itself, used if `ca-file` is empty."},
-		{"cert-file", text(&g.certFile), "", "Client certificate. Needs `key-file`."},
-		{"key-file", text(&g.keyFile), "", "Its private key."},
-		{"tls-insecure", orEmpty(boolean(&g.TLSInsecure)), "false", "Do not verify the cloud's certificates."},
-		{"use-clouds", boolean(&g.useClouds), "false", "Fill in what this section leaves empty from clouds.yaml."},
-		{"clouds-file", text(&g.cloudsFile), "", "Path of clouds.yaml."},
-		{"cloud", text(&g.cloudName), "", "Entry in clouds.yaml. Implies `use-clouds`."},
-		{"rate-limit", integer(&g.RateLimit, 0, noMaximum), "0", "Requests a second to this cloud. " +
-			"0 means the built-in limit."},
-		{"rate-burst", integer(&g.RateBurst, 0, noMaximum), "0", "Requests that may go at once above that rate. " +
-			"0 means the built-in burst."},
+func (g *global) settings() setting.Table {
+	return setting.Table{
+		setting.New("auth-url", webURL(&g.AuthURL).OrUnset(), "", "Keystone's URL, with or without `/v3`."),
+		setting.New("region", name(&g.Region), "",
+			"The region to use, and the Nodes' region label. Set it if the cloud has several."),
+		setting.New("os-endpoint-type", endpointType(&g.EndpointType), "",
+			"Which endpoints of the catalog to use. Empty means public."),
+		setting.New("application-credential-id", id(&g.ApplicationCredentialID), "",
+			"The application credential to log in with. It decides the project."),
+		setting.New("application-credential-name", name(&g.ApplicationCredentialName), "",
+			"The credential's name, instead of its ID. Give the user too."),
+		setting.New("application-credential-secret", secret(&g.ApplicationCredentialSecret), "",
+			"The credential's secret."),
+		setting.New("application-credential-secret-file", filePath(&g.credentialSecretFile), "",
+			"A file that holds the credential's secret. A final line break is dropped."),
+		setting.New("user-id", id(&g.UserID), "", "The user to log in as."),
+		setting.New("username", name(&g.Username), "",
+			"The user's name, instead of the ID. Give the user's domain too."),
+		setting.New("password", secret(&g.Password), "", "The user's password."),
+		setting.New("password-file", filePath(&g.passwordFile), "",
+			"A file that holds the password. A final line break is dropped."),
+		setting.New("user-domain-id", id(&g.UserDomainID), "", "The user's domain."),
+		setting.New("user-domain-name", name(&g.UserDomainName), "", "The user's domain, by name."),
+		setting.New("tenant-id", id(&g.ProjectID), "", "The project."),
+		setting.New("tenant-name", name(&g.ProjectName), "",
+			"The project's name, instead of its ID. Give the project's domain too."),
+		setting.New("tenant-domain-id", id(&g.ProjectDomainID), "", "The project's domain."),
+		setting.New("tenant-domain-name", name(&g.ProjectDomainName), "", "The project's domain, by name."),
+		setting.New("domain-id", id(&g.DomainID), "",
+			"The default domain of both user and project. With no project, the login is scoped to this domain."),
+		setting.New("domain-name", name(&g.DomainName), "", "That domain, by name."),
+		setting.New("trust-id", id(&g.TrustID), "", "A Keystone trust to log in with. It decides the project."),
+		setting.New("trustee-id", id(&g.TrusteeID), "", "With a trust, this replaces `user-id`."),
+		setting.New("trustee-password", secret(&g.TrusteePassword), "", "With a trust, this replaces `password`."),
+		setting.New("token", secret(&g.Token), "", "A token to log in with. Moorline stops working when it expires."),
+		setting.New("ca-file", filePath(&g.caFile), "", "CA certificates in PEM format. They replace the system's."),
+		setting.New("cafilecontents", text(&g.CACertificates), "",
+			"The CA certificates themselves. Used if `ca-file` is empty."),
+		setting.New("cert-file", filePath(&g.certFile), "", "A client certificate. Give `key-file` too."),
+		setting.New("key-file", filePath(&g.keyFile), "", "The client certificate's private key."),
+		setting.New("tls-insecure", setting.Bool(&g.TLSInsecure).OrUnset(), "false",
+			"Do not verify the cloud's certificates."),
+		setting.New("use-clouds", setting.Bool(&g.useClouds), "false",
+			"Read the keys that this section leaves empty from clouds.yaml."),
+		setting.New("clouds-file", filePath(&g.cloudsFile), "", "Where clouds.yaml is."),
+		setting.New("cloud", name(&g.cloudName), "", "The entry to use in clouds.yaml. It turns `use-clouds` on."),
+		setting.New("rate-limit", setting.Int(&g.RateLimit, 0, setting.NoMax), "0",
+			"The most requests a second to this cloud. 0 means the built-in limit."),
+		setting.New("rate-burst", setting.Int(&g.RateBurst, 0, setting.NoMax), "0",
+			"How many requests may be sent at once, above that rate. 0 means the built-in burst."),
 	}
-}
-
-func endpointType(field *string) value {
-	v := oneOf(field, "public", "internal", "admin")
-	set := v.set
-	v.set = func(s string) bool { return set(strings.TrimSuffix(strings.ToLower(s), "url")) }
-	return v
 }
 
 func (s Source) resolveCloud(d *document, name string) Cloud {

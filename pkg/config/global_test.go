@@ -41,7 +41,7 @@ func TestIncompleteLoginsNameTheMissingKey(t *testing.T) {
 
 func TestBadAuthURLIsNotQuoted(t *testing.T) {
 	for _, url := range []string{"keystone:5000", "https://demo:hunter2@keystone"} {
-		fails(t, conf(login+"auth-url="+url), "auth-url: the value is not accepted; write an http or https URL")
+		fails(t, conf(login+"auth-url="+url), "auth-url: the value is not an http or https URL")
 	}
 }
 

@@ -3,6 +3,8 @@ package config
 import (
 	"bytes"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"gopkg.in/gcfg.v1/scanner"
 	"gopkg.in/gcfg.v1/token"
@@ -20,130 +22,153 @@ type statement struct {
 	cutShort bool
 }
 
+// brokenSection stands for a header that could not be read, so that its keys are skipped.
+const brokenSection = "?"
+
 type lexeme struct {
 	kind   token.Token
 	text   string
 	offset int
 }
 
+// iniLine holds the tokens of one statement. A backslash can continue it over several lines.
+type iniLine struct {
+	tokens      []lexeme
+	first, last int
+	// invalid is set if the scanner found an error in it.
+	invalid bool
+}
+
 // parseINI builds on gcfg's scanner, which defines the dialect. gcfg's own reader stops at
 // the first problem and does not tell which line set what.
-func parseINI(name string, src []byte, r *report) []statement {
-	if !bytes.Contains(src, []byte("\n")) && bytes.Contains(bytes.TrimSpace(src), []byte("\r")) {
-		r.fail(place{file: name}, "", "its lines end in a carriage return alone; save it with LF or CRLF")
+func parseINI(path string, src []byte, r *report) []statement {
+	src = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(src)))
+	if err := checkLines(src); err != nil {
+		r.fail(place{file: path}, "", "%v", err)
 		return nil
 	}
-	file := token.NewFileSet().AddFile(name, 1, len(src))
+	var statements []statement
+	for _, line := range scanLines(src) {
+		s, problem := parseLine(line, src)
+		s.at = place{path, line.first}
+		if problem != "" {
+			r.fail(s.at, "", "%s", problem)
+		}
+		statements = append(statements, s)
+	}
+	return statements
+}
+
+// scanLines groups tokens by their position, because the scanner gives no end of line after an open quote.
+func scanLines(src []byte) []iniLine {
+	// The longest valid statement is a named header and a comment. One more token shows that a line is longer.
+	const maxTokens = 6
+	// One illegal character refuses the file, so there is no need to find them all.
+	const maxIllegal = 1000
 	var (
-		scan       scanner.Scanner
-		statements []statement
-		line       []lexeme
-		// The scanner reads one character ahead, so its complaints are filed by line.
-		complaints = map[int]string{}
+		illegal int
+		scan    scanner.Scanner
+		lines   []iniLine
+		// The scanner reads ahead, so its errors are recorded by line.
+		invalid = map[int]bool{}
 	)
-	scan.Init(file, src, func(at token.Position, message string) {
-		if complaints[at.Line] == "" {
-			complaints[at.Line] = message
-		}
-	}, scanner.ScanComments)
-	for {
-		pos, kind, literal := scan.Scan()
-		if kind != token.EOL && kind != token.EOF {
-			line = append(line, lexeme{kind, literal, file.Offset(pos)})
-		}
-		// An open quote swallows its line's end.
-		unterminated := kind == token.STRING && complaints[file.Line(pos)] == openQuote
-		if kind != token.EOL && kind != token.EOF && !unterminated {
+	file := token.NewFileSet().AddFile("", 1, len(src))
+	scan.Init(file, src, func(at token.Position, _ string) { invalid[at.Line] = true }, scanner.ScanComments)
+	for pos, kind, literal := scan.Scan(); kind != token.EOF; pos, kind, literal = scan.Scan() {
+		if kind == token.EOL {
 			continue
 		}
-		if len(line) > 0 {
-			at := place{name, file.Line(file.Pos(line[0].offset))}
-			s, problem := parseLine(line, src, firstComplaint(complaints, at.line, file.Line(pos)))
-			s.at = at
-			if problem != "" {
-				r.fail(at, "", "%s", problem)
-			}
-			if problem == "" || line[0].kind == token.LBRACK {
-				statements = append(statements, s)
-			}
+		number := file.Line(pos)
+		if len(lines) == 0 || number > lines[len(lines)-1].last {
+			lines = append(lines, iniLine{first: number})
 		}
-		if line = line[:0]; kind == token.EOF {
-			return statements
+		line := &lines[len(lines)-1]
+		line.last = number + strings.Count(literal, "\n")
+		for ; number <= line.last; number++ {
+			line.invalid = line.invalid || invalid[number]
+		}
+		if len(line.tokens) < maxTokens {
+			line.tokens = append(line.tokens, lexeme{kind, literal, file.Offset(pos)})
+		}
+		if kind == token.ILLEGAL {
+			if illegal++; illegal > maxIllegal {
+				break
+			}
 		}
 	}
+	return lines
 }
-
-const openQuote = "string not terminated"
-
-func firstComplaint(complaints map[int]string, from, to int) string {
-	for line := from; line <= to; line++ {
-		if complaints[line] != "" {
-			return complaints[line]
-		}
-	}
-	return ""
-}
-
-// brokenSection stands for a header that could not be read, so that its keys are skipped.
-const brokenSection = "?"
 
 // parseLine never quotes the line in a problem: it may be a stray piece of a secret.
-func parseLine(line []lexeme, src []byte, complaint string) (statement, string) {
+func parseLine(line iniLine, src []byte) (s statement, problem string) {
+	tokens := line.tokens
 	var comment *lexeme
-	if last := line[len(line)-1]; last.kind == token.COMMENT {
-		comment, line = &last, line[:len(line)-1]
+	if last := tokens[len(tokens)-1]; last.kind == token.COMMENT {
+		comment, tokens = &last, tokens[:len(tokens)-1]
 	}
-	switch {
-	case len(line) == 0:
-		return statement{}, ""
-	case complaint != "":
-		return statement{section: brokenSection}, explain(complaint, line)
-	case matches(line, token.LBRACK, token.IDENT, token.RBRACK):
-		return statement{section: line[1].text}, ""
-	case matches(line, token.LBRACK, token.IDENT, token.STRING, token.RBRACK) && line[2].text != `""`:
-		return statement{section: line[1].text, subsection: unquote(line[2].text)}, ""
-	case line[0].kind == token.LBRACK:
-		return statement{section: brokenSection}, `write a header as [Section] or [Section "name"], alone on its line`
-	case matches(line, token.IDENT):
-		return statement{key: line[0].text, bare: true}, ""
-	case matches(line, token.IDENT, token.ASSIGN, token.STRING):
-		s := statement{key: line[0].text, value: unquote(line[2].text)}
-		s.cutShort = comment != nil &&
-			(line[2].text == "" || !bytes.ContainsAny(src[comment.offset-1:comment.offset], " \t\""))
+	if len(tokens) == 0 {
 		return s, ""
 	}
-	return statement{}, "write key = value, a [Section] header or a comment"
+	if tokens[0].kind == token.LBRACK {
+		s.section = brokenSection
+	}
+	switch {
+	case line.invalid:
+		return s, explain(line.tokens)
+	case matches(tokens, token.LBRACK, token.IDENT, token.RBRACK):
+		return statement{section: tokens[1].text}, ""
+	case matches(tokens, token.LBRACK, token.IDENT, token.STRING, token.RBRACK) && tokens[2].text != `""`:
+		return statement{section: tokens[1].text, subsection: unquote(tokens[2].text)}, ""
+	case s.section == brokenSection:
+		return s, `write a header as [Section] or [Section "name"], alone on its line`
+	case matches(tokens, token.IDENT):
+		return statement{key: tokens[0].text, bare: true}, ""
+	case matches(tokens, token.IDENT, token.ASSIGN, token.STRING):
+		s = statement{key: tokens[0].text, value: unquote(tokens[2].text)}
+		s.cutShort = comment != nil &&
+			(tokens[2].text == "" || !bytes.ContainsAny(src[comment.offset-1:comment.offset], " \t\""))
+		return s, ""
+	}
+	return s, "write key = value, a [Section] header or a comment"
 }
 
-func matches(line []lexeme, kinds ...token.Token) bool {
-	if len(line) != len(kinds) {
+func matches(tokens []lexeme, kinds ...token.Token) bool {
+	if len(tokens) != len(kinds) {
 		return false
 	}
 	for i, kind := range kinds {
-		if line[i].kind != kind {
+		if tokens[i].kind != kind {
 			return false
 		}
 	}
 	return true
 }
 
-func explain(complaint string, line []lexeme) string {
-	switch {
-	case complaint == openQuote:
-		return `a double quote is left open; write a literal one as \"`
-	case strings.Contains(complaint, "escape"), strings.Contains(complaint, `'\'`):
-		return `a backslash must be written as \\ inside double quotes`
-	case strings.Contains(complaint, "NUL"), strings.Contains(complaint, "UTF-8"):
-		return "the line is not UTF-8 text"
-	case len(line) > 1 && line[1].text == "_":
-		return "names are written with - and not _"
-	case len(line) > 1 && line[1].text == ":":
-		return "write key = value, with = and not a colon; a clouds.yaml needs a name that ends in .yaml"
+// explain says how to fix a line that the scanner refused.
+func explain(tokens []lexeme) string {
+	inValue := false
+	for _, t := range tokens {
+		inValue = inValue || t.kind == token.ASSIGN
+		switch {
+		case !utf8.ValidString(t.text) || strings.ContainsAny(t.text, "\x00\ufffd"):
+			return "the line is not UTF-8 text; save the file as UTF-8"
+		case t.kind != token.ILLEGAL || inValue:
+		case t.text == "_":
+			return "names are written with - and not _"
+		case t.text == ":":
+			return "write key = value, with = and not a colon; a clouds.yaml needs a name that ends in .yaml"
+		default:
+			return "a name may hold only letters, digits and -, with plain spaces around it; " +
+				"write key = value, a [Section] header or a comment"
+		}
 	}
-	return "a name may hold only letters, digits and -; write key = value, a [Section] header or a comment"
+	return `a double quote is left open, or a backslash stands alone; inside double quotes write them as \" and \\`
 }
 
-// unquote takes a literal that the scanner has accepted.
+// unquote takes a literal that the scanner has accepted. The scanner trims only ASCII blanks.
 func unquote(literal string) string {
-	return strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\n`, "\n", `\t`, "\t", "\\\n", "", `"`, "").Replace(literal)
+	literal = strings.TrimFunc(literal, func(r rune) bool { return unicode.Is(unicode.Zs, r) })
+	return unescaper.Replace(literal)
 }
+
+var unescaper = strings.NewReplacer(`\\`, `\`, `\"`, `"`, `\n`, "\n", `\t`, "\t", "\\\n", "", `"`, "")

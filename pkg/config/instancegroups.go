@@ -1,13 +1,15 @@
 package config
 
+import "github.com/moorline/moorline/pkg/setting"
+
 // InstanceGroups is the [InstanceGroups] section.
 type InstanceGroups struct {
 	UserDataNamespace string
 }
 
-func (g *InstanceGroups) settings() []setting {
-	return []setting{
-		{"user-data-namespace", text(&g.UserDataNamespace), "kube-system", "The one namespace whose Secrets a group " +
-			"may use as user data."},
+func (g *InstanceGroups) settings() setting.Table {
+	return setting.Table{
+		setting.New("user-data-namespace", name(&g.UserDataNamespace), "kube-system",
+			"The only namespace whose Secrets a group may use as user data."),
 	}
 }

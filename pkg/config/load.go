@@ -14,9 +14,6 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// MaxFileSize is the limit, in bytes, for each file that the configuration is read from.
-const MaxFileSize = 1 << 20
-
 // Source says what to load.
 type Source struct {
 	// Paths are read in order, and a later file overrides an earlier one key by key. One that
@@ -25,7 +22,7 @@ type Source struct {
 	// Clouds names the [Global] sections that are needed; "" is the unnamed one. The others,
 	// and the files that they name, need not be usable. A node plugin needs none.
 	Clouds []string
-	// SkipMissing passes over Paths that do not exist.
+	// SkipMissing ignores Paths that do not exist.
 	SkipMissing bool
 
 	// Open and Getenv default to the process's own. Set them to load from a Secret.
@@ -42,9 +39,7 @@ func Load(paths ...string) (*Config, []Problem, error) {
 // warnings are worth showing beside it: a mistyped key often explains a missing one.
 func (s Source) Load() (*Config, []Problem, error) {
 	if s.Open == nil {
-		s.Open = func(path string) (io.ReadCloser, error) {
-			return os.Open(path)
-		} //nolint:gosec // The operator names the file.
+		s.Open = func(path string) (io.ReadCloser, error) { return os.Open(path) }
 	}
 	if s.Getenv == nil {
 		s.Getenv = os.Getenv
@@ -61,7 +56,6 @@ func (s Source) Load() (*Config, []Problem, error) {
 		case slices.Contains([]string{".yaml", ".yml"}, strings.ToLower(filepath.Ext(path))):
 			d.useCloudsFile(path)
 		default:
-			warnNoBreakSpace(path, src, &d.report)
 			d.apply(parseINI(path, src, &d.report))
 		}
 	}
@@ -94,17 +88,6 @@ func (s Source) read(path string) ([]byte, error) {
 	}
 	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
 	return decoded, err
-}
-
-// warnNoBreakSpace names a cause that the eye cannot find, and that breaks a file in many ways.
-func warnNoBreakSpace(path string, src []byte, r *report) {
-	for i, line := range strings.Split(string(src), "\n") {
-		if strings.Contains(line, "\u00a0") && strings.IndexAny(strings.TrimLeft(line, " \t"), "#;") != 0 {
-			r.warn(place{path, i + 1}, "",
-				"has a no-break space, as text copied from a web page may; retype the blanks")
-			return
-		}
-	}
 }
 
 func withoutPath(err error) error {

@@ -84,7 +84,8 @@ func TestDefaults(t *testing.T) {
 	got := fmt.Sprintln(lb.Enabled, lb.Provider, lb.Method, lb.MonitorDelay, lb.MonitorTimeout, lb.MonitorMaxRetries,
 		lb.MonitorMaxRetriesDown, lb.CascadeDelete, lb.IngressHostnameSuffix, lb.ContainerStore, lb.MaxSharedLB,
 		c.Metadata.SearchOrder, c.Metadata.RequestTimeout)
-	if want := "true amphora ROUND_ROBIN 5s 3s 1 3 true nip.io barbican 2 [configDrive metadataService] 1m0s\n"; got != want {
+	const want = "true amphora ROUND_ROBIN 5s 3s 1 3 true nip.io barbican 2 [configDrive metadataService] 1m0s\n"
+	if got != want {
 		t.Errorf("got %swant %s", got, want)
 	}
 }
@@ -142,6 +143,7 @@ func asSaved(t *testing.T, clean string) map[string]string {
 		"byte-order mark": "\ufeff" + clean,
 		"UTF-16":          wide,
 		"CRLF":            strings.ReplaceAll(clean, "\n", "\r\n"),
+		"CR":              strings.ReplaceAll(clean, "\n", "\r"),
 		"stray blanks":    "\n  " + strings.ReplaceAll(clean, "\n", "  \n\n  "),
 		"no last newline": strings.TrimSpace(clean),
 		"letter case": strings.NewReplacer("Global", "GLOBAL", "username", "UserName", "auth", "Auth", "clouds",
@@ -162,10 +164,54 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
-func TestNoBreakSpacesAreNamed(t *testing.T) {
-	loads(t, conf(login+"# a\u00a0comment\nregion =\u00a0one\n"), "cloud.conf:8: has a no-break space")
-	_, warnings, _ := yamlFile("clouds:\n\u00a0\u00a0one:\n\u00a0\u00a0\u00a0\u00a0auth:\n").Load()
-	expectProblems(t, warnings, []string{"clouds.yaml:2: has a no-break space"})
+func TestNoBreakSpacesAreNeverMisread(t *testing.T) {
+	got := loads(t, conf(login+"# a\u00a0comment\nregion =\u00a0one\npassword = a\u00a0b\n")).Cloud
+	if got.Region != "one" || got.Password != "a\u00a0b" {
+		t.Errorf("got region %q and password %q", got.Region, string(got.Password))
+	}
+	fails(t, conf(login+"region\u00a0= one\n"), "cloud.conf:7: a name may hold only letters, digits and -, with plain")
+	fails(t, yamlFile("clouds:\n\u00a0\u00a0one:\n\u00a0\u00a0\u00a0\u00a0auth:\n"), "by plain spaces")
+	loads(t, yamlFile(oneCloud+"\u00a0\u00a0\u00a0\u00a0cacert: /ca\n"), "clouds.yaml:12: cacert: is ignored; indent")
+}
+
+func TestTheAttachLimitIsDetectedUnlessOneIsGiven(t *testing.T) {
+	for keys, want := range map[string]bool{
+		"": true, "node-volume-attach-limit=0": false, "detect-attach-limit=false": false,
+		"node-volume-attach-limit=20\ndetect-attach-limit": true,
+	} {
+		if got := loads(t, conf(login+"[BlockStorage]\n"+keys)).BlockStorage.DetectAttachLimit; got != want {
+			t.Errorf("%q: got %t", keys, got)
+		}
+	}
+}
+
+func TestAnIgnoredRestrictionRefusesTheFile(t *testing.T) {
+	const internal = "write it as internal-lb under [LoadBalancer]"
+	for lines, want := range map[string]string{
+		"[LoadBalancer]\ninternal-lbs=true":                    "cloud.conf:8: [LoadBalancer] internal-lbs: would be",
+		"[LoadBalancer]\ninternal":                             internal,
+		"[LoadBalancer]\nuse-internal-load-balancer=yes":       internal,
+		"[LoadBalancers]\ninternal-lb=true":                    internal,
+		"[Octavia]\nintrenal-lb=true":                          internal,
+		"[LoadBalancer \"a\"]\ninternal-lb=true":               internal,
+		"[LoadBalancerClass \"a\"]\ninternal-lb=true":          internal,
+		"internal-lb=true":                                     internal,
+		"[LoadBalancer]\nfloating-network=private":             "as floating-network-id",
+		"[LoadBalancerClass]\nfloating-subnet=private":         "as floating-subnet under",
+		"[LoadBalancer]\nmax-shared-lbs=0":                     "as max-shared-lb",
+		"[InstanceGroup]\nuser-data-namespace=workers":         "under [InstanceGroups]",
+		strings.Repeat("a=b\n", 2*maxProblems) + "internal-lb": internal,
+	} {
+		fails(t, conf(login+lines), want)
+	}
+	for _, lines := range []string{
+		"internal-lb=false", "[LoadBalancer]\nfloating-network=", "[Networking]\ninternal-network=a",
+		"[Network]\ninternal-network-name=a", "[LoadBalancer]\nmonitor-interval=5", "[LoadBalancers]\nsubnet-id=a",
+	} {
+		if _, warnings, err := conf(login + lines).Load(); err != nil || len(warnings) != 1 {
+			t.Errorf("%q: got %v, %v, want one warning", lines, warnings, err)
+		}
+	}
 }
 
 func TestAllProblemsComeTogether(t *testing.T) {
@@ -180,8 +226,8 @@ max-shared-lb
 search-order = dmi
 `),
 		"cloud.conf:5: names are written with - and not _",
-		`cloud.conf:4: [LoadBalancer] internal-lb: "ture" is not accepted; write true or false`,
-		`cloud.conf:6: [LoadBalancer] monitor-delay: "soon" is not accepted; write a duration`,
+		`cloud.conf:4: [LoadBalancer] internal-lb: "ture" is not true or false`,
+		`cloud.conf:6: [LoadBalancer] monitor-delay: "soon" is not seconds, or a duration`,
 		"cloud.conf:7: [LoadBalancer] max-shared-lb: has no value",
 		`cloud.conf:9: [Metadata] search-order: "dmi"`,
 		"cloud.conf:1: [Global] auth-url: is missing",
@@ -244,17 +290,6 @@ func TestOnlyTheNeededCloudsMustWork(t *testing.T) {
 	s.Clouds = []string{"East"}
 	fails(t, s,
 		`[Global "East"]: the section is missing; it says how to log in to OpenStack (found [Global], [Global "east"])`)
-}
-
-func TestLimits(t *testing.T) {
-	full := login + strings.Repeat("#", MaxFileSize-len(login))
-	loads(t, conf(full))
-	fails(t, conf(full+"#"), "cloud.conf: the file is larger than the limit of 1 MiB")
-	fails(t, files{"cloud.conf": "[Global]\nuse-clouds", "clouds.yaml": full + "#"}.source("cloud.conf"),
-		"clouds.yaml: the file is larger")
-	if _, _, err := conf(strings.Repeat("?\n", 10000)).Load(); strings.Count(err.Error(), "\n") > maxProblems+1 {
-		t.Errorf("the error has %d lines", strings.Count(err.Error(), "\n"))
-	}
 }
 
 func TestPrintingAConfigShowsNoSecret(t *testing.T) {

@@ -3,6 +3,8 @@ package config
 import (
 	"slices"
 	"time"
+
+	"github.com/moorline/moorline/pkg/setting"
 )
 
 // LoadBalancer is the [LoadBalancer] section.
@@ -22,7 +24,7 @@ type LoadBalancer struct {
 	MonitorMaxRetriesDown int
 
 	ManageSecurityGroups bool
-	// NodeSecurityGroup is empty unless ManageNodeSecurityGroup is true, and then never.
+	// NodeSecurityGroup is set if and only if ManageNodeSecurityGroup is true.
 	NodeSecurityGroup       string
 	ManageNodeSecurityGroup bool
 
@@ -54,81 +56,93 @@ type LoadBalancerClass struct {
 	FloatingSubnetTags string
 }
 
-func (c *LoadBalancerClass) settings() []setting {
-	return []setting{
-		{"subnet-id", text(&c.SubnetID), "", "Subnet of the load balancer's own address. By default, " +
-			"that of the Nodes."},
-		{"network-id", text(&c.NetworkID), "", "Network of the load balancer's own address."},
-		{"member-subnet-id", text(&c.MemberSubnetID), "", "Subnet on which the load balancer reaches the Nodes."},
-		{
-			"floating-network-id", text(&c.FloatingNetworkID), "",
-			"External network for floating IPs. Detected if unset.",
-		},
-		{"floating-subnet-id", text(&c.FloatingSubnetID), "", "Subnet of the external network for floating IPs."},
-		{"floating-subnet", text(&c.FloatingSubnet), "", "Pattern for that subnet's name."},
-		{"floating-subnet-tags", text(&c.FloatingSubnetTags), "", "Tags that choose that subnet."},
+func (c *LoadBalancerClass) settings() setting.Table {
+	return setting.Table{
+		setting.New("subnet-id", id(&c.SubnetID), "",
+			"The subnet of the load balancer's private address (VIP). By default, the Nodes' subnet."),
+		setting.New("network-id", id(&c.NetworkID), "", "The network of the VIP."),
+		setting.New("member-subnet-id", id(&c.MemberSubnetID), "",
+			"The subnet on which the load balancer reaches the Nodes."),
+		setting.New("floating-network-id", id(&c.FloatingNetworkID), "",
+			"The external network to take floating IPs from. By default it is detected."),
+		setting.New("floating-subnet-id", id(&c.FloatingSubnetID), "", "The subnet to take floating IPs from."),
+		setting.New("floating-subnet", text(&c.FloatingSubnet), "",
+			"Choose that subnet by name, with a [pattern](annotations.md#address)."),
+		setting.New("floating-subnet-tags", text(&c.FloatingSubnetTags), "",
+			"Choose that subnet by its [tags](annotations.md#address)."),
 	}
 }
 
-func (l *LoadBalancer) settings() []setting {
-	var version string
-	return slices.Concat([]setting{
-		{"enabled", boolean(&l.Enabled), "true", "Handle Services of type LoadBalancer."},
-		{"lb-version", orEmpty(oneOf(&version, "v2")), "", "The load balancer API. There is only one."},
-		{"lb-provider", text(&l.Provider), "amphora", "Octavia provider. Empty leaves the choice to the cloud."},
-		{
-			"lb-method", orEmpty(oneOf(&l.Method, "ROUND_ROBIN", "LEAST_CONNECTIONS", "SOURCE_IP", "SOURCE_IP_PORT")),
-			"ROUND_ROBIN", "How connections are spread over members.",
-		},
-	}, l.LoadBalancerClass.settings(), []setting{
-		{"internal-lb", boolean(&l.Internal), "false", "Make every Service internal. No annotation can undo it."},
-		{"create-monitor", boolean(&l.CreateMonitor), "false", "Give each pool a health monitor."},
-		{"monitor-delay", duration(&l.MonitorDelay), "5s", "Time between probes, in whole seconds."},
-		{"monitor-timeout", duration(&l.MonitorTimeout), "3s", "Limit for one probe, in whole seconds."},
-		{"monitor-max-retries", integer(&l.MonitorMaxRetries, 0, noMaximum), "1", "Good probes before a member is up."},
-		{"monitor-max-retries-down", integer(&l.MonitorMaxRetriesDown, 0,
-			noMaximum), "3", "Failed probes before a member is down."},
-		{"manage-security-groups", boolean(&l.ManageSecurityGroups), "false", "Open each Service's node ports with " +
-			"a security group of its own on the Nodes' ports."},
-		{"manage-node-security-group", boolean(&l.ManageNodeSecurityGroup), "false", "Open node ports with rules in " +
-			"`node-security-group` instead, and change no Node's port."},
-		{"node-security-group", text(&l.NodeSecurityGroup), "", "ID of a group that the Nodes already have. " +
-			"Acts only beside `manage-node-security-group`."},
-		{"node-selector", text(&l.NodeSelector), "", "Labels that a Node needs to be a member: `key=value,other-key`."},
-		{"cascade-delete", boolean(&l.CascadeDelete), "true", "Delete a load balancer and its parts in one request."},
-		{"flavor-id", text(&l.FlavorID), "", "Octavia flavor."},
-		{"availability-zone", text(&l.AvailabilityZone), "", "Octavia availability zone."},
-		{"enable-ingress-hostname", boolean(&l.EnableIngressHostname), "false", "With the PROXY protocol, " +
-			"publish a host name in place of the address."},
-		{
-			"ingress-hostname-suffix", text(&l.IngressHostnameSuffix), "nip.io",
-			"What follows the address in that host name.",
-		},
-		{
-			"default-tls-container-ref", text(&l.DefaultTLSContainerRef), "",
-			"Certificate with which every Service terminates TLS.",
-		},
-		{"container-store", text(&l.ContainerStore), "barbican", "`barbican` checks that a certificate exists " +
-			"before using it; `external` does not."},
-		{"max-shared-lb", integer(&l.MaxSharedLB, noMinimum,
-			noMaximum), "2", "Services on one load balancer, its owner included."},
-		{"shared-lb-same-namespace", boolean(&l.SharedLBSameNamespace), "false", "Let a Service join only a load " +
-			"balancer whose other Services are in its namespace."},
-		{
-			"provider-requires-serial-api-calls", boolean(&l.ProviderRequiresSerialAPICalls), "false",
-			"Create a load balancer's parts and members one at a time.",
-		},
-		retired("use-octavia", "Octavia is always used"),
-	})
+func (l *LoadBalancer) settings() setting.Table {
+	return slices.Concat(l.providerSettings(), l.LoadBalancerClass.settings(), l.accessSettings(), l.trafficSettings())
+}
+
+func (l *LoadBalancer) providerSettings() setting.Table {
+	return setting.Table{
+		setting.New("enabled", setting.Bool(&l.Enabled), "true", "Handle Services of type LoadBalancer."),
+		setting.New("lb-version", setting.OneOf(new(string), "v2").OrUnset(), "",
+			"The version of Octavia's API. Has no effect."),
+		setting.New("lb-provider", name(&l.Provider), "amphora",
+			"The Octavia provider. An empty value uses the cloud's default."),
+		setting.New("flavor-id", id(&l.FlavorID), "", "The Octavia flavor."),
+		setting.New("availability-zone", name(&l.AvailabilityZone), "", "The Octavia availability zone."),
+		setting.New("cascade-delete", setting.Bool(&l.CascadeDelete), "true",
+			"Delete a load balancer with its listeners and pools in one request."),
+		setting.New("provider-requires-serial-api-calls", setting.Bool(&l.ProviderRequiresSerialAPICalls), "false",
+			"Create listeners, pools and members one at a time."),
+	}
+}
+
+func (l *LoadBalancer) accessSettings() setting.Table {
+	return setting.Table{
+		setting.New("internal-lb", setting.Bool(&l.Internal), "false",
+			"Make every Service internal. An annotation cannot override this."),
+		setting.New("manage-security-groups", setting.Bool(&l.ManageSecurityGroups), "false",
+			"Open each Service's node ports with its own security group, which is added to the Nodes' ports."),
+		setting.New("manage-node-security-group", setting.Bool(&l.ManageNodeSecurityGroup), "false",
+			"Open node ports with rules in `node-security-group` instead. No Node's port is changed."),
+		setting.New("node-security-group", id(&l.NodeSecurityGroup), "",
+			"A security group that the Nodes already have. Needs `manage-node-security-group`."),
+		setting.New("max-shared-lb", setting.Int(&l.MaxSharedLB, setting.NoMin, setting.NoMax), "2",
+			"How many Services may use one load balancer, its owner included."),
+		setting.New("shared-lb-same-namespace", setting.Bool(&l.SharedLBSameNamespace), "false",
+			"Let Services share a load balancer only within one namespace."),
+	}
+}
+
+func (l *LoadBalancer) trafficSettings() setting.Table {
+	return setting.Table{
+		setting.New("lb-method", Method(&l.Method), "ROUND_ROBIN", "How connections are spread over the members."),
+		setting.New("node-selector", text(&l.NodeSelector), "",
+			"Only Nodes with all these labels become members. Write `key=value,other-key`."),
+		setting.New("create-monitor", setting.Bool(&l.CreateMonitor), "false", "Give each pool a health monitor."),
+		setting.New("monitor-delay", setting.Duration(&l.MonitorDelay), "5s",
+			"The time between probes, rounded down to seconds."),
+		setting.New("monitor-timeout", setting.Duration(&l.MonitorTimeout), "3s",
+			"How long one probe may take, rounded down to seconds."),
+		setting.New("monitor-max-retries", setting.Int(&l.MonitorMaxRetries, 0, setting.NoMax), "1",
+			"How many probes must succeed before a member is up."),
+		setting.New("monitor-max-retries-down", setting.Int(&l.MonitorMaxRetriesDown, 0, setting.NoMax), "3",
+			"How many probes must fail before a member is down."),
+		setting.New("enable-ingress-hostname", setting.Bool(&l.EnableIngressHostname), "false",
+			"Publish a host name instead of the address for Services that use the PROXY protocol."),
+		setting.New("ingress-hostname-suffix", text(&l.IngressHostnameSuffix), "nip.io",
+			"That host name is the address, a dot and this suffix."),
+		setting.New("default-tls-container-ref", text(&l.DefaultTLSContainerRef), "",
+			"Terminate TLS for every Service with this certificate."),
+		setting.New("container-store", text(&l.ContainerStore), "barbican",
+			"`barbican` checks that a certificate exists before using it. `external` does not."),
+	}
 }
 
 func (l *LoadBalancer) check(r sectionReport) {
 	if !slices.Contains([]string{"", "amphora", "amphorav2", "octavia", "ovn", "f5"}, l.Provider) {
-		r.warn("lb-provider", "%q is passed to Octavia as it is; the known providers are amphora, amphorav2, "+
-			"octavia, ovn and f5", l.Provider)
+		r.warn("lb-provider", "%s is passed to Octavia as it is; the known providers are amphora, amphorav2, "+
+			"octavia, ovn and f5", setting.Quote(l.Provider))
 	}
 	if l.ContainerStore != "barbican" && l.ContainerStore != "external" {
-		r.warn("container-store", "%q is taken as external; write barbican or external", l.ContainerStore)
+		r.warn("container-store", "%s is taken as external; write barbican or external",
+			setting.Quote(l.ContainerStore))
 	}
 	switch {
 	case l.ManageNodeSecurityGroup && l.NodeSecurityGroup == "":

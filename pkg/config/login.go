@@ -9,6 +9,7 @@ func (g *global) checkLogin(r sectionReport) {
 	}
 	hasCredential := g.ApplicationCredentialID != "" || g.ApplicationCredentialName != "" ||
 		g.ApplicationCredentialSecret != ""
+	g.warnUnusedLogin(hasCredential, r)
 	switch {
 	case g.TrustID != "":
 		if g.TrusteePassword == "" && g.Password == "" && g.Token == "" {
@@ -21,15 +22,29 @@ func (g *global) checkLogin(r sectionReport) {
 		g.checkScope(r)
 	case g.Password != "" || g.passwordFile != "":
 		g.checkUser(r)
-		if hasCredential {
-			r.warn("password", "is used, and the application credential is not; keep one of them")
-		}
 		g.checkScope(r)
 	case hasCredential || g.credentialSecretFile != "":
 		g.checkApplicationCredential(r)
 	default:
 		r.fail("password", "no credentials are given; set application-credential-id and "+
 			"application-credential-secret, or username and password")
+	}
+}
+
+// warnUnusedLogin says which way to log in is used when several are given.
+func (g *global) warnUnusedLogin(hasCredential bool, r sectionReport) {
+	const message = "is used, and the %s is not; keep one of them"
+	switch {
+	case g.TrustID != "":
+		if hasCredential {
+			r.warn("trust-id", message, "application credential")
+		}
+	case g.Token != "" && g.Password != "":
+		r.warn("token", message, "password")
+	case g.Token != "" && hasCredential:
+		r.warn("token", message, "application credential")
+	case g.Password != "" && hasCredential:
+		r.warn("password", message, "application credential")
 	}
 }
 

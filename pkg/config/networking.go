@@ -2,8 +2,8 @@ package config
 
 import (
 	"net/netip"
-	"strings"
-	"unicode"
+
+	"github.com/moorline/moorline/pkg/setting"
 )
 
 // Networking is the [Networking] section.
@@ -17,23 +17,27 @@ type Networking struct {
 	sortOrderText string
 }
 
-func (n *Networking) settings() []setting {
-	return []setting{
-		{"ipv6-support-disabled", boolean(&n.IPv6SupportDisabled), "false", "Leave IPv6 addresses off Nodes."},
-		{"public-network-name", list(&n.PublicNetworkNames), "", "Fixed addresses on these networks are ExternalIP."},
-		{"internal-network-name", list(&n.InternalNetworkNames), "", "If set, only these networks give an InternalIP."},
-		{"address-sort-order", text(&n.sortOrderText), "", "CIDRs, separated by commas or blanks. " +
-			"Addresses in the first come first."},
-		{"tagged-ports-only", boolean(&n.TaggedPortsOnly), "false", "Consider only those ports of a server that are " +
-			"tagged with `--cluster-name`, or all of them when none is."},
+func (n *Networking) settings() setting.Table {
+	sortOrder := setting.Text("CIDRs separated by commas or blanks", &n.sortOrderText).MaxBytes(maxListBytes)
+	return setting.Table{
+		setting.New("ipv6-support-disabled", setting.Bool(&n.IPv6SupportDisabled), "false",
+			"Leave IPv6 addresses out of each Node's status."),
+		setting.New("public-network-name", names(&n.PublicNetworkNames), "",
+			"Report fixed addresses on these networks as ExternalIP."),
+		setting.New("internal-network-name", names(&n.InternalNetworkNames), "",
+			"Report only addresses on these networks as InternalIP. By default every network counts."),
+		setting.New("address-sort-order", sortOrder, "",
+			"List addresses in the first CIDR first, then those in the second, and so on."),
+		setting.New("tagged-ports-only", setting.Bool(&n.TaggedPortsOnly), "false",
+			"Use only a server's ports that are tagged with `--cluster-name`. If none is, use them all."),
 	}
 }
 
 func (n *Networking) check(r sectionReport) {
-	for _, cidr := range splitItems(n.sortOrderText) {
+	for _, cidr := range setting.Split(n.sortOrderText) {
 		prefix, err := netip.ParsePrefix(cidr)
 		if err != nil {
-			r.warn("address-sort-order", "%q is skipped: write a CIDR such as 10.0.0.0/8", cidr)
+			r.warn("address-sort-order", "%s is skipped: write a CIDR such as 10.0.0.0/8", setting.Quote(cidr))
 			continue
 		}
 		n.AddressSortOrder = append(n.AddressSortOrder, prefix.Masked())
@@ -46,8 +50,4 @@ func (n Networking) PortTag(clusterName string) string {
 		return clusterName
 	}
 	return ""
-}
-
-func splitItems(s string) []string {
-	return strings.FieldsFunc(s, func(c rune) bool { return c == ',' || unicode.IsSpace(c) })
 }

@@ -62,24 +62,26 @@ type report struct {
 }
 
 func (r *report) fail(at place, key, format string, args ...any) {
-	r.errors = appendProblem(r.errors, Problem{at.file, at.line, key, fmt.Sprintf(format, args...)})
+	r.errors = appendProblem(r.errors, at, key, format, args...)
 }
 
 func (r *report) warn(at place, key, format string, args ...any) {
-	r.warnings = appendProblem(r.warnings, Problem{at.file, at.line, key, fmt.Sprintf(format, args...)})
+	r.warnings = appendProblem(r.warnings, at, key, format, args...)
 }
 
-func appendProblem(problems []Problem, p Problem) []Problem {
+// appendProblem cuts the key and the message, since both can hold names from the file.
+func appendProblem(problems []Problem, at place, key, format string, args ...any) []Problem {
 	switch {
 	case len(problems) < maxProblems:
-		return append(problems, p)
+		message := fmt.Sprintf("%.1000s", fmt.Sprintf(format, args...))
+		return append(problems, Problem{at.file, at.line, fmt.Sprintf("%.300s", key), message})
 	case len(problems) == maxProblems:
-		return append(problems, Problem{Message: "more problems follow; mend these first"})
+		return append(problems, Problem{Message: "more problems follow; fix these first"})
 	}
 	return problems
 }
 
-// sectionReport files problems under the line that last set a key.
+// sectionReport reports each problem at the line that last set a key.
 type sectionReport struct {
 	report *report
 	header string
@@ -94,12 +96,17 @@ func (s sectionReport) warn(key, format string, args ...any) {
 	s.report.warn(s.placeOf(key), s.header+" "+key, format, args...)
 }
 
-// placeOf falls back on the section's header, which is filed under the empty key.
+// placeOf falls back on the section's header, which is stored under the empty key.
 func (s sectionReport) placeOf(key string) place {
 	if at, ok := s.places[key]; ok {
 		return at
 	}
 	return s.places[""]
+}
+
+func (s sectionReport) given(key string) bool {
+	_, ok := s.places[key]
+	return ok
 }
 
 func (s sectionReport) failed(key string) bool {

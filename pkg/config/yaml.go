@@ -2,12 +2,15 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
-	"regexp"
-	"strconv"
+	"maps"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/moorline/moorline/pkg/setting"
 )
 
 // yamlValue is a node with the file that it came from. Nodes keep a scalar as it was written,
@@ -21,35 +24,77 @@ func (v yamlValue) place() place { return place{v.file, v.Line} }
 
 func (v yamlValue) isNull() bool { return v.Kind == yaml.ScalarNode && v.ShortTag() == "!!null" }
 
-// children returns a mapping's entries, with aliases and merge keys resolved.
+func (v yamlValue) child(node *yaml.Node) yamlValue {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	return yamlValue{node, v.file}
+}
+
+// children returns a mapping's entries, with aliases and merge keys resolved. It does not use Node.Decode,
+// which compares every pair of keys and builds an error for each repeat.
 func (v yamlValue) children(r *report, name string) map[string]yamlValue {
 	if v.Node == nil || v.isNull() {
 		return nil
 	}
-	if v.Kind != yaml.MappingNode {
-		r.fail(v.place(), name, "must hold indented key: value lines")
-		return nil
-	}
-	var nodes map[string]yaml.Node
-	if err := v.Decode(&nodes); err != nil {
-		failYAML(r, v.file, err)
-	}
-	children := make(map[string]yamlValue, len(nodes))
-	for key, node := range nodes {
-		child := &node
-		if child.Kind == yaml.AliasNode {
-			child = child.Alias
+	children := map[string]yamlValue{}
+	// A mapping comes before those that it merges, and the first value for a key wins.
+	for pending, count := []yamlValue{v}, 0; len(pending) > 0; {
+		mapping := pending[len(pending)-1]
+		if mapping.Kind != yaml.MappingNode {
+			r.fail(mapping.place(), name, "must hold indented key: value lines")
+			return nil
 		}
-		children[key] = yamlValue{child, v.file}
+		merged, ok := mapping.addEntries(children, r)
+		if !ok {
+			return nil
+		}
+		if count += len(mapping.Content)/2 + len(merged); count > maxYAMLKeys {
+			r.fail(v.place(), name, "has more than %d keys, merged ones included", maxYAMLKeys)
+			return nil
+		}
+		slices.Reverse(merged)
+		pending = append(pending[:len(pending)-1], merged...)
 	}
 	return children
+}
+
+// addEntries adds the keys that entries lacks, and returns the mappings that v merges.
+func (v yamlValue) addEntries(entries map[string]yamlValue, r *report) (merged []yamlValue, ok bool) {
+	lines := map[string]int{}
+	for pair := range slices.Chunk(v.Content, 2) {
+		key, value := v.child(pair[0]), v.child(pair[1])
+		if len(key.Value) > maxNameBytes {
+			r.fail(key.place(), "", "the key is longer than the limit of %d bytes", maxNameBytes)
+			return nil, false
+		}
+		// The key is not quoted, since it may be part of a secret that lacks its quotes.
+		if line, repeated := lines[key.Value]; repeated {
+			r.fail(key.place(), "", "this key is on line %d too; keep one", line)
+			return nil, false
+		}
+		lines[key.Value] = key.Line
+		switch _, present := entries[key.Value]; {
+		case key.ShortTag() != "!!merge":
+			if !present {
+				entries[key.Value] = value
+			}
+		case value.Kind == yaml.SequenceNode:
+			for _, item := range value.Content {
+				merged = append(merged, v.child(item))
+			}
+		default:
+			merged = append(merged, value)
+		}
+	}
+	return merged, true
 }
 
 // fields is children for a mapping whose keys are ours, and so can be spelled loosely.
 func (v yamlValue) fields(r *report, name string) map[string]yamlValue {
 	fields := map[string]yamlValue{}
 	for key, child := range v.children(r, name) {
-		key = strings.ReplaceAll(strings.ToLower(key), "-", "_")
+		key = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(key)), "-", "_")
 		if other, repeated := fields[key]; repeated {
 			r.fail(place{v.file, max(other.Line, child.Line)}, key, "is given twice; keep one")
 		}
@@ -58,43 +103,59 @@ func (v yamlValue) fields(r *report, name string) map[string]yamlValue {
 	return fields
 }
 
-// readClouds returns the entries of a clouds.yaml, or of a file of the same shape.
-func (s Source) readClouds(path string, r *report) (map[string]yamlValue, error) {
+// readClouds returns the clouds under the first of the top-level keys that the file has.
+func (s Source) readClouds(path string, r *report, topKeys ...string) map[string]yamlValue {
 	src, err := s.read(path)
+	if err == nil {
+		err = checkYAMLMarks(src)
+	}
 	if err != nil {
 		if !errors.Is(err, fs.ErrNotExist) {
 			r.fail(place{file: path}, "", "%v", err)
 		}
-		return nil, err
+		return nil
 	}
-	warnNoBreakSpace(path, src, r)
 	var root yaml.Node
 	if err := yaml.Unmarshal(src, &root); err != nil {
-		failYAML(r, path, err)
-		return nil, err
+		// The library's text may quote a secret, so only its line number is shown. Without one, the line is zero.
+		at := place{file: path}
+		_, _ = fmt.Sscanf(err.Error(), "yaml: line %d:", &at.line)
+		r.fail(at, "", "not valid YAML; indent with plain spaces, put a value with special characters in "+
+			"single quotes, and save the file as UTF-8")
+		return nil
 	}
 	if len(root.Content) == 0 {
-		return nil, nil
+		return nil
 	}
 	top := yamlValue{root.Content[0], path}.fields(r, "")
-	if public, ok := top["public_clouds"]; ok {
-		return public.children(r, "public-clouds"), nil
+	known := knownFields()
+	for _, key := range slices.Sorted(maps.Keys(top)) {
+		if top[key].Anchor == "" && (slices.Contains(known, key) || slices.Contains(known, "auth."+key)) {
+			r.warn(top[key].place(), key, "is ignored; indent it under its cloud, with plain spaces")
+		}
 	}
-	return top["clouds"].children(r, "clouds"), nil
+	for _, key := range topKeys {
+		if clouds, ok := top[key]; ok {
+			return clouds.children(r, key)
+		}
+	}
+	return nil
 }
 
-var (
-	yamlLine = regexp.MustCompile(`line (\d+): `)
-	// The library quotes the text that it stumbled on, which may be a secret.
-	yamlQuotation = regexp.MustCompile("(?s) ?('.{2,}'|`.*`|\".*\")")
-)
-
-func failYAML(r *report, path string, err error) {
-	at, message := place{file: path}, strings.TrimPrefix(err.Error(), "yaml: ")
-	if match := yamlLine.FindStringSubmatchIndex(message); match != nil {
-		at.line, _ = strconv.Atoi(message[match[2]:match[3]])
-		message = message[match[1]:]
+// setFromYAML reports whether the field had a value and that value was taken.
+func setFromYAML(value setting.Value, name string, v yamlValue, r *report) bool {
+	switch {
+	case v.Node == nil:
+	case v.Kind != yaml.ScalarNode, v.Style&yaml.TaggedStyle != 0 && v.ShortTag() != "!!str",
+		v.Value == "" && v.Anchor != "":
+		r.fail(v.place(), name, "is not plain text; put the value in single quotes")
+	case v.isNull() || v.Value == "":
+	default:
+		err := value.Set(v.Value)
+		if err != nil {
+			r.fail(v.place(), name, "%v", err)
+		}
+		return err == nil
 	}
-	r.fail(at, "", "not valid YAML: %s; indent with spaces, and put a value with special characters in single quotes",
-		yamlQuotation.ReplaceAllString(message, ""))
+	return false
 }

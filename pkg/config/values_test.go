@@ -11,7 +11,7 @@ func TestZoneMapTakesOnePairALine(t *testing.T) {
 	for line, want := range map[string]bool{
 		"rack 1 : Hall B": true, "b:nova": true, "": true, "a": false, "a:": false, ":b": false, "a:x,b:y": false,
 	} {
-		if got := pair.set(line); got != want {
+		if got := pair.Set(line) == nil; got != want {
 			t.Errorf("%q accepted: %t", line, got)
 		}
 	}
