@@ -3,7 +3,6 @@ package annotation
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -11,19 +10,24 @@ import (
 
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/ownership"
-	"github.com/moorline/moorline/pkg/suggest"
+	"github.com/moorline/moorline/pkg/setting"
 )
 
-// Limits, all well above real use.
+// Limits, all well above real use. Anyone who can create a Service chooses this input.
 const (
 	maxPorts        = 200
 	maxSourceRanges = 1000
 	maxValueBytes   = 64 << 10
 	maxListItems    = 50
 	maxTagBytes     = 200
-	maxQuotedBytes  = 120
+	maxUnknown      = 100
+	// maxMessageBytes bounds each text that becomes an Event.
+	maxMessageBytes = 2000
+)
 
-	portsField = "spec.ports"
+const (
+	portsField        = "spec.ports"
+	sourceRangesField = "spec.loadBalancerSourceRanges"
 )
 
 // parser collects everything that is wrong with one Service.
@@ -31,60 +35,73 @@ type parser struct {
 	settings *Settings
 	service  *v1.Service
 	cfg      *config.Config
-	known    []string
-	problems []string
+	// known holds every key that has a meaning on this Service.
+	known map[string]bool
+	// restrictionProblems leave it unclear who may connect. problems are all the others.
+	restrictionProblems, problems []string
 }
 
-// Parse lays the Service's annotations over the configuration. The error names every bad
-// value; the settings are then those of the Service without them. Unknown is one sentence for
-// each annotation that has our prefix and no meaning.
+// Parse applies the Service's annotations on top of the configuration.
+//
+// The error names the invalid values. Every valid one is in settings even then, so a restriction can be
+// enforced despite a typo elsewhere. settings.RestrictionError tells whether a restriction itself is invalid.
+// unknown holds warnings about annotations that have our prefix and no meaning.
 func Parse(service *v1.Service, cfg *config.Config) (settings Settings, unknown []string, err error) {
 	settings = configured(cfg.LoadBalancer)
-	p := parser{settings: &settings, service: service, cfg: cfg}
-	for _, section := range settings.table(cfg) {
-		for _, row := range section.rows {
-			if row.fallback != "" && !strings.HasPrefix(row.fallback, "[") {
-				row.kind.set(row.fallback)
-			}
-			// The spec's ranges win, so the annotation is then not even read.
-			if row.key == SourceRanges && len(service.Spec.LoadBalancerSourceRanges) > 0 {
-				p.known = append(p.known, row.key)
+	p := parser{settings: &settings, service: service, cfg: cfg, known: map[string]bool{}}
+	for _, section := range settings.sections(cfg) {
+		section.table.SetDefaults()
+		for _, s := range section.table {
+			if s.Key == SourceRanges && len(service.Spec.LoadBalancerSourceRanges) > 0 {
+				p.known[s.Key] = true
+				p.specSourceRanges()
 				continue
 			}
-			p.annotation(row.key, row.kind)
+			p.annotation(s.Key, s.Value)
 		}
 	}
 	p.combine()
 	p.spec()
 	p.ports()
-	if len(p.problems) > 0 {
-		err = errors.New(strings.Join(p.problems, "; "))
-	}
-	return settings, p.unknown(), err
+	unknown = p.unknownKeys()
+	settings.RestrictionError = joinProblems(p.restrictionProblems)
+	return settings, unknown, joinProblems(slices.Concat(p.restrictionProblems, p.problems))
 }
 
-// Paused reports whether the Service asks to be left alone. Whoever mistypes the value still
-// meant to stop the controller.
+// Paused reports whether the Service asks to be left alone. Any value but false does.
 func Paused(service *v1.Service) bool {
 	text, given := service.Annotations[Pause]
-	paused, ok := parseBool(strings.TrimSpace(text))
-	return given && (paused || !ok)
+	return given && !setting.IsFalse(text)
 }
 
-// SelectorOf gives the Service's node selector alone. One that cannot be read selects all.
+// SelectorOf returns only the Service's node selector. An invalid one selects every Node.
 func SelectorOf(service *v1.Service, cfg *config.Config) Selector {
-	text, given := service.Annotations[openstackPrefix+"node-selector"]
+	text, given := service.Annotations[nodeSelector]
 	if !given {
 		text = cfg.LoadBalancer.NodeSelector
 	}
-	chosen, _ := parseSelector(ownership.Cut(text, maxValueBytes))
+	var chosen Selector
+	// Parse reports the error.
+	_ = selector(&chosen).MaxBytes(maxValueBytes).Set(strings.TrimSpace(text))
 	return chosen
 }
 
 // IsFalse reports whether the text is one of the ways to write false.
-func IsFalse(text string) bool {
-	value, ok := parseBool(strings.TrimSpace(text))
-	return ok && !value
+func IsFalse(text string) bool { return setting.IsFalse(text) }
+
+// RollbackSpellings returns the annotations to write back as "true". cloud-provider-openstack reads any other
+// spelling as false, so going back to it would expose the Service or release its address.
+func RollbackSpellings(service *v1.Service) map[string]string {
+	rewritten := map[string]string{}
+	for _, key := range []string{Internal, KeepFloatingIP} {
+		text, given := service.Annotations[key]
+		on, _ := setting.ParseBool(text)
+		emptyKeep := key == KeepFloatingIP && strings.TrimSpace(text) == ""
+		if given && text != "true" && (on || emptyKeep) {
+			rewritten[key] = "true"
+		}
+	}
+	return rewritten
 }
 
 func configured(lb config.LoadBalancer) Settings {
@@ -99,41 +116,47 @@ func configured(lb config.LoadBalancer) Settings {
 	}
 }
 
-func (p *parser) annotation(key string, k kind) (given bool) {
-	p.known = append(p.known, key)
-	value, given := p.service.Annotations[key]
-	if given {
-		p.settings.given[key] = true
-		p.read(key, value, k)
+// annotation reads one annotation, and reports whether the Service has it.
+func (p *parser) annotation(key string, value setting.Value) bool {
+	p.known[key] = true
+	text, given := p.service.Annotations[key]
+	if !given {
+		return false
 	}
-	return given
-}
-
-func (p *parser) read(key, value string, k kind) {
-	switch {
-	case len(value) > maxValueBytes:
-		p.fail(key, "the value has %d bytes and the limit is %d", len(value), maxValueBytes)
-	case !k.set(strings.TrimSpace(value)):
-		p.fail(key, "%q is not %s", ownership.Cut(value, maxQuotedBytes), k.accepts)
+	p.settings.given[key] = true
+	if err := value.MaxBytes(maxValueBytes).Set(strings.TrimSpace(text)); err != nil {
+		p.fail(key, "%v", err)
 	}
+	return true
 }
 
 func (p *parser) fail(key, format string, args ...any) {
-	p.settings.failed[key] = true
-	p.problems = append(p.problems, key+": "+fmt.Sprintf(format, args...))
+	p.failAs(key, key+": "+fmt.Sprintf(format, args...))
 }
 
-// combine applies the rules that span several annotations or the configuration.
+// failAs records that the value of the setting key is unknown, and why.
+func (p *parser) failAs(key, problem string) {
+	p.settings.failed[key] = true
+	// With internal-lb the Service is internal whatever its annotation says.
+	if key == SourceRanges || key == Internal && !p.cfg.LoadBalancer.Internal {
+		p.restrictionProblems = append(p.restrictionProblems, problem)
+	} else {
+		p.problems = append(p.problems, problem)
+	}
+}
+
+// combine applies the rules that involve several annotations or the configuration.
 func (p *parser) combine() {
 	s, lb := p.settings, p.cfg.LoadBalancer
 	s.Internal = s.Internal || lb.Internal
 	s.Class = p.cfg.LoadBalancerClasses[s.className]
 	s.Monitor.Refused = s.Asks("enable-health-monitor") && !s.Monitor.Enabled
-	// A mistyped wish to keep an address must not release it.
-	s.KeepFloatingIP = s.KeepFloatingIP || s.failed[openstackPrefix+"keep-floatingip"]
-	if !s.Asks("node-selector") && !selector(&s.NodeSelector).set(lb.NodeSelector) {
-		p.fail(openstackPrefix+"node-selector", "the default from cloud.conf, %q, is not %s",
-			lb.NodeSelector, selector(nil).accepts)
+	// An oversized value never reaches its parser, and must not release the address either.
+	s.KeepFloatingIP = s.KeepFloatingIP || s.failed[KeepFloatingIP]
+	if !s.given[nodeSelector] {
+		if err := selector(&s.NodeSelector).Set(lb.NodeSelector); err != nil {
+			p.failAs(nodeSelector, "node-selector in cloud.conf: "+err.Error())
+		}
 	}
 	if s.forwardedFor && s.everyPort.Proxy != "" {
 		p.fail(XForwardedFor, "cannot be used together with %s", ProxyProtocol)
@@ -143,15 +166,26 @@ func (p *parser) combine() {
 	}
 }
 
+func (p *parser) specSourceRanges() {
+	given := p.service.Spec.LoadBalancerSourceRanges
+	var err error
+	if len(given) > maxSourceRanges {
+		err = fmt.Errorf("there are %d ranges, and the limit is %d", len(given), maxSourceRanges)
+	} else {
+		// The last comma makes a blank entry an error. Alone, it would read as no restriction.
+		err = ranges(&p.settings.SourceRanges).Set(strings.Join(given, ",") + ",")
+	}
+	if err != nil {
+		p.failAs(SourceRanges, sourceRangesField+": "+err.Error())
+	}
+}
+
 func (p *parser) spec() {
 	s, spec := p.settings, p.service.Spec
-	if len(spec.LoadBalancerSourceRanges) > 0 {
-		const field = "spec.loadBalancerSourceRanges"
-		p.read(field, strings.Join(spec.LoadBalancerSourceRanges, ","), ranges(&s.SourceRanges))
-		s.failed[SourceRanges] = s.failed[field]
+	address := setting.Parsed("an IP address", &s.LoadBalancerIP, parseAddress).OrUnset()
+	if err := address.Set(strings.TrimSpace(spec.LoadBalancerIP)); err != nil {
+		p.fail("spec.loadBalancerIP", "%v", err)
 	}
-	p.read("spec.loadBalancerIP", spec.LoadBalancerIP,
-		orUnset(parsed("an IP address", &s.LoadBalancerIP, parseAddress)))
 	if !s.Internal && s.FloatingIP.IsValid() && s.LoadBalancerIP.Is4() && s.FloatingIP != s.LoadBalancerIP {
 		p.fail(FloatingIP, "%s contradicts spec.loadBalancerIP, %s; keep one of them", s.FloatingIP, s.LoadBalancerIP)
 	}
@@ -160,39 +194,25 @@ func (p *parser) spec() {
 	}
 }
 
-func (p *parser) unknown() []string {
-	var sentences []string
-	for _, key := range slices.Sorted(maps.Keys(p.service.Annotations)) {
-		if !looksLikeOurs(key) || slices.Contains(p.known, key) {
-			continue
-		}
-		sentence := key + " is unknown and has no effect"
-		if strings.HasPrefix(key, portPrefix) {
-			sentence = key + " names no setting of a TCP port of this Service and has no effect"
-		}
-		if nearest := p.nearest(key); nearest != "" {
-			sentence += "; did you mean " + nearest + "?"
-		}
-		sentences = append(sentences, sentence)
+func joinProblems(problems []string) error {
+	if len(problems) == 0 {
+		return nil
 	}
-	return sentences
+	return errors.New(strings.Join(fitMessage(problems, func(problem string) string { return problem }), "; "))
 }
 
-func looksLikeOurs(key string) bool {
-	return strings.HasPrefix(key, openstackPrefix) || strings.HasPrefix(key, moorlinePrefix) ||
-		strings.HasPrefix(key, "service.beta.kubernetes.io/openstack")
-}
-
-// nearest compares only the part after the prefix, so that it finds the right name under the
-// wrong prefix, and so that a long common prefix does not make all names look alike.
-func (p *parser) nearest(key string) string {
-	names := make([]string, len(p.known))
-	for i, known := range p.known {
-		_, names[i], _ = strings.Cut(known, "/")
+// fitMessage describes as many items as fit in one Event, and then says how many are left.
+func fitMessage(items []string, describe func(item string) string) []string {
+	const reserved = len("; and 1000000 more")
+	var texts []string
+	room := maxMessageBytes - reserved
+	for i, item := range items {
+		text := describe(item)
+		if i > 0 && len(text) > room {
+			return append(texts, fmt.Sprintf("and %d more", len(items)-i))
+		}
+		text = ownership.Cut(text, room)
+		texts, room = append(texts, text), room-len(text)-len("; ")
 	}
-	_, name, _ := strings.Cut(key, "/")
-	if i := slices.Index(names, suggest.Nearest(name, names)); i >= 0 {
-		return p.known[i]
-	}
-	return ""
+	return texts
 }

@@ -2,6 +2,7 @@ package annotation
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/setting"
 )
 
 const someRef = "https://barbican.invalid/v1/secrets/1"
@@ -31,11 +33,10 @@ func serviceWith(pairs ...string) *v1.Service {
 }
 
 func TestEveryAnnotationOfThePreviousControllerIsKnown(t *testing.T) {
-	names := strings.Fields(
-		`service.beta.kubernetes.io/openstack-internal-load-balancer load-balancer-id load-balancer-address
-		class subnet-id network-id port-id member-subnet-id floating-network-id floating-subnet-id floating-subnet
-		floating-subnet-tags keep-floatingip hostname flavor-id availability-zone node-selector lb-method connection-limit
-		timeout-client-data timeout-member-connect timeout-member-data timeout-tcp-inspect x-forwarded-for proxy-protocol
+	names := strings.Fields(Internal + ` load-balancer-id load-balancer-address class subnet-id network-id port-id
+		member-subnet-id floating-network-id floating-subnet-id floating-subnet floating-subnet-tags keep-floatingip
+		hostname flavor-id availability-zone node-selector lb-method connection-limit timeout-client-data
+		timeout-member-connect timeout-member-data timeout-tcp-inspect x-forwarded-for proxy-protocol
 		default-tls-container-ref enable-health-monitor health-monitor-delay health-monitor-timeout
 		health-monitor-max-retries health-monitor-max-retries-down`)
 	for _, name := range names {
@@ -71,14 +72,14 @@ func TestBadValuesNameKeyValueAndForms(t *testing.T) {
 		`internal-load-balancer: "ture" is not true or false`: {Internal, "ture"},
 		`"-2" is not a whole number from -1`:                  {"connection-limit", "-2"},
 		`"1500ms" is not seconds`:                             {"health-monitor-delay", "1500ms"},
-		`"," is not up to 1000 ranges`:                        {SourceRanges, ","},
+		`"," has no items`:                                    {SourceRanges, ","},
 		`"../x" is not an OpenStack ID`:                       {"subnet-id", "../x"},
 		`"192.0.2.1" is not a DNS name`:                       {"hostname", "192.0.2.1"},
 		`"~(" is not a glob`:                                  {"floating-subnet", "~("},
-		`"a in (b)" is not key=value`:                         {"node-selector", "a in (b)"},
+		`"a in (b)" is not up to 50 labels`:                   {"node-selector", "a in (b)"},
 		`"cert" is not a Barbican URL`:                        {"default-tls-container-ref", "cert"},
-		`"kube_service_x" is not up to 50 tags`:               {moorlinePrefix + "tags", "kube_service_x"},
-		"the value has 70000 bytes":                           {"node-selector", strings.Repeat("a", 70000)},
+		`"kube_service_x" has the invalid item`:               {moorlinePrefix + "tags", "kube_service_x"},
+		"has 70000 bytes":                                     {"node-selector", strings.Repeat("a", 70000)},
 		"cannot be used together":                             {XForwardedFor, "true", ProxyProtocol, "v1"},
 		"TERMINATED_HTTPS needs tls-container-ref":            {port + "protocol", "TERMINATED_HTTPS"},
 		"a certificate needs the protocol": {
@@ -109,19 +110,47 @@ func TestTheSpecWinsAndIsLimited(t *testing.T) {
 	}
 }
 
-func TestMistypedSafeguardsStillGuard(t *testing.T) {
-	service := serviceWith(Pause, "ture", "keep-floatingip", "ture")
-	if s, _, _ := Parse(service, config.Default()); !s.KeepFloatingIP || !Paused(service) ||
-		Paused(serviceWith(Pause, "No")) || Paused(serviceWith()) {
-		t.Errorf("keep is %t and paused is %t", s.KeepFloatingIP, Paused(service))
+func TestSafeguardsAreOnUnlessFalse(t *testing.T) {
+	for _, c := range []struct {
+		text      string
+		on, valid bool
+	}{
+		{"", true, true}, {" True", true, true}, {"No", false, true}, {"ture", true, false},
+		{strings.Repeat("x", maxValueBytes+1), true, false},
+	} {
+		service := serviceWith(Pause, c.text, KeepFloatingIP, c.text)
+		s, _, err := Parse(service, config.Default())
+		if s.KeepFloatingIP != c.on || Paused(service) != c.on || (err == nil) != c.valid {
+			t.Errorf("%.20q: keep is %t, paused is %t, error %v", c.text, s.KeepFloatingIP, Paused(service), err)
+		}
+	}
+	s, unknown, err := Parse(serviceWith("keep-floating-ip", "true"), config.Default())
+	if !s.KeepFloatingIP || err != nil || !strings.Contains(fmt.Sprint(unknown), "is taken as "+KeepFloatingIP) {
+		t.Errorf("a misspelled key gives keep %t, %q, %v", s.KeepFloatingIP, unknown, err)
+	}
+	if s, _, _ := Parse(serviceWith(), config.Default()); s.KeepFloatingIP || Paused(serviceWith()) {
+		t.Error("a safeguard is on with no annotation")
+	}
+}
+
+func TestRollbackSpellings(t *testing.T) {
+	for text, want := range map[string][]string{
+		"True": {KeepFloatingIP, Internal}, " true": {KeepFloatingIP, Internal}, "": {KeepFloatingIP},
+		"true": nil, "False": nil, "ture": nil,
+	} {
+		got := RollbackSpellings(serviceWith(Internal, text, KeepFloatingIP, text))
+		if !slices.Equal(slices.Sorted(maps.Keys(got)), want) {
+			t.Errorf("%q: got %v, want %v", text, got, want)
+		}
 	}
 }
 
 func TestUnknownNamesGetTheNearest(t *testing.T) {
 	for key, want := range map[string]string{
-		moorlinePrefix + "proxy-protocol":                  ProxyProtocol,
-		"service.beta.kubernetes.io/openstack-internal-lb": "unknown",
-		portPrefix + "442.protocol":                        portPrefix + "443.protocol",
+		moorlinePrefix + "proxy-protocol":             ProxyProtocol,
+		"service.beta.kubernetes.io/openstack-colour": "unknown",
+		"loadbalancer.openstak.org/hostname":          openstackPrefix + "hostname",
+		portPrefix + "442.protocol":                   portPrefix + "443.protocol",
 	} {
 		if _, unknown, _ := Parse(serviceWith(key, "true"), config.Default()); len(unknown) != 1 ||
 			!strings.Contains(unknown[0], want) {
@@ -146,7 +175,7 @@ func TestSubnetFilter(t *testing.T) {
 	for _, row := range []struct{ pattern, tags, want string }{
 		{"ext*", "", "[ext-2 ext.1]"}, {"ext.?", "", "[ext.1]"}, {"*-[!2]", "", "[next-3]"},
 		{"{ext,next}-[0-9]", "", "[ext-2 next-3]"},
-		{"~ext.1|x", "", "[ext.1]"}, {"!~e.*", "", "[ next-3]"}, {`ext\*`, "", "[]"},
+		{"~(?i)EXT.1|x", "", "[ext.1]"}, {"!~e.*", "", "[ next-3]"}, {`ext\*`, "", "[]"},
 		{"", "b c", "[ext-2 next-3]"}, {"", "&a,b", "[ext-2]"}, {"", "!a,b", "[ next-3]"},
 		{"", "!&a,b", "[ ext.1 next-3]"},
 	} {
@@ -169,13 +198,11 @@ func TestSubnetFilter(t *testing.T) {
 // FuzzParse gives one value to one annotation. A refusal must name it or its port, and stay short.
 func FuzzParse(f *testing.F) {
 	var keys []string
-	for _, section := range new(Settings).table(config.Default()) {
-		for _, row := range section.rows {
-			keys = append(keys, row.key)
-		}
+	for _, section := range new(Settings).sections(config.Default()) {
+		keys = append(keys, section.table.Keys()...)
 	}
 	for _, row := range new(Stream).portTable(config.Default()) {
-		keys = append(keys, portPrefix+"443."+row.key)
+		keys = append(keys, portPrefix+"443."+row.Key)
 	}
 	for i := range keys {
 		f.Add(uint8(i), []string{"true", "10.0.0.0/8, ::/0", "5s", "!~a|b", someRef}[i%5])
@@ -186,10 +213,11 @@ func FuzzParse(f *testing.F) {
 		switch {
 		case len(unknown) > 0:
 			t.Error(unknown)
-		case err != nil && (len(err.Error()) > 1000 ||
+		case err != nil && (len(err.Error()) > maxMessageBytes ||
 			!strings.Contains(err.Error(), key) && !strings.Contains(err.Error(), "port 443")):
 			t.Errorf("%s=%q: %v", key, value, err)
-		case err == nil && key == SourceRanges && strings.TrimSpace(value) != "" && len(s.SourceRanges) == 0:
+		case s.RestrictionError == nil && key == SourceRanges && strings.TrimSpace(value) != "" &&
+			len(s.SourceRanges) == 0:
 			t.Errorf("%q opens the Service to everyone", value)
 		}
 	})
@@ -199,11 +227,11 @@ func FuzzPattern(f *testing.F) {
 	f.Add("{a,b}*[!c]?", "abd1")
 	f.Add("~a)|(b", "ax")
 	f.Fuzz(func(t *testing.T, pattern, name string) {
-		matches, ok := parsePattern(pattern)
-		if !ok || pattern == "" || pattern[0] == '!' {
+		matches, err := parsePattern(pattern)
+		if err != nil || pattern == "" || pattern[0] == '!' {
 			return
 		}
-		if negated, ok := parsePattern("!" + pattern); ok && negated(name) == matches(name) {
+		if negated, err := parsePattern("!" + pattern); err == nil && negated(name) == matches(name) {
 			t.Errorf("%q and its negation agree on %q", pattern, name)
 		}
 		if plain := !strings.ContainsAny(pattern, "~*?[{\\\uFFFD"); plain && matches(name) != (name == pattern) {
@@ -216,7 +244,7 @@ func FuzzSelector(f *testing.F) {
 	f.Add("a=b, c")
 	f.Fuzz(func(t *testing.T, text string) {
 		selector, ok := parseSelector(text)
-		if ok && selector.Matches(nil) != (len(items(text)) == 0) {
+		if ok && selector.Matches(nil) != (len(setting.Split(text)) == 0) {
 			t.Errorf("%q against no labels gives %t", text, selector.Matches(nil))
 		}
 	})

@@ -25,15 +25,15 @@ func (p *parser) ports() {
 	}
 }
 
-// stream lays a port's annotations, by name and then by number, over the Service-wide ones.
+// stream applies the Service-wide annotations, then those for the port's name, then those for its number.
 func (p *parser) stream(port v1.ServicePort) Stream {
 	stream := p.settings.everyPort
 	number := strconv.Itoa(int(port.Port))
 	own := map[string]bool{}
 	for _, row := range stream.portTable(p.cfg) {
 		for _, name := range []string{port.Name, number} {
-			if name != "" && p.annotation(portPrefix+name+"."+row.key, row.kind) {
-				own[row.key] = true
+			if name != "" && p.annotation(portPrefix+name+"."+row.Key, row.Value) {
+				own[row.Key] = true
 			}
 		}
 	}

@@ -1,9 +1,12 @@
 package annotation
 
 import (
+	"fmt"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/moorline/moorline/pkg/setting"
 )
 
 // Selector chooses Nodes by label. The zero value chooses all.
@@ -21,6 +24,9 @@ func parseSelector(text string) (Selector, bool) {
 		if strings.TrimSpace(item) == "" {
 			continue
 		}
+		if len(selector.terms) == maxListItems {
+			return Selector{}, false
+		}
 		key, value, _ := strings.Cut(item, "=")
 		next := term{strings.TrimSpace(key), strings.TrimSpace(value)}
 		if len(validation.IsQualifiedName(next.key))+len(validation.IsValidLabelValue(next.value)) > 0 {
@@ -31,8 +37,9 @@ func parseSelector(text string) (Selector, bool) {
 	return selector, true
 }
 
-func selector(field *Selector) kind {
-	return parsed("key=value or a bare key, separated by commas", field, parseSelector)
+func selector(field *Selector) setting.Value {
+	accepts := fmt.Sprintf("up to %d labels as key=value or key, separated by commas", maxListItems)
+	return setting.Parsed(accepts, field, parseSelector)
 }
 
 // Matches reports whether the labels satisfy every term.

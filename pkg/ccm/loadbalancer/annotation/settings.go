@@ -30,10 +30,25 @@ const (
 	ApplyHeldSettings = moorlinePrefix + "apply-held-settings"
 	ReplaceOnError    = moorlinePrefix + "replace-on-error"
 	FloatingIP        = moorlinePrefix + "floating-ip"
+	KeepFloatingIP    = openstackPrefix + "keep-floatingip"
 )
 
-// Settings are a Service's annotations laid over the configuration.
+const (
+	class              = openstackPrefix + "class"
+	nodeSelector       = openstackPrefix + "node-selector"
+	floatingNetworkID  = openstackPrefix + "floating-network-id"
+	floatingSubnetID   = openstackPrefix + "floating-subnet-id"
+	floatingSubnet     = openstackPrefix + "floating-subnet"
+	floatingSubnetTags = openstackPrefix + "floating-subnet-tags"
+)
+
+// Settings are a Service's annotations, with defaults from the configuration.
 type Settings struct {
+	// RestrictionError is set if internal or the source ranges are invalid or misspelled. Nobody knows then who
+	// may connect, so Internal and SourceRanges may admit too many. If it is nil they are exact, whatever else
+	// is invalid.
+	RestrictionError error
+
 	LoadBalancerID string
 	Internal       bool
 	// SourceRanges come from the spec, else from the annotation. None means everyone.
@@ -44,7 +59,7 @@ type Settings struct {
 	Hostname                   string
 	Tags                       []string
 
-	// Annotated is the placement that the annotations alone give, Class that of the class.
+	// Annotated is the placement from the annotations alone. Class is that of the chosen class.
 	Annotated, Class config.LoadBalancerClass
 	PortID           string
 	FlavorID, Zone   string
@@ -97,8 +112,8 @@ func (s Stream) Altered() bool {
 // Asks reports whether the Service has the loadbalancer.openstack.org annotation of that name.
 func (s Settings) Asks(name string) bool { return s.given[openstackPrefix+name] }
 
-// UnreadableNumbers returns the bad annotations that hold a number or a switch. Those are the
-// ones that cloud-provider-openstack passes over in silence.
+// UnreadableNumbers returns the invalid annotations that hold a number or a switch.
+// cloud-provider-openstack silently ignores those.
 func (s Settings) UnreadableNumbers() []string {
 	var keys []string
 	for key, failed := range s.failed {
@@ -109,6 +124,12 @@ func (s Settings) UnreadableNumbers() []string {
 		}
 	}
 	return keys
+}
+
+// FloatingPlacementIsKnown reports whether every setting that chooses the floating network and subnet is valid.
+func (s Settings) FloatingPlacementIsKnown() bool {
+	return !s.failed[class] && !s.failed[floatingNetworkID] && !s.failed[floatingSubnetID] &&
+		!s.failed[floatingSubnet] && !s.failed[floatingSubnetTags]
 }
 
 // MembersAreKnown reports whether every setting that decides the members, and who may reach

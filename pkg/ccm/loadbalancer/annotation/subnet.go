@@ -1,12 +1,29 @@
 package annotation
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strings"
 
 	"github.com/moorline/moorline/pkg/ownership"
+	"github.com/moorline/moorline/pkg/setting"
+)
+
+const (
+	patternForms = "a glob, or ~ and a regular expression; a leading ! negates it"
+	tagForms     = "up to 50 tags separated by commas, optionally after !, & or !&"
+
+	// maxPatternSize bounds what a pattern compiles to. Its length does not: a{1000} is seven bytes.
+	maxPatternSize = 5000
+)
+
+// To ignore letter case, the parser visits every character of a range. That takes milliseconds for a wide one.
+var (
+	ignoresCase   = regexp.MustCompile(`\(\?[a-zA-Z-]*i`)
+	wideCharacter = regexp.MustCompile(`[^[:ascii:]]|\\x\{`)
 )
 
 // SubnetFilter chooses floating subnets by name and tags.
@@ -17,13 +34,13 @@ type SubnetFilter struct {
 
 // ParseSubnetFilter takes floating-subnet and floating-subnet-tags, either of which may be empty.
 func ParseSubnetFilter(pattern, tags string) (SubnetFilter, error) {
-	name, ok := parsePattern(pattern)
-	if !ok {
-		return SubnetFilter{}, fmt.Errorf("floating-subnet: %q is not %s", pattern, patternForms)
+	name, err := parsePattern(pattern)
+	if err != nil {
+		return SubnetFilter{}, fmt.Errorf("floating-subnet: %s %w", setting.Quote(pattern), err)
 	}
 	tagged, ok := parseTags(tags)
 	if !ok {
-		return SubnetFilter{}, fmt.Errorf("floating-subnet-tags: %q is not %s", tags, tagForms)
+		return SubnetFilter{}, fmt.Errorf("floating-subnet-tags: %s is not %s", setting.Quote(tags), tagForms)
 	}
 	return SubnetFilter{name, tagged}, nil
 }
@@ -31,40 +48,62 @@ func ParseSubnetFilter(pattern, tags string) (SubnetFilter, error) {
 // Matches reports whether a subnet passes both tests.
 func (f SubnetFilter) Matches(name string, tags []string) bool { return f.name(name) && f.tags(tags) }
 
-const (
-	patternForms = "a glob, or ~ and a regular expression, with ! in front to negate"
-	tagForms     = "tags separated by commas, with !, & or !& in front"
-)
-
-func subnetPattern(field *string) kind {
-	return parsed(patternForms, field, func(text string) (string, bool) {
-		_, ok := parsePattern(text)
-		return text, ok
+func subnetPattern(field *string) setting.Value {
+	return setting.Func(patternForms, func(text string) error {
+		_, err := parsePattern(text)
+		if err == nil {
+			*field = text
+		}
+		return err
 	})
 }
 
-func subnetTags(field *string) kind {
-	return parsed(tagForms, field, func(text string) (string, bool) {
+func subnetTags(field *string) setting.Value {
+	return setting.Parsed(tagForms, field, func(text string) (string, bool) {
 		_, ok := parseTags(text)
 		return text, ok
 	})
 }
 
-func parsePattern(text string) (func(string) bool, bool) {
+func parsePattern(text string) (func(string) bool, error) {
 	if text == "" {
-		return func(string) bool { return true }, true
+		return func(string) bool { return true }, nil
 	}
 	text, negated := strings.CutPrefix(text, "!")
+	if len(text) > ownership.MaxText {
+		return nil, fmt.Errorf("has %d bytes, and the limit is %d", len(text), ownership.MaxText)
+	}
 	expression, isRegexp := strings.CutPrefix(text, "~")
 	if !isRegexp {
 		expression = globToRegexp(text)
 	}
-	// Compiled alone first, so that a stray parenthesis cannot escape the anchors.
-	if _, err := regexp.Compile(expression); err != nil || text == "" || len(text) > ownership.MaxText {
-		return nil, false
+	if ignoresCase.MatchString(expression) && wideCharacter.MatchString(expression) {
+		return nil, errors.New("ignores letter case and has characters outside ASCII; use only one of the two")
+	}
+	invalid := errors.New("is not " + patternForms)
+	// Parsed alone first, so that a stray parenthesis cannot escape the anchors.
+	tree, err := syntax.Parse(expression, syntax.Perl)
+	if err != nil || text == "" {
+		return nil, invalid
+	}
+	if expandedSize(tree) > maxPatternSize {
+		return nil, errors.New("is too complex; use smaller repeat counts and character classes")
 	}
 	whole, err := regexp.Compile("^(?:" + expression + ")$")
-	return func(name string) bool { return whole.MatchString(name) != negated }, err == nil
+	if err != nil {
+		return nil, invalid
+	}
+	return func(name string) bool { return whole.MatchString(name) != negated }, nil
+}
+
+// expandedSize counts the nodes and characters of an expression with its repeats written out.
+// The parser allows nested repeats a product of 1000 at most, so this cannot overflow.
+func expandedSize(tree *syntax.Regexp) int {
+	size := 1 + len(tree.Rune)
+	for _, sub := range tree.Sub {
+		size += expandedSize(sub)
+	}
+	return size * max(1, tree.Min, tree.Max)
 }
 
 // globToRegexp translates *, ?, [..] and {a,b}. Any Service's author can write a pattern, and
@@ -111,7 +150,8 @@ func parseTags(text string) (func([]string) bool, bool) {
 	}
 	text, negated := strings.CutPrefix(text, "!")
 	text, all := strings.CutPrefix(text, "&")
-	wanted := items(text)
+	var wanted []string
+	err := setting.List("tags", maxListItems, &wanted, func(tag string) (string, bool) { return tag, true }).Set(text)
 	return func(tags []string) bool {
 		found := 0
 		for _, tag := range wanted {
@@ -120,5 +160,5 @@ func parseTags(text string) (func([]string) bool, bool) {
 			}
 		}
 		return (found == len(wanted) || !all && found > 0) != negated
-	}, len(wanted) > 0
+	}, err == nil && len(wanted) > 0
 }
