@@ -55,16 +55,23 @@ func refusals(floatingIPID string) map[string]fakecloud.Match {
 	otherAddress := fakecloud.Match{Writes: true, Path: "^floatingips/", When: func(r fakecloud.Request) bool {
 		return !strings.Contains(r.Path, floatingIPID)
 	}}
+	// A trial on another port succeeds, so the refusal comes once the old listener is gone.
+	onTheRealPort := lbtest.WritesLike(`^POST lbaas/listeners .*"protocol":"(HTTP|TERM)`)
+	otherProtocol := onTheRealPort.When
+	onTheRealPort.When = func(r fakecloud.Request) bool {
+		return otherProtocol(r) && strings.Contains(r.Body, `"protocol_port":80,`)
+	}
 	return map[string]fakecloud.Match{
-		"nothing":          lbtest.WritesLike(`^$`),
-		"members":          lbtest.WritesLike(`/members |"members":`),
-		"pools":            lbtest.WritesLike(`^POST lbaas/pools `),
-		"monitors":         lbtest.WritesLike(`^POST lbaas/healthmonitors`),
-		"new listeners":    lbtest.WritesLike(`^POST lbaas/listeners .*("protocol":"(HTTP|TERM)|"protocol_port":443)`),
-		"listener updates": lbtest.WritesLike(`^PUT lbaas/listeners/`),
-		"rules":            lbtest.WritesLike(`^POST security-group-rules`),
-		"ports":            lbtest.WritesLike(`^PUT ports/`),
-		"the new address":  otherAddress,
+		"the replacing listener": onTheRealPort,
+		"nothing":                lbtest.WritesLike(`^$`),
+		"members":                lbtest.WritesLike(`/members |"members":`),
+		"pools":                  lbtest.WritesLike(`^POST lbaas/pools `),
+		"monitors":               lbtest.WritesLike(`^POST lbaas/healthmonitors`),
+		"new listeners":          lbtest.WritesLike(`^POST lbaas/listeners .*("protocol":"(HTTP|TERM)|"protocol_port":443)`),
+		"listener updates":       lbtest.WritesLike(`^PUT lbaas/listeners/`),
+		"rules":                  lbtest.WritesLike(`^POST security-group-rules`),
+		"ports":                  lbtest.WritesLike(`^PUT ports/`),
+		"the new address":        otherAddress,
 	}
 }
 
