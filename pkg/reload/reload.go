@@ -4,26 +4,30 @@ package reload
 import (
 	"context"
 	"maps"
+	"math"
 	"reflect"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/config"
 )
 
 const (
-	// The files are polled, and compared by what they say. That covers every way in which
+	// The files are polled, and compared by their parsed content. That covers every way in which
 	// they can change (a Secret's symlink swap, a rename, an edit in place) and every file
 	// that they name.
 	pollInterval = 2 * time.Second
 
-	// A new credential may reach us before Keystone knows it, so a refusal is tried again.
-	firstRetry = 5 * time.Second
-	lastRetry  = time.Minute
-
 	applyTimeout = 30 * time.Second
 )
+
+// retryBackoff spaces the attempts at a refused change. A new credential may reach us before
+// Keystone knows it.
+func retryBackoff() wait.Backoff {
+	return wait.Backoff{Duration: 5 * time.Second, Factor: 2, Cap: time.Minute, Steps: math.MaxInt}
+}
 
 // Load reads the configuration at start and logs its warnings.
 func Load(ctx context.Context, source config.Source) (*config.Config, error) {
@@ -39,12 +43,13 @@ func Load(ctx context.Context, source config.Source) (*config.Config, error) {
 	return loaded, nil
 }
 
-// Watch calls apply, one call at a time, whenever the files come to say something other than
-// current, until ctx ends. If apply returns an error it must leave working settings in use.
-func Watch(ctx context.Context, source config.Source, current *config.Config, apply func(
-	context.Context, *config.Config,
-) error) {
-	w := watcher{source: source, apply: apply, inUse: current, seen: reading{config: current}, settled: true}
+// ApplyFunc switches to a new configuration. If it fails, it must leave working settings in use.
+type ApplyFunc func(context.Context, *config.Config) error
+
+// Watch calls apply, one call at a time, whenever the configuration in the files changes, until
+// ctx ends.
+func Watch(ctx context.Context, source config.Source, current *config.Config, apply ApplyFunc) {
+	w := watcher{source: source, apply: apply, inUse: current, seen: reading{config: current}, handled: true}
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	for {
@@ -65,15 +70,15 @@ type reading struct {
 
 type watcher struct {
 	source config.Source
-	apply  func(context.Context, *config.Config) error
+	apply  ApplyFunc
 	inUse  *config.Config
 
 	seen reading
-	// settled is true when nothing more is to be done about seen.
-	settled bool
-	// retryDelay is zero until seen has been refused.
-	retryDelay time.Duration
-	retryAt    time.Time
+	// handled is true when nothing more is to be done about seen.
+	handled bool
+	backoff wait.Backoff
+	// retryAt is zero until seen has been refused.
+	retryAt time.Time
 }
 
 func (w *watcher) poll(ctx context.Context) {
@@ -81,24 +86,24 @@ func (w *watcher) poll(ctx context.Context) {
 	if now := (reading{loaded, err}); !reflect.DeepEqual(now, w.seen) {
 		// Act only on what two polls agree on: a file may be half written, and a swap may
 		// fall between the reads of two files.
-		w.seen, w.settled, w.retryDelay, w.retryAt = now, false, 0, time.Time{}
+		w.seen, w.handled, w.backoff, w.retryAt = now, false, retryBackoff(), time.Time{}
 		return
 	}
-	if w.settled || time.Now().Before(w.retryAt) {
+	if w.handled || time.Now().Before(w.retryAt) {
 		return
 	}
-	if w.retryDelay == 0 {
+	if w.retryAt.IsZero() {
 		logWarnings(ctx, warnings)
 	}
 	if err != nil {
-		w.settled = true
+		w.handled = true
 		refuse(ctx, err)
 		return
 	}
 	w.try(ctx, loaded)
 }
 
-// try applies even what equals inUse, as a refused change may have been applied in part.
+// try applies next even if it equals inUse, as a refused change may have been applied in part.
 func (w *watcher) try(ctx context.Context, next *config.Config) {
 	limited, cancel := context.WithTimeout(ctx, applyTimeout)
 	defer cancel()
@@ -106,15 +111,14 @@ func (w *watcher) try(ctx context.Context, next *config.Config) {
 	switch {
 	case ctx.Err() != nil:
 	case err != nil:
-		w.retryDelay = min(max(2*w.retryDelay, firstRetry), lastRetry)
-		w.retryAt = time.Now().Add(w.retryDelay)
+		w.retryAt = time.Now().Add(w.backoff.Step())
 		refuse(ctx, err)
 	default:
 		newLogin := !maps.Equal(next.Clouds, w.inUse.Clouds)
 		if newLogin {
 			credentialsLoaded.SetToCurrentTime()
 		}
-		w.inUse, w.settled = next, true
+		w.inUse, w.handled = next, true
 		reloads.WithLabelValues(success).Inc()
 		lastReloadSuccessful.Set(1)
 		klog.FromContext(ctx).Info("Configuration reloaded", "loginChanged", newLogin)
