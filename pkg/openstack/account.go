@@ -8,7 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
+	"github.com/gophercloud/gophercloud/v2"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/config"
@@ -20,20 +21,29 @@ const (
 
 	// catalogRecheck is how old a catalog must be before a missing service causes a new login.
 	catalogRecheck = time.Minute
-	// renewalTimeout bounds the delay that a sick Keystone adds while the old token still works.
+	// outageCatalogAge is how old a catalog must be before an outage causes a new login, which
+	// shows whether the service has moved.
+	outageCatalogAge = 5 * time.Minute
+	// renewalTimeout bounds the delay that a slow Keystone adds while the old token still works.
 	renewalTimeout = 10 * time.Second
 )
 
-// account is one generation of the settings, with the login that they gave.
+// account is one version of the settings, with its login and its connections.
 type account struct {
-	cloud   config.Cloud
-	http    *http.Client
-	limiter *rate.Limiter
-	current atomic.Pointer[session]
+	cloud config.Cloud
+	// http makes single attempts, and provider sends API requests through the layers on top of it.
+	http             *http.Client
+	closeConnections func()
+	provider         *gophercloud.ProviderClient
+	limiter          *rateLimiter
+	breakers         map[Service]*circuitBreaker
 
-	// loggingIn is held for a login and guards the fields below it.
-	loggingIn turn
-	failures  int
+	current    atomic.Pointer[session]
+	credential atomic.Pointer[credential]
+
+	// loginLock is held for a login and guards the fields below it.
+	loginLock semaphore
+	backoff   wait.Backoff
 	lastError error
 	nextLogin time.Time
 }
@@ -44,24 +54,35 @@ type session struct {
 	identity  Identity
 	endpoints map[Service]endpoint
 	versions  map[Service]*discovery
-	// regions are all that the catalog has.
+	// regions are those in which the catalog has a service that we use.
 	regions []string
 
 	obtained, renewAt, expires time.Time
 }
 
-func newAccount(cloud config.Cloud, options Options) (*account, error) {
-	client, err := newHTTPClient(cloud, options)
-	if err != nil {
-		return nil, err
+func newAccount(cloud config.Cloud, options Options, skews map[Service]*atomic.Int64) (*account, error) {
+	a := &account{
+		cloud:            cloud,
+		closeConnections: func() {},
+		limiter: newRateLimiter(cmp.Or(cloud.RateLimit, defaultRateLimit),
+			cmp.Or(cloud.RateBurst, defaultRateBurst)),
+		breakers:  map[Service]*circuitBreaker{},
+		loginLock: newSemaphore(),
+		backoff:   outageBackoff(),
 	}
-	limit := rate.Limit(cmp.Or(cloud.RateLimit, defaultRateLimit))
-	return &account{
-		cloud:     cloud,
-		http:      client,
-		limiter:   rate.NewLimiter(limit, cmp.Or(cloud.RateBurst, defaultRateBurst)),
-		loggingIn: newTurn(),
-	}, nil
+	if options.Transport == nil {
+		network, err := newTransport(cloud)
+		if err != nil {
+			return nil, err
+		}
+		options.Transport, a.closeConnections = network, network.CloseIdleConnections
+	}
+	a.http = newHTTPClient(options)
+	for _, service := range services() {
+		a.breakers[service] = newCircuitBreaker()
+	}
+	a.provider = &gophercloud.ProviderClient{HTTPClient: http.Client{Transport: newLayers(a, options.MayWrite, skews)}}
+	return a, nil
 }
 
 // session returns a working login other than rejected. All callers that had the same token
@@ -74,22 +95,23 @@ func (a *account) session(ctx context.Context, rejected *session) (*session, err
 		}
 		return a.renew(ctx, s), nil
 	}
-	if err := a.loggingIn.take(ctx); err != nil {
+	if err := a.loginLock.acquire(ctx); err != nil {
 		return nil, err
 	}
-	defer a.loggingIn.release()
+	defer a.loginLock.release()
 	if s := a.current.Load(); usable(s) {
 		return s, nil
 	}
 	return a.loginWithBackoff(ctx, ctx)
 }
 
-// renew replaces a login that still works, so nobody waits in line and a failure costs nothing.
+// renew replaces a login that still works. Other callers keep using the old one meanwhile, and
+// after a failure.
 func (a *account) renew(ctx context.Context, old *session) *session {
-	if !a.loggingIn.tryTake() {
+	if !a.loginLock.tryAcquire() {
 		return old
 	}
-	defer a.loggingIn.release()
+	defer a.loginLock.release()
 	if a.current.Load() == old {
 		brief, cancel := context.WithTimeout(ctx, renewalTimeout)
 		defer cancel()
@@ -100,7 +122,7 @@ func (a *account) renew(ctx context.Context, old *session) *session {
 	return a.current.Load()
 }
 
-// loginWithBackoff logs in within limit. A failure is held against Keystone unless the caller gave up.
+// loginWithBackoff logs in within limit. A failure delays the next login, unless the caller gave up.
 func (a *account) loginWithBackoff(caller, limit context.Context) (*session, error) {
 	if time.Now().Before(a.nextLogin) {
 		return nil, a.lastError
@@ -109,12 +131,11 @@ func (a *account) loginWithBackoff(caller, limit context.Context) (*session, err
 	if err != nil {
 		if caller.Err() == nil {
 			a.lastError = err
-			a.nextLogin = time.Now().Add(max(outagePause(a.failures), retryAfterOf(err)))
-			a.failures++
+			a.nextLogin = time.Now().Add(max(a.backoff.Step(), retryAfterOf(err)))
 		}
 		return nil, err
 	}
-	a.failures = 0
+	a.backoff = outageBackoff()
 	a.current.Store(s)
 	return s, nil
 }
@@ -125,19 +146,23 @@ func (a *account) sessionFor(ctx context.Context, service Service) (*session, er
 	if err != nil {
 		return nil, err
 	}
-	if !s.has(service) && time.Since(s.obtained) >= catalogRecheck {
+	age, usable := time.Since(s.obtained), s.has(service) && s.endpoints[service].ambiguity == nil
+	if !usable && age >= catalogRecheck || age >= outageCatalogAge && a.breakers[service].isOpen() {
 		s = a.renew(ctx, s)
 	}
 	if !s.has(service) {
 		return nil, a.missing(s, service)
+	}
+	if err := s.endpoints[service].ambiguity; err != nil {
+		return nil, err
 	}
 	return s, nil
 }
 
 func (a *account) missing(s *session, service Service) error {
 	message := fmt.Sprintf("the catalog has no %s endpoint of type %s in region %q",
-		a.visibility(), service.facts().types[0], a.cloud.Region)
-	if a.cloud.Region != "" && len(s.endpoints) == 0 {
+		a.visibility(), service.facts().types[0], s.identity.Region)
+	if a.cloud.Region != "" && len(s.endpoints) == 0 && len(s.regions) > 0 {
 		message += fmt.Sprintf("; its regions are %q", s.regions)
 	}
 	return &Error{Kind: NoService, Service: service, Message: message}
@@ -149,28 +174,3 @@ func (s *session) has(service Service) bool {
 	_, found := s.endpoints[service]
 	return found
 }
-
-// turn is a lock that may be held across I/O, because those who wait for it can give up.
-type turn chan struct{}
-
-func newTurn() turn { return make(turn, 1) }
-
-func (t turn) take(ctx context.Context) error {
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (t turn) tryTake() bool {
-	select {
-	case t <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}
-
-func (t turn) release() { <-t }

@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// maxRetryAfter keeps a wild header from silencing us for hours.
+// maxRetryAfter keeps a wrong header from stopping an operation for hours.
 const maxRetryAfter = 5 * time.Minute
 
 // fault is an error body in the form of the service that we asked.
@@ -33,7 +33,7 @@ func replyError(service Service, op string, status int, header http.Header, body
 		Type: own.Type, Message: own.Message, RequestID: requestID(header), retryAfter: retryAfter(header),
 	}
 	if own.Message == "" {
-		// A stranger's page is left out: it may be long, and may echo our headers.
+		// A proxy's page is left out: it may be long, and may echo our headers.
 		failure.Message = fmt.Sprintf("%s, in a reply that is not %s's own; check the endpoint and any proxy before it",
 			http.StatusText(status), service)
 	}
@@ -117,8 +117,13 @@ func classify(service Service, status int, own fault) Kind {
 }
 
 func isQuota(service Service, status int, own fault) bool {
+	if mentions(own, "is over a limit for") {
+		// Keystone's unified limits, which word a refusal alike in every service.
+		return true
+	}
 	switch service {
 	case Network:
+		// Too many routes are RoutesExhausted, or OverQuota where Neutron has the router_route quota.
 		return own.Type == "OverQuota" || own.Type == "RoutesExhausted" || own.Type == "AllowedAddressPairExhausted"
 	case Compute, Volume:
 		return own.Type == "overLimit" ||
@@ -168,7 +173,12 @@ func retryAfter(header http.Header) time.Duration {
 		return min(time.Duration(seconds)*time.Second, maxRetryAfter)
 	}
 	if moment, err := http.ParseTime(value); err == nil {
-		return min(time.Until(moment), maxRetryAfter)
+		// The service's clock may differ from ours.
+		now, err := http.ParseTime(header.Get("Date"))
+		if err != nil {
+			now = time.Now()
+		}
+		return min(max(moment.Sub(now), 0), maxRetryAfter)
 	}
 	return 0
 }

@@ -18,42 +18,41 @@ const defaultTimeout = 60 * time.Second
 // Options are the settings of a Client that last for the life of the process.
 type Options struct {
 	UserAgent string
-	// Timeout bounds one HTTP exchange. Zero means a minute.
+	// Timeout bounds each attempt at a request. Zero means a minute.
 	Timeout time.Duration
 	// Transport replaces the network, and with it the cloud's TLS settings.
 	Transport http.RoundTripper
-	// MayWrite, if set, is asked right before each write is sent. Its error ends the call.
+	// MayWrite, if set, is asked right before each write is sent. Its error ends the call as Fenced.
 	MayWrite func() error
 }
 
-// Client talks to one project of one cloud. It is safe for concurrent use and runs no
-// goroutines of its own.
+// Client talks to one project of one cloud. It is safe for concurrent use and needs no
+// closing.
 type Client struct {
 	options Options
 	account atomic.Pointer[account]
-	gates   map[Service]*gate
 	skews   map[Service]*atomic.Int64
 }
 
-// Identity is who the cloud takes us for.
+// Identity is the project and user of a login.
 type Identity struct {
 	ProjectID   string
 	ProjectName string
 	UserID      string
-	// Region is the configured one or, with none configured, that of the compute endpoint.
+	// Region is the configured one or, with none configured, the catalog's only one.
 	Region string
 }
 
 // NewClient does no I/O: the first request logs in, so a process can start during an outage.
 func NewClient(cloud config.Cloud, options Options) (*Client, error) {
 	options.Timeout = cmp.Or(options.Timeout, defaultTimeout)
-	first, err := newAccount(cloud, options)
+	c := &Client{options: options, skews: map[Service]*atomic.Int64{}}
+	for _, service := range services() {
+		c.skews[service] = &atomic.Int64{}
+	}
+	first, err := newAccount(cloud, options, c.skews)
 	if err != nil {
 		return nil, err
-	}
-	c := &Client{options: options, gates: map[Service]*gate{}, skews: map[Service]*atomic.Int64{}}
-	for _, service := range services() {
-		c.gates[service], c.skews[service] = &gate{}, &atomic.Int64{}
 	}
 	c.account.Store(first)
 	return c, nil
@@ -66,7 +65,7 @@ func (c *Client) Reconfigure(ctx context.Context, cloud config.Cloud) error {
 	if old.cloud == cloud {
 		return nil
 	}
-	next, err := newAccount(cloud, c.options)
+	next, err := newAccount(cloud, c.options, c.skews)
 	if err != nil {
 		return err
 	}
@@ -75,11 +74,11 @@ func (c *Client) Reconfigure(ctx context.Context, cloud config.Cloud) error {
 		err = sameProject(old.current.Load(), fresh)
 	}
 	if err != nil {
-		next.http.CloseIdleConnections()
+		next.replaceWith(old)
 		return err
 	}
 	c.account.Store(next)
-	old.http.CloseIdleConnections()
+	old.replaceWith(next)
 	return nil
 }
 

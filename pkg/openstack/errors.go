@@ -16,7 +16,7 @@ type Kind int
 const (
 	// Unknown is an error that did not come from the cloud, or no error.
 	Unknown Kind = iota
-	// NotFound is the service's own word that the resource does not exist.
+	// NotFound means that the service itself said that the resource does not exist.
 	NotFound
 	// Conflict is a clash that waiting will not clear, such as a duplicate.
 	Conflict
@@ -32,17 +32,19 @@ const (
 	Forbidden
 	// Unauthorized is a failed login or a refused token.
 	Unauthorized
-	// Throttled is a request that was turned away for its rate.
+	// Throttled is a request that a rate limit stopped, ours or the cloud's. It had no effect.
 	Throttled
 	// Unavailable means no usable answer. A write may or may not have taken effect.
 	Unavailable
 	// NoService means that the catalog does not list the service.
 	NoService
+	// Fenced is a write that Options.MayWrite stopped. It was not sent.
+	Fenced
 )
 
 func (k Kind) String() string {
 	return [...]string{"Unknown", "NotFound", "Conflict", "Busy", "Stale", "Quota", "Invalid",
-		"Forbidden", "Unauthorized", "Throttled", "Unavailable", "NoService"}[k]
+		"Forbidden", "Unauthorized", "Throttled", "Unavailable", "NoService", "Fenced"}[k]
 }
 
 const maxMessageBytes = 600
@@ -63,6 +65,8 @@ type Error struct {
 	// unsent is true when no connection was made, so that even a POST may be repeated.
 	unsent   bool
 	timedOut bool
+	// heldBack is true when the circuit breaker sent nothing, and the error repeats an earlier one.
+	heldBack bool
 	cause    error
 }
 
@@ -79,6 +83,12 @@ func (e *Error) Error() string {
 }
 
 func (e *Error) Unwrap() error { return e.cause }
+
+func (e *Error) asHeldBack() *Error {
+	repeated := *e
+	repeated.heldBack = true
+	return &repeated
+}
 
 // tidy makes the message fit for logs and Events: services echo the input that they refuse.
 func (e *Error) tidy(secrets ...config.Secret) {

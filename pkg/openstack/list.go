@@ -1,14 +1,19 @@
 package openstack
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"hash/maphash"
 	"maps"
 	"net/url"
+	"reflect"
+	"slices"
 )
 
-// maxPages is far above any real list: services give 1,000 items a page by default.
-const maxPages = 10_000
+// maxEmptyPages is how many pages in a row may be empty and still link to another. A service that
+// applies its policy after paging can send a few.
+const maxEmptyPages = 100
 
 // List returns every item under key, over all pages, or an error: never part of a list.
 func List[T any](ctx context.Context, c *Client, request Request, key string) ([]T, error) {
@@ -22,40 +27,116 @@ func ListWhere[T any](ctx context.Context, c *Client, request Request, key strin
 	maps.Copy(query, request.Query)
 	request.Query = query
 
-	var kept []T
-	seen := map[string]bool{}
-	for range maxPages {
-		var page envelope
-		if err := c.Do(ctx, request, &page); err != nil {
-			if kind := KindOf(err); len(seen) > 0 && (kind == NotFound || kind == Invalid) {
-				// The item that marks our place was deleted, which says nothing about the others.
-				return nil, request.unusable("the list changed between two pages: %v", err)
-			}
+	var kept [][]T
+	read := listProgress{seed: maphash.MakeSeed(), markers: map[string]bool{}, contents: map[uint64]bool{}}
+	for {
+		page, err := FetchPage[T](ctx, c, request, key)
+		if kind := KindOf(err); len(read.markers) > 0 && (kind == NotFound || kind == Invalid) {
+			// The item that marks our place was deleted, which says nothing about the others.
+			return nil, request.unusable("the list changed between two pages: %v", err)
+		}
+		if err != nil {
 			return nil, err
 		}
-		var items []T
-		if err := page.decode(request, key, &items); err != nil {
+		if err := read.add(request, page.raw, len(page.Items), page.Next); err != nil {
 			return nil, err
 		}
-		for _, item := range items {
-			if keep(item) {
-				kept = append(kept, item)
-			}
+		// The copy lets go of the page's memory, and joining only at the end spares a growing slice.
+		kept = append(kept, slices.Clone(slices.DeleteFunc(page.Items, func(item T) bool { return !keep(item) })))
+		if page.Next == "" {
+			return slices.Concat(kept...), nil
 		}
-		link := page.nextLink(key)
-		if link == "" {
-			return kept, nil
-		}
-		// Only the marker is taken from the link. Its host may be a stranger's or an internal
-		// one behind a proxy, and Octavia's links drop the filters.
-		marker := markerOf(link)
-		if marker == "" || seen[marker] {
-			return nil, request.unusable("the link to the next page has no new marker")
-		}
-		seen[marker] = true
-		query.Set("marker", marker)
+		query.Set("marker", page.Next)
+		ctx = continuing(ctx)
 	}
-	return nil, request.unusable("the list has more than %d pages", maxPages)
+}
+
+// listProgress is what has been read of a list. It notices one that will not end.
+type listProgress struct {
+	seed                     maphash.Seed
+	markers                  map[string]bool
+	contents                 map[uint64]bool
+	items, bytes, emptyPages int
+}
+
+func (p *listProgress) add(request Request, raw []byte, items int, next string) error {
+	p.items, p.bytes, p.emptyPages = p.items+items, p.bytes+len(raw)+len(next), p.emptyPages+1
+	if items > 0 {
+		p.emptyPages = 0
+	}
+	content := maphash.Bytes(p.seed, raw)
+	switch {
+	case p.items > MaxListItems:
+		return request.unusable("the list has more than %d items", MaxListItems)
+	case p.bytes > maxListBytes:
+		return request.unusable("the list is larger than %d MiB", maxListBytes>>20)
+	case items > 0 && p.contents[content], p.markers[next]:
+		return request.unusable("the list does not end: a page repeats an earlier one")
+	case next == "":
+		return nil
+	case p.emptyPages >= maxEmptyPages:
+		return request.unusable("the list does not end: %d pages in a row are empty", maxEmptyPages)
+	case len(p.markers)+1 >= MaxListPages:
+		return request.unusable("the list has more than %d pages", MaxListPages)
+	}
+	p.markers[next], p.contents[content] = true, true
+	return nil
+}
+
+// Page is one page of a list.
+type Page[T any] struct {
+	Items []T
+	// Next is the marker of the next page, or empty on the last.
+	Next string
+
+	raw json.RawMessage
+}
+
+// FetchPage returns the one page of a list that the request's query asks for.
+func FetchPage[T any](ctx context.Context, c *Client, request Request, key string) (Page[T], error) {
+	var reply envelope
+	if err := c.Do(ctx, request, &reply); err != nil {
+		return Page[T]{}, err
+	}
+	raw, err := reply.member(request, key)
+	if err != nil {
+		return Page[T]{}, err
+	}
+	page := Page[T]{raw: raw}
+	if page.Items, err = decodeItems[T](request, key, raw); err != nil {
+		return Page[T]{}, err
+	}
+	// Only the marker is taken from the link. Its host may be a foreign one, or an internal one
+	// behind a proxy, and Octavia's links drop the filters.
+	if link := reply.nextLink(key); link != "" {
+		if page.Next = markerOf(link); page.Next == "" {
+			return Page[T]{}, request.unusable("the link to the next page has no marker")
+		}
+	}
+	return page, nil
+}
+
+// decodeItems goes item by item, so that a bad list is refused before it takes up memory.
+func decodeItems[T any](request Request, key string, raw json.RawMessage) ([]T, error) {
+	decoder := json.NewDecoder(bytes.NewReader(raw))
+	if start, _ := decoder.Token(); start != json.Delim('[') {
+		return nil, request.unusable("%q in the reply is not a list", key)
+	}
+	var items []T
+	for decoder.More() {
+		var item T
+		if err := decoder.Decode(&item); err != nil {
+			return nil, request.unusable("reading %q in the reply: %v", key, err)
+		}
+		if reflect.ValueOf(&item).Elem().IsZero() {
+			return nil, request.unusable("item %d of %q in the reply is empty", len(items)+1, key)
+		}
+		if len(items) == MaxListItems {
+			return nil, request.unusable("the list has more than %d items", MaxListItems)
+		}
+		items = append(items, item)
+	}
+	return items, nil
 }
 
 // nextLink reads "<key>_links", or the plain "next" of Glance.

@@ -33,18 +33,15 @@ func TestPagesStayOnOurHostAndKeepTheFilter(t *testing.T) {
 	})
 }
 
-func TestDoubtfulListIsAnError(t *testing.T) {
-	endless := 0
+func TestIncompleteListIsAnError(t *testing.T) {
 	for want, second := range map[string]http.HandlerFunc{
-		"no new marker":     answer(200, page(2, "?marker=m1")),
-		`has no "ports"`:    answer(200, `{"status":"maintenance"}`),
-		"reading the reply": answer(200, `<html>`),
+		"repeats an earlier": answer(200, page(2, "?marker=m1")),
+		"has no marker":      answer(200, page(2, "?offset=1")),
+		"is not a list":      answer(200, `{"ports":{}}`),
+		`has no "ports"`:     answer(200, `{"status":"maintenance"}`),
+		"not a JSON object":  answer(200, `<html>`),
 		"between two pages": answer(404,
 			`{"NeutronError":{"type":"PortNotFound","message":"Port m1 could not be found."}}`),
-		"more than 10000 pages": func(w http.ResponseWriter, r *http.Request) {
-			endless++
-			answer(200, page(2, fmt.Sprint("?marker=", endless)))(w, r)
-		},
 	} {
 		withStub(t, func(t *testing.T, s *stub) {
 			s.serve(func(w http.ResponseWriter, r *http.Request) {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -26,32 +26,42 @@ type grant struct {
 	catalog  []catalogEntry
 	expires  time.Time
 	header   http.Header
+	// credentialID is set if the login used an application credential.
+	credentialID string
 }
 
-func (a *account) login(ctx context.Context) (s *session, err error) {
+func (a *account) login(ctx context.Context) (*session, error) {
 	started := time.Now()
-	defer func() { observe(loginOp, started, err) }()
-
-	provider, err := sdk.NewClient(a.cloud.AuthURL)
+	provider, granted, err := a.authenticate(ctx)
+	observe(loginOp, started, err)
 	if err != nil {
 		return nil, a.loginError(err)
+	}
+	s, err := a.newSession(config.Secret(provider.Token()), granted)
+	if err != nil {
+		return nil, a.loginError(err)
+	}
+	a.learnCredential(ctx, provider, granted)
+	return s, nil
+}
+
+func (a *account) authenticate(ctx context.Context) (*gophercloud.ProviderClient, grant, error) {
+	provider, err := sdk.NewClient(a.cloud.AuthURL)
+	if err != nil {
+		return nil, grant{}, err
 	}
 	provider.HTTPClient = *a.http
 	if err := sdk.Authenticate(ctx, provider, authOptions(a.cloud)); err != nil {
-		return nil, a.loginError(err)
+		return nil, grant{}, err
 	}
 	granted, err := readGrant(provider.GetAuthResult())
-	if err != nil {
-		return nil, a.loginError(err)
+	if err == nil && granted.identity.ProjectID == "" {
+		err = errors.New("the login is not scoped to a project: set tenant-id or tenant-name")
 	}
-	if granted.identity.ProjectID == "" {
-		return nil, &Error{Kind: Unauthorized, Service: keystone, Op: loginOp,
-			Message: "the login is not scoped to a project: set tenant-id or tenant-name"}
-	}
-	return a.newSession(config.Secret(provider.Token()), granted), nil
+	return provider, granted, err
 }
 
-func (a *account) newSession(token config.Secret, granted grant) *session {
+func (a *account) newSession(token config.Secret, granted grant) (*session, error) {
 	now := time.Now()
 	// The lifetime goes by Keystone's clock, so that ours may be wrong.
 	cloudNow, err := http.ParseTime(granted.header.Get("Date"))
@@ -59,31 +69,36 @@ func (a *account) newSession(token config.Secret, granted grant) *session {
 		cloudNow = now
 	}
 	lifetime := max(granted.expires.Sub(cloudNow), 2*time.Second)
+	catalog := newCatalog(granted.catalog, a.visibility())
 	s := &session{
-		token: token, identity: granted.identity,
+		token: token, identity: granted.identity, regions: catalog.regions(),
 		endpoints: map[Service]endpoint{}, versions: map[Service]*discovery{},
 		// Nova and Cinder pass our token on during long operations, so it must have time left.
 		obtained: now, renewAt: now.Add(lifetime / 2), expires: now.Add(lifetime),
 	}
+	region := a.cloud.Region
+	if previous := a.current.Load(); region == "" && previous != nil && len(s.regions) > 1 {
+		// The cloud has gained a region since we started. Our resources are in the first.
+		region = previous.identity.Region
+	}
+	if region == "" && len(s.regions) > 1 {
+		return nil, fmt.Errorf("the cloud has several regions: set region to one of %s", strings.Join(s.regions, ", "))
+	}
+	s.identity.Region = region
+	if region == "" && len(s.regions) == 1 {
+		s.identity.Region = s.regions[0]
+	}
 	for _, service := range services() {
-		if found, ok := findEndpoint(granted.catalog, service, a.visibility(), a.cloud.Region,
-			s.identity.ProjectID); ok {
-			s.endpoints[service] = found
-			s.versions[service] = &discovery{asking: newTurn()}
+		if found, ok := catalog.find(service, region, s.identity.ProjectID); ok {
+			s.endpoints[service], s.versions[service] = found, &discovery{lock: newSemaphore()}
 		}
 	}
-	for _, entry := range granted.catalog {
-		if !slices.Contains(s.regions, entry.region) {
-			s.regions = append(s.regions, entry.region)
-		}
-	}
-	s.identity.Region = cmp.Or(a.cloud.Region, s.endpoints[Compute].region)
-	return s
+	return s, nil
 }
 
 // loginError never has the kind NotFound: Keystone answers 404 for a deleted application
 // credential, and callers would take that for the resource that they asked about.
-func (a *account) loginError(cause error) error {
+func (a *account) loginError(cause error) *Error {
 	failure := &Error{Kind: Unauthorized, Service: keystone, Op: loginOp, Message: cause.Error()}
 	var refusal gophercloud.ErrUnexpectedResponseCode
 	var network *url.Error
@@ -92,6 +107,7 @@ func (a *account) loginError(cause error) error {
 		failure = replyError(keystone, loginOp, refusal.Actual, refusal.ResponseHeader, refusal.Body)
 		if failure.Kind != Unavailable && failure.Kind != Throttled {
 			failure.Kind = Unauthorized
+			failure.Message += a.expiryAdvice()
 		}
 	case errors.As(cause, &network):
 		failure = networkError(keystone, loginOp, network)
@@ -167,46 +183,56 @@ func readGrant(result gophercloud.AuthResult) (grant, error) {
 
 func readGrantV3(result gophercloud.Result) (grant, error) {
 	var token struct {
-		ExpiresAt time.Time              `json:"expires_at"`
-		Project   tokens3.Project        `json:"project"`
-		User      tokens3.User           `json:"user"`
-		Catalog   []tokens3.CatalogEntry `json:"catalog"`
+		ExpiresAt  Time `json:"expires_at"`
+		Credential struct {
+			ID string `json:"id"`
+		} `json:"application_credential"`
+		Project tokens3.Project        `json:"project"`
+		User    tokens3.User           `json:"user"`
+		Catalog []tokens3.CatalogEntry `json:"catalog"`
 	}
 	if err := result.ExtractIntoStructPtr(&token, "token"); err != nil {
 		return grant{}, err
 	}
 	granted := grant{
 		identity: Identity{ProjectID: token.Project.ID, ProjectName: token.Project.Name, UserID: token.User.ID},
-		expires:  token.ExpiresAt, header: result.Header,
+		expires:  token.ExpiresAt.Time, header: result.Header, credentialID: token.Credential.ID,
 	}
-	for _, service := range token.Catalog {
+	for i, service := range token.Catalog {
 		for _, e := range service.Endpoints {
 			granted.catalog = append(granted.catalog,
-				catalogEntry{service.Type, e.Interface, cmp.Or(e.Region, e.RegionID), e.RegionID, e.URL})
+				catalogEntry{i, service.Type, e.Interface, cmp.Or(e.Region, e.RegionID), e.RegionID, e.URL})
 		}
 	}
 	return granted, nil
 }
 
 func readGrantV2(result tokens2.CreateResult) (grant, error) {
-	token, err := result.ExtractToken()
-	if err != nil {
+	// gophercloud's own type accepts only one form of time.
+	var access struct {
+		Token struct {
+			ExpiresAt Time `json:"expires"`
+			Tenant    struct{ ID, Name string }
+		}
+	}
+	if err := result.ExtractIntoStructPtr(&access, "access"); err != nil {
 		return grant{}, err
 	}
+	token := access.Token
 	catalog, err := result.ExtractServiceCatalog()
 	if err != nil {
 		return grant{}, err
 	}
 	granted := grant{
 		identity: Identity{ProjectID: token.Tenant.ID, ProjectName: token.Tenant.Name},
-		expires:  token.ExpiresAt, header: result.Header,
+		expires:  token.ExpiresAt.Time, header: result.Header,
 	}
-	for _, service := range catalog.Entries {
+	for i, service := range catalog.Entries {
 		for _, e := range service.Endpoints {
 			granted.catalog = append(granted.catalog,
-				catalogEntry{service.Type, "public", e.Region, e.Region, e.PublicURL},
-				catalogEntry{service.Type, "internal", e.Region, e.Region, e.InternalURL},
-				catalogEntry{service.Type, "admin", e.Region, e.Region, e.AdminURL})
+				catalogEntry{i, service.Type, "public", e.Region, e.Region, e.PublicURL},
+				catalogEntry{i, service.Type, "internal", e.Region, e.Region, e.InternalURL},
+				catalogEntry{i, service.Type, "admin", e.Region, e.Region, e.AdminURL})
 		}
 	}
 	return granted, nil

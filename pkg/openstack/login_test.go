@@ -66,7 +66,7 @@ func TestLoginMethods(t *testing.T) {
 func TestKeystoneV2(t *testing.T) {
 	withStub(t, func(t *testing.T, s *stub) {
 		s.keystone = func(w http.ResponseWriter) bool {
-			answer(200, `{"access":{"token":{"id":"t","expires":"2100-01-01T00:00:00Z","tenant":{"id":"p"}},
+			answer(200, `{"access":{"token":{"id":"t","expires":"2100-01-01T00:00:00","tenant":{"id":"p"}},
 				"serviceCatalog":[{"type":"network","endpoints":[{"publicURL":"http://127.0.0.1/out","internalURL":"http://127.0.0.1/in"}]}]}}`)(w, nil)
 			return true
 		}
@@ -200,22 +200,4 @@ func TestReconfigureKeepsTheLastGoodLogin(t *testing.T) {
 		s.project = "p"
 		try("", "token-4")
 	})
-}
-
-func TestEndpointForms(t *testing.T) {
-	for _, tc := range []struct {
-		service             Service
-		catalog, base, root string
-	}{
-		{Compute, "https://h:8774/v2.1", "https://h:8774", "/v2.1"},
-		{Compute, "https://h/compute/v2/abc", "https://h/compute", "/v2.1/abc"},
-		{Network, "https://v2/", "https://v2", "/v2.0"},
-		{LoadBalancer, "https://h/lb/v2.0/", "https://h/lb", "/v2"},
-		{Volume, "https://h/v3/abc", "https://h", "/v3/abc"},
-		{Volume, "https://h/volume", "https://h/volume", "/v3/p"},
-	} {
-		if got := newEndpoint(tc.service, tc.catalog, "", "p"); got.base != tc.base || got.root != tc.base+tc.root {
-			t.Errorf("%s gave %+v", tc.catalog, got)
-		}
-	}
 }

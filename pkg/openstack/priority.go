@@ -37,3 +37,11 @@ func priorityOf(request *http.Request) Priority {
 	}
 	return NewWork
 }
+
+// continuing is for the later pages of a list, which finish what its first page began.
+func continuing(ctx context.Context) context.Context {
+	if priority, set := ctx.Value(priorityKey{}).(Priority); set && priority != NewWork {
+		return ctx
+	}
+	return WithPriority(ctx, InProgress)
+}

@@ -1,18 +1,16 @@
 package openstack
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"net/http"
 	"net/url"
 	"strings"
-	"sync/atomic"
-	"time"
+
+	"github.com/gophercloud/gophercloud/v2"
 
 	"github.com/moorline/moorline/pkg/config"
 )
@@ -34,9 +32,12 @@ type Request struct {
 	Header       http.Header
 	// Secrets are the parts of Body that an error must not repeat.
 	Secrets []config.Secret
+	// Probe marks a read of one resource whose caller does its own back-off. It is not repeated after
+	// a 5xx. Its 500 or time-out does not count towards an outage: only one Nova cell may be down.
+	Probe bool
 
-	// discovery asks for the version document instead of Path.
-	discovery bool
+	// versionDocument, if set, is the URL to read in place of Path.
+	versionDocument string
 }
 
 // Path appends IDs and other segments, each escaped, to a collection such as "lbaas/pools".
@@ -53,24 +54,57 @@ func Wrap[T any](key string, body T) map[string]T { return map[string]T{key: bod
 // Do sends the request and decodes the reply into out, unless that is nil. It repeats what is
 // safe to repeat. A POST that fails as Unavailable may have taken effect: look before sending it again.
 func (c *Client) Do(ctx context.Context, request Request, out any) error {
+	_, err := c.send(ctx, request, out)
+	return err
+}
+
+// send is Do, and also returns the reply's header.
+func (c *Client) send(ctx context.Context, request Request, out any) (http.Header, error) {
 	request.Method = cmp.Or(request.Method, http.MethodGet)
 	if err := request.checkPath(); err != nil {
-		return err
+		return nil, err
 	}
-	call := call{
-		Request: request, account: c.account.Load(), gate: c.gates[request.Service],
-		skew: c.skews[request.Service], out: out,
+	account := c.account.Load()
+	s, err := account.sessionFor(ctx, request.Service)
+	if err != nil {
+		return nil, err
 	}
-	if request.Method != http.MethodGet {
-		call.mayWrite = c.options.MayWrite
+	service := gophercloud.ServiceClient{
+		ProviderClient: account.provider,
+		Endpoint:       s.endpoints[request.Service].root + "/",
+		Type:           request.Service.facts().types[0],
 	}
-	if request.Body != nil {
-		var err error
-		if call.body, err = json.Marshal(request.Body); err != nil {
-			return fmt.Errorf("encoding %s: %w", request.Op, err)
-		}
+	if request.Microversion != (Version{}) {
+		service.Microversion = request.Microversion.String()
 	}
-	return call.run(ctx)
+	target := cmp.Or(request.versionDocument, service.ServiceURL(request.Path))
+	if len(request.Query) > 0 {
+		target += "?" + request.Query.Encode()
+	}
+	options := &gophercloud.RequestOpts{
+		JSONBody: request.Body, JSONResponse: out, OkCodes: request.successCodes(), MoreHeaders: map[string]string{},
+	}
+	for name := range request.Header {
+		options.MoreHeaders[name] = strings.Join(request.Header[name], ", ")
+	}
+	ctx = withCall(ctx, &call{Request: request, session: s, wantsReply: out != nil})
+	response, err := service.Request(ctx, request.Method, target, options) //nolint:bodyclose // Request closes it.
+	if fromLayer, ok := errors.AsType[*url.Error](err); ok && fromLayer.Op != "parse" {
+		return nil, fromLayer.Err
+	}
+	if err != nil {
+		return nil, request.unusable("%v", err)
+	}
+	return response.Header, nil
+}
+
+func (r Request) successCodes() []int {
+	if r.versionDocument != "" {
+		return []int{http.StatusOK, http.StatusMultipleChoices}
+	}
+	return []int{
+		http.StatusOK, http.StatusCreated, http.StatusAccepted, http.StatusNonAuthoritativeInfo, http.StatusNoContent,
+	}
 }
 
 // Fetch sends the request and returns what the reply holds under key.
@@ -80,33 +114,38 @@ func Fetch[T any](ctx context.Context, c *Client, request Request, key string) (
 	if err := c.Do(ctx, request, &reply); err != nil {
 		return value, err
 	}
-	err := reply.decode(request, key, &value)
-	return value, err
+	raw, err := reply.member(request, key)
+	if err != nil {
+		return value, err
+	}
+	if err := json.Unmarshal(raw, &value); err != nil {
+		return value, request.unusable("reading %q in the reply: %v", key, err)
+	}
+	return value, nil
 }
 
 // envelope is a reply's outer object.
 type envelope map[string]json.RawMessage
 
-// decode fails when the key is missing: a stranger's 200 must not read as an empty answer.
-func (e envelope) decode(request Request, key string, out any) error {
+// member fails when the key is missing, so that a proxy's 200 does not read as an empty answer.
+func (e envelope) member(request Request, key string) (json.RawMessage, error) {
 	raw := e[key]
 	if raw == nil || string(raw) == "null" {
-		return request.unusable("the reply has no %q", key)
+		return nil, request.unusable("the reply has no %q", key)
 	}
-	if err := json.Unmarshal(raw, out); err != nil {
-		return request.unusable("reading %q in the reply: %v", key, err)
-	}
-	return nil
+	return raw, nil
 }
 
 func (r Request) unusable(format string, args ...any) *Error {
-	return &Error{Kind: Unavailable, Service: r.Service, Op: r.Op, Message: fmt.Sprintf(format, args...)}
+	failure := &Error{Kind: Unavailable, Service: r.Service, Op: r.Op, Message: fmt.Sprintf(format, args...)}
+	failure.tidy(r.Secrets...)
+	return failure
 }
 
 // checkPath refuses an ID that would address something else. Escaping is not enough, because
 // the services decode %2F before they route.
 func (r Request) checkPath() error {
-	if r.discovery {
+	if r.versionDocument != "" {
 		return nil
 	}
 	for segment := range strings.SplitSeq(r.Path, "/") {
@@ -116,94 +155,4 @@ func (r Request) checkPath() error {
 		}
 	}
 	return nil
-}
-
-// call is a request on its way, through all its attempts.
-type call struct {
-	Request
-	account *account
-	gate    *gate
-	skew    *atomic.Int64
-	// mayWrite is nil for a read.
-	mayWrite func() error
-	body     []byte
-	out      any
-}
-
-// exchange makes one attempt.
-func (c *call) exchange(ctx context.Context, s *session) (failure *Error) {
-	started := time.Now()
-	defer func() {
-		if failure == nil {
-			observe(c.Op, started, nil)
-			return
-		}
-		failure.tidy(append([]config.Secret{s.token}, c.Secrets...)...)
-		observe(c.Op, started, failure)
-	}()
-	request, err := c.httpRequest(ctx, s)
-	if err != nil {
-		return c.unusable("the catalog's URL: %v", err)
-	}
-	response, err := c.account.http.Do(request)
-	if err != nil {
-		return networkError(c.Service, c.Op, err)
-	}
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	if err != nil {
-		return c.readError(err)
-	}
-	status := response.StatusCode
-	if status/100 != 2 && (!c.discovery || status != http.StatusMultipleChoices) {
-		return replyError(c.Service, c.Op, status, response.Header, body)
-	}
-	if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
-		c.skew.Store(int64(time.Until(date)))
-	}
-	if c.out != nil {
-		if err := json.Unmarshal(body, c.out); err != nil {
-			return c.unusable("reading the reply: %v", err)
-		}
-	}
-	return nil
-}
-
-func (c *call) readError(err error) *Error {
-	failure := networkError(c.Service, c.Op, err)
-	if tooLarge(failure) {
-		failure.Message = fmt.Sprintf("the reply is larger than %d MiB", maxReplyBytes>>20)
-	}
-	return failure
-}
-
-func (c *call) httpRequest(ctx context.Context, s *session) (*http.Request, error) {
-	target := s.endpoints[c.Service].root + "/" + c.Path
-	if c.discovery {
-		target = s.endpoints[c.Service].base + "/"
-	}
-	if len(c.Query) > 0 {
-		target += "?" + c.Query.Encode()
-	}
-	request, err := http.NewRequestWithContext(ctx, c.Method, target, bytes.NewReader(c.body))
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Accept", "application/json")
-	request.Header.Set("X-Auth-Token", string(s.token))
-	if c.body != nil {
-		request.Header.Set("Content-Type", "application/json")
-	}
-	if c.Microversion != (Version{}) {
-		version := c.Microversion.String()
-		if c.Service == Compute {
-			request.Header.Set("Openstack-Api-Version", "compute "+version)
-			// Nova before 2.27 knows only this one.
-			request.Header.Set("X-Openstack-Nova-Api-Version", version)
-		} else {
-			request.Header.Set("Openstack-Api-Version", "volume "+version)
-		}
-	}
-	maps.Copy(request.Header, c.Header)
-	return request, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"sync"
@@ -19,7 +20,7 @@ func TestOnlySafeRequestsAreRepeated(t *testing.T) {
 		status, requests int
 	}{
 		{"GET", 503, maxAttempts}, {"PUT", 502, maxAttempts}, {"DELETE", 500, maxAttempts},
-		{"POST", 503, 1}, {"POST", 429, maxAttempts}, {"GET", 400, 1}, {"PUT", 409, 1},
+		{"POST", 503, 1}, {"POST", 429, 9}, {"GET", 400, 1}, {"PUT", 409, 1},
 	} {
 		t.Run(fmt.Sprint(tc.method, tc.status), func(t *testing.T) {
 			withStub(t, func(t *testing.T, s *stub) {
@@ -45,7 +46,7 @@ func TestRetryAfterHoldsOnlyThatOperation(t *testing.T) {
 	withStub(t, func(t *testing.T, s *stub) {
 		s.serve(func(w http.ResponseWriter, r *http.Request) {
 			if r.Method == http.MethodPost {
-				w.Header().Set("Retry-After", "40")
+				w.Header().Set("Retry-After", "100")
 				w.WriteHeader(http.StatusTooManyRequests)
 			}
 		})
@@ -53,7 +54,7 @@ func TestRetryAfterHoldsOnlyThatOperation(t *testing.T) {
 		wantKind(t, s.send(t, http.MethodPost), Throttled)
 		s.mustGet(t)
 		s.wantCounts(t, 1, 2)
-		time.Sleep(40 * time.Second)
+		time.Sleep(100 * time.Second)
 		s.serve(answer(200, ``))
 		if err := s.send(t, http.MethodPost); err != nil {
 			t.Error(err)
@@ -76,7 +77,8 @@ func TestOutageSlowsToATrickleAndEnds(t *testing.T) {
 				})
 			}
 			callers.Wait()
-			if sent := len(s.requests) + len(s.logins); sent > 130 {
+			// Each of about 45 probes is a request, and after a 401 also a login and a second request.
+			if sent := len(s.requests) + len(s.logins); sent > 180 {
 				t.Errorf("HTTP %d: %d requests in ten minutes", status, sent)
 			}
 			s.serve(answer(200, ``))
@@ -111,7 +113,7 @@ func TestOneBrokenResourceIsNoOutage(t *testing.T) {
 		for range 10 {
 			wantKind(t, s.send(t, http.MethodGet), Unavailable)
 		}
-		if s.gates[Network].inOutage() {
+		if s.account.Load().breakers[Network].isOpen() {
 			t.Error("the whole service is held back")
 		}
 	})
@@ -134,8 +136,8 @@ func TestRateLimit(t *testing.T) {
 func TestFenceStopsWritesOnly(t *testing.T) {
 	withStub(t, func(t *testing.T, s *stub) {
 		deposed := errors.New("not the leader")
-		s.options.MayWrite = func() error { return deposed }
-		if err := s.send(t, http.MethodDelete); !errors.Is(err, deposed) {
+		s.fence = deposed
+		if err := s.send(t, http.MethodDelete); !errors.Is(err, deposed) || KindOf(err) != Fenced {
 			t.Errorf("got %v", err)
 		}
 		s.mustGet(t)
@@ -173,7 +175,7 @@ func TestRedirectsNeitherLeaveTheHostNorDropAWrite(t *testing.T) {
 func TestHugeReplyIsRefusedAtOnce(t *testing.T) {
 	withStub(t, func(t *testing.T, s *stub) {
 		s.serve(answer(200, strings.Repeat(" ", maxReplyBytes+1)))
-		if err := s.send(t, http.MethodGet); err == nil || !strings.Contains(err.Error(), "larger than 64 MiB") {
+		if err := s.send(t, http.MethodGet); err == nil || !strings.Contains(err.Error(), "more than 64 MiB") {
 			t.Errorf("got %v", err)
 		}
 		s.wantCounts(t, 1, 1)
@@ -210,6 +212,10 @@ func TestKinds(t *testing.T) {
 		{Compute, 404, `{"error":{"code":404,"message":"no route"}}`, Unavailable},
 		{Compute, 404, `<html>404</html>`, Unavailable},
 		{Compute, 403, `{"forbidden":{"code":403,"message":"Quota exceeded for cores"}}`, Quota},
+		{
+			Compute, 403, `{"forbidden":{"code":403,"message":"Project p is over a limit for [Resource class:VCPU ` +
+				`is over limit of 4 due to current usage 4 and delta 2]"}}`, Quota,
+		},
 		{Compute, 403, `{"forbidden":{"code":403,"message":"Policy doesn't allow it"}}`, Forbidden},
 		{
 			Compute, 409, `{"conflictingRequest":{"code":409,"message":"Cannot while it is in task_state deleting"}}`,
@@ -218,7 +224,8 @@ func TestKinds(t *testing.T) {
 		{Volume, 413, `{"overLimit":{"code":413,"message":"VolumeLimitExceeded","retryAfter":"0"}}`, Quota},
 		{Network, 404, `{"NeutronError":{"type":"PortNotFound","message":"Port x could not be found."}}`, NotFound},
 		{Network, 404, `{"itemNotFound":{"code":404,"message":"from the wrong service"}}`, Unavailable},
-		{Network, 409, `{"NeutronError":{"type":"OverQuota","message":"Quota exceeded"}}`, Quota},
+		{Network, 409, `{"NeutronError":{"type":"OverQuota","message":"Quota exceeded for ['router_route']"}}`, Quota},
+		{Network, 400, `{"NeutronError":{"type":"RoutesExhausted","message":"exceeds the maximum 30"}}`, Quota},
 		{Network, 409, `{"NeutronError":{"type":"SecurityGroupInUse","message":"in use"}}`, Conflict},
 		{
 			Network, 412, `{"NeutronError":{"type":"RevisionNumberConstraintFailed","message":"Constrained to 1"}}`,
@@ -243,23 +250,60 @@ func TestKinds(t *testing.T) {
 	}
 }
 
-func TestVersions(t *testing.T) {
+func TestProbesOfBrokenResourcesAreNoOutage(t *testing.T) {
 	withStub(t, func(t *testing.T, s *stub) {
-		s.serve(answer(404, `{"faultstring":"Not found"}`))
-		_, err := s.Versions(t.Context(), LoadBalancer)
-		wantKind(t, err, Unavailable)
-
-		s.serve(answer(200, `{"versions":[{"id":"v2.0"},{"id":"v2.26"},{"id":"v2.9"},{"id":"v3.0"}]}`))
-		for range 2 {
-			if got, err := s.Versions(t.Context(), LoadBalancer); err != nil || got.Max != (Version{2, 26}) {
-				t.Errorf("Octavia: got %v, %v", got, err)
+		probe := func(status int) {
+			s.serve(answer(status, ``))
+			for i := range 20 {
+				request := Request{Service: Compute, Path: fmt.Sprint("servers/", i), Probe: true}
+				wantKind(t, s.Do(t.Context(), request, nil), Unavailable)
 			}
 		}
-		s.serve(answer(300, `{"versions":[{"id":"v2.0"},{"id":"v3.0","min_version":"3.0","version":"3.70"}]}`))
-		if got, err := s.Versions(t.Context(), Volume); err != nil ||
-			got != (VersionRange{Version{3, 0}, Version{3, 70}}) {
-			t.Errorf("Cinder: got %v, %v", got, err)
+		probe(500)
+		s.wantCounts(t, 1, 20)
+		if s.account.Load().breakers[Compute].isOpen() {
+			t.Error("500s opened the breaker")
 		}
-		s.wantCounts(t, 1, 3)
+		if probe(503); !s.account.Load().breakers[Compute].isOpen() {
+			t.Error("503s left the breaker closed")
+		}
 	})
+}
+
+func TestEveryAttemptCarriesTheWholeRequest(t *testing.T) {
+	withStub(t, func(t *testing.T, s *stub) {
+		statuses := []int{401, 429, 503, 200}
+		s.serve(func(w http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			if string(body) != `{"a":"b"}` || r.Header.Get("If-Match") != "1" ||
+				r.Header.Get(microversionHeader) != "volume 3.47" {
+				t.Errorf("got %s with %v", body, r.Header)
+			}
+			w.WriteHeader(statuses[len(s.requests)-1])
+		})
+		err := s.Do(t.Context(), Request{Service: Volume, Method: http.MethodPut, Path: "volumes/a",
+			Body:         Wrap("a", "b"),
+			Microversion: Version{3, 47}, Header: http.Header{"If-Match": {"1"}}}, nil)
+		if err != nil {
+			t.Error(err)
+		}
+		s.wantCounts(t, 2, 4)
+	})
+}
+
+func TestTimeFormats(t *testing.T) {
+	want := time.Date(2026, 3, 4, 5, 6, 7, 0, time.UTC)
+	for _, text := range []string{
+		"2026-03-04T05:06:07Z", "2026-03-04T05:06:07.000000Z", "2026-03-04T05:06:07", "2026-03-04T05:06:07.000000",
+		"2026-03-04 05:06:07", "2026-03-04 05:06:07.000000+00:00", "2026-03-04T07:06:07+02:00",
+		"2026-03-04T05:06:07+0000",
+	} {
+		var got Time
+		if err := got.UnmarshalJSON([]byte(`"` + text + `"`)); err != nil || !got.Equal(want) {
+			t.Errorf("%s: got %v, %v", text, got, err)
+		}
+	}
+	if new(Time).UnmarshalJSON([]byte(`"yesterday"`)) == nil {
+		t.Error("a word was read as a time")
+	}
 }

@@ -1,10 +1,5 @@
 package openstack
 
-import (
-	"regexp"
-	"strings"
-)
-
 // Service is an OpenStack API, by the name that people know it by.
 type Service string
 
@@ -24,68 +19,45 @@ func services() []Service {
 	return []Service{Compute, Network, LoadBalancer, Volume, KeyManager, Image}
 }
 
-// catalogFacts says how a service appears in the catalog.
-type catalogFacts struct {
-	// types are in order of preference.
+// serviceFacts says how to find a service and its versions.
+type serviceFacts struct {
+	// types are the service's names in the catalog, in order of preference.
 	types []string
 	// version is the URL segment of the API that we speak.
 	version string
+	// microversionName starts the microversion header. It is empty for a service that has none.
+	microversionName string
+	// probe is the path of a small read that any project may make.
+	probe string
+	// assumed is the version to go by where the service's own cannot be learned.
+	assumed Version
 }
 
-func (s Service) facts() catalogFacts {
+func (s Service) facts() serviceFacts {
 	switch s {
 	case Compute:
-		return catalogFacts{[]string{"compute"}, "v2.1"}
-	case Network:
-		return catalogFacts{[]string{"network"}, "v2.0"}
-	case LoadBalancer:
-		return catalogFacts{[]string{"load-balancer"}, "v2"}
-	case Volume:
-		return catalogFacts{[]string{"volumev3", "block-storage", "block-store", "volume"}, "v3"}
-	case KeyManager:
-		return catalogFacts{[]string{"key-manager"}, "v1"}
-	case Image:
-		return catalogFacts{[]string{"image"}, "v2"}
-	default:
-		return catalogFacts{}
-	}
-}
-
-// endpoint is where a service answers.
-type endpoint struct {
-	// base serves the version document; request paths are relative to root.
-	base, root string
-	region     string
-}
-
-// versionedURL splits a URL at its last version segment, which at most a project ID follows.
-var versionedURL = regexp.MustCompile(`^(\w+://.+)/v\d+(?:\.\d+)?(/[^/]+)?$`)
-
-// newEndpoint takes a catalog URL, which clouds write with or without version and project.
-func newEndpoint(service Service, catalogURL, region, projectID string) endpoint {
-	base, project := strings.TrimRight(catalogURL, "/"), ""
-	if parts := versionedURL.FindStringSubmatch(base); parts != nil {
-		base, project = parts[1], parts[2]
-	} else if service == Volume {
-		// Cinder needs the project in the path until microversion 3.67.
-		project = "/" + projectID
-	}
-	return endpoint{base: base, root: base + "/" + service.facts().version + project, region: region}
-}
-
-// catalogEntry is one URL of a Keystone catalog of either version.
-type catalogEntry struct {
-	serviceType, visibility, region, regionID, url string
-}
-
-func findEndpoint(catalog []catalogEntry, service Service, visibility, region, projectID string) (endpoint, bool) {
-	for _, serviceType := range service.facts().types {
-		for _, entry := range catalog {
-			inRegion := region == "" || region == entry.region || region == entry.regionID
-			if entry.serviceType == serviceType && entry.visibility == visibility && inRegion && entry.url != "" {
-				return newEndpoint(service, entry.url, entry.region, projectID), true
-			}
+		return serviceFacts{
+			types: []string{"compute"}, version: "v2.1",
+			microversionName: "compute", probe: "limits", assumed: Version{2, 1},
 		}
+	case Network:
+		return serviceFacts{types: []string{"network"}, version: "v2.0"}
+	case LoadBalancer:
+		// 2.14 (Ussuri) has tags and source ranges. Assuming less would leave them out, whereas an
+		// older Octavia refuses a request that has them.
+		return serviceFacts{
+			types: []string{"load-balancer"}, version: "v2", probe: "lbaas/providers", assumed: Version{2, 14},
+		}
+	case Volume:
+		return serviceFacts{
+			types: []string{"volumev3", "block-storage", "block-store", "volume"}, version: "v3",
+			microversionName: "volume", probe: "limits", assumed: Version{3, 0},
+		}
+	case KeyManager:
+		return serviceFacts{types: []string{"key-manager"}, version: "v1"}
+	case Image:
+		return serviceFacts{types: []string{"image"}, version: "v2"}
+	default:
+		return serviceFacts{}
 	}
-	return endpoint{}, false
 }

@@ -27,6 +27,10 @@ type stub struct {
 	// keystone, if it returns true, has answered the login itself.
 	keystone func(http.ResponseWriter) bool
 	api      http.HandlerFunc
+	// body, if set, replaces the body of each API reply without the cost of a copy.
+	body func() string
+	// fence is what Options.MayWrite returns.
+	fence error
 }
 
 func testCloud() config.Cloud {
@@ -40,7 +44,8 @@ func withStub(t *testing.T, test func(*testing.T, *stub)) {
 			project: "p", catalog: []string{"compute", "network", "load-balancer", "volumev3"}, api: answer(200, `{}`),
 		}
 		var err error
-		if s.Client, err = NewClient(testCloud(), Options{Transport: s}); err != nil {
+		options := Options{Transport: s, MayWrite: func() error { return s.fence }}
+		if s.Client, err = NewClient(testCloud(), options); err != nil {
 			t.Fatal(err)
 		}
 		test(t, s)
@@ -53,6 +58,9 @@ func (s *stub) RoundTrip(r *http.Request) (*http.Response, error) {
 	s.ServeHTTP(w, r)
 	response := w.Result()
 	response.Request = r
+	if s.body != nil && r.Method == http.MethodGet {
+		response.Body = io.NopCloser(strings.NewReader(s.body()))
+	}
 	return response, r.Context().Err()
 }
 

@@ -14,32 +14,29 @@ import (
 	"github.com/moorline/moorline/pkg/config"
 )
 
-const (
-	// maxReplyBytes is about ten times a full page of servers.
-	maxReplyBytes = 64 << 20
-	maxRedirects  = 3
-)
+const maxRedirects = 3
 
-func newHTTPClient(cloud config.Cloud, options Options) (*http.Client, error) {
-	next := options.Transport
-	if next == nil {
-		tlsConfig, err := newTLSConfig(cloud)
-		if err != nil {
-			return nil, err
-		}
-		next = &http.Transport{
-			Proxy:               http.ProxyFromEnvironment,
-			DialContext:         (&net.Dialer{Timeout: 15 * time.Second}).DialContext,
-			TLSClientConfig:     tlsConfig,
-			TLSHandshakeTimeout: 15 * time.Second,
-			MaxIdleConnsPerHost: 32,
-			IdleConnTimeout:     90 * time.Second,
-		}
-	}
+// newHTTPClient holds the rules that logins and API requests share.
+func newHTTPClient(options Options) *http.Client {
 	return &http.Client{
-		Transport:     &transport{next: next, userAgent: options.UserAgent},
+		Transport:     sizeLimit{requestLog{next: options.Transport, userAgent: options.UserAgent}},
 		Timeout:       options.Timeout,
 		CheckRedirect: stayOnHost,
+	}
+}
+
+func newTransport(cloud config.Cloud) (*http.Transport, error) {
+	tlsConfig, err := newTLSConfig(cloud)
+	if err != nil {
+		return nil, err
+	}
+	return &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 15 * time.Second}).DialContext,
+		TLSClientConfig:     tlsConfig,
+		TLSHandshakeTimeout: 15 * time.Second,
+		MaxIdleConnsPerHost: 32,
+		IdleConnTimeout:     90 * time.Second,
 	}, nil
 }
 
@@ -72,13 +69,13 @@ func stayOnHost(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// transport holds what logins and API requests share.
-type transport struct {
+// requestLog names this program in each request, and logs the outcome.
+type requestLog struct {
 	next      http.RoundTripper
 	userAgent string
 }
 
-func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
+func (t requestLog) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
 	request.Header.Set("User-Agent", t.userAgent)
 	started := time.Now()
@@ -91,13 +88,5 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		log.Info("OpenStack request", "method", request.Method, "url", request.URL.Redacted(),
 			"status", response.StatusCode, "requestID", requestID(response.Header), "took", time.Since(started))
 	}
-	response.Body = http.MaxBytesReader(nil, response.Body, maxReplyBytes)
 	return response, nil
-}
-
-// CloseIdleConnections lets http.Client reach the transport underneath.
-func (t *transport) CloseIdleConnections() {
-	if pool, ok := t.next.(*http.Transport); ok {
-		pool.CloseIdleConnections()
-	}
 }

@@ -19,7 +19,19 @@ type account struct {
 	credentials             []applicationCredential
 }
 
-type applicationCredential struct{ id, name, secret string }
+type applicationCredential struct {
+	id, name, secret string
+	// expires is zero for a credential that lasts.
+	expires time.Time
+}
+
+func (a applicationCredential) document() object {
+	document := object{"id": a.id, "name": a.name, "expires_at": nil}
+	if !a.expires.IsZero() {
+		document["expires_at"] = a.expires.UTC().Format(microseconds)
+	}
+	return document
+}
 
 func (a *account) sees(project string) bool {
 	return project == everyone || project == a.projectID || a.admin
@@ -29,6 +41,8 @@ type token struct {
 	holder       *account
 	credentialID string
 	expires      time.Time
+	// endsWithCredential is set if the credential expires before the token otherwise would.
+	endsWithCredential bool
 }
 
 // Config logs in to the demo project with its first password.
@@ -100,8 +114,13 @@ func (c *Cloud) RevokeTokens() {
 
 // AddApplicationCredential gives the demo user another credential and returns its ID.
 func (c *Cloud) AddApplicationCredential(name, secret string) string {
+	return c.AddExpiringCredential(name, secret, time.Time{})
+}
+
+// AddExpiringCredential is AddApplicationCredential for one that ends at that time.
+func (c *Cloud) AddExpiringCredential(name, secret string, expires time.Time) string {
 	defer c.lock()()
-	return c.addCredential(c.accounts[0], name, secret).id
+	return c.addCredential(c.accounts[0], name, secret, expires).id
 }
 
 // RemoveApplicationCredential deletes a credential of the demo user, and its tokens.
@@ -110,8 +129,8 @@ func (c *Cloud) RemoveApplicationCredential(id string) {
 	c.removeCredential(c.accounts[0], id)
 }
 
-func (c *Cloud) addCredential(owner *account, name, secret string) applicationCredential {
-	added := applicationCredential{c.newHexID(), name, cmp.Or(secret, c.newHexID())}
+func (c *Cloud) addCredential(owner *account, name, secret string, expires time.Time) applicationCredential {
+	added := applicationCredential{c.newHexID(), name, cmp.Or(secret, c.newHexID()), expires}
 	owner.credentials = append(owner.credentials, added)
 	return added
 }
@@ -148,6 +167,7 @@ func keystoneRoutes() []route {
 		on("GET auth/catalog",
 			http.StatusOK, func(r *call) (any, error) { return object{"catalog": r.catalog(r.who)}, nil }),
 		on("POST users/*/application_credentials", http.StatusCreated, (*call).createCredential),
+		on("GET users/*/application_credentials/*", http.StatusOK, (*call).getCredential),
 		on("DELETE users/*/application_credentials/*", http.StatusNoContent, func(r *call) (any, error) {
 			r.removeCredential(r.who, r.args[1])
 			return nil, nil
@@ -228,8 +248,14 @@ func (r *call) authenticate(request *loginRequest) token {
 		given := identity.Credential
 		for _, known := range candidate.credentials {
 			byName := given.Name == known.name && given.User.is(candidate.userID, candidate.name)
-			if (given.ID == known.id || byName) && given.Secret == known.secret {
-				issued.holder, issued.credentialID = candidate, known.id
+			expiring := !known.expires.IsZero()
+			if given.ID != known.id && !byName || given.Secret != known.secret ||
+				expiring && r.now.After(known.expires) {
+				continue
+			}
+			issued.holder, issued.credentialID = candidate, known.id
+			if expiring && known.expires.Before(issued.expires) {
+				issued.expires, issued.endsWithCredential = known.expires, true
 			}
 		}
 	}
@@ -247,7 +273,7 @@ func (r *call) validateToken() (any, error) {
 
 func (r *call) tokenDocument(issued token) object {
 	who, domain := issued.holder, object{"id": "default", "name": "Default"}
-	return object{
+	document := object{
 		"issued_at":  r.timestamp(microseconds) + "Z",
 		"expires_at": issued.expires.UTC().Format(microseconds) + "Z",
 		"user":       object{"id": who.userID, "name": who.name, "domain": domain},
@@ -255,6 +281,14 @@ func (r *call) tokenDocument(issued token) object {
 		"roles":      []object{{"id": "1", "name": "member"}, {"id": "2", "name": "load-balancer_member"}},
 		"catalog":    r.catalog(who),
 	}
+	if issued.credentialID != "" {
+		document["application_credential"] = object{"id": issued.credentialID, "restricted": true}
+	}
+	if issued.endsWithCredential {
+		// Keystone copies the credential's time, which has no zone.
+		document["expires_at"] = issued.expires.UTC().Format(bareSeconds + ".999999")
+	}
+	return document
 }
 
 func (r *call) catalog(who *account) []object {
@@ -306,13 +340,25 @@ func (r *call) createCredential() (any, error) {
 		return nil, errUnauthorized()
 	}
 	var wanted struct {
-		Name   string `json:"name"`
-		Secret string `json:"secret"`
+		Name      string    `json:"name"`
+		Secret    string    `json:"secret"`
+		ExpiresAt time.Time `json:"expires_at"`
 	}
 	if _, err := r.decode("application_credential", &wanted,
 		"name secret description unrestricted expires_at roles"); err != nil {
 		return nil, err
 	}
-	added := r.addCredential(owner, wanted.Name, wanted.Secret)
-	return object{"application_credential": object{"id": added.id, "name": added.name, "secret": added.secret}}, nil
+	added := r.addCredential(owner, wanted.Name, wanted.Secret, wanted.ExpiresAt)
+	document := added.document()
+	document["secret"] = added.secret
+	return object{"application_credential": document}, nil
+}
+
+func (r *call) getCredential() (any, error) {
+	for _, known := range r.who.credentials {
+		if known.id == r.args[1] {
+			return object{"application_credential": known.document()}, nil
+		}
+	}
+	return nil, notFound("Could not find Application Credential: %s.", r.args[1])
 }

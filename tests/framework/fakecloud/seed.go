@@ -45,7 +45,7 @@ func (c *Cloud) seed() {
 	c.accounts = []*account{{
 		name: ProjectName, projectID: ProjectID, userID: UserID, password: Password,
 		credentials: []applicationCredential{
-			{ApplicationCredentialID, ApplicationCredentialName, ApplicationCredentialSecret},
+			{id: ApplicationCredentialID, name: ApplicationCredentialName, secret: ApplicationCredentialSecret},
 		},
 	}}
 	if c.forwarder != nil {
