@@ -183,6 +183,8 @@ func TestSeveralCandidatesAreChosenOnEvidenceOrRefused(t *testing.T) {
 	}
 	loads(t, yamlFile(withToken), "token: is used, and the password is not")
 	loads(t, yamlFile(oneCloud+"      tenant_id: '0123'\npublic-clouds: {other: {}}"))
+	loads(t, yamlFile("---\n"+oneCloud+"---\n"))
+	fails(t, yamlFile(oneCloud+"---\n"+oneCloud), "clouds.yaml:13: a second YAML document")
 	fails(t, yamlFile(oneCloud+"      tenant_id: other"), "auth.tenant_id: differs from auth.project_id")
 	fails(t, yamlFile(oneCloud+"    verify: false\n    insecure: false"), "verify: contradicts insecure")
 }

@@ -1,8 +1,10 @@
 package config
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"slices"
@@ -103,6 +105,34 @@ func (v yamlValue) fields(r *report, name string) map[string]yamlValue {
 	return fields
 }
 
+// parseYAML returns the file's only document. The value has no node if there is none, or after an error.
+func parseYAML(path string, src []byte, r *report) yamlValue {
+	var only yamlValue
+	for decoder := yaml.NewDecoder(bytes.NewReader(src)); ; {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			return only
+		}
+		if err != nil {
+			// The library's text may quote a secret, so only its line number is shown, if it has one.
+			at := place{file: path}
+			_, _ = fmt.Sscanf(err.Error(), "yaml: line %d:", &at.line)
+			r.fail(at, "", "not valid YAML; indent with plain spaces, put a value with special characters in "+
+				"single quotes, and save the file as UTF-8")
+			return yamlValue{}
+		}
+		switch next := (yamlValue{document.Content[0], path}); {
+		case next.isNull():
+		case only.Node == nil:
+			only = next
+		default:
+			r.fail(next.place(), "", "a second YAML document starts here; put all clouds under one clouds: key")
+			return yamlValue{}
+		}
+	}
+}
+
 // readClouds returns the clouds under the first of the top-level keys that the file has.
 func (s Source) readClouds(path string, r *report, topKeys ...string) map[string]yamlValue {
 	src, err := s.read(path)
@@ -115,19 +145,7 @@ func (s Source) readClouds(path string, r *report, topKeys ...string) map[string
 		}
 		return nil
 	}
-	var root yaml.Node
-	if err := yaml.Unmarshal(src, &root); err != nil {
-		// The library's text may quote a secret, so only its line number is shown. Without one, the line is zero.
-		at := place{file: path}
-		_, _ = fmt.Sscanf(err.Error(), "yaml: line %d:", &at.line)
-		r.fail(at, "", "not valid YAML; indent with plain spaces, put a value with special characters in "+
-			"single quotes, and save the file as UTF-8")
-		return nil
-	}
-	if len(root.Content) == 0 {
-		return nil
-	}
-	top := yamlValue{root.Content[0], path}.fields(r, "")
+	top := parseYAML(path, src, r).fields(r, "")
 	known := knownFields()
 	for _, key := range slices.Sorted(maps.Keys(top)) {
 		if top[key].Anchor == "" && (slices.Contains(known, key) || slices.Contains(known, "auth."+key)) {
