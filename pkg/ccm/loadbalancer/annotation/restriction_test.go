@@ -96,3 +96,18 @@ func TestAMisspelledFloatingPlacementIsAnOrdinaryError(t *testing.T) {
 		}
 	}
 }
+
+func TestShareWithAdmitsOnlyWhatItNames(t *testing.T) {
+	for _, c := range []struct {
+		text          string
+		admits, valid bool
+	}{
+		{"team-b, Team-A", true, true}, {"*", true, true}, {"", false, true}, {"team-ab", false, true},
+		{"team-*", false, false}, {"team-a,team_b", false, false},
+	} {
+		s, _, err := Parse(serviceWith(ShareWith, c.text), config.Default())
+		if s.SharesWith("team-a") != c.admits || (err == nil) != c.valid || s.RestrictionError != nil {
+			t.Errorf("%q: admits %t, error %v", c.text, s.SharesWith("team-a"), err)
+		}
+	}
+}

@@ -4,6 +4,7 @@ package annotation
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/moorline/moorline/pkg/config"
@@ -30,6 +31,7 @@ const (
 	ApplyHeldSettings = moorlinePrefix + "apply-held-settings"
 	ReplaceOnError    = moorlinePrefix + "replace-on-error"
 	FloatingIP        = moorlinePrefix + "floating-ip"
+	ShareWith         = moorlinePrefix + "share-with"
 	KeepFloatingIP    = openstackPrefix + "keep-floatingip"
 )
 
@@ -58,6 +60,8 @@ type Settings struct {
 	KeepFloatingIP             bool
 	Hostname                   string
 	Tags                       []string
+	// ShareWith lists the other namespaces that may join. It is empty if the annotation is invalid.
+	ShareWith []string
 
 	// Annotated is the placement from the annotations alone. Class is that of the chosen class.
 	Annotated, Class config.LoadBalancerClass
@@ -111,6 +115,11 @@ func (s Stream) Altered() bool {
 
 // Asks reports whether the Service has the loadbalancer.openstack.org annotation of that name.
 func (s Settings) Asks(name string) bool { return s.given[openstackPrefix+name] }
+
+// SharesWith reports whether share-with admits the Services of another namespace.
+func (s Settings) SharesWith(namespace string) bool {
+	return slices.Contains(s.ShareWith, namespace) || slices.Contains(s.ShareWith, everyNamespace)
+}
 
 // UnreadableNumbers returns the invalid annotations that hold a number or a switch.
 // cloud-provider-openstack silently ignores those.

@@ -141,6 +141,9 @@ func (s *Settings) controlTable() setting.Table {
 	return setting.Table{
 		setting.New(LoadBalancerID, id(&s.LoadBalancerID), "",
 			"The controller writes this. Set it yourself to share a load balancer, or to use one made by hand."),
+		setting.New(ShareWith, namespaces(&s.ShareWith), "",
+			"On the owner: the other namespaces whose Services may share its load balancer. `*` admits all. "+
+				"Removing a namespace does not remove a Service that has already joined."),
 		setting.New(Address, writtenBack(), "", "The floating IP, or the VIP if there is none."),
 		setting.New(State, writtenBack(), "",
 			"What the controller last published. It uses this to tell your edits from its own."),

@@ -94,6 +94,15 @@ func ranges(field *[]netip.Prefix) setting.Value {
 	})
 }
 
+const everyNamespace = "*"
+
+func namespaces(field *[]string) setting.Value {
+	return setting.List("namespaces", maxListItems, field, func(name string) (string, bool) {
+		name = strings.ToLower(name)
+		return name, name == everyNamespace || len(validation.IsDNS1123Label(name)) == 0
+	})
+}
+
 func userTags(field *[]string) setting.Value {
 	const legacyPrefix = "kube_service_"
 	items := fmt.Sprintf("tags of at most %d bytes that contain neither %s nor %s",
