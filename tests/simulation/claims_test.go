@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,9 +16,7 @@ const gibibyte = 1 << 30
 type claim struct {
 	original, copy disk
 	snapshot       snapshot
-	wake           chan struct{}
-	// idle says that the goroutine has nothing left to do.
-	idle bool
+	sidecars
 }
 
 type disk struct {
@@ -26,6 +25,8 @@ type disk struct {
 	wantedGiB    int64
 	restart      bool
 	fromSnapshot bool
+	// wantedType is empty until somebody asks for a retype, and volumeType until one has succeeded.
+	wantedType, volumeType string
 
 	// name is set from the first CreateVolume until the volume is known not to exist.
 	name, id string
@@ -47,14 +48,6 @@ type snapshot struct {
 	data             string
 }
 
-func (c *claim) poke() {
-	c.idle = false
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
-}
-
 func (c *claim) remove() {
 	if c != nil {
 		c.original.wanted, c.copy.wanted, c.snapshot.wanted = false, false, false
@@ -65,9 +58,9 @@ func (c *claim) remove() {
 func (w *world) changeClaim(target, variant int) {
 	slot := target % len(w.claims)
 	if w.claims[slot] == nil {
-		started := &claim{wake: make(chan struct{}, 1)}
+		started := &claim{sidecars: newSidecars()}
 		w.claims[slot] = started
-		w.running.Go(func() { w.playSidecars(started) })
+		w.running.Go(func() { w.playSidecars(&started.sidecars, func() operation { return w.nextOperation(started) }) })
 	}
 	c, node := w.claims[slot], w.liveNodes()[(target/2+variant/8)%len(w.liveNodes())]
 	switch choice := variant % 8; {
@@ -95,6 +88,16 @@ func (w *world) changeClaim(target, variant int) {
 	c.poke()
 }
 
+func (w *world) retypeClaim(target, _ int) {
+	if c := w.claims[target%len(w.claims)]; c == nil || !c.original.wanted {
+		w.changeClaim(target, 0)
+	}
+	c := w.claims[target%len(w.claims)]
+	c.original.wantedType = flip(c.original.wantedType, "fast", "__DEFAULT__")
+	w.journal.note("claim %d wants the type %s", target%len(w.claims), c.original.wantedType)
+	c.poke()
+}
+
 func (w *world) eachDisk(visit func(*claim, *disk)) {
 	for _, c := range w.claims {
 		if c != nil {
@@ -106,6 +109,7 @@ func (w *world) eachDisk(visit func(*claim, *disk)) {
 
 // evictClaims moves the pods of a server that is gone to the first Node.
 func (w *world) evictClaims(node *nodeRecord) {
+	w.shared.evict(node)
 	w.eachDisk(func(c *claim, d *disk) {
 		if d.wantedNode == node {
 			d.wantedNode = w.nodes[0]
@@ -203,18 +207,21 @@ func (w *world) claimDifferences(state *fakecloud.State) (found []string) {
 		case !c.idle:
 			found = append(found, fmt.Sprintf("the sidecars still work on %s %s", d.name, c.snapshot.name))
 		case d.id == "":
-		case volume == nil || int64(volume.Size) != d.gib:
+		case volume == nil || int64(volume.Size) != d.gib || cmp.Or(d.volumeType, volume.Type) != volume.Type:
 			found = append(found, fmt.Sprintf("%s of %d GiB is %s", d.name, d.gib, encode(volume)))
 		case d.node != nil && !slices.Equal(servers, wanted) ||
 			slices.ContainsFunc(servers, func(s string) bool { return d.node == nil && s[len(s)-8:] != "reserved" }):
 			found = append(found, fmt.Sprintf("%s has the attachments %v, not %v", d.name, servers, wanted))
 		}
 	})
-	return found
+	return append(found, w.sharedVolumeDifferences(state)...)
 }
 
 func (w *world) partsOfClaims(state *fakecloud.State) (ids []string) {
 	w.eachDisk(func(c *claim, d *disk) { ids = append(ids, d.id, c.snapshot.id) })
+	if w.shared != nil {
+		ids = append(ids, w.shared.id)
+	}
 	for _, record := range state.Attachments.Where(func(a *fakecloud.Attachment) bool {
 		return slices.Contains(ids, a.VolumeID)
 	}) {

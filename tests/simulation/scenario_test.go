@@ -47,6 +47,8 @@ func actions() map[string]action {
 		"delete-service": {2, (*world).deleteService},
 		"node":           {3, (*world).changeNode},
 		"claim":          {6, (*world).changeClaim},
+		"retype":         {1, (*world).retypeClaim},
+		"multiattach":    {2, (*world).changeSharedVolume},
 		"group":          {2, (*world).changeGroup},
 		"settle":         {1, func(w *world, _, _ int) { w.settleNext = true }},
 

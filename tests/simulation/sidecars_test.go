@@ -34,13 +34,30 @@ func unlocked[Request, Reply any](ctx context.Context, w *world, call func(
 	return reply, err
 }
 
+// sidecars is the state of the goroutine that works on one claim.
+type sidecars struct {
+	wake chan struct{}
+	// idle says that it has nothing left to do.
+	idle bool
+}
+
+func newSidecars() sidecars { return sidecars{wake: make(chan struct{}, 1)} }
+
+func (s *sidecars) poke() {
+	s.idle = false
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
 // playSidecars retries each operation, with backoff, for as long as it is the next thing to do.
-func (w *world) playSidecars(c *claim) {
+func (w *world) playSidecars(c *sidecars, nextOperation func() operation) {
 	for delay := firstRetry; w.ctx.Err() == nil; {
 		var retry <-chan time.Time
 		w.locked(func() {
 			for w.ctx.Err() == nil {
-				next := w.nextOperation(c)
+				next := nextOperation()
 				if c.idle = next == nil; c.idle {
 					return
 				}
@@ -105,6 +122,9 @@ func (w *world) nextConstruction(c *claim) operation {
 		return w.bringUp(original)
 	case original.gib < original.wantedGiB:
 		return w.expand(original)
+	// Cinder cannot move a volume that has snapshots.
+	case original.volumeType != original.wantedType && s.name == "":
+		return w.retype(original)
 	case s.wanted && !s.ready:
 		return w.createSnapshot(c)
 	case c.copy.wanted && c.copy.id == "":
@@ -176,6 +196,7 @@ func (w *world) deleteVolume(d *disk) operation {
 		if err == nil {
 			delete(w.undeletable, d.id)
 			d.name, d.id, d.gib, d.data, d.deleting = "", "", 0, "", false
+			d.volumeType = ""
 		}
 		return err
 	}
@@ -192,6 +213,19 @@ func (w *world) expand(d *disk) operation {
 		}
 		if err == nil {
 			d.gib = reply.GetCapacityBytes() / gibibyte
+		}
+		return err
+	}
+}
+
+func (w *world) retype(d *disk) operation {
+	d.volumeType = ""
+	return func(ctx context.Context, p *plugin) error {
+		asked := d.wantedType
+		_, err := unlocked(ctx, w, p.ControllerModifyVolume,
+			&csi.ControllerModifyVolumeRequest{VolumeId: d.id, MutableParameters: map[string]string{"type": asked}})
+		if err == nil {
+			d.volumeType = asked
 		}
 		return err
 	}

@@ -52,6 +52,7 @@ type world struct {
 	services  [5]*serviceRecord
 	nodes     [4]*nodeRecord
 	claims    [2]*claim
+	shared    *sharedVolume
 	processes map[string]*process
 	plugin    *plugin
 
@@ -237,6 +238,7 @@ func (w *world) removeEverything() {
 		for _, claim := range w.claims {
 			claim.remove()
 		}
+		w.shared.remove()
 		w.deleteGroup()
 	})
 }
