@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -37,6 +38,15 @@ func observe(base klog.Logger) grpc.UnaryServerInterceptor {
 			logger.Error(err, "Call failed", "took", took)
 		}
 		return reply, err
+	}
+}
+
+func announce(onControllerCall func()) grpc.UnaryServerInterceptor {
+	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		if onControllerCall != nil && strings.HasPrefix(info.FullMethod, "/csi.v1.Controller/") {
+			onControllerCall()
+		}
+		return handler(ctx, req)
 	}
 }
 

@@ -24,6 +24,8 @@ const stopGrace = 20 * time.Second
 type Services struct {
 	Controller csi.ControllerServer
 	Node       csi.NodeServer
+	// OnControllerCall, if set, runs before each call of the controller service.
+	OnControllerCall func()
 	// Topology says that volumes may be out of some nodes' reach.
 	Topology bool
 	// Version is the release of the program.
@@ -68,7 +70,8 @@ func removeSocket(path string) error {
 // Serve answers calls until ctx ends, and then gives the running ones time to finish.
 func Serve(ctx context.Context, listener net.Listener, services Services) error {
 	logger := klog.FromContext(ctx)
-	server := grpc.NewServer(grpc.ChainUnaryInterceptor(observe(logger), recoverPanic))
+	server := grpc.NewServer(
+		grpc.ChainUnaryInterceptor(observe(logger), recoverPanic, announce(services.OnControllerCall)))
 	csi.RegisterIdentityServer(server, &identity{topology: services.Topology, version: services.Version})
 	if services.Controller != nil {
 		csi.RegisterControllerServer(server, services.Controller)
@@ -87,8 +90,8 @@ func Serve(ctx context.Context, listener net.Listener, services Services) error 
 	}
 	logger.Info("Stopping once the running calls have finished")
 	// Every call can be repeated, so one that is cut off loses nothing.
-	impatience := time.AfterFunc(stopGrace, server.Stop)
-	defer impatience.Stop()
+	forceStop := time.AfterFunc(stopGrace, server.Stop)
+	defer forceStop.Stop()
 	server.GracefulStop()
 	<-served
 	return nil

@@ -76,6 +76,35 @@ func TestSnapshotsAndBackups(t *testing.T) {
 	})
 }
 
+func TestVolumeMetadataTypesAndQuota(t *testing.T) {
+	onBoth(t, func(s *session) {
+		c, id := s.cinder(), s.newVolume(`"metadata":{"kept":"1"}`)
+		c.want(200, `POST volumes/%s/metadata {"metadata":{"a-b":"1","empty":""}}`, id)
+		c.want(200, "DELETE volumes/%s/metadata/a-b", id)
+		c.want(404, "DELETE volumes/%s/metadata/a-b", id).is(openstack.NotFound)
+		c.want(200, "GET volumes/%s", id).has("volume.metadata.kept", "1", "volume.metadata.empty", "",
+			"volume.metadata.a-b", absent, "volume.encrypted", "false")
+		c.want(400, `POST volumes {"volume":{"size":1,"source_volid":%q,"volume_type":"fast"}}`, id)
+		c.want(200, "GET types/default").has("volume_type.name", "__DEFAULT__")
+		identity, err := s.client.Identity(s.Context())
+		if err != nil {
+			s.Fatal(err)
+		}
+		c.want(200, "GET os-quota-sets/%s?usage=true", identity.ProjectID).has("quota_set.gigabytes_fast.limit", "-1")
+	})
+}
+
+func TestBackupWithNoService(t *testing.T) {
+	onBoth(t, func(s *session) {
+		c, volume := s.cinder(), s.newVolume(`"availability_zone":"az2"`)
+		backup, _ := c.create(202, "backups", `{"backup":{"volume_id":%q}}`, volume)
+		c.await("backups/"+backup, "backup.status", "error").has("backup.fail_reason",
+			"Service not found for creating backup.", "backup.object_count", "0")
+		s.awaitVolume(volume, "available")
+		c.want(400, `POST backups {"backup":{"volume_id":%q,"incremental":true}}`, volume)
+	})
+}
+
 func TestAttachments(t *testing.T) {
 	onBoth(t, func(s *session) {
 		c, n := s.cinder(), s.nova()

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 	"github.com/moorline/moorline/tests/framework"
@@ -21,6 +22,14 @@ func (v *volumeScene) twoServersInOneZone() (first, second, zone string) {
 	servers := v.BuildServers(nova.NewServer{Name: v.named("first"), Zone: zone},
 		nova.NewServer{Name: v.named("second"), Zone: zone})
 	return servers[0].ID, servers[1].ID, zone
+}
+
+func (v *volumeScene) expectBlank(req *csi.ControllerPublishVolumeRequest, want bool) {
+	v.t.Helper()
+	got := callCSI(v.t, v.ControllerPublishVolume, req).GetPublishContext()
+	if contract.IsSet(got, contract.Blank) != want || got[contract.AttachmentID] == "" {
+		v.t.Errorf("published %v, want blank: %t", got, want)
+	}
 }
 
 func TestVolumeIsAttachedGrownRetypedMovedAndDeleted(t *testing.T) {
@@ -35,11 +44,13 @@ func TestVolumeIsAttachedGrownRetypedMovedAndDeleted(t *testing.T) {
 	}
 
 	refusedCSI(t, v.ControllerPublishVolume, csicall.Publish(id, uuid.NewString()), codes.NotFound, "")
-	callCSI(t, v.ControllerPublishVolume, csicall.Publish(id, first))
+	v.expectBlank(csicall.Publish(id, first), true)
 	v.expect(id, cinder.InUse, 1)
 	refusedCSI(t, v.ControllerPublishVolume, csicall.Publish(id, second), codes.FailedPrecondition, first)
 	refusedCSI(t, v.DeleteVolume, csicall.Delete(id), codes.FailedPrecondition, first)
-	refusedCSI(t, v.CreateSnapshot, csicall.Snapshot(v.named("hot"), id), codes.FailedPrecondition, "force-create")
+	refusedCSI(t, v.CreateSnapshot, csicall.Snapshot(v.named("hot"), id, "force-create", "false"),
+		codes.FailedPrecondition, "force-create")
+	callCSI(t, v.DeleteSnapshot, csicall.DeleteSnapshot(v.readySnapshot("hot", id)))
 	if !slices.ContainsFunc(callCSI(t, v.ListVolumes, &csi.ListVolumesRequest{}).GetEntries(),
 		func(e *csi.ListVolumesResponse_Entry) bool {
 			return e.GetVolume().GetVolumeId() == id &&
@@ -56,7 +67,7 @@ func TestVolumeIsAttachedGrownRetypedMovedAndDeleted(t *testing.T) {
 
 	callCSI(t, v.ControllerUnpublishVolume, csicall.Unpublish(id, first))
 	v.expect(id, cinder.Available, 0)
-	callCSI(t, v.ControllerPublishVolume, csicall.Publish(id, second))
+	v.expectBlank(csicall.Publish(id, second), false)
 	callCSI(t, v.ControllerUnpublishVolume, csicall.Unpublish(id, first))
 	v.expect(id, cinder.InUse, 1)
 	callCSI(t, v.ControllerUnpublishVolume, csicall.Unpublish(id, second))
@@ -67,10 +78,15 @@ func TestVolumeIsAttachedGrownRetypedMovedAndDeleted(t *testing.T) {
 func TestVolumeIsSharedByTwoServers(t *testing.T) {
 	v := newVolumeScene(t, newStage(t))
 	first, second, zone := v.twoServersInOneZone()
+	refusedCSI(t, v.CreateVolume, csicall.Create(v.named("single"), csicall.For(csicall.Block(csicall.ReadWriteMany))),
+		codes.InvalidArgument, multiattachVolumeType())
 	id := v.create("shared", csicall.InZones(zone), csicall.Class("type", multiattachVolumeType()),
 		csicall.For(csicall.Block(csicall.ReadWriteMany)))
 
 	callCSI(t, v.ControllerPublishVolume, csicall.PublishShared(id, first))
+	ext4 := csicall.Publish(id, second)
+	ext4.VolumeCapability = csicall.Filesystem("ext4", csicall.ReadWriteMany)
+	refusedCSI(t, v.ControllerPublishVolume, ext4, codes.FailedPrecondition, "gets corrupted")
 	callCSI(t, v.ControllerPublishVolume, csicall.PublishShared(id, second))
 	v.expect(id, cinder.InUse, 2)
 	callCSI(t, v.ControllerUnpublishVolume, csicall.Unpublish(id, first))
@@ -78,31 +94,6 @@ func TestVolumeIsSharedByTwoServers(t *testing.T) {
 	callCSI(t, v.ControllerUnpublishVolume, csicall.Unpublish(id, ""))
 	v.expect(id, cinder.Available, 0)
 	callCSI(t, v.DeleteVolume, csicall.Delete(id))
-	v.expectNothingLeft()
-}
-
-func TestVolumeIsBackedUpIncrementallyAndRestored(t *testing.T) {
-	v := newVolumeScene(t, newStage(t))
-	source := v.create("source")
-	full := v.readySnapshot("full", source, "type", "backup", "incremental", "true")
-	later := v.readySnapshot("later", source, "type", "backup", "incremental", "true")
-	for id, want := range map[string]bool{full: false, later: true} {
-		if backup, err := v.cinder.Backup(t.Context(), id); err != nil || backup.Incremental != want {
-			t.Errorf("backup %+v (%v), want incremental: %t", backup, err, want)
-		}
-	}
-	// This also shows that the temporary snapshots are gone.
-	callCSI(t, v.DeleteVolume, csicall.Delete(source))
-
-	restored := v.create("restored", csicall.FromSnapshot(later), csicall.Size(2))
-	if again := v.create("restored", csicall.FromSnapshot(later), csicall.Size(2)); again != restored {
-		t.Errorf("a retry gave volume %s, not %s", again, restored)
-	}
-	v.expect(restored, cinder.Available, 0)
-	refusedCSI(t, v.DeleteSnapshot, csicall.DeleteSnapshot(full), codes.FailedPrecondition, "incremental")
-	callCSI(t, v.DeleteSnapshot, csicall.DeleteSnapshot(later))
-	callCSI(t, v.DeleteSnapshot, csicall.DeleteSnapshot(full))
-	callCSI(t, v.DeleteVolume, csicall.Delete(restored))
 	v.expectNothingLeft()
 }
 

@@ -12,7 +12,7 @@ import (
 
 // TestVolumeRequestBudget counts every request from the first login on. Run it with -v for the figures.
 func TestVolumeRequestBudget(t *testing.T) {
-	const volumes, atOnce, budget = 20, 10, 200
+	const volumes, atOnce, budget = 20, 10, 220
 	v := newVolumeScene(t, newStage(t))
 	servers := v.CreateServers(atOnce)
 	ids := make([]string, volumes)
@@ -50,8 +50,8 @@ func TestVolumeRequestBudget(t *testing.T) {
 
 	requests, writes := len(v.Proxy.Requests()), len(v.Proxy.Writes())
 	t.Logf("all: %d requests, of which %d are writes", requests, writes)
-	if requests > budget || writes != 4*volumes {
-		t.Errorf("%d requests and %d writes, want at most %d and exactly %d", requests, writes, budget, 4*volumes)
+	if requests > budget || writes != 6*volumes {
+		t.Errorf("%d requests and %d writes, want at most %d and exactly %d", requests, writes, budget, 6*volumes)
 	}
 	v.expectNothingLeft()
 }

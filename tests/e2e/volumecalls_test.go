@@ -69,7 +69,7 @@ type volumeScene struct {
 func newVolumeScene(t *testing.T, s *framework.Framework) *volumeScene {
 	t.Helper()
 	return &volumeScene{
-		Stage: s, ControllerClient: s.StartCSIController(framework.Launch{}).Controller, t: t,
+		Framework: s, ControllerClient: s.StartCSIController(framework.Launch{}).Controller, t: t,
 		cinder: cinder.New(s.API),
 	}
 }

@@ -43,7 +43,7 @@ func TestVolumeExamplesWorkThroughTheSidecars(t *testing.T) {
 	plugin := s.StartCSIController(framework.Launch{Args: []string{"--pvc-annotations"}})
 	s.StartSnapshotter(plugin)
 	s.StartProvisioner(plugin)
-	v := &volumeScene{Stage: s, t: t, cinder: cinder.New(s.API)}
+	v := &volumeScene{Framework: s, t: t, cinder: cinder.New(s.API)}
 
 	s.Apply(strings.Replace(volumePageExamples(t, "yaml"), "type: multiattach", "type: "+multiattachVolumeType(), 1))
 	data, source := v.bind("data", node.Name)

@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"errors"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -29,7 +31,7 @@ func (d *dyingPlugin) until(what string, call func() error) {
 	d.t.Helper()
 	d.Eventually(what, func() error {
 		err := call()
-		if len(d.Proxy.Writes()) > d.deaths {
+		if len(slices.DeleteFunc(d.Proxy.Writes(), isMetadataWrite)) > d.deaths {
 			<-d.current.Load().Exited()
 			d.deaths++
 			d.start()
@@ -40,13 +42,20 @@ func (d *dyingPlugin) until(what string, call func() error) {
 	})
 }
 
+// isMetadataWrite is spared. An attach is recorded anew before each try, so it would never be sent.
+func isMetadataWrite(write cloudproxy.Request) bool { return strings.Contains(write.Path, "/metadata") }
+
 var errSnapshotNotReady = errors.New("the snapshot is not ready")
 
 func TestVolumeWorkSurvivesADeathAfterEveryWrite(t *testing.T) {
 	s := newStage(t)
 	server := s.CreateServers(1)[0]
-	d := &dyingPlugin{volumeScene: &volumeScene{Stage: s, t: t, cinder: cinder.New(s.API)}}
-	s.Proxy.OnWrite(func(cloudproxy.Request) { d.current.Load().Kill() })
+	d := &dyingPlugin{volumeScene: &volumeScene{Framework: s, t: t, cinder: cinder.New(s.API)}}
+	s.Proxy.OnWrite(func(write cloudproxy.Request) {
+		if !isMetadataWrite(write) {
+			d.current.Load().Kill()
+		}
+	})
 	d.start()
 
 	var id, backup string
@@ -91,9 +100,9 @@ func TestVolumeWorkSurvivesADeathAfterEveryWrite(t *testing.T) {
 	callCSI(t, d.DeleteVolume, csicall.Delete(id))
 
 	d.expectNothingLeft()
-	// Create, attach, grow, retype, three for the backup, detach, and the backup's delete.
-	if d.deaths != 9 {
-		t.Errorf("%d deaths before the last, want 9; the writes were %v", d.deaths, s.Proxy.Writes())
+	// Create, attach, grow, retype, back up, detach, and the backup's delete.
+	if d.deaths != 7 {
+		t.Errorf("%d deaths before the last, want 7; the writes were %v", d.deaths, s.Proxy.Writes())
 	}
 }
 

@@ -20,7 +20,8 @@ func TestUnmarkedVolumeIsAttachedGrownDetachedAndDeleted(t *testing.T) {
 		for range 2 {
 			reply := must(f, f.ControllerPublishVolume, csicall.Publish(strings.ToUpper(id), strings.ToUpper(f.first)))
 			f.expectStatus(id, "in-use", 1)
-			if got := reply.GetPublishContext(); len(got) != 1 || got[contract.DevicePath] != "/dev/vdb" {
+			if got := reply.GetPublishContext(); len(got) != 2 || got[contract.DevicePath] != "/dev/vdb" ||
+				got[contract.AttachmentID] != f.volume(id).Attachments[0].AttachmentID {
 				t.Errorf("publish context: %v", got)
 			}
 		}
@@ -37,7 +38,8 @@ func TestUnmarkedVolumeIsAttachedGrownDetachedAndDeleted(t *testing.T) {
 		}
 		must(f, f.DeleteVolume, csicall.Delete(id))
 		f.expectCounts(0, 0, 0)
-		f.expectWrites(4)
+		// Two of them record the attach and its end.
+		f.expectWrites(6)
 		must(f, f.DeleteVolume, csicall.Delete(id))
 		must(f, f.ControllerUnpublishVolume, csicall.Unpublish(id, f.first))
 	})
@@ -66,15 +68,85 @@ func TestMultiattachIsOnlyForMultiNodeModes(t *testing.T) {
 		must(f, f.ControllerPublishVolume, csicall.Publish(id, f.first))
 		fails(f, f.ControllerPublishVolume, csicall.Publish(id, f.second), codes.FailedPrecondition, f.first)
 
-		// A ReadWriteMany filesystem cannot be created any more, but one that exists still attaches.
-		existing := csicall.Publish(id, f.second)
-		existing.VolumeCapability = csicall.Filesystem("ext4", csicall.ReadWriteMany)
-		must(f, f.ControllerPublishVolume, existing)
+		must(f, f.ControllerPublishVolume, csicall.PublishShared(id, f.second))
 		f.expectStatus(id, "in-use", 2)
 
 		must(f, f.ControllerUnpublishVolume, csicall.Unpublish(id, ""))
 		f.expectStatus(id, "available", 0)
 	})
+}
+
+func TestOnlyAClusterFilesystemIsWritableOnTwoNodes(t *testing.T) {
+	type sharing struct {
+		fsType, flags string
+		mode          csicall.Mode
+		vouched       string
+		code          codes.Code
+	}
+	each(t, map[string]sharing{
+		"ext4":              {"ext4", "", csicall.ReadWriteMany, "", codes.FailedPrecondition},
+		"no type":           {"", "", csicall.ReadWriteMany, "", codes.FailedPrecondition},
+		"unknown":           {"f2fs", "", csicall.ReadWriteMany, "", codes.FailedPrecondition},
+		"xfs, vouched for":  {"xfs", "", csicall.ReadWriteMany, "true", codes.FailedPrecondition},
+		"static gfs2":       {"gfs2", "", csicall.ReadWriteMany, "", codes.OK},
+		"unknown, vouched":  {"gpfs", "", csicall.ReadWriteMany, "true", codes.OK},
+		"ReadOnlyMany":      {"ext4", "", csicall.ReadOnlyMany, "", codes.OK},
+		"mounted read-only": {"ext4", "noatime,ro", csicall.ReadWriteMany, "", codes.OK},
+	}, func(f *fixture, c sharing) {
+		req := csicall.Publish(f.cloud.AddVolume(fakecloud.VolumeSpec{Type: "multiattach"}).ID, f.first)
+		req.VolumeCapability = csicall.Filesystem(c.fsType, c.mode)
+		req.VolumeCapability.GetMount().MountFlags = []string{c.flags}
+		req.VolumeContext = csicall.Pairs(contract.ClusterFilesystem, c.vouched)
+		must(f, f.ControllerPublishVolume, req)
+		req.NodeId = f.second
+		if c.code != codes.OK {
+			fails(f, f.ControllerPublishVolume, req, c.code, f.first, "cluster")
+			must(f, f.ControllerUnpublishVolume, csicall.Unpublish(req.GetVolumeId(), f.first))
+		}
+		must(f, f.ControllerPublishVolume, req)
+	})
+}
+
+func TestOnlyTheFirstAttachmentOfANewVolumeIsBlank(t *testing.T) {
+	each(t, map[string]func(f *fixture, id string){
+		"detached":       func(*fixture, string) {},
+		"by hand":        func(f *fixture, id string) { f.cloud.DetachVolume(f.first, id) },
+		"server deleted": func(f *fixture, _ string) { f.cloud.DeleteServer(f.first) },
+	}, func(f *fixture, before func(*fixture, string)) {
+		blank := func(req *csi.ControllerPublishVolumeRequest) bool {
+			return contract.IsSet(must(f, f.ControllerPublishVolume, req).GetPublishContext(), contract.Blank)
+		}
+		id, shared := f.create("a"), f.create("shared", csicall.Class("type", "multiattach"))
+		got := []bool{
+			blank(csicall.Publish(id, f.first)), blank(csicall.Publish(id, f.first)),
+			blank(csicall.PublishShared(shared, f.first)), blank(csicall.PublishShared(shared, f.second)),
+			blank(csicall.Publish(f.create("copy", csicall.FromVolume(id)), f.first)),
+		}
+		before(f, id)
+		must(f, f.ControllerUnpublishVolume, csicall.Unpublish(id, f.first))
+		f.create("a")
+		got = append(got, blank(csicall.Publish(id, f.second)))
+		if want := []bool{true, true, true, false, false, false}; !slices.Equal(got, want) {
+			f.t.Errorf("blank: %v, want %v", got, want)
+		}
+	})
+}
+
+func TestEachStatusNamesItsRemedy(t *testing.T) {
+	for status, remedy := range map[string]string{
+		"awaiting-transfer": "cancel the transfer", "": "has no status", "error_restoring": "restore the backup",
+		"error_managing": "import it again", "error_extending": "failed to grow", "unmanaging": "out of Cinder",
+		"maintenance": "finished moving", "backing-up": "its backup ends",
+	} {
+		run(t, fakecloud.Options{}, func(f *fixture) {
+			id := f.cloud.AddVolume(fakecloud.VolumeSpec{}).ID
+			f.setStatus(id, status)
+			_, err := try(f, f.ControllerPublishVolume, csicall.Publish(id, f.first))
+			if err == nil || !strings.Contains(err.Error(), remedy) {
+				t.Errorf("%q: got %v, want %q", status, err, remedy)
+			}
+		})
+	}
 }
 
 func TestRolledBackAttachAndDetachAreFailures(t *testing.T) {
@@ -101,7 +173,9 @@ func TestLostRepliesFromNovaAreNotSentAgain(t *testing.T) {
 		fails(f, f.ControllerPublishVolume, csicall.Publish(id, f.first), codes.Unavailable)
 		must(f, f.ControllerPublishVolume, csicall.Publish(id, f.first))
 		f.expectStatus(id, "in-use", 1)
-		f.expectWrites(1)
+		if posts := f.cloud.Count(novaCall("POST")); posts != 1 {
+			t.Errorf("%d attaches", posts)
+		}
 		must(f, f.ControllerUnpublishVolume, csicall.Unpublish(id, f.first))
 		f.expectStatus(id, "available", 0)
 	})
@@ -201,13 +275,13 @@ func TestStaleRecordIsDeletedAfterNovaDeniesItTwice(t *testing.T) {
 	}
 }
 
-func TestRecordIsKeptOnAnyDoubt(t *testing.T) {
-	type doubt struct {
+func TestRecordIsKeptUnlessSurelyStale(t *testing.T) {
+	type obstacle struct {
 		between func(f *fixture, id string)
 		code    codes.Code
 		mention string
 	}
-	each(t, map[string]doubt{
+	each(t, map[string]obstacle{
 		"restarted": {func(f *fixture, _ string) { f.restart() }, codes.FailedPrecondition, "will be deleted"},
 		"a proxy answers for Nova": {func(f *fixture, _ string) {
 			f.cloud.Inject(fakecloud.Fault{Match: novaCall("GET"), ProxyPage: true})
@@ -217,10 +291,13 @@ func TestRecordIsKeptOnAnyDoubt(t *testing.T) {
 			must(f, f.ControllerPublishVolume, csicall.Publish(id, f.first))
 			f.cloud.EditServer(f.first, func(s *fakecloud.Server) { s.Volumes = nil })
 		}, codes.FailedPrecondition, "will be deleted"},
+		"Cinder cannot ask Nova": {func(f *fixture, _ string) {
+			f.cloud.Inject(fakecloud.Fault{Match: cinderCall("DELETE", "^attachments"), Status: 500})
+		}, codes.FailedPrecondition, "volume attachment delete"},
 		"policy forbids it": {func(f *fixture, _ string) {
 			f.cloud.Inject(fakecloud.Fault{Match: cinderCall("DELETE", "^attachments"), Status: 403})
 		}, codes.FailedPrecondition, "volume attachment delete"},
-	}, func(f *fixture, c doubt) {
+	}, func(f *fixture, c obstacle) {
 		id := f.cloud.AddVolume(fakecloud.VolumeSpec{}).ID
 		record := f.cloud.AddStaleAttachment(f.first, id, "attached")
 		fails(f, f.ControllerPublishVolume, csicall.Publish(id, f.second), codes.FailedPrecondition, record)

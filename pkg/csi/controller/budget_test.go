@@ -28,7 +28,7 @@ func (f *fixture) inParallel(count, atOnce int, call func(i int) error) {
 
 func onlyError[Reply any](_ Reply, err error) error { return err }
 
-func TestTwentyVolumesTakeAtMost200Requests(t *testing.T) {
+func TestTwentyVolumesTakeAtMost220Requests(t *testing.T) {
 	for _, delay := range []time.Duration{time.Second, 5 * time.Second, 15 * time.Second} {
 		run(t, fakecloud.Options{
 			Latency: 200 * time.Millisecond, Delays: fakecloud.Delays{Volume: delay, Attach: delay},
@@ -49,9 +49,9 @@ func TestTwentyVolumesTakeAtMost200Requests(t *testing.T) {
 				return onlyError(try(f, f.ControllerUnpublishVolume, csicall.Unpublish(ids[i], servers[i%10])))
 			})
 			f.inParallel(20, 10, func(i int) error { return onlyError(try(f, f.DeleteVolume, csicall.Delete(ids[i]))) })
-			f.expectWrites(80)
+			f.expectWrites(120)
 			f.expectCounts(0, 0, 0)
-			if requests := len(f.cloud.Requests()); requests > 200 {
+			if requests := len(f.cloud.Requests()); requests > 220 {
 				t.Errorf("with each step taking %s: %d requests", delay, requests)
 			} else {
 				t.Logf("with each step taking %s: %d requests", delay, requests)

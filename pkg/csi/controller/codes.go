@@ -36,9 +36,9 @@ func codeOf(err error) codes.Code {
 		return codes.OutOfRange
 	case volume.Blocked:
 		return codes.FailedPrecondition
-	case volume.NoRoom:
+	case volume.NoZone:
 		return codes.ResourceExhausted
-	case volume.Busy, volume.LostPlace:
+	case volume.Busy, volume.BadMarker:
 		return codes.Aborted
 	case volume.Pending:
 		return codes.DeadlineExceeded

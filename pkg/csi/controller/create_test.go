@@ -19,7 +19,7 @@ import (
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
-func (f *fixture) addNamesake(name string) string {
+func (f *fixture) addNamed(name string) string {
 	return f.cloud.AddVolume(fakecloud.VolumeSpec{
 		Name: name, Metadata: csicall.Pairs(volume.ClusterKey, testCluster),
 	}).ID
@@ -35,7 +35,7 @@ func TestCreateWaitsForAnAvailableVolumeAndIsRepeatable(t *testing.T) {
 		f.expectStatus(made.GetVolumeId(), "available", 0)
 		v := f.volume(made.GetVolumeId())
 		marks := csicall.Pairs(volume.ClusterKey, testCluster, "team", "a, b",
-			claimNameKey, "data", claimNamespaceKey, "shop")
+			claimNameKey, "data", claimNamespaceKey, "shop", contract.BlankMetadata, "pvc-1")
 		if v.Name != "pvc-1" || v.Size != 2 || v.Type != "fast" ||
 			v.Description != "Created by OpenStack Cinder CSI driver" || !maps.Equal(v.Metadata, marks) {
 			t.Errorf("created %+v", v)
@@ -77,6 +77,28 @@ func TestCreateRefusesBadRequestsWithoutAskingTheCloud(t *testing.T) {
 			csicall.Create("a", csicall.Class("metadata/"+strings.ToUpper(volume.ClusterKey), "red")),
 			codes.InvalidArgument, "writes itself",
 		},
+		"no node formats it": {
+			csicall.Create("a", csicall.For(csicall.Filesystem("zfs", csicall.ReadWriteOnce))),
+			codes.InvalidArgument, "zfs",
+		},
+		"our own key in JSON": {
+			csicall.Create("a", csicall.Class("appendVolumeMetadata", `{"moorline.io/blank":"a"}`)),
+			codes.InvalidArgument, "writes itself",
+		},
+		"broken JSON": {
+			csicall.Create("a", csicall.Class("appendVolumeMetadata", `{"a":1}`)), codes.InvalidArgument, "JSON",
+		},
+		"a mistyped placeholder": {
+			csicall.Create("a", csicall.Class("description", "${pvc.nmae}")), codes.InvalidArgument, "${pvc.name}",
+		},
+		"an unknown claim": {
+			csicall.Create("a", csicall.Class("metadata/a", "${pvc.name}")), codes.InvalidArgument,
+			"--extra-create-metadata",
+		},
+		"a long description": {
+			csicall.Create("a", csicall.Class("description", strings.Repeat("${pv.name}", 26))),
+			codes.InvalidArgument, "255",
+		},
 		"mkfs path": {
 			csicall.Create("a", csicall.Class("mkfs-options", "-d /etc")), codes.InvalidArgument, "mkfs-options",
 		},
@@ -97,16 +119,20 @@ func TestCreateAllowsSafeSharing(t *testing.T) {
 		"read only": {csicall.For(csicall.Filesystem("ext4", csicall.ReadOnlyMany))},
 		"one pod":   {csicall.For(csicall.Filesystem("ext4", csicall.ReadWriteOncePod))},
 		"cluster filesystem": {
-			csicall.For(csicall.Filesystem("gfs2", csicall.ReadWriteMany)), csicall.Class("cluster-filesystem", "true"),
+			csicall.For(csicall.Filesystem("gfs2", csicall.ReadWriteMany)),
+			csicall.Class("cluster-filesystem", "true", "type", "multiattach"),
 		},
-	}, func(f *fixture, options []csicall.Option) { f.expectStatus(f.create("a", options...), "available", 0) })
+	}, func(f *fixture, options []csicall.Option) {
+		f.expectStatus(f.create("a", append([]csicall.Option{csicall.Class("type", "multiattach")}, options...)...),
+			"available", 0)
+	})
 }
 
 func TestCreateNeverFollowsAFailedLookup(t *testing.T) {
 	each(t, map[string]fakecloud.Fault{
 		"500": {Status: 500}, "a proxy's 404": {ProxyPage: true}, "hang": {Hang: true}, "dropped": {Disconnect: true},
 	}, func(f *fixture, fault fakecloud.Fault) {
-		f.addNamesake("a")
+		f.addNamed("a")
 		fault.Match = cinderCall("GET", "^volumes")
 		f.cloud.Inject(fault)
 		fails(f, f.CreateVolume, csicall.Create("a"), codes.Unavailable)
@@ -182,20 +208,20 @@ func TestCreateMapsRefusals(t *testing.T) {
 	})
 }
 
-func TestNamesakeOfAnotherDescriptionIsRefused(t *testing.T) {
+func TestSameNameWithOtherPropertiesIsRefused(t *testing.T) {
 	each(t, map[string]csicall.Option{
 		"size": csicall.Size(2), "type": csicall.Class("type", "fast"), "zone": csicall.InZones("az2"),
 		"source": csicall.FromVolume(absentID),
 	}, func(f *fixture, option csicall.Option) {
-		f.addNamesake("a")
+		f.addNamed("a")
 		fails(f, f.CreateVolume, csicall.Create("a", option), codes.AlreadyExists, "another")
 		f.expectWrites(0)
 	})
 }
 
-func TestStrangersVolumesAreNeverTakenOrRemoved(t *testing.T) {
+func TestOthersVolumesAreNeverTakenOrRemoved(t *testing.T) {
 	run(t, fakecloud.Options{IgnoreFilters: true, PageSize: 1}, func(f *fixture) {
-		f.addNamesake("unrelated")
+		f.addNamed("unrelated")
 		f.cloud.AddVolume(fakecloud.VolumeSpec{Name: "unmarked"})
 		f.setStatus(f.cloud.AddVolume(fakecloud.VolumeSpec{
 			Name: "red", Metadata: csicall.Pairs(volume.ClusterKey, "red"),
@@ -211,17 +237,17 @@ func TestStrangersVolumesAreNeverTakenOrRemoved(t *testing.T) {
 
 func TestDuplicatesAreResolvedInFavourOfTheOneInUse(t *testing.T) {
 	run(t, fakecloud.Options{}, func(f *fixture) {
-		used := f.addNamesake("a")
+		used := f.addNamed("a")
 		f.cloud.AttachVolume(f.first, used)
 		time.Sleep(time.Minute)
-		f.addNamesake("a")
-		f.setStatus(f.addNamesake("a"), "error")
+		f.addNamed("a")
+		f.setStatus(f.addNamed("a"), "error")
 		if id := f.create("a"); id != used {
 			t.Errorf("kept %s, not %s", id, used)
 		}
 		f.expectCounts(1, 0, 0)
 
-		f.cloud.AttachVolume(f.second, f.addNamesake("a"))
+		f.cloud.AttachVolume(f.second, f.addNamed("a"))
 		fails(f, f.CreateVolume, csicall.Create("a"), codes.Unavailable, "several volumes")
 		f.expectCounts(2, 0, 0)
 	})
@@ -229,8 +255,8 @@ func TestDuplicatesAreResolvedInFavourOfTheOneInUse(t *testing.T) {
 
 func TestUndeletableDuplicateDoesNotHoldUpTheClaim(t *testing.T) {
 	run(t, fakecloud.Options{}, func(f *fixture) {
-		sound := f.addNamesake("a")
-		f.setStatus(f.addNamesake("a"), "error_deleting")
+		sound := f.addNamed("a")
+		f.setStatus(f.addNamed("a"), "error_deleting")
 		if id := f.create("a"); id != sound {
 			t.Errorf("got %s, not %s", id, sound)
 		}
@@ -239,7 +265,7 @@ func TestUndeletableDuplicateDoesNotHoldUpTheClaim(t *testing.T) {
 
 func TestDeletedVolumeInALaggingListIsNotHandedOut(t *testing.T) {
 	run(t, fakecloud.Options{ListLag: 20 * time.Second}, func(f *fixture) {
-		gone := f.addNamesake("a")
+		gone := f.addNamed("a")
 		time.Sleep(time.Minute)
 		must(f, f.DeleteVolume, csicall.Delete(gone))
 		f.expectStatus(f.create("a"), "available", 0)

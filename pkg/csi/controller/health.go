@@ -13,18 +13,18 @@ import (
 func (s *Server) ControllerGetVolumeHealth(
 	ctx context.Context, req *csi.ControllerGetVolumeHealthRequest,
 ) (*csi.ControllerGetVolumeHealthResponse, error) {
-	v, err := s.findVolume(ctx, req.GetVolumeId())
+	v, err := s.findVolume(ctx, nil, req.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
 	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: healthOf(v)}, nil
 }
 
-// ControllerListVolumeHealth lists the volumes that are unwell. A page may be empty and still have a next.
+// ControllerListVolumeHealth lists the volumes that have a problem. A page may be empty and still have a next.
 func (s *Server) ControllerListVolumeHealth(
 	ctx context.Context, req *csi.ControllerListVolumeHealthRequest,
 ) (*csi.ControllerListVolumeHealthResponse, error) {
-	volumes, next, err := s.volumePage(ctx, req.GetStartingToken(), req.GetMaxEntries())
+	volumes, next, err := readPage(ctx, s.clouds, (*cloud).Volumes, req.GetStartingToken(), req.GetMaxEntries())
 	if err != nil {
 		return nil, err
 	}

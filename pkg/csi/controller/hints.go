@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
-	"unicode"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -15,6 +13,7 @@ import (
 	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/csi/volume"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
+	"github.com/moorline/moorline/pkg/setting"
 )
 
 // maxHints bounds the requests that whoever may write a claim can cause with one annotation.
@@ -53,9 +52,7 @@ func (s *Server) schedulerHints(
 			namespace, name, err)
 	}
 	for _, annotation := range hintAnnotations(&hints) {
-		volumes := strings.FieldsFunc(claim.Annotations[annotation.key()], func(r rune) bool {
-			return r == ',' || unicode.IsSpace(r)
-		})
+		volumes := setting.Split(claim.Annotations[annotation.key()])
 		if len(volumes) > maxHints {
 			return hints, invalid("annotation %s names more than %d volumes", annotation.key(), maxHints)
 		}

@@ -9,11 +9,11 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/moorline/moorline/pkg/csi/volume"
+	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 )
 
-// position is a place in the list of all clouds' volumes. As a token it is "marker" in the
+// position is a place in the list of all clouds' volumes or snapshots. As a token it is "marker" in the
 // default cloud and "marker:cloud" in the others, where the marker may be empty.
 type position struct {
 	marker, cloud string
@@ -26,54 +26,55 @@ func (p position) token() string {
 	return p.marker + ":" + p.cloud
 }
 
-func (s *Server) parseToken(token string) (position, error) {
-	if token == "" {
-		return position{cloud: s.names[0]}, nil
+// parseToken returns the marker, and the clouds that are still to be read.
+func parseToken(token string, clouds []*cloud) (marker string, rest []*cloud, err error) {
+	marker, name, named := strings.Cut(token, ":")
+	at := slices.IndexFunc(clouds, func(c *cloud) bool { return c.name == name || !named })
+	if at < 0 || !plausibleID(marker) {
+		return "", nil, badToken(token)
 	}
-	marker, cloud, _ := strings.Cut(token, ":")
-	if _, loaded := s.clouds[cloud]; !loaded || !plausibleID(marker) {
-		return position{}, badToken(token)
-	}
-	return position{marker: marker, cloud: cloud}, nil
+	return marker, clouds[at:], nil
 }
 
 func badToken(token string) error {
 	return status.Errorf(codes.Aborted, "the starting token %.80q is not one that this driver gave", token)
 }
 
-// volumePage reads at most limit volumes from token on, or all of them if limit is zero.
-func (s *Server) volumePage(
-	ctx context.Context, token string, limit int32,
-) (volumes []cinder.Volume, next string, err error) {
+// pageReader reads one cloud's page.
+type pageReader[T any] func(c *cloud, ctx context.Context, marker string, limit int) (openstack.Page[T], error)
+
+// readPage reads at most limit items from token on, or all of them if limit is zero.
+func readPage[T any](
+	ctx context.Context, clouds []*cloud, read pageReader[T], token string, limit int32,
+) (items []T, next string, err error) {
 	if limit < 0 {
 		return nil, "", invalid("max_entries is negative")
 	}
-	at, err := s.parseToken(token)
+	marker, clouds, err := parseToken(token, clouds)
 	if err != nil {
 		return nil, "", err
 	}
 	for {
-		page, err := s.clouds[at.cloud].Volumes(ctx, at.marker, int(limit))
+		page, err := read(clouds[0], ctx, marker, int(limit))
 		if err != nil {
 			return nil, "", toStatus(err)
 		}
-		volumes = append(volumes, page.Items...)
-		if following := slices.Index(s.names, at.cloud) + 1; page.Next != "" {
-			at.marker = page.Next
-		} else if following < len(s.names) {
-			at = position{cloud: s.names[following]}
-		} else {
-			return volumes, "", nil
+		items = append(items, page.Items...)
+		if marker = page.Next; marker == "" {
+			clouds = clouds[1:]
 		}
-		if limit > 0 && len(volumes) > 0 {
-			return volumes, at.token(), nil
+		if len(clouds) == 0 {
+			return items, "", nil
+		}
+		if limit > 0 && len(items) > 0 {
+			return items, position{marker: marker, cloud: clouds[0].name}.token(), nil
 		}
 	}
 }
 
 // ListVolumes lists every volume of every cloud with the nodes that it is attached to.
 func (s *Server) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
-	volumes, next, err := s.volumePage(ctx, req.GetStartingToken(), req.GetMaxEntries())
+	volumes, next, err := readPage(ctx, s.clouds, (*cloud).Volumes, req.GetStartingToken(), req.GetMaxEntries())
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +92,7 @@ func (s *Server) ListVolumes(ctx context.Context, req *csi.ListVolumesRequest) (
 func (s *Server) ControllerGetVolume(
 	ctx context.Context, req *csi.ControllerGetVolumeRequest,
 ) (*csi.ControllerGetVolumeResponse, error) {
-	v, err := s.findVolume(ctx, req.GetVolumeId())
+	v, err := s.findVolume(ctx, nil, req.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
@@ -101,20 +102,14 @@ func (s *Server) ControllerGetVolume(
 	}, nil
 }
 
-// findVolume says NotFound only if every cloud has said so.
-func (s *Server) findVolume(ctx context.Context, id string) (cinder.Volume, error) {
+func (s *Server) findVolume(ctx context.Context, secrets map[string]string, id string) (cinder.Volume, error) {
 	if err := checkID("volume ID", id); err != nil {
 		return cinder.Volume{}, err
 	}
-	var failure error
-	for _, name := range s.names {
-		v, err := s.clouds[name].Volume(ctx, id)
-		if err == nil {
-			return v, nil
-		}
-		if failure == nil || volume.KindOf(err) != volume.NotFound {
-			failure = err
-		}
+	cloud, err := s.cloudOf(ctx, secrets, volumeResource(id))
+	if err != nil {
+		return cinder.Volume{}, err
 	}
-	return cinder.Volume{}, toStatus(failure)
+	v, err := cloud.Volume(ctx, id)
+	return v, toStatus(err)
 }

@@ -2,161 +2,96 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/csi/volume"
+	"github.com/moorline/moorline/pkg/setting"
 	"github.com/moorline/moorline/pkg/suggest"
 )
 
 const (
 	// sidecarPrefix starts the parameters that belong to Kubernetes.
 	sidecarPrefix = "csi.storage.k8s.io/"
-	// metadataPrefix starts a parameter that is written to the resource's metadata.
-	metadataPrefix = "metadata/"
 
 	maxParameters = 128
 )
 
-// parameter is one row of a class's table, which drives both parsing and the reference page.
-type parameter struct {
-	// key is a prefix if it ends in a slash.
-	key   string
-	value value
-	// initial is the default as a user would write it, or empty where help explains it.
-	initial string
-	help    string
+// protection is a promise that an unknown key can make, and the way to get it.
+type protection struct {
+	words  []string
+	remedy string
 }
 
-type value struct {
-	accepts string
-	// set is given what follows a prefix, and the text.
-	set func(suffix, text string) error
+// classKind says how one kind of class treats a key that its table lacks.
+type classKind struct {
+	// strict refuses every such key.
+	strict      bool
+	protections []protection
 }
 
-func (p parameter) matches(key string) bool {
-	return key == p.key || strings.HasSuffix(p.key, "/") && strings.HasPrefix(key, p.key)
-}
-
-// parse fills the table's fields and reports every bad value at once. It returns a hint for
-// each key that the table lacks.
-func parse(table []parameter, given map[string]string) (unknown []string, err error) {
+// parse fills the table's fields, and reports every bad key and value at once. Classes cannot be
+// edited and old ones carry strays, so an unknown key is only logged, unless it may mislead.
+func (k classKind) parse(ctx context.Context, table setting.Table, given map[string]string) error {
 	if len(given) > maxParameters {
-		return nil, invalid("there are more than %d parameters", maxParameters)
+		return invalid("there are more than %d parameters", maxParameters)
 	}
-	var keys, problems []string
-	for _, p := range table {
-		keys = append(keys, p.key)
-		if p.initial != "" {
-			err = errors.Join(err, p.value.set("", p.initial))
+	unknown, refused := table.Parse(given)
+	var problems []string
+	for _, problem := range refused {
+		problems = append(problems, "parameter "+problem.Error())
+	}
+	for _, key := range unknown {
+		if strings.HasPrefix(key, sidecarPrefix) {
+			continue
 		}
-	}
-	for _, key := range slices.Sorted(maps.Keys(given)) {
-		if i := slices.IndexFunc(table, func(p parameter) bool { return p.matches(key) }); i >= 0 {
-			if err := table[i].value.set(strings.TrimPrefix(key, table[i].key), given[key]); err != nil {
-				problems = append(problems, fmt.Sprintf("parameter %.80q: %.80q %v", key, given[key], err))
-			}
-		} else if !strings.HasPrefix(key, sidecarPrefix) {
-			unknown = append(unknown, hint(key, keys))
+		if why := k.refuse(key, given[key], table.Keys()); why != "" {
+			problems = append(problems, fmt.Sprintf("parameter %s is unknown: %s", setting.Quote(key), why))
+		} else {
+			klog.FromContext(ctx).Info("Ignoring an unknown parameter", "parameter", setting.Quote(key))
 		}
 	}
 	if len(problems) > 0 {
-		return unknown, invalid("%s", strings.Join(problems, "; "))
+		return invalid("%s", strings.Join(problems, "; "))
 	}
-	return unknown, err
+	return nil
 }
 
-func hint(key string, known []string) string {
-	if len(key) <= maxText {
-		if nearest := suggest.Nearest(key, known); nearest != "" {
-			return fmt.Sprintf("%.80q (did you mean %q?)", key, nearest)
+// refuse says why an unknown key cannot be ignored, or returns nothing.
+func (k classKind) refuse(key, text string, known []string) string {
+	lower := strings.ToLower(strings.TrimSpace(key))
+	if lower == "fstype" && !k.strict {
+		return "" // The in-tree provisioner's key, which is no typo of "type".
+	}
+	if prefix, name, ok := strings.Cut(key, "/"); ok && suggest.Nearest(prefix+"/", []string{metadataPrefix}) != "" {
+		return "did you mean " + setting.Quote(metadataPrefix+name) + "?"
+	}
+	if nearest := suggest.Nearest(key, known); nearest != "" {
+		return fmt.Sprintf("did you mean %q?", nearest)
+	}
+	if k.strict {
+		return "this class takes " + setting.Alternatives(known)
+	}
+	for _, p := range k.protections {
+		if slices.ContainsFunc(p.words, func(word string) bool { return strings.Contains(lower, word) }) &&
+			strings.TrimSpace(text) != "" && !setting.IsFalse(text) {
+			return p.remedy
 		}
 	}
-	return fmt.Sprintf("%.80q", key)
+	return ""
 }
 
-// parseLeniently only logs an unknown key: classes cannot be edited, and old ones carry strays.
-func parseLeniently(ctx context.Context, table []parameter, given map[string]string) error {
-	unknown, err := parse(table, given)
-	for _, key := range unknown {
-		klog.FromContext(ctx).Info("Ignoring an unknown parameter", "parameter", key)
-	}
-	return err
-}
-
-func text(accepts string, field *string) value {
-	return value{accepts: accepts, set: func(_, text string) error {
+// storable is text that Cinder can store, without the blanks around it.
+func storable(accepts string, field *string) setting.Value {
+	return setting.Func(accepts, func(text string) error {
 		*field = strings.TrimSpace(text)
 		return checkText(text)
-	}}
+	})
 }
 
-func boolean(field *bool) value {
-	const accepts = "true or false"
-	return value{accepts: accepts, set: func(_, text string) error {
-		switch strings.ToLower(strings.TrimSpace(text)) {
-		case "true", "t", "yes", "on", "1":
-			*field = true
-		case "false", "f", "no", "off", "0", "":
-			*field = false
-		default:
-			return errors.New("is not " + accepts)
-		}
-		return nil
-	}}
-}
+func boolean(field *bool) setting.Value { return setting.Bool(field).OrUnset() }
 
-// either sets field if the text is the second choice.
-func either(field *bool, first, second string) value {
-	accepts := first + " or " + second
-	return value{accepts: accepts, set: func(_, text string) error {
-		text = strings.ToLower(strings.TrimSpace(text))
-		if *field = text == second; !*field && text != first && text != "" {
-			return errors.New("is not " + accepts)
-		}
-		return nil
-	}}
-}
-
-func unusedNumber() value {
-	const accepts = "a whole number"
-	return value{accepts: accepts, set: func(_, text string) error {
-		if _, err := strconv.Atoi(strings.TrimSpace(text)); err != nil {
-			return errors.New("is not " + accepts)
-		}
-		return nil
-	}}
-}
-
-func userMetadata(metadata map[string]string) value {
-	return value{accepts: fmt.Sprintf("text of up to %d characters", maxText), set: func(key, text string) error {
-		// Cinder's database may compare keys without regard to case or trailing blanks.
-		switch folded := strings.ToLower(strings.TrimSpace(key)); {
-		case folded == "":
-			return errors.New("has no key after " + metadataPrefix)
-		case slices.Contains([]string{volume.ClusterKey, "readonly", "attached_mode", "src_backup_id"}, folded),
-			strings.HasPrefix(folded, sidecarPrefix), strings.HasPrefix(folded, "moorline.io/"):
-			return errors.New("has a key that Cinder or the driver writes itself")
-		}
-		if err := checkText(key); err != nil {
-			return fmt.Errorf("has a key that %w", err)
-		}
-		metadata[key] = text
-		return checkText(text)
-	}}
-}
-
-// copySidecarMetadata copies those of keys that a sidecar's --extra-create-metadata has given.
-func copySidecarMetadata(metadata, given map[string]string, keys ...string) {
-	for _, key := range keys {
-		if text, ok := given[key]; ok {
-			metadata[key] = text
-		}
-	}
-}
+func anyText() string { return fmt.Sprintf("text of up to %d characters", volume.MaxText) }

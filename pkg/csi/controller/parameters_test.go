@@ -15,8 +15,10 @@ import (
 	"github.com/moorline/moorline/pkg/csi/volume"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
+	"github.com/moorline/moorline/pkg/setting"
 	"github.com/moorline/moorline/tests/framework/csicall"
 	"github.com/moorline/moorline/tests/framework/golden"
+	"github.com/moorline/moorline/tests/framework/reference"
 )
 
 func TestGeneratedParameterReference(t *testing.T) {
@@ -25,17 +27,20 @@ func TestGeneratedParameterReference(t *testing.T) {
 
 <!-- Generated from pkg/csi/controller by "make generate". -->
 
-[Volumes](volumes.md) has examples. Keys are case-sensitive. A bad value fails the call with
-` + "`InvalidArgument`" + `, which shows as an Event on the claim or the snapshot. An unknown key is logged with the
-nearest known one and ignored, but in a VolumeAttributesClass it is refused. Keys that start with
-` + "`" + sidecarPrefix + "`" + `, such as ` + "`" + sidecarPrefix + "fstype`" + `, belong to the sidecars.
-` + fmt.Sprintf("A class may have %d parameters.\n", maxParameters))
-	section := func(title string, table []parameter) {
-		fmt.Fprintf(&page, "\n## %s\n\n| Parameter | Value | Default | Meaning |\n|---|---|---|---|\n", title)
-		for _, p := range table {
-			fmt.Fprintf(&page, "| `%s` | %s | %s | %s |\n",
-				strings.Replace(p.key, metadataPrefix, metadataPrefix+"KEY", 1), p.value.accepts, p.initial, p.help)
-		}
+[Volumes](volumes.md) has examples. Keys are case-sensitive, and a class may have ` +
+		fmt.Sprint(maxParameters) + ` of them.
+A refusal shows as an Event on the claim or the snapshot.
+
+| Parameter | Result |
+|---|---|
+| A bad value | Refused |
+| A near miss of a known key, such as ` + "`Type`" + ` | Refused, with the right spelling |
+| An unknown key that promises protection, such as ` + "`kmsKeyId`" + ` | Refused, with the way to get it |
+| Any other unknown key | Logged and ignored, but refused in a VolumeAttributesClass |
+| A key that starts with ` + "`" + sidecarPrefix + "`" + ` | Left to the sidecars |
+`)
+	section := func(title string, table setting.Table) {
+		fmt.Fprintf(&page, "\n## %s\n\n%s", title, reference.Table("Parameter", table))
 	}
 	section("StorageClass", new(storageClass).table())
 	section("VolumeAttributesClass", new(attributesClass).table())
@@ -57,14 +62,40 @@ They take effect only if Cinder's scheduler has the matching filter.
 	golden.Check(t, "../../../docs/volume-parameters.md", page.String())
 }
 
-func TestUnknownParameterIsLoggedWithTheNearestName(t *testing.T) {
+func TestHarmlessStraysAreLoggedAndIgnored(t *testing.T) {
 	logger := ktesting.NewLogger(t, ktesting.NewConfig(ktesting.BufferLogs(true)))
-	_, err := parseStorageClass(klog.NewContext(t.Context(), logger),
-		csicall.Pairs("Availability", "az1", sidecarPrefix+"fstype", "xfs"))
+	strays := csicall.Pairs("fsType", "ext4", "fstype", "xfs", "allowVolumeExpansion", "true",
+		"reclaimPolicy", "Retain",
+		"volumeBindingMode", "Immediate", "zone", "a", "kmsKeyId", "", sidecarPrefix+"node-stage-secret-name", "s")
+	_, err := parseStorageClass(klog.NewContext(t.Context(), logger), strays)
 	log := logger.GetSink().(ktesting.Underlier).GetBuffer().String()
-	if err != nil || !strings.Contains(log, "did you mean") || !strings.Contains(log, `"availability`) ||
-		strings.Contains(log, "fstype") {
+	if err != nil || !strings.Contains(log, "allowVolumeExpansion") || strings.Contains(log, "secret-name") {
 		t.Errorf("got %v and the log %q", err, log)
+	}
+}
+
+func TestMisleadingParametersAreRefusedWithTheRemedy(t *testing.T) {
+	storage := func(given map[string]string) error { return onlyError(parseStorageClass(t.Context(), given)) }
+	snapshot := func(given map[string]string) error { return onlyError(parseSnapshotClass(t.Context(), given)) }
+	for _, c := range []struct {
+		parse             func(map[string]string) error
+		key, text, remedy string
+	}{
+		{storage, "Availability", "az1", `"availability"`},
+		{storage, "Metadata/team", "shop", `"metadata/team"`},
+		{storage, "Encrypted", "true", `"encrypted"`},
+		{storage, "kmsKeyId", "key", `encrypted: "true"`},
+		{storage, "replication-type", "regional", `"type"`},
+		{snapshot, "Type", "backup", `"type"`},
+		{snapshot, "force_create", "false", `"force-create"`},
+		{snapshot, "backup", "true", "type: backup"},
+		{snapshot, "encrypted", "true", "encrypt the volume"},
+		{snapshot, "full-every", "7", "type: backup"},
+	} {
+		if err := c.parse(csicall.Pairs(c.key, c.text)); status.Code(err) != codes.InvalidArgument ||
+			!strings.Contains(err.Error(), c.remedy) {
+			t.Errorf("%s: got %v, want a refusal with %s", c.key, err, c.remedy)
+		}
 	}
 }
 
@@ -98,7 +129,7 @@ func FuzzParameters(f *testing.F) {
 		ctx, given := klog.NewContext(t.Context(), klog.Logger{}), csicall.Pairs(key, text)
 		class, classErr := parseStorageClass(ctx, given)
 		snapshot, snapshotErr := parseSnapshotClass(ctx, given)
-		_, attributesErr := parseAttributesClass(given)
+		_, attributesErr := parseAttributesClass(ctx, given)
 		for _, err := range []error{classErr, snapshotErr, attributesErr} {
 			if err != nil && (status.Code(err) != codes.InvalidArgument || len(err.Error()) > 4096) {
 				t.Errorf("got %v", err)
@@ -117,16 +148,16 @@ func FuzzToken(f *testing.F) {
 		f.Add(token)
 	}
 	f.Fuzz(func(t *testing.T, token string) {
-		at, err := server.parseToken(token)
+		marker, rest, err := parseToken(token, server.clouds)
 		if err != nil {
 			if status.Code(err) != codes.Aborted {
 				t.Errorf("got %v", err)
 			}
 			return
 		}
-		if again, err := server.parseToken(at.token()); err != nil || again != at || server.clouds[at.cloud] == nil ||
-			strings.ContainsAny(at.marker, "/&?%. ") {
-			t.Errorf("%q gave %+v, and then %+v, %v", token, at, again, err)
+		again, restAgain, err := parseToken(position{marker, rest[0].name}.token(), server.clouds)
+		if err != nil || again != marker || restAgain[0] != rest[0] || strings.ContainsAny(marker, "/&?%. ") {
+			t.Errorf("%q gave %q in %q, and then %q, %v", token, marker, rest[0].name, again, err)
 		}
 	})
 }

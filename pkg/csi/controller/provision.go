@@ -3,6 +3,7 @@ package controller
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -13,18 +14,19 @@ import (
 
 // CreateVolume returns once the volume is available.
 func (s *Server) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
-	wanted, class, err := s.describe(ctx, req)
+	wanted, class, err := s.parseCreate(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	cloud, err := s.cloud(req.GetSecrets())
+	where, err := s.placeNew(ctx, req, wanted)
 	if err != nil {
 		return nil, err
 	}
-	if wanted.Hints, err = s.schedulerHints(ctx, cloud, req.GetParameters()); err != nil {
+	wanted.NodeZones = where.nodeZones()
+	if wanted.Hints, err = s.schedulerHints(ctx, where.Service, req.GetParameters()); err != nil {
 		return nil, err
 	}
-	v, err := cloud.Create(ctx, wanted)
+	v, err := where.Create(ctx, wanted)
 	if err != nil {
 		return nil, toStatus(err)
 	}
@@ -33,30 +35,65 @@ func (s *Server) CreateVolume(ctx context.Context, req *csi.CreateVolumeRequest)
 		CapacityBytes:      v.SizeGiB * gib,
 		ContentSource:      req.GetVolumeContentSource(),
 		VolumeContext:      volumeContext(class, wanted),
-		AccessibleTopology: s.accessibleTopology(ctx, cloud, v.Zone, req.GetAccessibilityRequirements()),
+		AccessibleTopology: s.accessibleTopology(where, v.Zone),
 	}}, nil
 }
 
-// describe checks all of a request that needs no I/O.
-func (s *Server) describe(
+// parseCreate checks all of a request that needs no I/O.
+func (s *Server) parseCreate(
 	ctx context.Context, req *csi.CreateVolumeRequest,
-) (volume.CreateRequest, storageClass, error) {
+) (wanted volume.CreateRequest, class storageClass, err error) {
+	capabilities, source := req.GetVolumeCapabilities(), req.GetVolumeContentSource()
 	class, classErr := parseStorageClass(ctx, req.GetParameters())
-	attributes, attributesErr := parseAttributesClass(req.GetMutableParameters())
+	attributes, attributesErr := parseAttributesClass(ctx, req.GetMutableParameters())
 	least, most, sizeErr := sizeRange(req.GetCapacityRange())
-	source := req.GetVolumeContentSource()
-	err := cmp.Or(checkName(req.GetName()), checkCapabilities(req.GetVolumeCapabilities()...), classErr, attributesErr,
-		sizeErr, checkSource(source))
-	if problem := unsafeSharing(req.GetVolumeCapabilities(), class.clusterFilesystem); err == nil && problem != "" {
-		err = invalid("%s", problem)
+	if err := cmp.Or(checkName(req.GetName()), checkCapabilities(capabilities...), classErr, attributesErr, sizeErr,
+		checkSource(source)); err != nil {
+		return wanted, class, err
 	}
-	return volume.CreateRequest{
-		Name: req.GetName(), MinGiB: least, MaxGiB: most,
-		Type: cmp.Or(attributes.volumeType, class.volumeType),
-		Zone: class.zone, NodeZones: s.nodeZones(req.GetAccessibilityRequirements()),
+	if problem := unsafeSharing(capabilities, class.clusterFilesystem); problem != "" {
+		return wanted, class, invalid("%s", problem)
+	}
+	// A copy brings its filesystem along, and a cluster filesystem is made by its operator.
+	if err := checkFormattable(capabilities); err != nil && source == nil && !class.clusterFilesystem {
+		return wanted, class, err
+	}
+	wanted = volume.CreateRequest{
+		Name: req.GetName(), MinGiB: least, MaxGiB: most, Zone: class.zone,
+		Type:      cmp.Or(attributes.volumeType, class.volumeType),
+		Encrypted: class.encrypted, Multiattach: slices.ContainsFunc(capabilities, multiNodeWriter),
 		SnapshotID: source.GetSnapshot().GetSnapshotId(), SourceVolumeID: source.GetVolume().GetVolumeId(),
-		Metadata: class.metadata,
-	}, class, err
+	}
+	known := namesIn(req.GetParameters(), req.GetName())
+	if wanted.Description, err = expand(class.description, known); err != nil {
+		return wanted, class, invalid("the description %v", err)
+	}
+	wanted.Metadata, err = expandMetadata(known, s.options.Metadata, class.appended, class.metadata,
+		attributes.metadata)
+	if err == nil {
+		copySidecarMetadata(wanted.Metadata, req.GetParameters(), claimNameKey, claimNamespaceKey, volumeNameKey)
+	}
+	return wanted, class, err
+}
+
+// placeNew chooses the cloud by the Secret, or else the source, or else the topology.
+func (s *Server) placeNew(
+	ctx context.Context, req *csi.CreateVolumeRequest, wanted volume.CreateRequest,
+) (_ placement, err error) {
+	var chosen *cloud
+	switch {
+	case wanted.SnapshotID != "":
+		chosen, err = s.cloudOf(ctx, req.GetSecrets(), snapshotResource(wanted.SnapshotID))
+	case wanted.SourceVolumeID != "":
+		chosen, err = s.cloudOf(ctx, req.GetSecrets(), volumeResource(wanted.SourceVolumeID))
+	default:
+		chosen, err = s.chosenCloud(req.GetSecrets())
+	}
+	if err != nil {
+		return placement{}, err
+	}
+	requirement := req.GetAccessibilityRequirements()
+	return s.place(chosen, slices.Concat(requirement.GetPreferred(), requirement.GetRequisite()))
 }
 
 func checkSource(source *csi.VolumeContentSource) error {
@@ -98,36 +135,33 @@ func volumeContext(class storageClass, wanted volume.CreateRequest) map[string]s
 // DeleteVolume returns once the volume is gone.
 func (s *Server) DeleteVolume(ctx context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
 	id := canonical(req.GetVolumeId())
-	cloud, err := s.cloud(req.GetSecrets())
-	if err := cmp.Or(checkID("volume ID", id), err); err != nil {
+	if err := checkID("volume ID", id); err != nil {
 		return nil, err
 	}
-	if err := s.goneUnlessElsewhere(cloud.Delete(ctx, id), cloud, id, readVolume(ctx, id)); err != nil {
+	err := s.release(ctx, req.GetSecrets(), volumeResource(id), func(c *cloud) error { return c.Delete(ctx, id) })
+	if err != nil {
 		return nil, err
 	}
 	return &csi.DeleteVolumeResponse{}, nil
-}
-
-func readVolume(ctx context.Context, id string) func(*volume.Service) error {
-	return func(cloud *volume.Service) error {
-		_, err := cloud.Volume(ctx, id)
-		return err
-	}
 }
 
 // ControllerExpandVolume returns once Cinder reports the new size.
 func (s *Server) ControllerExpandVolume(
 	ctx context.Context, req *csi.ControllerExpandVolumeRequest,
 ) (*csi.ControllerExpandVolumeResponse, error) {
-	cloud, err := s.cloud(req.GetSecrets())
+	id := canonical(req.GetVolumeId())
 	least, _, sizeErr := sizeRange(req.GetCapacityRange())
-	if err := cmp.Or(checkID("volume ID", req.GetVolumeId()), sizeErr, err); err != nil {
+	if err := cmp.Or(checkID("volume ID", id), sizeErr); err != nil {
 		return nil, err
 	}
 	if req.GetCapacityRange() == nil {
 		return nil, invalid("the capacity range is missing")
 	}
-	v, err := cloud.Expand(ctx, canonical(req.GetVolumeId()), least)
+	cloud, err := s.cloudOf(ctx, req.GetSecrets(), volumeResource(id))
+	if err != nil {
+		return nil, err
+	}
+	v, err := cloud.Expand(ctx, id, least)
 	if err != nil {
 		return nil, toStatus(err)
 	}
@@ -135,19 +169,33 @@ func (s *Server) ControllerExpandVolume(
 	return &csi.ControllerExpandVolumeResponse{CapacityBytes: v.SizeGiB * gib, NodeExpansionRequired: true}, nil
 }
 
-// ControllerModifyVolume returns once the volume has the type of its VolumeAttributesClass.
+// ControllerModifyVolume returns once the volume has the type and metadata of its VolumeAttributesClass.
 func (s *Server) ControllerModifyVolume(
 	ctx context.Context, req *csi.ControllerModifyVolumeRequest,
 ) (*csi.ControllerModifyVolumeResponse, error) {
-	cloud, err := s.cloud(req.GetSecrets())
-	class, classErr := parseAttributesClass(req.GetMutableParameters())
-	if err := cmp.Or(checkID("volume ID", req.GetVolumeId()), classErr, err); err != nil {
+	id := canonical(req.GetVolumeId())
+	class, classErr := parseAttributesClass(ctx, req.GetMutableParameters())
+	if err := cmp.Or(checkID("volume ID", id), classErr); err != nil {
 		return nil, err
 	}
-	if class.volumeType == "" {
-		return nil, invalid(`the VolumeAttributesClass needs the parameter "type"`)
+	if class.volumeType == "" && len(class.metadata) == 0 {
+		return nil, invalid(`the VolumeAttributesClass needs the parameter "type" or "metadata/KEY"`)
 	}
-	if err := cloud.Retype(ctx, canonical(req.GetVolumeId()), class.volumeType); err != nil {
+	cloud, err := s.cloudOf(ctx, req.GetSecrets(), volumeResource(id))
+	if err != nil {
+		return nil, err
+	}
+	if len(class.metadata) > 0 {
+		v, err := cloud.Volume(ctx, id)
+		if err != nil {
+			return nil, toStatus(err)
+		}
+		known := namesIn(v.Metadata, cmp.Or(v.Metadata[volumeNameKey], v.Name))
+		if class.metadata, err = expandMetadata(known, class.metadata); err != nil {
+			return nil, err
+		}
+	}
+	if err := cloud.Modify(ctx, id, class.volumeType, class.metadata); err != nil {
 		return nil, toStatus(err)
 	}
 	return &csi.ControllerModifyVolumeResponse{}, nil

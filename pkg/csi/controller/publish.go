@@ -10,31 +10,44 @@ import (
 
 	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/csi/volume"
+	"github.com/moorline/moorline/pkg/openstack/cinder"
 )
 
-// ControllerPublishVolume returns once Nova and Cinder both say that the volume is attached. It
-// takes any access mode, so that ReadWriteMany volumes that exist already go on working.
+// ControllerPublishVolume returns once Nova and Cinder both say that the volume is attached. A
+// ReadWriteMany volume with an ordinary filesystem still attaches, but to one node at a time.
 func (s *Server) ControllerPublishVolume(
 	ctx context.Context, req *csi.ControllerPublishVolumeRequest,
 ) (*csi.ControllerPublishVolumeResponse, error) {
-	cloud, err := s.cloud(req.GetSecrets())
-	if err := cmp.Or(checkID("volume ID", req.GetVolumeId()), checkID("node ID", req.GetNodeId()),
-		checkCapabilities(req.GetVolumeCapability()), err); err != nil {
+	id, serverID, capability := canonical(req.GetVolumeId()), canonical(req.GetNodeId()), req.GetVolumeCapability()
+	err := cmp.Or(checkID("volume ID", id), checkID("node ID", serverID), checkCapabilities(capability))
+	if err != nil {
 		return nil, err
 	}
-	serverID := canonical(req.GetNodeId())
+	cloud, err := s.cloudOf(ctx, req.GetSecrets(), volumeResource(id))
+	if err != nil {
+		return nil, err
+	}
+	unsafe := unsafeToAttachTwice(capability, req.GetVolumeContext())
 	v, err := cloud.Attach(ctx, volume.AttachRequest{
-		VolumeID: canonical(req.GetVolumeId()), ServerID: serverID, Shared: multiNode(req.GetVolumeCapability()),
+		VolumeID: id, ServerID: serverID, Shared: multiNode(capability) && unsafe == "", WhyExclusive: unsafe,
 	})
 	if err != nil {
 		return nil, toStatus(err)
 	}
+	return &csi.ControllerPublishVolumeResponse{PublishContext: publishContext(v, serverID)}, nil
+}
+
+func publishContext(v cinder.Volume, serverID string) map[string]string {
 	attachment, _ := v.AttachmentTo(serverID)
-	published := map[string]string{contract.DevicePath: attachment.Device}
-	if volume.IsCopy(v) {
-		published[contract.Copy] = contract.True
+	entries := map[string]string{contract.DevicePath: attachment.Device, contract.AttachmentID: attachment.ID}
+	for key, set := range map[string]bool{
+		contract.Copy: volume.IsCopy(v), contract.Blank: volume.IsBlank(v, serverID), contract.Encrypted: v.Encrypted,
+	} {
+		if set {
+			entries[key] = contract.True
+		}
 	}
-	return &csi.ControllerPublishVolumeResponse{PublishContext: published}, nil
+	return entries
 }
 
 // ControllerUnpublishVolume returns once Nova and Cinder both say that the volume is off the
@@ -42,16 +55,17 @@ func (s *Server) ControllerPublishVolume(
 func (s *Server) ControllerUnpublishVolume(
 	ctx context.Context, req *csi.ControllerUnpublishVolumeRequest,
 ) (*csi.ControllerUnpublishVolumeResponse, error) {
-	id := canonical(req.GetVolumeId())
-	cloud, err := s.cloud(req.GetSecrets())
-	if err == nil && req.GetNodeId() != "" {
-		err = checkID("node ID", req.GetNodeId())
+	id, serverID := canonical(req.GetVolumeId()), canonical(req.GetNodeId())
+	err := checkID("volume ID", id)
+	if err == nil && serverID != "" {
+		err = checkID("node ID", serverID)
 	}
-	if err := cmp.Or(checkID("volume ID", id), err); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	if err := s.goneUnlessElsewhere(cloud.Detach(ctx, id, canonical(req.GetNodeId())), cloud, id,
-		readVolume(ctx, id)); err != nil {
+	err = s.release(ctx, req.GetSecrets(), volumeResource(id),
+		func(c *cloud) error { return c.Detach(ctx, id, serverID) })
+	if err != nil {
 		return nil, err
 	}
 	return &csi.ControllerUnpublishVolumeResponse{}, nil
@@ -62,15 +76,17 @@ func (s *Server) ValidateVolumeCapabilities(
 	ctx context.Context, req *csi.ValidateVolumeCapabilitiesRequest,
 ) (*csi.ValidateVolumeCapabilitiesResponse, error) {
 	capabilities := req.GetVolumeCapabilities()
-	cloud, err := s.cloud(req.GetSecrets())
-	if err := cmp.Or(checkID("volume ID", req.GetVolumeId()), checkCapabilities(capabilities...), err); err != nil {
+	if err := checkCapabilities(capabilities...); err != nil {
 		return nil, err
 	}
-	v, err := cloud.Volume(ctx, req.GetVolumeId())
+	v, err := s.findVolume(ctx, req.GetSecrets(), req.GetVolumeId())
 	if err != nil {
-		return nil, toStatus(err)
+		return nil, err
 	}
-	problem := unsafeSharing(capabilities, contract.IsSet(req.GetVolumeContext(), contract.ClusterFilesystem))
+	var problem string
+	for _, capability := range capabilities {
+		problem = cmp.Or(problem, unsafeToAttachTwice(capability, req.GetVolumeContext()))
+	}
 	if !v.Multiattach && slices.ContainsFunc(capabilities, multiNode) {
 		problem = fmt.Sprintf("the volume's type %q is not a multiattach type", v.Type)
 	}

@@ -14,13 +14,17 @@ import (
 	"github.com/google/uuid"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/moorline/moorline/pkg/csi/contract"
+	"github.com/moorline/moorline/pkg/csi/host"
+	"github.com/moorline/moorline/pkg/csi/volume"
+	"github.com/moorline/moorline/pkg/setting"
 )
 
 const (
 	gib = 1 << 30
-	// maxGiB and maxText are the widths of Cinder's database columns.
-	maxGiB  = math.MaxInt32
-	maxText = 255
+	// maxGiB is the width of Cinder's database column.
+	maxGiB = math.MaxInt32
 	// maxID is the specification's limit for a node ID, and twice that for the others.
 	maxID = 256
 )
@@ -60,8 +64,8 @@ func checkName(name string) error {
 
 func checkText(text string) error {
 	switch {
-	case utf8.RuneCountInString(text) > maxText:
-		return fmt.Errorf("is longer than %d characters", maxText)
+	case utf8.RuneCountInString(text) > volume.MaxText:
+		return fmt.Errorf("is longer than %d characters", volume.MaxText)
 	case !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return r == 0 || r > 0xffff }):
 		return errors.New("has a character that Cinder cannot store")
 	}
@@ -113,6 +117,10 @@ func multiNode(capability *csi.VolumeCapability) bool {
 		capability.GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
 }
 
+func fsTypeOf(capability *csi.VolumeCapability) string {
+	return strings.ToLower(cmp.Or(capability.GetMount().GetFsType(), "ext4"))
+}
+
 // unsafeSharing says why the capabilities would corrupt a filesystem, or returns nothing.
 func unsafeSharing(capabilities []*csi.VolumeCapability, clusterFilesystem bool) string {
 	for _, capability := range capabilities {
@@ -124,12 +132,34 @@ func unsafeSharing(capabilities []*csi.VolumeCapability, clusterFilesystem bool)
 				"use ReadWriteOnce or volumeMode Block, " +
 				"or set the StorageClass parameter cluster-filesystem if you run one such as GFS2 or OCFS2"
 		}
-		fsType := strings.ToLower(cmp.Or(capability.GetMount().GetFsType(), "ext4"))
-		if slices.Contains([]string{"ext2", "ext3", "ext4", "xfs", "btrfs"}, fsType) {
+		if fsType := fsTypeOf(capability); host.Manages(fsType) {
 			return fsType + " is not a cluster filesystem: set csi.storage.k8s.io/fstype to one that is"
 		}
 	}
 	return ""
+}
+
+// unsafeToAttachTwice is unsafeSharing for a volume that exists. A static one has no class to vouch
+// for its filesystem, so the filesystem's name will do.
+func unsafeToAttachTwice(capability *csi.VolumeCapability, volumeContext map[string]string) string {
+	flags := setting.Split(strings.Join(capability.GetMount().GetMountFlags(), ","))
+	if slices.Contains(flags, "ro") && !slices.Contains(flags, "rw") {
+		return ""
+	}
+	return unsafeSharing([]*csi.VolumeCapability{capability},
+		contract.IsSet(volumeContext, contract.ClusterFilesystem) ||
+			slices.Contains([]string{"gfs2", "ocfs2"}, fsTypeOf(capability)))
+}
+
+// checkFormattable refuses a new empty volume that no node could put its filesystem on.
+func checkFormattable(capabilities []*csi.VolumeCapability) error {
+	for _, capability := range capabilities {
+		if fsType := fsTypeOf(capability); capability.GetMount() != nil && !host.Manages(fsType) {
+			return invalid("no node can format a volume as %s: set csi.storage.k8s.io/fstype to "+
+				"ext4, ext3, ext2, xfs or btrfs", setting.Quote(fsType))
+		}
+	}
+	return nil
 }
 
 // canonical spells a UUID as the cloud does. Its database finds one in any case, so a

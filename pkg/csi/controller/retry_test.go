@@ -10,7 +10,7 @@ import (
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
-func TestTwinFromBeforeADeathIsFoundBehindALaggingList(t *testing.T) {
+func TestDuplicateFromBeforeACrashIsFoundBehindALaggingList(t *testing.T) {
 	each(t, map[string]string{"volume": "volume", "snapshot": "snapshot", "backup": "backup"},
 		func(f *fixture, kind string) {
 			source := f.create("source")
@@ -47,10 +47,9 @@ func TestErrorIsNotFinalWhileSomethingHasTheName(t *testing.T) {
 		"a backup whose ID was never told": func(f *fixture) {
 			req := csicall.Snapshot("s", f.create("a"), "type", "backup")
 			f.cloud.Inject(fakecloud.Fault{Match: cinderCall("POST", "^backups$"), AfterEffect: true, Status: 500})
-			f.cloud.Inject(fakecloud.Fault{Match: cinderCall("DELETE", "^snapshots"), EndInError: true})
 			fails(f, f.CreateSnapshot, req, codes.Unavailable)
-			time.Sleep(time.Minute)
-			fails(f, f.CreateSnapshot, req, codes.Unavailable, "error_deleting")
+			f.cloud.Inject(fakecloud.Fault{Match: cinderCall("GET", "^backups"), Status: 403})
+			fails(f, f.CreateSnapshot, req, codes.Unavailable, "403")
 		},
 	}, func(f *fixture, test func(*fixture)) { test(f) })
 }

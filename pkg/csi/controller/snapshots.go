@@ -8,20 +8,23 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/moorline/moorline/pkg/csi/volume"
+	"github.com/moorline/moorline/pkg/openstack"
 )
 
 // CreateSnapshot starts a snapshot or a backup, and says whether it is ready yet.
 func (s *Server) CreateSnapshot(
 	ctx context.Context, req *csi.CreateSnapshotRequest,
 ) (*csi.CreateSnapshotResponse, error) {
-	cloud, err := s.cloud(req.GetSecrets())
 	wanted, classErr := parseSnapshotClass(ctx, req.GetParameters())
-	if err := cmp.Or(checkName(req.GetName()), checkID("source volume ID", req.GetSourceVolumeId()), classErr,
-		err); err != nil {
+	wanted.Name, wanted.VolumeID = req.GetName(), canonical(req.GetSourceVolumeId())
+	if err := cmp.Or(checkName(wanted.Name), checkID("source volume ID", wanted.VolumeID), classErr); err != nil {
 		return nil, err
 	}
-	wanted.Name, wanted.VolumeID = req.GetName(), canonical(req.GetSourceVolumeId())
-	snapshot, err := cloud.TakeSnapshot(ctx, wanted)
+	cloud, err := s.cloudOf(ctx, req.GetSecrets(), volumeResource(wanted.VolumeID))
+	if err != nil {
+		return nil, err
+	}
+	snapshot, err := cloud.CreateSnapshot(ctx, wanted)
 	if err != nil {
 		return nil, toStatus(err)
 	}
@@ -33,14 +36,11 @@ func (s *Server) DeleteSnapshot(
 	ctx context.Context, req *csi.DeleteSnapshotRequest,
 ) (*csi.DeleteSnapshotResponse, error) {
 	id := canonical(req.GetSnapshotId())
-	cloud, err := s.cloud(req.GetSecrets())
-	if err := cmp.Or(checkID("snapshot ID", id), err); err != nil {
+	if err := checkID("snapshot ID", id); err != nil {
 		return nil, err
 	}
-	err = s.goneUnlessElsewhere(cloud.DeleteSnapshot(ctx, id), cloud, id, func(other *volume.Service) error {
-		_, err := other.Snapshot(ctx, id)
-		return err
-	})
+	err := s.release(ctx, req.GetSecrets(), snapshotResource(id),
+		func(c *cloud) error { return c.DeleteSnapshot(ctx, id) })
 	if err != nil {
 		return nil, err
 	}
@@ -49,47 +49,58 @@ func (s *Server) DeleteSnapshot(
 
 // GetSnapshot reads a snapshot or a backup.
 func (s *Server) GetSnapshot(ctx context.Context, req *csi.GetSnapshotRequest) (*csi.GetSnapshotResponse, error) {
-	cloud, err := s.cloud(req.GetSecrets())
-	if err := cmp.Or(checkID("snapshot ID", req.GetSnapshotId()), err); err != nil {
+	if err := checkID("snapshot ID", req.GetSnapshotId()); err != nil {
 		return nil, err
 	}
-	snapshot, err := cloud.Snapshot(ctx, req.GetSnapshotId())
+	snapshot, err := s.findSnapshot(ctx, req.GetSecrets(), req.GetSnapshotId())
 	if err != nil {
-		return nil, toStatus(err)
+		return nil, err
 	}
 	return &csi.GetSnapshotResponse{Snapshot: snapshotMessage(snapshot)}, nil
 }
 
-// ListSnapshots lists Cinder's snapshots. A backup is found by its ID only.
+func (s *Server) findSnapshot(ctx context.Context, secrets map[string]string, id string) (volume.Snapshot, error) {
+	cloud, err := s.cloudOf(ctx, secrets, snapshotResource(id))
+	if err != nil {
+		return volume.Snapshot{}, err
+	}
+	snapshot, err := cloud.Snapshot(ctx, id)
+	return snapshot, toStatus(err)
+}
+
+// ListSnapshots lists Cinder's snapshots, of every cloud unless the secrets name one. A backup is
+// found by its ID only.
 func (s *Server) ListSnapshots(ctx context.Context, req *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
-	cloud, err := s.cloud(req.GetSecrets())
+	chosen, err := s.chosenCloud(req.GetSecrets())
+	clouds := s.clouds
+	if chosen != nil {
+		clouds = []*cloud{chosen}
+	}
 	id, volumeID := req.GetSnapshotId(), canonical(req.GetSourceVolumeId())
 	reply := &csi.ListSnapshotsResponse{}
+	var snapshots []volume.Snapshot
 	switch {
 	case err != nil:
 		return nil, err
-	case req.GetMaxEntries() < 0:
-		return nil, invalid("max_entries is negative")
-	case !plausibleID(req.GetStartingToken()):
-		return nil, badToken(req.GetStartingToken())
 	case !plausibleID(id) || !plausibleID(volumeID):
-		return reply, nil
 	case id != "":
-		snapshot, err := cloud.Snapshot(ctx, id)
-		if err != nil && volume.KindOf(err) != volume.NotFound {
-			return nil, toStatus(err)
+		snapshot, err := s.findSnapshot(ctx, req.GetSecrets(), id)
+		if ignoreNotFound(err) != nil {
+			return nil, err
 		}
 		if err == nil && (volumeID == "" || volumeID == snapshot.VolumeID) {
-			reply.Entries = append(reply.Entries, &csi.ListSnapshotsResponse_Entry{Snapshot: snapshotMessage(snapshot)})
+			snapshots = append(snapshots, snapshot)
 		}
-		return reply, nil
+	default:
+		read := func(c *cloud, ctx context.Context, marker string, limit int) (openstack.Page[volume.Snapshot], error) {
+			return c.Snapshots(ctx, volumeID, marker, limit)
+		}
+		snapshots, reply.NextToken, err = readPage(ctx, clouds, read, req.GetStartingToken(), req.GetMaxEntries())
+		if err != nil {
+			return nil, err
+		}
 	}
-	page, err := cloud.Snapshots(ctx, volumeID, req.GetStartingToken(), int(req.GetMaxEntries()))
-	if err != nil {
-		return nil, toStatus(err)
-	}
-	reply.NextToken = page.Next
-	for _, snapshot := range page.Items {
+	for _, snapshot := range snapshots {
 		reply.Entries = append(reply.Entries, &csi.ListSnapshotsResponse_Entry{Snapshot: snapshotMessage(snapshot)})
 	}
 	return reply, nil

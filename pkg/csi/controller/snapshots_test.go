@@ -24,9 +24,9 @@ func (f *fixture) listByID(id string) []*csi.ListSnapshotsResponse_Entry {
 func TestSnapshotAnswersNotReadyInsteadOfBlocking(t *testing.T) {
 	eachKind(t, func(f *fixture, kind string) {
 		source := f.attached()
-		fails(f, f.CreateSnapshot, csicall.Snapshot("s", source, "type", kind), codes.FailedPrecondition,
-			"force-create")
-		parameters := []string{"type", kind, "force-create", "T", "metadata/keep", "30d"}
+		fails(f, f.CreateSnapshot, csicall.Snapshot("s", source, "type", kind, "force-create", "F"),
+			codes.FailedPrecondition, "force-create")
+		parameters := []string{"type", kind, "metadata/keep", "30d"}
 		early := must(f, f.CreateSnapshot, csicall.Snapshot("s", source, parameters...)).GetSnapshot()
 		if listed := f.listByID(early.GetSnapshotId()); early.GetReadyToUse() || len(listed) != 1 ||
 			listed[0].GetSnapshot().GetReadyToUse() {
@@ -92,23 +92,26 @@ func TestSnapshotIsTakenOnceDespiteLostRepliesAndLaggingLists(t *testing.T) {
 	})
 }
 
-func TestBackupLeavesNoTemporarySnapshot(t *testing.T) {
-	each(t, map[string]func(f *fixture, req *csi.CreateSnapshotRequest){
-		"over quota": func(f *fixture, req *csi.CreateSnapshotRequest) {
-			f.cloud.Configure(func(o *fakecloud.Options) { o.Quotas = map[fakecloud.Quota]int{fakecloud.Backups: 0} })
-			fails(f, f.CreateSnapshot, req, codes.ResourceExhausted)
-		},
-		"the snapshot fails": func(f *fixture, req *csi.CreateSnapshotRequest) {
-			f.cloud.Inject(fakecloud.Fault{Match: cinderCall("POST", "^snapshots$"), EndInError: true})
-			fails(f, f.CreateSnapshot, req, codes.Internal, "temporary")
-		},
-		"deleted while running": func(f *fixture, req *csi.CreateSnapshotRequest) {
-			must(f, f.DeleteSnapshot,
-				csicall.DeleteSnapshot(must(f, f.CreateSnapshot, req).GetSnapshot().GetSnapshotId()))
-		},
-	}, func(f *fixture, end func(*fixture, *csi.CreateSnapshotRequest)) {
-		end(f, csicall.Snapshot("s", f.create("a"), "type", "backup"))
+func TestVanishedSnapshotIsNotTakenAgainAfterARestart(t *testing.T) {
+	eachKind(t, func(f *fixture, kind string) {
+		source := f.cloud.AddVolume(fakecloud.VolumeSpec{}).ID
+		req := csicall.Snapshot("s", source, "type", kind)
+		f.cloud.Inject(fakecloud.Fault{Match: cinderCall("POST", "^"+kind+"s$"), Times: 1, EndInError: true})
+		id := must(f, f.CreateSnapshot, req).GetSnapshot().GetSnapshotId()
+		time.Sleep(time.Minute)
+		if err := f.cloud.Do(fakecloud.BlockStorage, "DELETE", kind+"s/"+id, nil, nil); err != nil {
+			f.t.Fatal(err)
+		}
+		time.Sleep(time.Minute)
+		f.restart()
+		fails(f, f.CreateSnapshot, req, codes.Internal, id, "take another")
 		f.expectCounts(1, 0, 0)
+
+		must(f, f.DeleteSnapshot, csicall.DeleteSnapshot(id))
+		f.readySnapshot("next", source, "type", kind)
+		if left := f.volume(source).Metadata; len(left) > 0 {
+			f.t.Errorf("left on the volume: %v", left)
+		}
 	})
 }
 
@@ -166,29 +169,5 @@ func TestSnapshotsOfOneVolumeArePagedEvenIfTheFilterIsIgnored(t *testing.T) {
 		if len(seen) != 3 {
 			t.Errorf("listed %d snapshots, want 3", len(seen))
 		}
-	})
-}
-
-func TestBackupWithNoServiceSaysSo(t *testing.T) {
-	run(t, fakecloud.Options{}, func(f *fixture) {
-		req := csicall.Snapshot("s", f.create("a"), "type", "backup")
-		id := must(f, f.CreateSnapshot, req).GetSnapshot().GetSnapshotId()
-		time.Sleep(time.Minute)
-		f.cloud.Edit(func(state *fakecloud.State) {
-			backup := state.Backups.Get(id)
-			backup.Status, backup.FailReason = "error", "Service not found for creating backup."
-			state.Snapshots.Get(string(backup.SnapshotID)).Status = "backing-up"
-		})
-		fails(f, f.CreateSnapshot, req, codes.FailedPrecondition, "Service not found", "openstack volume snapshot set")
-	})
-}
-
-func TestBackupSparesASnapshotThatItDidNotTake(t *testing.T) {
-	run(t, fakecloud.Options{}, func(f *fixture) {
-		source := f.create("a")
-		kept, backup := f.readySnapshot("kept", source), f.readySnapshot("s", source, "type", "backup")
-		f.cloud.Edit(func(state *fakecloud.State) { state.Backups.Get(backup).SnapshotID = fakecloud.Nullable(kept) })
-		must(f, f.DeleteSnapshot, csicall.DeleteSnapshot(backup))
-		f.expectCounts(1, 1, 0)
 	})
 }

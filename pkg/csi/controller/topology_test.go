@@ -33,8 +33,10 @@ func TestZones(t *testing.T) {
 		pinned       []string
 	}
 	each(t, map[string]placement{
-		"the preferred zone":    {nodes: []string{"az2", "nova"}, zone: "az2", pinned: []string{"az2"}},
-		"the parameter wins":    {availability: "az2", nodes: []string{"nova"}, zone: "az2", pinned: []string{"az2"}},
+		"the preferred zone": {nodes: []string{"az2", "nova"}, zone: "az2", pinned: []string{"az2"}},
+		"the parameter wins": {
+			availability: "az2", nodes: []string{"nova", "az2"}, zone: "az2", pinned: []string{"az2"},
+		},
 		"no topology":           {zone: "nova", pinned: []string{"nova"}},
 		"a sanitised name":      {nodes: []string{"Hall-B"}, zone: "Hall B", pinned: []string{"Hall-B"}},
 		"no storage in the 1st": {nodes: []string{"edge", "az2"}, zone: "az2", pinned: []string{"az2"}},
@@ -72,6 +74,14 @@ func TestZoneMismatchNamesItsFixes(t *testing.T) {
 	})
 }
 
+func TestAmbiguousZoneLabelIsRefusedWithItsCandidates(t *testing.T) {
+	run(t, fakecloud.Options{VolumeZones: []string{"hall a", "hall/a"}}, func(f *fixture) {
+		f.settings.ZoneMap = csicall.Pairs("rack 1", "hall a", "rack/1", "hall/a")
+		fails(f, f.CreateVolume, csicall.Create("a", csicall.InZones("rack-1", "hall-a")), codes.ResourceExhausted,
+			`any of ["rack 1" "rack/1"]`, `any of ["hall a" "hall/a"]`)
+	})
+}
+
 func TestHiddenZoneListDoesNotStopProvisioning(t *testing.T) {
 	run(t, fakecloud.Options{}, func(f *fixture) {
 		f.cloud.Inject(fakecloud.Fault{Match: cinderCall("GET", "availability-zone"), Status: 403})
@@ -96,23 +106,46 @@ func TestIgnoredZonesKeepTheRegion(t *testing.T) {
 	})
 }
 
-func TestCloneFallsBackToTheZoneOfItsSource(t *testing.T) {
-	run(t, fakecloud.Options{}, func(f *fixture) {
-		from := csicall.FromVolume(f.create("source", csicall.InZones("az2")))
-		fails(f, f.CreateVolume, csicall.Create("copy", from, csicall.InZones("az1")), codes.InvalidArgument,
-			"same availability zone")
+func TestCopyStaysInTheZoneOfItsSource(t *testing.T) {
+	each(t, map[string]func(f *fixture, id string) csicall.Option{
+		"clone": func(_ *fixture, id string) csicall.Option { return csicall.FromVolume(id) },
+		"snapshot": func(f *fixture, id string) csicall.Option {
+			return csicall.FromSnapshot(f.readySnapshot("s", id))
+		},
+	}, func(f *fixture, sourceOf func(*fixture, string) csicall.Option) {
+		from := sourceOf(f, f.create("source", csicall.InZones("az2")))
+		fails(f, f.CreateVolume, csicall.Create("copy", from, csicall.InZones("az1")), codes.ResourceExhausted,
+			`"az1"`, `"az2"`)
+		fails(f, f.CreateVolume, csicall.Create("copy", from, csicall.Class("availability", "az1")),
+			codes.InvalidArgument, "az1", `"az2"`)
 		if got := pinnedTo(f.provision("copy", from, csicall.InZones("az1", "az2"))); !slices.Equal(got,
 			[]string{"az2"}) {
-			t.Errorf("pinned to %v", got)
+			f.t.Errorf("pinned to %v", got)
 		}
+		f.settings.IgnoreVolumeAZ = true
+		if zone := f.volume(f.create("anywhere", from, csicall.InZones("az1"))).Zone; zone != "az2" {
+			f.t.Errorf("created in %s", zone)
+		}
+	})
+}
+
+func TestAvailabilityThatNoAllowedNodeReachesIsRefused(t *testing.T) {
+	run(t, fakecloud.Options{}, func(f *fixture) {
+		options := []csicall.Option{csicall.Class("availability", "az2"), csicall.InZones("az1")}
+		fails(f, f.CreateVolume, csicall.Create("a", options...), codes.ResourceExhausted, "az1", "az2", "zone-map")
+		f.expectWrites(0)
+		f.settings.ZoneMap = csicall.Pairs("az1", "az2")
+		f.create("mapped", options...)
+		f.settings = config.BlockStorage{IgnoreVolumeAZ: true}
+		f.create("anywhere", options...)
 	})
 }
 
 func TestClaimAnnotationsBecomeSchedulerHints(t *testing.T) {
 	run(t, fakecloud.Options{}, func(f *fixture) {
-		near, far := f.addNamesake("near"), f.addNamesake("far")
-		f.addNamesake("twin")
-		f.addNamesake("twin")
+		near, far := f.addNamed("near"), f.addNamed("far")
+		f.addNamed("duplicate")
+		f.addNamed("duplicate")
 		claim := func(name string, annotations ...string) *corev1.PersistentVolumeClaim {
 			return &corev1.PersistentVolumeClaim{
 				ObjectMeta: metav1.ObjectMeta{
@@ -122,7 +155,7 @@ func TestClaimAnnotationsBecomeSchedulerHints(t *testing.T) {
 		}
 		const affinity, antiAffinity = "cinder.csi.openstack.org/affinity", "cinder.csi.openstack.org/anti-affinity"
 		kube := fake.NewClientset(claim("good", affinity, " near,\n"+near, antiAffinity, "far"),
-			claim("missing", affinity, absentID), claim("vague", affinity, "twin"), claim("greedy", affinity,
+			claim("missing", affinity, absentID), claim("vague", affinity, "duplicate"), claim("greedy", affinity,
 				strings.Repeat("near ", 65)))
 		f.restart(func(o *Options) { o.Claims = kube.CoreV1() })
 		of := func(name string) csicall.Option { return csicall.Class(claimNamespaceKey, "shop", claimNameKey, name) }

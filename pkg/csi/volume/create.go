@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 	"github.com/moorline/moorline/pkg/poller"
@@ -16,12 +17,14 @@ import (
 
 // CreateRequest describes a volume.
 type CreateRequest struct {
-	Name string
+	Name, Description string
 	// MinGiB is at least 1. MaxGiB is zero for no limit.
 	MinGiB, MaxGiB int64
 	// Type is a name or an ID.
 	Type string
-	// Zone is a volume zone, and wins over NodeZones.
+	// Encrypted and Multiattach are demanded of the type.
+	Encrypted, Multiattach bool
+	// Zone is a volume zone. If it is empty, NodeZones choose one.
 	Zone string
 	// NodeZones are the topology values of the Nodes that may use the volume, the best first.
 	NodeZones []string
@@ -31,6 +34,8 @@ type CreateRequest struct {
 	Hints                      cinder.Hints
 }
 
+func (r CreateRequest) isCopy() bool { return r.SnapshotID != "" || r.SourceVolumeID != "" }
+
 // Create returns the usable volume with the request's name, making it if there is none.
 func (s *Service) Create(ctx context.Context, req CreateRequest) (cinder.Volume, error) {
 	return exclusively(ctx, s, fmt.Sprintf("volume %q", req.Name),
@@ -38,7 +43,7 @@ func (s *Service) Create(ctx context.Context, req CreateRequest) (cinder.Volume,
 			c := creation{Service: s, op: op, req: req}
 			for {
 				switch v, done, err := c.step(ctx); {
-				case err != nil && !c.clean:
+				case err != nil && !c.nameFree:
 					return v, unfinished(ctx, err)
 				case done || err != nil:
 					return v, err
@@ -51,18 +56,18 @@ type creation struct {
 	*Service
 	op  *operation
 	req CreateRequest
-	// madeID is the volume that this call asked for.
-	madeID string
+	// createdID is the volume that this call asked for.
+	createdID string
 	// unlisted is true while the list lacks the volume that was just asked for.
 	unlisted bool
-	// clean is true while it is known that nothing of ours has the name.
-	clean bool
+	// nameFree is true while it is known that nothing of ours has the name.
+	nameFree bool
 }
 
 func (c *creation) step(ctx context.Context) (v cinder.Volume, done bool, err error) {
-	c.clean = false
+	c.nameFree = false
 	expected := c.creates.Get(c.op.key)
-	ours, err := c.namesakes(ctx, expected.ID)
+	ours, err := c.sameName(ctx, expected.ID)
 	if err != nil {
 		return v, false, err
 	}
@@ -71,13 +76,13 @@ func (c *creation) step(ctx context.Context) (v cinder.Volume, done bool, err er
 			c.op.awaiting = earlierCreate
 			return v, false, nil
 		}
-		c.clean = true
+		c.nameFree = true
 		return v, false, c.send(ctx)
 	}
 	v = ours[0]
 	switch {
 	case c.unlisted && expected.ID != "":
-		// A list that lags also hides the twin that a process may have made just before it died.
+		// A list that lags also hides a duplicate that a process made just before it died.
 		c.op.awaiting = "Cinder's list to show volume " + v.ID
 		return v, false, nil
 	case len(ours) == 1 && c.duplicateMayAppear(c.op, expected, v.CreatedAt.Time):
@@ -85,10 +90,10 @@ func (c *creation) step(ctx context.Context) (v cinder.Volume, done bool, err er
 	case building(v.Status) || v.Status == cinder.Deleting:
 		c.op.awaitEndOf(v)
 		return v, false, nil
-	case !settled(v.Status) && !passing(v.Status):
+	case !idle(v.Status) && !transient(v.Status):
 		return v, false, c.discardFailed(ctx, ours)
 	}
-	if v.ID != c.madeID {
+	if v.ID != c.createdID {
 		// A list may still show a volume that has just been deleted.
 		if _, err := c.cinder.Volume(ctx, v.ID); err != nil {
 			c.op.awaiting = "Cinder's list to drop volume " + v.ID
@@ -101,13 +106,19 @@ func (c *creation) step(ctx context.Context) (v cinder.Volume, done bool, err er
 	if err := c.discardDuplicates(ctx, ours[1:]); err != nil {
 		return v, false, err
 	}
+	if v, err = c.retypeCopy(ctx, v); err != nil {
+		return v, false, err
+	}
+	if err := c.checkFeatures(ctx, v); err != nil {
+		return v, false, err
+	}
 	return v, true, c.restoreMetadata(ctx, v)
 }
 
-// namesakes returns this cluster's volumes with the request's name, the one to keep first.
-func (c *creation) namesakes(ctx context.Context, expectedID string) ([]cinder.Volume, error) {
+// sameName returns this cluster's volumes with the request's name, the one to keep first.
+func (c *creation) sameName(ctx context.Context, expectedID string) ([]cinder.Volume, error) {
 	var named []cinder.Volume
-	err := c.volumes.Read(ctx, c.volumes.delay(c.op),
+	err := c.volumes.Read(c.op.withPriority(ctx), c.volumes.delay(c.op),
 		func(page poller.Page[cinder.Volume]) bool {
 			named = slices.DeleteFunc(slices.Clone(page.Items), func(v cinder.Volume) bool {
 				return v.Name != c.req.Name
@@ -116,7 +127,7 @@ func (c *creation) namesakes(ctx context.Context, expectedID string) ([]cinder.V
 			// Just after a start it could lack a duplicate that the previous process made.
 			mayLackDuplicate := c.justStarted(c.op) &&
 				!slices.ContainsFunc(named, func(v cinder.Volume) bool { return building(v.Status) })
-			return page.Complete || c.op.awaiting != "" && slices.ContainsFunc(named, c.madeHere) && !mayLackDuplicate
+			return page.Complete || c.op.awaiting != "" && slices.ContainsFunc(named, c.ownsVolume) && !mayLackDuplicate
 		},
 		func(ctx context.Context) (err error) {
 			named, err = c.cinder.VolumesNamed(ctx, c.req.Name)
@@ -125,21 +136,22 @@ func (c *creation) namesakes(ctx context.Context, expectedID string) ([]cinder.V
 	if err != nil {
 		return nil, err
 	}
+	named = slices.DeleteFunc(named, cinder.Volume.IsMigrationTarget)
 	c.unlisted = false
-	if id := cmp.Or(c.madeID, expectedID); id != "" &&
+	if id := cmp.Or(c.createdID, expectedID); id != "" &&
 		!slices.ContainsFunc(named, func(v cinder.Volume) bool { return v.ID == id }) {
 		switch made, err := c.cinder.Volume(ctx, id); {
 		case err == nil:
 			named, c.unlisted = append(named, made), true
 		case !openstack.IsNotFound(err):
 			return nil, err
-		case id == c.madeID:
-			c.clean = len(named) == 0
+		case id == c.createdID:
+			c.nameFree = len(named) == 0
 			return nil, fail(Failed, "volume %s was deleted while it was being created", id)
 		}
 	}
 	ours := slices.DeleteFunc(slices.Clone(named), func(v cinder.Volume) bool {
-		return !c.madeHere(v) && v.ID != c.madeID
+		return !c.ownsVolume(v) && v.ID != c.createdID
 	})
 	if len(ours) == 0 && len(named) > 0 {
 		return nil, fail(Exists, "volume %s has the name %q and was not made by cluster %q",
@@ -148,16 +160,16 @@ func (c *creation) namesakes(ctx context.Context, expectedID string) ([]cinder.V
 	// Among equals the newest wins: the others were not seen when it was asked for, so only its
 	// ID can have been handed out.
 	slices.SortFunc(ours, func(a, b cinder.Volume) int {
-		return cmp.Or(worth(b)-worth(a), b.CreatedAt.Compare(a.CreatedAt.Time), strings.Compare(a.ID, b.ID))
+		return cmp.Or(rank(b)-rank(a), b.CreatedAt.Compare(a.CreatedAt.Time), strings.Compare(a.ID, b.ID))
 	})
 	return ours, nil
 }
 
-func worth(v cinder.Volume) int {
+func rank(v cinder.Volume) int {
 	switch {
 	case inUse(v):
 		return 2
-	case settled(v.Status) || passing(v.Status):
+	case idle(v.Status) || transient(v.Status):
 		return 1
 	default:
 		return 0
@@ -167,13 +179,19 @@ func worth(v cinder.Volume) int {
 func inUse(v cinder.Volume) bool { return len(v.Attachments) > 0 || changingAttachment(v.Status) }
 
 func (c *creation) send(ctx context.Context) error {
-	zones, err := c.candidateZones(ctx, c.req)
+	zones, err := c.candidateZones(ctx, c.req, catalogRetryAge)
 	if err != nil {
 		return err
 	}
+	if err := c.checkType(ctx); err != nil {
+		return err
+	}
 	volume := cinder.NewVolume{
-		Name: c.req.Name, Description: description, SizeGiB: c.req.MinGiB, Type: c.req.Type,
-		Metadata: c.marked(c.req.Metadata), Hints: c.req.Hints,
+		Name: c.req.Name, Description: cmp.Or(c.req.Description, description), SizeGiB: c.req.MinGiB, Type: c.req.Type,
+		Metadata: c.withCluster(c.req.Metadata), Hints: c.req.Hints,
+	}
+	if !c.req.isCopy() {
+		volume.Metadata[contract.BlankMetadata] = c.req.Name
 	}
 	if len(zones) > 0 {
 		volume.Zone = zones[0]
@@ -183,15 +201,10 @@ func (c *creation) send(ctx context.Context) error {
 		return err
 	}
 	err = c.post(ctx, volume)
-	if refused(err) && parentID != "" && len(zones) > 1 {
-		// Most clouds keep a copy in the zone of its source.
-		parent, lookup := c.cinder.Volume(ctx, parentID)
-		if lookup == nil && parent.Zone != volume.Zone && slices.Contains(zones, parent.Zone) {
-			volume.Zone = parent.Zone
-			err = c.post(ctx, volume)
-		}
+	if refused(err) && parentID != "" {
+		err = c.postCopy(ctx, volume, parentID, err)
 	}
-	if openstack.IsNotFound(err) {
+	if openstack.IsNotFound(err) && KindOf(err) == 0 {
 		// The source was there a moment ago, so this is the type.
 		return fail(Invalid, "%w", err)
 	}
@@ -204,7 +217,7 @@ func (c *creation) post(ctx context.Context, volume cinder.NewVolume) error {
 		if err == nil {
 			klog.FromContext(ctx).V(2).Info("Creating a volume",
 				"name", volume.Name, "volume", made.ID, "sizeGiB", volume.SizeGiB, "zone", volume.Zone)
-			c.madeID = made.ID
+			c.createdID = made.ID
 			c.op.awaitEndOf(made)
 		}
 		return made.ID, err
@@ -222,8 +235,17 @@ func (c *creation) discardFailed(ctx context.Context, ours []cinder.Volume) erro
 		KindOf(err) != NotFound {
 		return fmt.Errorf("volume %s ended in status %s. %s. Removing it: %w", v.ID, v.Status, reason, err)
 	}
-	c.clean = true
+	c.nameFree = true
 	return fail(Failed, "volume %s ended in status %s and was removed. %s", v.ID, v.Status, reason)
+}
+
+// discard removes a volume that cannot serve the request, and returns why.
+func (c *creation) discard(ctx context.Context, v cinder.Volume, why error) error {
+	if err := c.remove(ctx, c.op, v.ID); err != nil && KindOf(err) != NotFound {
+		return fmt.Errorf("%s. Removing volume %s: %w", why.Error(), v.ID, err)
+	}
+	c.nameFree = true
+	return why
 }
 
 // discardDuplicates leaves one that Cinder cannot delete: that is no reason to hold up the claim.
@@ -242,16 +264,20 @@ func (c *creation) discardDuplicates(ctx context.Context, volumes []cinder.Volum
 	return nil
 }
 
-// restoreMetadata puts back what the restore of a backup overwrote.
+// restoreMetadata corrects the metadata that the restore of a backup copied from its volume.
 func (c *creation) restoreMetadata(ctx context.Context, v cinder.Volume) error {
 	if backupOf(v) == "" {
 		return nil
 	}
-	wanted := c.marked(c.req.Metadata)
-	for key, value := range wanted {
-		if have, ok := v.Metadata[key]; !ok || have != value {
-			return c.cinder.SetVolumeMetadata(ctx, v.ID, wanted)
+	for key := range v.Metadata {
+		if strings.HasPrefix(key, pendingPrefix) {
+			if err := openstack.IgnoreNotFound(c.cinder.DeleteVolumeMetadata(ctx, v.ID, key)); err != nil {
+				return err
+			}
 		}
+	}
+	if wanted := c.withCluster(c.req.Metadata); !hasAll(v.Metadata, wanted) {
+		return c.cinder.SetVolumeMetadata(ctx, v.ID, wanted)
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ func (s *Service) Delete(ctx context.Context, id string) error {
 	return exclusivelyDo(ctx, s, volumeKey(id), func(ctx context.Context, op *operation) error {
 		err := s.remove(ctx, op, id)
 		if err == nil || KindOf(err) == NotFound {
-			s.forgetSuspects(id)
+			s.resetStaleTimers(id)
 		}
 		return err
 	})
@@ -67,10 +67,10 @@ func (s *Service) removeRefused(ctx context.Context, op *operation, id string) e
 				err = fail(Blocked, "volume %s is attached to %s: detach it first", id, holders(live))
 			}
 			return false, err
-		case inUse(v) || passing(v.Status):
+		case inUse(v) || transient(v.Status):
 			op.awaitEndOf(v)
 			return false, nil
-		case v.Status == cinder.ErrorDeleting:
+		case v.Status == cinder.ErrorDeleting || v.Status == cinder.AwaitingTransfer || v.Status == "":
 			return false, s.unusable(ctx, v)
 		}
 		err := s.cinder.DeleteVolume(ctx, id)
@@ -91,7 +91,7 @@ func (s *Service) explainRefusedDelete(ctx context.Context, id string, refusal e
 	for _, snapshot := range snapshots {
 		names = append(names, fmt.Sprintf("%s (%s)", snapshot.ID, snapshot.Name))
 	}
-	return fail(Blocked, "volume %s has snapshots, which must be deleted first: %s", id, listed(names))
+	return fail(Blocked, "volume %s has snapshots, which must be deleted first: %s", id, joinFew(names))
 }
 
 // keptForDependants explains a delete that Cinder accepted and then undid, as it does where a
@@ -109,13 +109,13 @@ func (s *Service) keptForDependants(ctx context.Context, what, id string) error 
 	}
 	if len(names) > 0 {
 		return fail(Blocked, "Cinder kept %s, which these volumes depend on: %s. It goes once they are deleted",
-			what, listed(names))
+			what, joinFew(names))
 	}
 	return fail(Blocked, "Cinder accepted the deletion of %s and then kept it. %s", what, s.reason(ctx, id))
 }
 
-// listed keeps an error short enough for an Event.
-func listed(names []string) string {
+// joinFew keeps an error short enough for an Event.
+func joinFew(names []string) string {
 	const most = 5
 	if len(names) > most {
 		names = append(slices.Clip(names[:most]), fmt.Sprintf("and %d more", len(names)-most))

@@ -2,10 +2,13 @@ package volume
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/klog/v2"
 
+	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 )
@@ -28,11 +31,15 @@ func (s *Service) Detach(ctx context.Context, volumeID, serverID string) error {
 		if err != nil {
 			return err
 		}
+		servers := slices.Collect(maps.Keys(s.sentAttaches(v)))
 		for _, record := range records {
-			if record.ServerID == "" {
-				continue
+			if record.ServerID != "" {
+				servers = append(servers, record.ServerID)
 			}
-			if err := s.detachFrom(ctx, op, volumeID, record.ServerID); err != nil {
+		}
+		slices.Sort(servers)
+		for _, id := range slices.Compact(servers) {
+			if err := s.detachFrom(ctx, op, volumeID, id); err != nil {
 				return err
 			}
 		}
@@ -51,19 +58,34 @@ type detaching struct {
 	op       *operation
 	serverID string
 	sent     bool
+	// recorded is true once the volume's metadata is up to date.
+	recorded bool
 	// tried is the status in which Nova was last asked to detach, and refusal its answer.
 	tried   cinder.Status
 	refusal error
 }
 
 func (d *detaching) step(ctx context.Context, v cinder.Volume) (done bool, err error) {
-	if _, here := v.AttachmentTo(d.serverID); here {
-		return false, d.stepAttached(ctx, v)
+	_, here := v.AttachmentTo(d.serverID)
+	held, serverGone := here, false
+	if !here {
+		if held, serverGone, err = d.askNova(ctx, d.serverID, v.ID); err != nil {
+			return false, err
+		}
 	}
-	held, err := d.novaHolds(ctx, d.serverID, v.ID)
+	if sent, mayLand := d.attachMayLand(v, d.serverID); mayLand && !held && !serverGone && !d.recorded {
+		d.op.awaiting = awaitingAttach(d.serverID, sent)
+		return false, nil
+	}
+	if err := d.record(ctx, v); refused(err) && transient(v.Status) {
+		d.op.awaitEndOf(v)
+		return false, nil
+	} else if err != nil {
+		return false, explainNotFound(err)
+	}
 	switch {
-	case err != nil:
-		return false, err
+	case here:
+		return false, d.stepAttached(ctx, v)
 	case held && d.sent:
 		d.op.awaiting = "Nova to drop its record of the attachment to server " + d.serverID
 		return false, nil
@@ -78,6 +100,26 @@ func (d *detaching) step(ctx context.Context, v cinder.Volume) (done bool, err e
 	}
 }
 
+// record notes, before the detach, that the volume may have been used and that its attach has landed.
+func (d *detaching) record(ctx context.Context, v cinder.Volume) error {
+	changes := map[string]string{}
+	if markedBlank(v) {
+		changes[contract.BlankMetadata] = ""
+	}
+	sent := d.sentAttaches(v)
+	if _, listed := sent[d.serverID]; listed {
+		delete(sent, d.serverID)
+		changes[attachesKey] = sent.String()
+	}
+	if len(changes) > 0 && !d.recorded {
+		if err := d.cinder.SetVolumeMetadata(ctx, v.ID, changes); err != nil {
+			return err
+		}
+	}
+	d.recorded = true
+	return nil
+}
+
 func (d *detaching) stepAttached(ctx context.Context, v cinder.Volume) error {
 	switch {
 	case v.Status == cinder.Detaching:
@@ -88,6 +130,9 @@ func (d *detaching) stepAttached(ctx context.Context, v cinder.Volume) error {
 		d.tried = v.Status
 		_, err := d.clearStaleRecords(ctx, v, d.serverID)
 		return err
+	case !d.sent && v.Status == cinder.BackingUp:
+		d.op.awaitEndOf(v)
+		return nil
 	case !d.sent:
 		return d.send(ctx, v)
 	case v.Multiattach && time.Since(d.op.started) < sharedDetachPolls*d.options.PollInterval:
@@ -128,7 +173,7 @@ func (d *detaching) send(ctx context.Context, v cinder.Volume) error {
 
 func (d *detaching) stillRefused(v cinder.Volume) error {
 	switch _, here := v.AttachmentTo(d.serverID); {
-	case passing(v.Status):
+	case transient(v.Status):
 		return nil
 	case !here:
 		return fail(Blocked, "Nova has volume %s on server %s and Cinder does not (%w). %s",

@@ -21,12 +21,12 @@ const (
 	OutOfRange
 	// Blocked is a state that someone or something else must change first.
 	Blocked
-	// NoRoom means that no requested zone can hold the volume.
-	NoRoom
+	// NoZone means that no requested zone can hold the volume.
+	NoZone
 	// Busy means that another operation holds the name or the volume.
 	Busy
-	// LostPlace is a marker that a list cannot go on from.
-	LostPlace
+	// BadMarker is a marker that a list cannot go on from.
+	BadMarker
 	// Pending means that the cloud is still at work, and the same request will pick that up.
 	Pending
 	// Unfinished is a failed create that may have left something, which only a retry will find.
@@ -46,7 +46,8 @@ func fail(kind Kind, format string, args ...any) error {
 	return failure{error: fmt.Errorf(format, args...), kind: kind}
 }
 
-// unfinished keeps a create's error from sounding final, at which its caller would forget the name.
+// unfinished marks a create's error as not final. After a final one the sidecar forgets the name, and
+// whatever has it would leak.
 func unfinished(ctx context.Context, err error) error {
 	if err == nil || ctx.Err() != nil || KindOf(err) == Exists {
 		return err

@@ -21,13 +21,14 @@ type reader[T any] struct {
 
 func newReader[T any](
 	interval time.Duration,
-	list func(context.Context, cinder.PageRequest) (cinder.Page[T], error),
+	list func(context.Context, cinder.PageRequest) (openstack.Page[T], error),
 	get func(context.Context, string) (T, error),
 	id func(T) string,
 ) reader[T] {
 	return reader[T]{get: get, Poller: poller.New(poller.Options[T]{
 		Interval: interval, Get: get, ID: id,
 		List: func(ctx context.Context, waiters int) (poller.Page[T], error) {
+			ctx = openstack.WithPriority(ctx, openstack.Polling)
 			page, err := list(ctx, cinder.PageRequest{RecentFirst: true, Limit: min(max(2*waiters, minPage), maxPage)})
 			return poller.Page[T]{Items: page.Items, Complete: page.Next == ""}, err
 		},
@@ -43,13 +44,13 @@ func (r reader[T]) delay(op *operation) time.Duration {
 
 // poll reads one resource when the operation's next read is due.
 func (r reader[T]) poll(ctx context.Context, op *operation, id string) (T, error) {
-	return r.Get(ctx, id, r.delay(op))
+	return r.Get(op.withPriority(ctx), id, r.delay(op))
 }
 
 // pollDeleted is poll for a resource that Cinder has agreed to delete. Only then is it enough that
 // a complete list lacks it.
 func (r reader[T]) pollDeleted(ctx context.Context, op *operation, id string) (item T, exists bool, err error) {
-	err = r.Read(ctx, r.delay(op),
+	err = r.Read(op.withPriority(ctx), r.delay(op),
 		func(page poller.Page[T]) bool {
 			item, exists = r.Find(page, id)
 			return exists || page.Complete
@@ -70,4 +71,12 @@ func (r reader[T]) sleep(ctx context.Context, op *operation) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// withPriority keeps repeated reads from using up a rate limit, and from queueing behind new work.
+func (op *operation) withPriority(ctx context.Context) context.Context {
+	if op.awaiting == "" {
+		return ctx
+	}
+	return openstack.WithPriority(ctx, openstack.Polling)
 }

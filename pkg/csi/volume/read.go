@@ -18,32 +18,29 @@ func (s *Service) Volume(ctx context.Context, id string) (cinder.Volume, error) 
 // Volumes reads a page of the project's volumes, or all that follow marker if limit is zero.
 // It leaves none out: a static PersistentVolume may name any of them, and the attacher takes a
 // volume that is not listed for one that is not attached.
-func (s *Service) Volumes(ctx context.Context, marker string, limit int) (cinder.Page[cinder.Volume], error) {
+func (s *Service) Volumes(ctx context.Context, marker string, limit int) (openstack.Page[cinder.Volume], error) {
 	return readPages(ctx, cinder.PageRequest{Marker: marker, Limit: limit}, s.cinder.VolumePage)
 }
 
 // Snapshots is Volumes for the snapshots of one volume, or of all if volumeID is empty.
-func (s *Service) Snapshots(ctx context.Context, volumeID, marker string, limit int) (cinder.Page[Snapshot], error) {
+func (s *Service) Snapshots(ctx context.Context, volumeID, marker string, limit int) (openstack.Page[Snapshot], error) {
 	page, err := readPages(ctx, cinder.PageRequest{Marker: marker, Limit: limit},
-		func(ctx context.Context, req cinder.PageRequest) (cinder.Page[cinder.Snapshot], error) {
+		func(ctx context.Context, req cinder.PageRequest) (openstack.Page[cinder.Snapshot], error) {
 			return s.cinder.SnapshotPage(ctx, volumeID, req)
 		})
-	return cinder.Page[Snapshot]{Items: convert(page.Items, ofSnapshot), Next: page.Next}, err
+	return openstack.Page[Snapshot]{Items: convert(page.Items, ofSnapshot), Next: page.Next}, err
 }
-
-// maxPages is far above any real list: Cinder gives 1,000 items a page by default.
-const maxPages = 10_000
 
 func readPages[T any](ctx context.Context, req cinder.PageRequest, read func(
 	context.Context, cinder.PageRequest,
-) (cinder.Page[T], error)) (cinder.Page[T], error) {
-	var all, none cinder.Page[T]
+) (openstack.Page[T], error)) (openstack.Page[T], error) {
+	var all, none openstack.Page[T]
 	seen := map[string]bool{}
-	for !seen[req.Marker] && len(seen) < maxPages {
+	for !seen[req.Marker] && len(seen) < openstack.MaxListPages && len(all.Items) <= openstack.MaxListItems {
 		seen[req.Marker] = true
 		page, err := read(ctx, req)
 		if req.Marker != "" && (refused(err) || openstack.IsNotFound(err)) {
-			return none, fail(LostPlace, "the list cannot go on from %q, so start it again: %w", req.Marker, err)
+			return none, fail(BadMarker, "the list cannot go on from %q, so start it again: %w", req.Marker, err)
 		} else if err != nil {
 			return none, err
 		}
@@ -70,7 +67,8 @@ func (s *Service) Resolve(ctx context.Context, nameOrID string) (string, error) 
 	case len(named) == 0:
 		return "", fail(Invalid, "no Cinder volume has the ID or name %q", nameOrID)
 	case len(named) > 1:
-		return "", fail(Invalid, "%d Cinder volumes have the name %q: use an ID", len(named), nameOrID)
+		return "", fail(Invalid, "several Cinder volumes have the name %q, so use an ID: %s",
+			nameOrID, joinFew(convert(named, func(v cinder.Volume) string { return v.ID })))
 	}
 	return named[0].ID, nil
 }

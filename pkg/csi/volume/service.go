@@ -9,6 +9,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/moorline/moorline/pkg/cache"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/csi/inflight"
 	"github.com/moorline/moorline/pkg/expectations"
@@ -19,9 +20,9 @@ import (
 
 const (
 	defaultPollInterval = time.Second
-	// maxPatience bounds an operation whose caller set no deadline.
-	maxPatience = 5 * time.Minute
-	// maxReplyTime is kept back from the caller's deadline, so that it hears what was awaited.
+	// defaultTimeout bounds an operation whose caller set no deadline.
+	defaultTimeout = 5 * time.Minute
+	// maxReplyTime is kept back from the caller's deadline, so that the error can say what was awaited.
 	maxReplyTime = 5 * time.Second
 )
 
@@ -45,15 +46,22 @@ type Service struct {
 	skew func() time.Duration
 
 	running   inflight.Set
+	servers   serverLocks
 	volumes   reader[cinder.Volume]
 	snapshots reader[cinder.Snapshot]
 	backups   reader[cinder.Backup]
-	zones     *zoneCache
+
+	zones       *cache.Value[[]string]
+	types       *cache.Value[[]cinder.VolumeType]
+	defaultType *cache.Value[cinder.VolumeType]
+	quotas      *cache.Value[[]cinder.Quota]
 
 	// Losing any of these in a restart delays work or costs a duplicate that is cleared later.
-	creates   *expectations.Store[string] // by kind and name
-	announced memory[string]              // by name: the ID of a snapshot that was reported as not ready
-	suspects  memory[time.Time]           // by volume and record: when Nova first denied an attachment
+	creates    *expectations.Store[string] // by kind and name
+	accepted   *expectations.Store[string] // by volume and server: an attach that Nova answered
+	announced  syncMap[Snapshot]           // by name: a snapshot that was reported as not ready
+	staleSince syncMap[time.Time]          // by volume and record: when Nova first denied an attachment
+	unwanted   syncMap[bool]               // by ID: a backup whose deletion was asked for and has to wait
 }
 
 // New returns a Service. It makes no request.
@@ -66,12 +74,18 @@ func New(cloud *openstack.Client, options Options) *Service {
 		nova:    nova.New(cloud),
 		started: time.Now(),
 		skew:    func() time.Duration { return cloud.Skew(openstack.Volume) },
-		zones:   newZoneCache(client.Zones),
-		creates: expectations.New[string](listLagPolls * options.PollInterval),
+
+		zones:       cache.NewValue(client.Zones),
+		types:       cache.NewValue(client.VolumeTypes),
+		defaultType: cache.NewValue(client.DefaultVolumeType),
+		quotas:      cache.NewValue(client.QuotaSet),
+
+		creates:  expectations.New[string](listLagPolls * options.PollInterval),
+		accepted: expectations.New[string](attachWindow),
 		volumes: newReader(options.PollInterval, client.VolumePage, client.Volume,
 			func(v cinder.Volume) string { return v.ID }),
 		snapshots: newReader(options.PollInterval,
-			func(ctx context.Context, page cinder.PageRequest) (cinder.Page[cinder.Snapshot], error) {
+			func(ctx context.Context, page cinder.PageRequest) (openstack.Page[cinder.Snapshot], error) {
 				return client.SnapshotPage(ctx, "", page)
 			},
 			client.Snapshot, func(s cinder.Snapshot) string { return s.ID }),
@@ -102,18 +116,18 @@ func exclusively[T any](ctx context.Context, s *Service, key string, work func(
 	}
 	defer end()
 
-	patience := maxPatience
+	timeout := defaultTimeout
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = time.Until(deadline)
-		patience -= min(patience/10, maxReplyTime)
+		timeout = time.Until(deadline)
+		timeout -= min(timeout/10, maxReplyTime)
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 
 	op := &operation{key: key, started: time.Now()}
 	result, err := work(ctx, op)
 	if err != nil && KindOf(err) == 0 && op.awaiting != "" && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return none, fail(Pending, "%s: still waiting after %s for %s", key, patience.Round(time.Second), op.awaiting)
+		return none, fail(Pending, "%s: still waiting after %s for %s", key, timeout.Round(time.Second), op.awaiting)
 	}
 	return result, err
 }

@@ -26,10 +26,15 @@ type Snapshot struct {
 	description string
 	status      cinder.Status
 	metadata    map[string]string
+
 	// The rest is for backups.
-	snapshotID    string
-	failReason    string
-	hasDependents bool
+	// snapshotID or cloneID is the temporary copy that the backup was made from.
+	snapshotID, cloneID string
+	container           string
+	objects             int
+	incremental         bool
+	failReason          string
+	hasDependents       bool
 }
 
 func ofSnapshot(s cinder.Snapshot) Snapshot {
@@ -44,11 +49,16 @@ func ofBackup(b cinder.Backup) Snapshot {
 	if taken.IsZero() {
 		taken = b.CreatedAt
 	}
-	return Snapshot{
+	backup := Snapshot{
 		ID: b.ID, VolumeID: b.VolumeID, SizeGiB: b.SizeGiB, Taken: taken.Time, created: b.CreatedAt.Time,
 		backup: true, name: b.Name, description: b.Description, status: b.Status,
 		snapshotID: b.SnapshotID, failReason: b.FailReason, hasDependents: b.HasDependents,
+		container: b.Container, objects: b.ObjectCount, incremental: b.Incremental,
 	}
+	if original, ok := strings.CutPrefix(b.Description, fromClone); ok {
+		backup.VolumeID, backup.cloneID = original, b.VolumeID
+	}
+	return backup
 }
 
 // Ready reports whether all the data is there.
@@ -92,8 +102,8 @@ func (s *Service) reread(ctx context.Context, known Snapshot) (Snapshot, error) 
 	return ofSnapshot(snapshot), err
 }
 
-// awaitIdle waits until Cinder is neither writing nor reading the snapshot.
-func (s *Service) awaitIdle(ctx context.Context, op *operation, snapshot Snapshot) (Snapshot, error) {
+// awaitSnapshot waits until Cinder is neither writing nor reading the snapshot.
+func (s *Service) awaitSnapshot(ctx context.Context, op *operation, snapshot Snapshot) (Snapshot, error) {
 	for snapshot.working() {
 		op.awaiting = fmt.Sprintf("%s to leave status %s", snapshot, snapshot.status)
 		var err error
@@ -126,26 +136,35 @@ func (s *Service) DeleteSnapshot(ctx context.Context, id string) error {
 	return exclusivelyDo(ctx, s, "snapshot "+id, func(ctx context.Context, op *operation) error {
 		snapshot, err := s.Snapshot(ctx, id)
 		if err == nil {
+			s.unwanted.set(id, true)
 			err = s.removeSnapshot(ctx, op, snapshot)
+		} else if KindOf(err) == NotFound {
+			snapshot = s.announced.find(func(announced Snapshot) bool { return announced.ID == id })
 		}
-		if err == nil || KindOf(err) == NotFound {
-			s.announced.forgetWhere(func(_, announced string) bool { return announced == id })
+		if err != nil && KindOf(err) != NotFound {
+			return err
+		}
+		s.unwanted.delete(id)
+		if snapshot.ID != "" {
+			// Without the volume, only its key is left behind.
+			source, _ := s.cinder.Volume(ctx, snapshot.VolumeID)
+			s.forgetPending(ctx, source, snapshot)
 		}
 		return err
 	})
 }
 
 func (s *Service) removeSnapshot(ctx context.Context, op *operation, snapshot Snapshot) error {
-	snapshot, err := s.awaitIdle(ctx, op, snapshot)
-	switch {
-	case err != nil:
+	snapshot, err := s.awaitSnapshot(ctx, op, snapshot)
+	if err != nil {
 		return openstack.IgnoreNotFound(err)
-	case snapshot.hasDependents:
-		return fail(Blocked, "later incremental backups of volume %s build on %s, which goes once they are deleted",
-			snapshot.VolumeID, snapshot)
-	case snapshot.backup:
+	}
+	if snapshot.backup {
 		// First, because only the backup leads to it.
 		if err := s.removeTemporary(ctx, op, snapshot); err != nil {
+			return err
+		}
+		if err := s.checkDeletable(ctx, snapshot); err != nil {
 			return err
 		}
 	}

@@ -3,7 +3,8 @@ package volume
 import (
 	"cmp"
 	"context"
-	"slices"
+	"fmt"
+	"maps"
 	"strings"
 
 	"github.com/moorline/moorline/pkg/openstack/cinder"
@@ -16,7 +17,7 @@ func (c *creation) applySource(ctx context.Context, volume *cinder.NewVolume) (p
 	switch {
 	case c.req.SourceVolumeID != "":
 		source, err := c.follow(ctx, c.op, c.req.SourceVolumeID, func(v cinder.Volume) (bool, error) {
-			return c.awaitSettled(ctx, c.op, v)
+			return c.checkIdle(ctx, c.op, v)
 		})
 		if err != nil {
 			return "", err
@@ -30,6 +31,9 @@ func (c *creation) applySource(ctx context.Context, volume *cinder.NewVolume) (p
 		sizeGiB = source.SizeGiB
 		if source.backup {
 			volume.BackupID, volume.Description = source.ID, fromBackup+source.ID
+			if c.req.Description != "" {
+				volume.Description = fmt.Sprintf("%.*s", MaxText, volume.Description+": "+c.req.Description)
+			}
 		} else {
 			volume.SnapshotID, parentID = source.ID, source.VolumeID
 		}
@@ -45,20 +49,20 @@ func (c *creation) applySource(ctx context.Context, volume *cinder.NewVolume) (p
 func (c *creation) awaitSnapshotSource(ctx context.Context) (Snapshot, error) {
 	source, err := c.Snapshot(ctx, c.req.SnapshotID)
 	if err == nil {
-		source, err = c.awaitIdle(ctx, c.op, source)
+		source, err = c.awaitSnapshot(ctx, c.op, source)
 	}
-	if err == nil && source.status != cinder.Available {
-		err = fail(Blocked, "%s has status %s and cannot be restored", source, source.status)
+	if err == nil {
+		err = c.checkRestorable(ctx, source)
 	}
 	return source, explainNotFound(err)
 }
 
-// awaitSettled is a step that is done when the volume is available or in use.
-func (s *Service) awaitSettled(ctx context.Context, op *operation, v cinder.Volume) (bool, error) {
+// checkIdle reports whether the volume is available or in use, and fails if waiting will not make it so.
+func (s *Service) checkIdle(ctx context.Context, op *operation, v cinder.Volume) (bool, error) {
 	switch {
-	case settled(v.Status):
+	case idle(v.Status):
 		return true, nil
-	case passing(v.Status):
+	case transient(v.Status):
 		op.awaitEndOf(v)
 		return false, nil
 	default:
@@ -66,7 +70,7 @@ func (s *Service) awaitSettled(ctx context.Context, op *operation, v cinder.Volu
 	}
 }
 
-// compare refuses a volume that an earlier request for the same name made to another description.
+// compare refuses a volume that has the request's name but differs from what it asks for.
 func (c *creation) compare(ctx context.Context, v cinder.Volume) error {
 	differs := func(format string, args ...any) error {
 		return fail(Exists, "volume %s has the name %q but "+format, append([]any{v.ID, v.Name}, args...)...)
@@ -78,10 +82,10 @@ func (c *creation) compare(ctx context.Context, v cinder.Volume) error {
 		return differs("another source, %s", cmp.Or(snapshotID, v.SourceVolumeID, "none"))
 	case !c.suitsZones(v.Zone):
 		return differs("is in another zone, %q", v.Zone)
-	case c.req.Type == "" || c.req.Type == v.Type:
+	case c.req.Type == "" || c.req.Type == v.Type || c.awaitsRetype(v):
 		return nil
 	}
-	wanted, err := c.volumeType(ctx, c.req.Type)
+	wanted, err := c.volumeType(ctx, c.req.Type, 0)
 	if err == nil && !hasType(v, wanted) {
 		return differs("another type, %q", v.Type)
 	}
@@ -92,8 +96,45 @@ func (c *creation) suitsZones(zone string) bool {
 	if c.req.Zone != "" {
 		return zone == c.req.Zone
 	}
-	return len(c.req.NodeZones) == 0 || zone == "" || c.options.Settings().IgnoreVolumeAZ ||
-		slices.ContainsFunc(c.NodeZones(zone, c.req.NodeZones), func(z string) bool {
-			return slices.Contains(c.req.NodeZones, z)
-		})
+	return c.reachable(zone, c.req.NodeZones)
+}
+
+// postCopy tries the placements that Cinder may accept for a copy that it has refused. Most clouds
+// keep a copy in its source's zone, and in its type unless both types share a back end.
+func (c *creation) postCopy(ctx context.Context, volume cinder.NewVolume, parentID string, refusal error) error {
+	parent, err := c.cinder.Volume(ctx, parentID)
+	if err != nil {
+		return explainNotFound(err)
+	}
+	zones := []string{volume.Zone}
+	otherZone := volume.Zone != "" && volume.Zone != parent.Zone
+	if otherZone && c.suitsZones(parent.Zone) {
+		zones = append(zones, parent.Zone)
+	}
+	var attempts []cinder.NewVolume
+	for _, volume.Zone = range zones {
+		attempts = append(attempts, volume)
+	}
+	if volume.Type != "" && volume.Type != parent.Type {
+		volume.Metadata = maps.Clone(volume.Metadata)
+		volume.Type, volume.Metadata[retypeKey] = "", volume.Type
+		for _, volume.Zone = range zones {
+			attempts = append(attempts, volume)
+		}
+	}
+	for _, attempt := range attempts[1:] {
+		if refusal = c.post(ctx, attempt); !refused(refusal) {
+			return refusal
+		}
+	}
+	switch {
+	case !otherZone || len(zones) > 1:
+		return refusal
+	case c.req.Zone != "":
+		return fail(Invalid, "the source is in zone %q and the class has availability: %s. "+
+			"To change zone, restore from a backup: %w", parent.Zone, c.req.Zone, refusal)
+	default:
+		return fail(NoZone, "the source is in zone %q and the claim allows only %q. "+
+			"Run the pod in the source's zone, or restore from a backup: %w", parent.Zone, c.req.NodeZones, refusal)
+	}
 }

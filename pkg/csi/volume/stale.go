@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -23,13 +24,18 @@ const everyServer = ""
 
 // novaHolds is Nova's account of an attachment. A server that it says is gone holds nothing.
 func (s *Service) novaHolds(ctx context.Context, serverID, volumeID string) (bool, error) {
+	held, _, err := s.askNova(ctx, serverID, volumeID)
+	return held, err
+}
+
+func (s *Service) askNova(ctx context.Context, serverID, volumeID string) (held, serverGone bool, err error) {
 	attachments, err := s.nova.ListVolumeAttachments(ctx, serverID)
 	if openstack.IsNotFound(err) && !strings.Contains(err.Error(), serverID) {
 		// Not wrapped, so that no caller takes it for an answer.
-		return false, fmt.Errorf("a \"not found\" that does not name server %s: %s", serverID, err.Error())
+		return false, false, fmt.Errorf("a \"not found\" that does not name server %s: %s", serverID, err.Error())
 	}
-	held := slices.ContainsFunc(attachments, func(a nova.VolumeAttachment) bool { return a.VolumeID == volumeID })
-	return held, openstack.IgnoreNotFound(err)
+	held = slices.ContainsFunc(attachments, func(a nova.VolumeAttachment) bool { return a.VolumeID == volumeID })
+	return held, openstack.IsNotFound(err), openstack.IgnoreNotFound(err)
 }
 
 // records returns Cinder's attachment records for one server, or for everyServer. Where they
@@ -70,7 +76,7 @@ func (s *Service) clearStaleRecords(
 			}
 		}
 		if held {
-			s.suspects.forget(suspectKey(v.ID, record.ID))
+			s.staleSince.delete(recordKey(v.ID, record.ID))
 			live = append(live, record)
 		} else {
 			problems = append(problems, s.clearRecord(ctx, v, record))
@@ -79,7 +85,7 @@ func (s *Service) clearStaleRecords(
 	return live, errors.Join(problems...)
 }
 
-func suspectKey(volumeID, recordID string) string { return volumeID + "/" + recordID }
+func recordKey(volumeID, recordID string) string { return volumeID + "/" + recordID }
 
 func (s *Service) clearRecord(ctx context.Context, v cinder.Volume, record cinder.Attachment) error {
 	disagreement := fmt.Sprintf("volume %s is %s for server %s in Cinder, but Nova has no such attachment",
@@ -89,29 +95,34 @@ func (s *Service) clearRecord(ctx context.Context, v cinder.Volume, record cinde
 	if record.ID == "" {
 		return fail(Blocked, "%s, and Cinder does not show us its records: %s", disagreement, remedy)
 	}
-	key := suspectKey(v.ID, record.ID)
-	first := s.suspects.get(key)
+	key := recordKey(v.ID, record.ID)
+	first := s.staleSince.get(key)
 	if first.IsZero() {
 		first = time.Now()
-		s.suspects.set(key, first)
+		s.staleSince.set(key, first)
 	}
 	if left := staleAfter - time.Since(first); left > 0 {
 		return fail(Blocked, "%s. Record %s will be deleted if Nova still says so after %s",
 			disagreement, record.ID, first.Add(staleAfter).UTC().Format(time.RFC3339))
 	}
-	switch err := openstack.IgnoreNotFound(s.cinder.DeleteAttachment(ctx, record.ID)); openstack.KindOf(err) {
-	case openstack.Forbidden, openstack.Conflict, openstack.Invalid:
+	if err := openstack.IgnoreNotFound(s.cinder.DeleteAttachment(ctx, record.ID)); needsAdministrator(err) {
 		return fail(Blocked, "%s, and Cinder will not let us delete the record (%w): %s", disagreement, err, remedy)
-	default:
-		if err != nil {
-			return err
-		}
+	} else if err != nil {
+		return err
 	}
 	klog.FromContext(ctx).Info("Deleted an attachment record that Nova does not know",
 		"volume", v.ID, "server", record.ServerID, "attachment", record.ID)
 	staleRecordsDeleted.Inc()
-	s.suspects.forget(key)
+	s.staleSince.delete(key)
 	return nil
+}
+
+// needsAdministrator includes a 500. Cinder asks Nova with a token made from the caller's, and
+// Keystone makes none from that of an application credential or a trust.
+func needsAdministrator(err error) bool {
+	failure, ok := errors.AsType[*openstack.Error](err)
+	return ok && (failure.Status == http.StatusInternalServerError ||
+		slices.Contains([]openstack.Kind{openstack.Forbidden, openstack.Conflict, openstack.Invalid}, failure.Kind))
 }
 
 // checkStatusWithoutRecord fails for a volume that is held by its status alone.
@@ -124,10 +135,10 @@ func (s *Service) checkStatusWithoutRecord(ctx context.Context, seen cinder.Volu
 		v.ID, v.Status, resetRemedy("volume", v.ID))
 }
 
-// forgetSuspects restarts the clock of a volume's records.
-func (s *Service) forgetSuspects(volumeID string) {
-	s.suspects.forgetWhere(func(key string, _ time.Time) bool {
-		return strings.HasPrefix(key, suspectKey(volumeID, ""))
+// resetStaleTimers restarts the clock of a volume's records.
+func (s *Service) resetStaleTimers(volumeID string) {
+	s.staleSince.deleteWhere(func(key string, _ time.Time) bool {
+		return strings.HasPrefix(key, recordKey(volumeID, ""))
 	})
 }
 
@@ -142,5 +153,5 @@ func holders(records []cinder.Attachment) string {
 			names = append(names, name)
 		}
 	}
-	return listed(names)
+	return joinFew(names)
 }

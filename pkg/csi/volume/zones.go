@@ -2,6 +2,8 @@ package volume
 
 import (
 	"context"
+	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -9,54 +11,23 @@ import (
 	"github.com/moorline/moorline/pkg/openstack"
 )
 
-const (
-	zonesMaxAge = 10 * time.Minute
-	// zonesRetryAge is the age accepted before refusing a request: a zone may be new or back up.
-	zonesRetryAge = 5 * time.Second
-)
-
-type zoneCache struct {
-	list func(context.Context) ([]string, error)
-	// turn is a lock that a waiter can give up on. All its holders want the same answer.
-	turn  chan struct{}
-	names []string
-	read  time.Time
-}
-
-func newZoneCache(list func(context.Context) ([]string, error)) *zoneCache {
-	return &zoneCache{list: list, turn: make(chan struct{}, 1)}
-}
-
-func (c *zoneCache) get(ctx context.Context, maxAge time.Duration) ([]string, error) {
-	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	if time.Since(c.read) > maxAge {
-		names, err := c.list(ctx)
-		if err != nil {
-			return nil, err
-		}
-		c.names, c.read = names, time.Now()
-	}
-	return c.names, nil
-}
-
 // candidateZones returns the volume zones that suit a request, the best first. None leaves the
-// choice to Cinder.
-func (s *Service) candidateZones(ctx context.Context, req CreateRequest) ([]string, error) {
+// choice to Cinder. retryAge is how old Cinder's list of zones may be for a refusal.
+func (s *Service) candidateZones(ctx context.Context, req CreateRequest, retryAge time.Duration) ([]string, error) {
 	if req.Zone != "" {
+		if !s.reachable(req.Zone, req.NodeZones) {
+			return nil, fail(NoZone, "the class has availability: %s, which Nodes in the claim's zones %q cannot "+
+				"attach: change the class, or %s", req.Zone, req.NodeZones, zoneRemedy)
+		}
 		return []string{req.Zone}, nil
 	}
 	if len(req.NodeZones) == 0 {
 		return nil, nil
 	}
 	var known []string
-	for _, maxAge := range []time.Duration{zonesMaxAge, zonesRetryAge} {
+	for _, maxAge := range []time.Duration{catalogMaxAge, retryAge} {
 		var err error
-		if known, err = s.zones.get(ctx, maxAge); openstack.KindOf(err) == openstack.Forbidden {
+		if known, err = s.zones.Get(ctx, maxAge); openstack.KindOf(err) == openstack.Forbidden {
 			known = s.presumedZones(req.NodeZones)
 		} else if err != nil {
 			return nil, err
@@ -65,9 +36,19 @@ func (s *Service) candidateZones(ctx context.Context, req CreateRequest) ([]stri
 			return zones, nil
 		}
 	}
-	return nil, fail(NoRoom,
-		"none of Cinder's zones %q serves the Nodes' zones %q: pair them with [BlockStorage] zone-map, "+
-			"or set ignore-volume-az if this cloud attaches volumes across zones", known, req.NodeZones)
+	return nil, fail(NoZone, "none of Cinder's zones %q serves the Nodes' zones %q: %s%s",
+		known, req.NodeZones, zoneRemedy, s.ambiguities(req.NodeZones, known))
+}
+
+const zoneRemedy = "pair the zones with [BlockStorage] zone-map, " +
+	"or set ignore-volume-az if this cloud attaches volumes across zones"
+
+// reachable reports whether a Node in one of nodeZones can attach a volume in volumeZone.
+func (s *Service) reachable(volumeZone string, nodeZones []string) bool {
+	return len(nodeZones) == 0 || volumeZone == "" || s.options.Settings().IgnoreVolumeAZ ||
+		slices.ContainsFunc(s.NodeZones(volumeZone, nodeZones), func(zone string) bool {
+			return slices.Contains(nodeZones, zone)
+		})
 }
 
 // presumedZones stands in for the list on a cloud whose policy hides it.
@@ -77,7 +58,9 @@ func (s *Service) presumedZones(nodeZones []string) []string {
 		if mapped, ok := s.mappedZone(nodeZone); ok {
 			nodeZone = mapped
 		}
-		zones = append(zones, nodeZone)
+		if nodeZone != "" {
+			zones = append(zones, nodeZone)
+		}
 	}
 	return zones
 }
@@ -96,13 +79,28 @@ func (s *Service) matchZones(nodeZones, known []string) []string {
 	return zones
 }
 
-func (s *Service) mappedZone(nodeZone string) (string, bool) {
-	for compute, volume := range s.options.Settings().ZoneMap {
-		if label.Sanitize(compute) == nodeZone {
-			return volume, true
+// mappedZone gives no zone, yet ok, if the Node's label stands for several entries that disagree.
+func (s *Service) mappedZone(nodeZone string) (zone string, ok bool) {
+	zoneMap := s.options.Settings().ZoneMap
+	for _, compute := range label.Originals(nodeZone, slices.Sorted(maps.Keys(zoneMap))) {
+		if ok && zoneMap[compute] != zone {
+			return "", true
+		}
+		zone, ok = zoneMap[compute], true
+	}
+	return zone, ok
+}
+
+// ambiguities names the zones that one label value stands for, where there are several.
+func (s *Service) ambiguities(nodeZones, known []string) (text string) {
+	for _, names := range [][]string{slices.Sorted(maps.Keys(s.options.Settings().ZoneMap)), known} {
+		for _, nodeZone := range nodeZones {
+			if originals := label.Originals(nodeZone, names); len(originals) > 1 {
+				text += fmt.Sprintf(". The label %q could mean any of %q", nodeZone, originals)
+			}
 		}
 	}
-	return "", false
+	return text
 }
 
 // NodeZones returns the topology values of the Nodes that can attach a volume in volumeZone.
@@ -114,10 +112,10 @@ func (s *Service) NodeZones(volumeZone string, asked []string) []string {
 			zones = append(zones, label.Sanitize(compute))
 		}
 	}
-	namesake := label.Sanitize(volumeZone)
-	_, elsewhere := s.mappedZone(namesake)
-	if namesake != "" && (len(zones) == 0 || !elsewhere && slices.Contains(asked, namesake)) {
-		zones = append(zones, namesake)
+	sameName := label.Sanitize(volumeZone)
+	_, elsewhere := s.mappedZone(sameName)
+	if sameName != "" && (len(zones) == 0 || !elsewhere && slices.Contains(asked, sameName)) {
+		zones = append(zones, sameName)
 	}
 	slices.Sort(zones)
 	return slices.Compact(zones)

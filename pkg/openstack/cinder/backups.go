@@ -18,6 +18,8 @@ type Backup struct {
 	SizeGiB       int64  `json:"size"`
 	VolumeID      string `json:"volume_id"`
 	SnapshotID    string `json:"snapshot_id"`
+	Container     string `json:"container"`
+	ObjectCount   int    `json:"object_count"`
 	FailReason    string `json:"fail_reason"`
 	Incremental   bool   `json:"is_incremental"`
 	HasDependents bool   `json:"has_dependent_backups"`
@@ -28,12 +30,13 @@ type Backup struct {
 	DataTime openstack.Time `json:"data_timestamp"`
 }
 
-// NewBackup describes a backup to make from a snapshot.
+// NewBackup describes a backup to make of a volume.
 type NewBackup struct {
 	Name        string `json:"name"`
 	Description string `json:"description"`
 	VolumeID    string `json:"volume_id"`
-	SnapshotID  string `json:"snapshot_id"`
+	// Force allows the volume to be attached.
+	Force       bool   `json:"force"`
 	Incremental bool   `json:"incremental,omitempty"`
 	Zone        string `json:"availability_zone,omitempty"`
 	// Metadata is left out before API version 3.43.
@@ -84,15 +87,8 @@ func (c *Client) BackupsOf(ctx context.Context, volumeID string) ([]Backup, erro
 }
 
 // BackupPage reads one page of the project's backups.
-func (c *Client) BackupPage(ctx context.Context, page PageRequest) (Page[Backup], error) {
-	var reply struct {
-		Items *[]Backup `json:"backups"`
-		Links []link    `json:"backups_links"`
-	}
-	if err := c.cloud.Do(ctx, listRequest("backup_list", "backups", page.query()), &reply); err != nil {
-		return Page[Backup]{}, err
-	}
-	return newPage(reply.Items, reply.Links, func(b Backup) string { return b.ID })
+func (c *Client) BackupPage(ctx context.Context, page PageRequest) (openstack.Page[Backup], error) {
+	return openstack.FetchPage[Backup](ctx, c.cloud, listRequest("backup_list", "backups", page.query()), "backups")
 }
 
 // DeleteBackup starts to delete a backup.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"strconv"
 
 	"github.com/moorline/moorline/pkg/openstack"
@@ -46,13 +45,6 @@ type PageRequest struct {
 	RecentFirst bool
 }
 
-// Page is one page of a list.
-type Page[T any] struct {
-	Items []T
-	// Next is the marker of the next page, or empty on the last.
-	Next string
-}
-
 func (r PageRequest) query() url.Values {
 	query := url.Values{}
 	if r.Marker != "" {
@@ -65,22 +57,6 @@ func (r PageRequest) query() url.Values {
 		query.Set("sort", "updated_at:desc")
 	}
 	return query
-}
-
-type link struct {
-	Rel string `json:"rel"`
-}
-
-// newPage tells an empty list from a reply that holds no list, which must not read as "none".
-func newPage[T any](items *[]T, links []link, id func(T) string) (Page[T], error) {
-	if items == nil {
-		return Page[T]{}, errors.New("the reply from Cinder holds no list")
-	}
-	page := Page[T]{Items: *items}
-	if n := len(page.Items); n > 0 && slices.Contains(links, link{Rel: "next"}) {
-		page.Next = id(page.Items[n-1])
-	}
-	return page, nil
 }
 
 func request(op, method, collection string, path ...string) openstack.Request {

@@ -13,6 +13,17 @@ import (
 type VolumeType struct {
 	ID   string `json:"id"`
 	Name string `json:"name"`
+	// ExtraSpecs is nil where policy hides them, as it does by default before Xena.
+	ExtraSpecs map[string]string `json:"extra_specs"`
+}
+
+// Multiattach reports whether the type's visible extra specs allow several servers.
+func (t VolumeType) Multiattach() bool { return t.ExtraSpecs["multiattach"] == "<is> True" }
+
+// DefaultVolumeType reads the type that a volume gets when it names none.
+func (c *Client) DefaultVolumeType(ctx context.Context) (VolumeType, error) {
+	return openstack.Fetch[VolumeType](ctx, c.cloud, request("volume_type_get", http.MethodGet, "types", "default"),
+		"volume_type")
 }
 
 // VolumeTypes lists the volume types that the project may use.

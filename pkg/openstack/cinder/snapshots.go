@@ -61,19 +61,15 @@ func (c *Client) SnapshotsOf(ctx context.Context, volumeID string) ([]Snapshot, 
 }
 
 // SnapshotPage reads one page of the snapshots of a volume, or of the project if volumeID is empty.
-func (c *Client) SnapshotPage(ctx context.Context, volumeID string, page PageRequest) (Page[Snapshot], error) {
+func (c *Client) SnapshotPage(
+	ctx context.Context, volumeID string, page PageRequest,
+) (openstack.Page[Snapshot], error) {
 	query := page.query()
 	if volumeID != "" {
 		query.Set("volume_id", volumeID)
 	}
-	var reply struct {
-		Items *[]Snapshot `json:"snapshots"`
-		Links []link      `json:"snapshots_links"`
-	}
-	if err := c.cloud.Do(ctx, listRequest("snapshot_list", "snapshots", query), &reply); err != nil {
-		return Page[Snapshot]{}, err
-	}
-	found, err := newPage(reply.Items, reply.Links, func(s Snapshot) string { return s.ID })
+	found, err := openstack.FetchPage[Snapshot](ctx, c.cloud, listRequest("snapshot_list", "snapshots", query),
+		"snapshots")
 	found.Items = slices.DeleteFunc(found.Items, func(s Snapshot) bool {
 		return volumeID != "" && s.VolumeID != volumeID
 	})

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/moorline/moorline/pkg/openstack"
 )
@@ -14,26 +15,29 @@ type Status string
 
 // The statuses that callers act on. Cinder has more.
 const (
-	Creating        Status = "creating"
-	Downloading     Status = "downloading"
-	RestoringBackup Status = "restoring-backup"
-	Available       Status = "available"
-	Reserved        Status = "reserved"
-	Attaching       Status = "attaching"
-	InUse           Status = "in-use"
-	Detaching       Status = "detaching"
-	Extending       Status = "extending"
-	Retyping        Status = "retyping"
-	BackingUp       Status = "backing-up"
-	Restoring       Status = "restoring"
-	Uploading       Status = "uploading"
-	Maintenance     Status = "maintenance"
-	Deleting        Status = "deleting"
-	Error           Status = "error"
-	ErrorRestoring  Status = "error_restoring"
-	ErrorExtending  Status = "error_extending"
-	ErrorBackingUp  Status = "error_backing-up"
-	ErrorDeleting   Status = "error_deleting"
+	Creating         Status = "creating"
+	Downloading      Status = "downloading"
+	RestoringBackup  Status = "restoring-backup"
+	Available        Status = "available"
+	Reserved         Status = "reserved"
+	Attaching        Status = "attaching"
+	InUse            Status = "in-use"
+	Detaching        Status = "detaching"
+	Extending        Status = "extending"
+	Retyping         Status = "retyping"
+	BackingUp        Status = "backing-up"
+	Restoring        Status = "restoring"
+	Uploading        Status = "uploading"
+	Maintenance      Status = "maintenance"
+	Managing         Status = "managing"
+	Unmanaging       Status = "unmanaging"
+	AwaitingTransfer Status = "awaiting-transfer"
+	Deleting         Status = "deleting"
+	Error            Status = "error"
+	ErrorRestoring   Status = "error_restoring"
+	ErrorExtending   Status = "error_extending"
+	ErrorManaging    Status = "error_managing"
+	ErrorDeleting    Status = "error_deleting"
 )
 
 // Volume is a Cinder volume.
@@ -46,16 +50,20 @@ type Volume struct {
 	Zone           string            `json:"availability_zone"`
 	Type           string            `json:"volume_type"`
 	Multiattach    bool              `json:"multiattach"`
+	Encrypted      bool              `json:"encrypted"`
 	SnapshotID     string            `json:"snapshot_id"`
 	SourceVolumeID string            `json:"source_volid"`
 	Metadata       map[string]string `json:"metadata"`
 	CreatedAt      openstack.Time    `json:"created_at"`
+	// MigrationStatus is shown to administrators only.
+	MigrationStatus string `json:"migration_status"`
 	// Attachments holds only the finished ones. Client.Attachments has them all.
 	Attachments []VolumeAttachment `json:"attachments"`
 }
 
 // VolumeAttachment is a finished attachment.
 type VolumeAttachment struct {
+	ID string `json:"attachment_id"`
 	// ServerID is empty if the volume is attached to something that is not a Nova server.
 	ServerID string `json:"server_id"`
 	Device   string `json:"device"`
@@ -82,6 +90,9 @@ func (v Volume) Servers() []string {
 	}
 	return ids
 }
+
+// IsMigrationTarget reports whether the volume is Cinder's own temporary copy of one that it is moving.
+func (v Volume) IsMigrationTarget() bool { return strings.HasPrefix(v.MigrationStatus, "target:") }
 
 // BackupID names the backup that was last restored to the volume, if Cinder recorded it.
 func (v Volume) BackupID() string {
@@ -140,15 +151,8 @@ func (c *Client) VolumesNamed(ctx context.Context, name string) ([]Volume, error
 }
 
 // VolumePage reads one page of the project's volumes.
-func (c *Client) VolumePage(ctx context.Context, page PageRequest) (Page[Volume], error) {
-	var reply struct {
-		Items *[]Volume `json:"volumes"`
-		Links []link    `json:"volumes_links"`
-	}
-	if err := c.cloud.Do(ctx, listRequest("volume_list", "volumes", page.query()), &reply); err != nil {
-		return Page[Volume]{}, err
-	}
-	return newPage(reply.Items, reply.Links, func(v Volume) string { return v.ID })
+func (c *Client) VolumePage(ctx context.Context, page PageRequest) (openstack.Page[Volume], error) {
+	return openstack.FetchPage[Volume](ctx, c.cloud, listRequest("volume_list", "volumes", page.query()), "volumes")
 }
 
 // DeleteVolume starts to delete a volume. Cinder refuses if it is attached or has snapshots.
@@ -185,4 +189,9 @@ func (c *Client) SetVolumeMetadata(ctx context.Context, id string, metadata map[
 	req := request("volume_metadata_update", http.MethodPost, "volumes", id, "metadata")
 	req.Body = openstack.Wrap("metadata", metadata)
 	return c.cloud.Do(ctx, req, nil)
+}
+
+// DeleteVolumeMetadata deletes one key. Cinder's router cannot find a key that has a slash.
+func (c *Client) DeleteVolumeMetadata(ctx context.Context, id, key string) error {
+	return c.cloud.Do(ctx, request("volume_metadata_delete", http.MethodDelete, "volumes", id, "metadata", key), nil)
 }

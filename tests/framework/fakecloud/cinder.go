@@ -55,6 +55,8 @@ type VolumeType struct {
 	ID         string            `json:"id"`
 	Name       string            `json:"name"`
 	ExtraSpecs map[string]string `json:"extra_specs"`
+
+	encrypted bool
 }
 
 // Message is Cinder's account of an asynchronous failure.
@@ -73,6 +75,43 @@ const defaultVolumeType = "__DEFAULT__"
 func (c *Cloud) AddVolumeType(name string, multiattach bool) {
 	defer c.lock()()
 	c.addVolumeType(name, multiattach)
+}
+
+// AddEncryptedVolumeType adds a type whose volumes Cinder encrypts.
+func (c *Cloud) AddEncryptedVolumeType(name string) {
+	defer c.lock()()
+	c.addVolumeType(name, false)
+	must(c.volumeType(name)).encrypted = true
+}
+
+func (r *call) viewType(t *VolumeType) any {
+	if r.options.Cinder.HiddenExtraSpecs {
+		return object{"id": t.ID, "name": t.Name}
+	}
+	return t
+}
+
+func (r *call) quotaSet() (any, error) {
+	project := r.who.projectID
+	set := object{"id": project}
+	add := func(quota Quota, used int) {
+		set[string(quota)] = object{"limit": r.options.limit(quota), "in_use": used, "reserved": 0}
+	}
+	add(Volumes, r.state.Volumes.oneMore(project)()-1)
+	add(Snapshots, r.state.Snapshots.oneMore(project)()-1)
+	add(Backups, r.state.Backups.oneMore(project)()-1)
+	add(Gigabytes, r.gigabytesUsed(project))
+	add(VolumeSize, 0)
+	for _, kind := range r.state.VolumeTypes.All() {
+		ofType := r.state.Volumes.Where(func(v *Volume) bool { return v.ProjectID == project && v.Type == kind.Name })
+		size := 0
+		for _, volume := range ofType {
+			size += volume.Size
+		}
+		add(Volumes.OfType(kind.Name), len(ofType))
+		add(Gigabytes.OfType(kind.Name), size)
+	}
+	return object{"quota_set": set}, nil
 }
 
 func (c *Cloud) addVolumeType(name string, multiattach bool) {
@@ -147,6 +186,10 @@ func (k cinderKind[T]) routes() []route {
 			found, err := k.find(r, r.args[0])
 			if err != nil {
 				return nil, err
+			}
+			if status := storedOf(found).Status; status == "maintenance" || status == "uploading" {
+				return nil, invalid("Invalid volume: Updating volume metadata is not allowed for volumes in %s status.",
+					status)
 			}
 			body := struct {
 				Metadata map[string]string `json:"metadata"`
@@ -262,7 +305,7 @@ func needs(minor int, handle handler) handler {
 func cinderRoutes() []route {
 	return slices.Concat(volumeRoutes(), snapshotRoutes(), attachmentRoutes(), []route{
 		on("GET types", http.StatusOK, func(r *call) (any, error) {
-			return listing[VolumeType]{key: "volume_types", rows: r.state.VolumeTypes.rows}.serve(r)
+			return listing[VolumeType]{key: "volume_types", rows: r.state.VolumeTypes.rows, view: r.viewType}.serve(r)
 		}),
 		on("GET types/*", http.StatusOK, func(r *call) (any, error) {
 			id := r.args[0]
@@ -270,8 +313,12 @@ func cinderRoutes() []route {
 				id = defaultVolumeType
 			}
 			found, err := r.volumeType(id)
-			return object{"volume_type": found}, err
+			if err != nil {
+				return nil, err
+			}
+			return object{"volume_type": r.viewType(found)}, nil
 		}),
+		on("GET os-quota-sets/*", http.StatusOK, (*call).quotaSet),
 		on("GET messages", http.StatusOK, needs(3, func(r *call) (any, error) {
 			return listing[Message]{key: "messages", rows: r.state.Messages.rows, newestFirst: true}.serve(r)
 		})),

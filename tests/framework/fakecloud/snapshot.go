@@ -12,19 +12,6 @@ type Snapshot struct {
 	VolumeID string `json:"volume_id"`
 }
 
-// Backup is a Cinder backup.
-type Backup struct {
-	Stored
-	VolumeID      string   `json:"volume_id"`
-	SnapshotID    Nullable `json:"snapshot_id"`
-	Zone          Nullable `json:"availability_zone"`
-	Incremental   bool     `json:"is_incremental"`
-	HasDependents bool     `json:"has_dependent_backups"`
-	FailReason    Nullable `json:"fail_reason"`
-
-	parent *Backup
-}
-
 type copyRequest struct {
 	Stored
 	VolumeID    string   `json:"volume_id"`
@@ -100,80 +87,5 @@ func (r *call) deleteSnapshot(snapshot *Snapshot) error {
 		return nil
 	}
 	snapshots().finishDelete(r, &snapshot.Stored, r.options.Delays.Snapshot)
-	return nil
-}
-
-func (r *call) createBackup() (any, error) {
-	wanted, volume, err := r.readCopy("backup",
-		" snapshot_id incremental container"+r.allowedSince(43, "metadata")+r.allowedSince(51, "availability_zone"))
-	if err != nil {
-		return nil, err
-	}
-	source, err := r.backupSource(wanted, volume)
-	if err = cmp.Or(err,
-		r.checkCinderQuota(Backups, "BackupLimitExceeded", r.state.Backups.oneMore(r.who.projectID))); err != nil {
-		return nil, err
-	}
-	backup := &Backup{
-		Stored: wanted.Stored, VolumeID: volume.ID, SnapshotID: Nullable(wanted.SnapshotID), Zone: wanted.Zone,
-		Incremental: wanted.Incremental,
-	}
-	if wanted.Incremental {
-		earlier := r.state.Backups.Where(func(b *Backup) bool {
-			return b.VolumeID == volume.ID && b.Status == available
-		})
-		if len(earlier) == 0 {
-			return nil, invalid("Invalid backup: No backups available to do an incremental backup.")
-		}
-		backup.parent = earlier[len(earlier)-1]
-		backup.parent.HasDependents = true
-	}
-	r.state.Backups.add(r.now, backup.ID, backup.ProjectID, backup)
-	r.setStored(source, "backing-up")
-	r.finishCreate(&backup.Stored, source.ID, r.options.Delays.Snapshot,
-		"create backup:Backup driver failed to create backup.")
-	r.after(r.options.Delays.Snapshot, func() {
-		if r.setStored(source, available); source == &volume.Stored {
-			r.refreshVolume(volume)
-		}
-		if backup.Status == failed {
-			backup.FailReason = "Backup driver failed to create backup."
-		}
-	})
-	return object{"backup": object{"id": backup.ID, "name": backup.Name, "links": []object{}}}, nil
-}
-
-func (r *call) backupSource(wanted *copyRequest, volume *Volume) (*Stored, error) {
-	if wanted.SnapshotID == "" {
-		if volume.Status != available && (volume.Status != inUse || !wanted.Force) {
-			return nil, invalid("Invalid volume: Volume to be backed up must be available, "+
-				"or in-use with the force flag, but the current status is \"%s\".", volume.Status)
-		}
-		return &volume.Stored, nil
-	}
-	snapshot, err := snapshots().find(r, wanted.SnapshotID)
-	if err != nil {
-		return nil, err
-	}
-	if snapshot.Status != available {
-		return nil, invalid("Invalid snapshot: Snapshot to be backed up must be available, "+
-			"but the current status is \"%s\".", snapshot.Status)
-	}
-	return &snapshot.Stored, nil
-}
-
-func (r *call) deleteBackup(backup *Backup) error {
-	if backup.Status != available && backup.Status != failed {
-		return invalid("Invalid backup: Backup status must be available or error")
-	}
-	if backup.HasDependents {
-		return invalid("Invalid backup: Incremental backups exist for this backup.")
-	}
-	backups().finishDelete(r, &backup.Stored, r.options.Delays.Snapshot)
-	if parent := backup.parent; parent != nil {
-		r.after(r.options.Delays.Snapshot, func() {
-			parent.HasDependents = r.state.Backups.Find(func(b *Backup) bool { return b.parent == parent }) != nil
-		})
-	}
 	return nil
 }

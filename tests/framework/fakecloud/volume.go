@@ -15,6 +15,7 @@ type Volume struct {
 	Zone           string   `json:"availability_zone"`
 	Type           string   `json:"volume_type"`
 	Multiattach    bool     `json:"multiattach"`
+	Encrypted      bool     `json:"encrypted"`
 	Bootable       string   `json:"bootable"`
 	SnapshotID     Nullable `json:"snapshot_id"`
 	SourceVolumeID Nullable `json:"source_volid"`
@@ -22,6 +23,8 @@ type Volume struct {
 	Attachments []VolumeAttachment `json:"attachments"`
 	// SchedulerHints is the JSON that came with the request.
 	SchedulerHints string `json:"-"`
+
+	previousStatus string
 }
 
 // VolumeAttachment is an attachment as its volume shows it.
@@ -52,6 +55,7 @@ func volumes() cinderKind[Volume] {
 func volumeRoutes() []route {
 	return append(volumes().routes(),
 		on("POST volumes", http.StatusAccepted, (*call).createVolume),
+		on("DELETE volumes/*/metadata/*", http.StatusOK, volumes().with((*call).deleteMetadata)),
 		on("DELETE volumes/*", http.StatusAccepted, volumes().with((*call).deleteVolume)),
 		on("POST volumes/*/action", http.StatusAccepted, volumes().with((*call).actOnVolume)))
 }
@@ -101,7 +105,7 @@ func (c *Cloud) addVolume(project string, wanted volumeRequest) (*Volume, error)
 		Stored: c.newStored(project), Zone: cmp.Or(wanted.Zone, c.volumeZones()[0]), Type: kind.Name,
 		Multiattach: kind.ExtraSpecs["multiattach"] != "", Bootable: strconv.FormatBool(wanted.ImageID != ""),
 		SnapshotID: Nullable(wanted.SnapshotID), SourceVolumeID: Nullable(wanted.SourceVolumeID),
-		Attachments: []VolumeAttachment{},
+		Attachments: []VolumeAttachment{}, Encrypted: kind.encrypted,
 	}
 	if !slices.Contains(c.volumeZones(), volume.Zone) {
 		return nil, invalid("Availability zone '%s' is invalid.", volume.Zone)
@@ -181,6 +185,16 @@ func (r *call) followSource(wanted *volumeRequest) error {
 	if origin == nil {
 		return nil
 	}
+	if wanted.Type != "" {
+		kind, err := r.volumeType(wanted.Type)
+		if err != nil {
+			return err
+		}
+		if kind.Name != origin.Type && !r.options.Cinder.SharedBackend {
+			return invalid("Invalid input received: Invalid volume_type provided: %s (requested type is not "+
+				"compatible; either match source volume, or omit type argument).", kind.ID)
+		}
+	}
 	if wanted.Type, wanted.Zone = cmp.Or(wanted.Type, origin.Type),
 		cmp.Or(wanted.Zone, origin.Zone); wanted.Zone != origin.Zone {
 		return invalid("Invalid input received: Volume must be in the same availability zone as the source")
@@ -198,6 +212,14 @@ func (r *call) deleteVolume(volume *Volume) error {
 			"or be disassociated from snapshots after volume transfer.")
 	}
 	volumes().finishDelete(r, &volume.Stored, r.options.Delays.Volume)
+	return nil
+}
+
+func (r *call) deleteMetadata(volume *Volume) error {
+	if _, has := volume.Metadata[r.args[1]]; !has {
+		return notFound("Volume %s has no metadata with key %s.", volume.ID, r.args[1])
+	}
+	delete(volume.Metadata, r.args[1])
 	return nil
 }
 
@@ -269,7 +291,7 @@ func (r *call) retypeVolume(volume *Volume, name string) error {
 		if r.doomed {
 			r.addMessage(&volume.Stored, "retype volume:Could not find any available weighted backend.")
 		} else {
-			volume.Type, volume.Multiattach = kind.Name, multiattach
+			volume.Type, volume.Multiattach, volume.Encrypted = kind.Name, multiattach, kind.encrypted
 		}
 		r.refreshVolume(volume)
 	})

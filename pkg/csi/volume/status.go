@@ -37,11 +37,26 @@ func resetRemedy(kind, id string) string {
 
 // unusable is the error for a volume whose status rules an operation out.
 func (s *Service) unusable(ctx context.Context, v cinder.Volume) error {
-	if v.Status == cinder.Deleting {
+	remedy := resetRemedy("volume", v.ID)
+	switch v.Status {
+	case cinder.Deleting:
 		return fail(Blocked, "volume %s is being deleted", v.ID)
+	case cinder.Unmanaging:
+		return fail(Blocked, "an administrator is taking volume %s out of Cinder", v.ID)
+	case cinder.AwaitingTransfer:
+		return fail(Blocked, "volume %s is offered to another project: cancel the transfer with "+
+			"`openstack volume transfer request delete`, which `openstack volume transfer request list` names", v.ID)
+	case "":
+		return fail(Blocked, "volume %s has no status, as after a failed backup of one of its snapshots: %s",
+			v.ID, remedy)
+	case cinder.ErrorRestoring:
+		remedy = "a backup was only partly restored to it, so restore the backup to a new claim"
+	case cinder.ErrorManaging:
+		remedy = "Cinder could not import it, so an administrator must import it again"
+	case cinder.ErrorExtending:
+		remedy = "it failed to grow, and " + remedy
 	}
-	return fail(Blocked, "volume %s has status %s: %s. %s",
-		v.ID, v.Status, resetRemedy("volume", v.ID), s.reason(ctx, v.ID))
+	return fail(Blocked, "volume %s has status %s: %s. %s", v.ID, v.Status, remedy, s.reason(ctx, v.ID))
 }
 
 func building(status cinder.Status) bool {
@@ -52,21 +67,25 @@ func changingAttachment(status cinder.Status) bool {
 	return status == cinder.Reserved || status == cinder.Attaching || status == cinder.Detaching
 }
 
-// passing reports whether Cinder leaves the status by itself, for one in which the volume is usable.
-func passing(status cinder.Status) bool {
+// transient reports whether Cinder leaves the status by itself, for one in which the volume is usable.
+func transient(status cinder.Status) bool {
 	return building(status) || changingAttachment(status) ||
 		slices.Contains([]cinder.Status{
-			cinder.Extending, cinder.Retyping, cinder.BackingUp, cinder.Uploading, cinder.Maintenance,
+			cinder.Extending, cinder.Retyping, cinder.BackingUp, cinder.Uploading, cinder.Maintenance, cinder.Managing,
 		}, status)
 }
 
-func settled(status cinder.Status) bool { return status == cinder.Available || status == cinder.InUse }
+func idle(status cinder.Status) bool { return status == cinder.Available || status == cinder.InUse }
 
 func (op *operation) awaitEndOf(v cinder.Volume) {
 	op.awaiting = fmt.Sprintf("volume %s to leave status %s", v.ID, v.Status)
-	if changingAttachment(v.Status) {
+	switch {
+	case changingAttachment(v.Status):
 		op.awaiting += ". If it stays so, see the server's events (`openstack server event list`); " +
-			"if Nova is no longer at work, " +
-			resetRemedy("volume", v.ID)
+			"if Nova is no longer at work, " + resetRemedy("volume", v.ID)
+	case v.Status == cinder.BackingUp:
+		op.awaiting += ", which it does when its backup ends"
+	case v.Status == cinder.Maintenance:
+		op.awaiting += ", which it does when the cloud's operator has finished moving it"
 	}
 }

@@ -1,0 +1,127 @@
+package controller
+
+import (
+	"context"
+	"maps"
+	"strings"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+
+	"github.com/moorline/moorline/pkg/csi/contract"
+	"github.com/moorline/moorline/pkg/csi/volume"
+	"github.com/moorline/moorline/tests/framework/csicall"
+	"github.com/moorline/moorline/tests/framework/fakecloud"
+)
+
+func TestEncryptedClassNeverYieldsAPlainVolume(t *testing.T) {
+	run(t, fakecloud.Options{}, func(f *fixture) {
+		f.cloud.AddEncryptedVolumeType("luks")
+		plain, demand := csicall.FromVolume(f.create("plain")), csicall.Class("encrypted", "true")
+		fails(f, f.CreateVolume, csicall.Create("a", demand), codes.InvalidArgument, "__DEFAULT__", "does not encrypt")
+		fails(f, f.CreateVolume, csicall.Create("a", demand, plain), codes.InvalidArgument, "does not encrypt")
+		f.expectCounts(1, 0, 0)
+		id := f.create("a", csicall.Class("encrypted", "true", "type", "luks"), plain)
+		published := must(f, f.ControllerPublishVolume, csicall.Publish(id, f.first)).GetPublishContext()
+		if !contract.IsSet(published, contract.Encrypted) {
+			t.Errorf("published %v", published)
+		}
+	})
+}
+
+func TestReadWriteManyNeedsAMultiattachType(t *testing.T) {
+	shared := csicall.For(csicall.Block(csicall.ReadWriteMany))
+	run(t, fakecloud.Options{}, func(f *fixture) {
+		fails(f, f.CreateVolume, csicall.Create("a", shared), codes.InvalidArgument, "__DEFAULT__",
+			"these: multiattach")
+		fails(f, f.CreateVolume, csicall.Create("a", shared, csicall.Class("type", "fast")),
+			codes.InvalidArgument, "fast")
+		f.expectWrites(0)
+	})
+	run(t, fakecloud.Options{Cinder: fakecloud.CinderOptions{HiddenExtraSpecs: true}}, func(f *fixture) {
+		fails(f, f.CreateVolume, csicall.Create("a", shared), codes.InvalidArgument, "operator")
+		f.expectCounts(0, 0, 0)
+		f.create("a", shared, csicall.Class("type", "multiattach"))
+	})
+}
+
+func TestCopyGetsItsOwnTypeThroughACrashAfterEachWrite(t *testing.T) {
+	each(t, map[string]func(f *fixture, id string) csicall.Option{
+		"clone": func(_ *fixture, id string) csicall.Option { return csicall.FromVolume(id) },
+		"snapshot": func(f *fixture, id string) csicall.Option {
+			return csicall.FromSnapshot(f.readySnapshot("s", id))
+		},
+	}, func(f *fixture, sourceOf func(*fixture, string) csicall.Option) {
+		req := csicall.Create("copy", sourceOf(f, f.create("source", csicall.InZones("az2"))),
+			csicall.Class("type", "fast"), csicall.InZones("az1", "az2"))
+		for _, write := range []string{"create", "retype"} {
+			ctx, crash := context.WithCancel(f.t.Context())
+			remove := f.cloud.OnWrite(func(fakecloud.Request) { crash() })
+			if _, err := f.CreateVolume(ctx, req); err == nil {
+				f.t.Fatalf("the call outlived its %s", write)
+			}
+			remove()
+			f.restart()
+		}
+		if v := f.volume(must(f, f.CreateVolume, req).GetVolume().GetVolumeId()); v.Type != "fast" ||
+			v.Status != "available" || f.cloud.Snapshot().Volumes.Len() != 2 {
+			f.t.Errorf("created %+v", v)
+		}
+	})
+}
+
+func TestCopyThatCannotBeRetypedIsRemoved(t *testing.T) {
+	each(t, map[string]fakecloud.Fault{"failed": {EndInError: true}, "refused": {Status: 400}},
+		func(f *fixture, fault fakecloud.Fault) {
+			fault.Match = cinderCall("POST", "action")
+			f.cloud.Inject(fault)
+			_, err := try(f, f.CreateVolume,
+				csicall.Create("copy", csicall.FromVolume(f.create("source")), csicall.Class("type", "fast")))
+			if err == nil || !strings.Contains(err.Error(), `"__DEFAULT__"`) ||
+				!strings.Contains(err.Error(), `"fast"`) {
+				f.t.Errorf("got %v", err)
+			}
+			f.expectCounts(1, 0, 0)
+		})
+}
+
+func TestCopyOnASharedBackendNeedsNoRetype(t *testing.T) {
+	run(t, fakecloud.Options{Cinder: fakecloud.CinderOptions{SharedBackend: true}}, func(f *fixture) {
+		f.create("copy", csicall.FromVolume(f.create("source")), csicall.Class("type", "fast"))
+		f.expectWrites(2)
+	})
+}
+
+func TestMetadataAndDescriptionNameTheClaim(t *testing.T) {
+	run(t, fakecloud.Options{}, func(f *fixture) {
+		f.restart(func(o *Options) { o.Metadata = csicall.Pairs("site", "${pvc.namespace}", "team", "everyone") })
+		class := csicall.Class(claimNameKey, "data", claimNamespaceKey, "shop", "description",
+			"${pvc.name} in ${pv.name}",
+			"appendVolumeMetadata", `{"team": "shop", "tier": "1"}`, "metadata/tier", "${HOME}")
+		id := f.create("pv-1", class)
+		must(f, f.ControllerModifyVolume, &csi.ControllerModifyVolumeRequest{
+			VolumeId: id, MutableParameters: csicall.Pairs("metadata/owner", "${pvc.namespace}/${pvc.name}"),
+		})
+		fails(f, f.ControllerModifyVolume, &csi.ControllerModifyVolumeRequest{
+			VolumeId: id, MutableParameters: csicall.Pairs(metadataPrefix+volume.ClusterKey, "red"),
+		}, codes.InvalidArgument, "writes itself")
+		want := csicall.Pairs("site", "shop", "team", "shop", "tier", "${HOME}", "owner", "shop/data",
+			claimNameKey, "data",
+			claimNamespaceKey, "shop", volume.ClusterKey, testCluster, contract.BlankMetadata, "pv-1")
+		if v := f.volume(id); v.Description != "data in pv-1" || !maps.Equal(v.Metadata, want) {
+			t.Errorf("created %+v", v)
+		}
+
+		from := csicall.FromSnapshot(f.readySnapshot("b", id, "type", "backup"))
+		restored := f.create("pv-2", class, from)
+		f.restart()
+		if text := string(f.volume(restored).Description); f.create("pv-2", class, from) != restored ||
+			!strings.HasSuffix(text, ": data in pv-2") {
+			t.Errorf("restored as %q", text)
+		}
+		if CheckMetadata(csicall.Pairs(volume.ClusterKey, "red")) == nil {
+			t.Error("the flag may set the cluster's key")
+		}
+	})
+}
