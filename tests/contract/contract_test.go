@@ -49,7 +49,7 @@ func onBoth(t *testing.T, scenario func(*session)) {
 		if err := os.WriteFile(path, []byte("[Global]\nuse-clouds = true\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		loaded, _, err := config.Load(path)
+		loaded, _, err := config.Source{Paths: []string{path}, Clouds: []string{""}, Getenv: os.Getenv}.Load()
 		if err != nil {
 			t.Fatal(err)
 		}
