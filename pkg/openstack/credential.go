@@ -23,6 +23,15 @@ type credential struct {
 	expires time.Time
 }
 
+// CredentialExpiry returns when the application credential in use expires, or zero if it never does.
+// It is not known before a login, for another kind of login, or if Keystone would not say.
+func (c *Client) CredentialExpiry() (expires time.Time, known bool) {
+	if credential := c.account.Load().credential.Load(); credential != nil {
+		return credential.expires, true
+	}
+	return time.Time{}, false
+}
+
 // learnCredential reads the credential that a login used. The login is good without it, so a
 // failure is only logged, and the next login tries again.
 func (a *account) learnCredential(ctx context.Context, provider *gophercloud.ProviderClient, granted grant) {

@@ -61,6 +61,9 @@ func TestCredentialWorksUntilItExpires(t *testing.T) {
 				t.Fatalf("%s before the end: %v", time.Until(expires), err)
 			}
 		}
+		if got, known := client.CredentialExpiry(); !known || !got.Equal(expires) {
+			t.Errorf("the expiry is %v, known %v", got, known)
+		}
 		if reads := cloud.Count(fakecloud.Match{Path: "application_credentials"}); reads != 1 {
 			t.Errorf("the credential was read %d times", reads)
 		}

@@ -4,9 +4,10 @@ import (
 	"fmt"
 	"hash/maphash"
 	"net/http"
-	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/moorline/moorline/tests/framework/memcap"
 )
 
 // bulky takes as much memory as a port or a server does.
@@ -38,10 +39,10 @@ func TestRunawayListIsRefusedWithinAMemoryCap(t *testing.T) {
 	empties := repeated("{}", 31<<20/3)
 	always := func(body string) func(int) string { return func(int) string { return body } }
 	for name, tc := range map[string]struct {
-		page    func(number int) string
-		refusal string
-		// allocatedMiB caps all that is allocated, garbage included, which bounds the peak.
-		requests, allocatedMiB int
+		page     func(number int) string
+		refusal  string
+		requests int
+		capMiB   uint64
 	}{
 		"31 MB of empty items": {always(`{"ports":[` + empties + `]}`), "more than 500000 items", 1, 16},
 		"31 MB inside one item": {
@@ -61,20 +62,17 @@ func TestRunawayListIsRefusedWithinAMemoryCap(t *testing.T) {
 			func(n int) string { return numberedPage(n, 1000, "", false) }, "more than 200000 items", 201, 512,
 		},
 	} {
-		withStub(t, func(t *testing.T, s *stub) {
+		scenario := func(t *testing.T, s *stub) {
 			s.body = func() string { return tc.page(len(s.requests)) }
-			var before, after runtime.MemStats
-			runtime.ReadMemStats(&before)
-			items, err := List[bulky](t.Context(), s.Client, Request{Service: Network, Path: "ports"}, "ports")
-			runtime.ReadMemStats(&after)
-			if items != nil || KindOf(err) != Unavailable || !strings.Contains(err.Error(), tc.refusal) {
-				t.Errorf("%s: got %d items and %v; want an error with %q", name, len(items), err, tc.refusal)
-			}
+			memcap.Run(t, tc.capMiB<<20, func() {
+				items, err := List[bulky](t.Context(), s.Client, Request{Service: Network, Path: "ports"}, "ports")
+				if items != nil || KindOf(err) != Unavailable || !strings.Contains(err.Error(), tc.refusal) {
+					t.Errorf("got %d items and %v; want an error with %q", len(items), err, tc.refusal)
+				}
+			})
 			s.wantCounts(t, 1, tc.requests)
-			if allocated := int(after.TotalAlloc-before.TotalAlloc) >> 20; allocated > tc.allocatedMiB {
-				t.Errorf("%s: allocated %d MiB, want at most %d", name, allocated, tc.allocatedMiB)
-			}
-		})
+		}
+		t.Run(name, func(t *testing.T) { withStub(t, scenario) })
 	}
 }
 

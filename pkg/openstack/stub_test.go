@@ -14,8 +14,8 @@ import (
 	"github.com/moorline/moorline/pkg/config"
 )
 
-// stub is a cloud in memory whose every answer a test can script. The fake cloud behaves too
-// well for the replies that these tests need.
+// stub is a cloud in memory whose every answer a test can script. These tests need replies that
+// no OpenStack sends, which the fake cloud therefore lacks.
 type stub struct {
 	*Client
 

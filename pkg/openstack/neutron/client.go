@@ -56,7 +56,7 @@ func create[T, Body any](ctx context.Context, c *Client, r Resource, body Body) 
 	return openstack.Fetch[T](ctx, c.api, request, r.one)
 }
 
-// update fails as Stale if the object's revision is no longer the given one.
+// update fails as Stale if the object has changed since that revision.
 func update[T, Body any](ctx context.Context, c *Client, r Resource, id string, revision int, body Body) (T, error) {
 	request := r.request("update", http.MethodPut, id)
 	request.Body = openstack.Wrap(r.one, body)
