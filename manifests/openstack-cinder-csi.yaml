@@ -60,6 +60,7 @@ metadata:
 provisioner: cinder.csi.openstack.org
 reclaimPolicy: Delete
 allowVolumeExpansion: true
+volumeBindingMode: WaitForFirstConsumer
 ---
 # Source: openstack-cinder-csi/templates/storage.yaml
 apiVersion: storage.k8s.io/v1
@@ -72,6 +73,7 @@ metadata:
 provisioner: cinder.csi.openstack.org
 reclaimPolicy: Retain
 allowVolumeExpansion: true
+volumeBindingMode: WaitForFirstConsumer
 ---
 # Source: openstack-cinder-csi/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -186,6 +188,12 @@ rules:
     verbs:
     - get
     - list
+  - apiGroups:
+    - coordination.k8s.io
+    resources:
+    - leases
+    verbs:
+    - get
 ---
 # Source: openstack-cinder-csi/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -345,21 +353,6 @@ rules:
     verbs: [get, update]
 ---
 # Source: openstack-cinder-csi/templates/rbac.yaml
-# The Nodes' heartbeats tell this cluster from a clone of it.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: csi-cinder-heartbeats
-  namespace: kube-node-lease
-  labels:
-    app.kubernetes.io/name: cinder-csi-plugin
-    app.kubernetes.io/part-of: moorline
-rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get]
----
-# Source: openstack-cinder-csi/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -369,21 +362,6 @@ metadata:
     app.kubernetes.io/name: cinder-csi-plugin
     app.kubernetes.io/part-of: moorline
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: csi-cinder-leases}
-subjects:
-- kind: ServiceAccount
-  name: csi-cinder-controller-sa
-  namespace: kube-system
----
-# Source: openstack-cinder-csi/templates/rbac.yaml
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: csi-cinder-heartbeats
-  namespace: kube-node-lease
-  labels:
-    app.kubernetes.io/name: cinder-csi-plugin
-    app.kubernetes.io/part-of: moorline
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: csi-cinder-heartbeats}
 subjects:
 - kind: ServiceAccount
   name: csi-cinder-controller-sa
@@ -569,10 +547,15 @@ spec:
           - /bin/cinder-csi-plugin
           - --endpoint=unix://csi/csi.sock
           - --provide-node-service=false
-          - --cloud-config=/etc/config/cloud.conf
-          - --cluster=kubernetes
+          - --cloud-config=$(CLOUD_CONFIG)
+          - --cluster=$(CLUSTER_NAME)
           - --pvc-annotations
           - --v=2
+          env:
+          - name: CLOUD_CONFIG
+            value: /etc/config/cloud.conf
+          - name: CLUSTER_NAME
+            value: kubernetes
           resources:
             requests:
               cpu: 20m
@@ -603,6 +586,9 @@ spec:
               name: cacert
               readOnly: true
             - mountPath: /etc/config
+              name: cloud-config
+              readOnly: true
+            - mountPath: /etc/kubernetes
               name: cloud-config
               readOnly: true
         - name: csi-attacher
@@ -636,6 +622,7 @@ spec:
           - --leader-election=true
           - --default-fstype=ext4
           - --extra-create-metadata
+          - --feature-gates=Topology=true
           - --v=2
           resources:
             requests:
@@ -737,3 +724,4 @@ spec:
   podInfoOnMount: true
   # Inline volumes are refused, but this list cannot be changed on an installed driver.
   volumeLifecycleModes: [Persistent, Ephemeral]
+  fsGroupPolicy: File

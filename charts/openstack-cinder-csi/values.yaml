@@ -1,13 +1,15 @@
 # Where the controller finds cloud.conf. Node pods never get it.
 secret:
-  # Mount the Secret called name at /etc/config.
+  # Mount the Secret called name at /etc/config and /etc/kubernetes.
   enabled: false
   name: cloud-config
-  # Also create it from data, which maps file names to their text.
+  # With enabled, also create it from data, which maps file names to their text. No upgrade or uninstall deletes it.
   create: false
   data: {}
-  # Without a Secret, mount the host's /etc/config.
+  # Without a Secret, mount a folder of the host there.
   hostMount: true
+  # That folder. Empty means the one that the installed release uses, or else /etc/config.
+  hostPath: ""
   filename: cloud.conf
 
 # Recorded in the metadata of each volume.
@@ -21,12 +23,38 @@ logVerbosityLevel: 2
 storageClass:
   # Create csi-cinder-sc-delete and csi-cinder-sc-retain.
   enabled: true
-  delete: {isDefault: false, allowVolumeExpansion: true}
-  retain: {isDefault: false, allowVolumeExpansion: true}
+  # An empty volumeBindingMode means that of the installed class, or else WaitForFirstConsumer.
+  # To change the mode or the parameters of an installed class, delete the class before you upgrade.
+  delete: {isDefault: false, allowVolumeExpansion: true, volumeBindingMode: "", parameters: {}}
+  retain: {isDefault: false, allowVolumeExpansion: true, volumeBindingMode: "", parameters: {}}
   # More objects, as YAML text.
   custom: ""
 
+# Needs the VolumeSnapshot CRDs.
+volumeSnapshotClass:
+  enabled: false
+  name: csi-cinder-snapclass
+  isDefault: false
+  deletionPolicy: Delete
+  parameters: {}
+
+csiDriver:
+  # Empty means that of the installed driver, or else File, which gives every filesystem the pod's fsGroup.
+  fsGroupPolicy: ""
+  # Let the kubelet set a volume's SELinux label by a mount option, instead of relabelling each file.
+  seLinuxMount: false
+
+# Tell the scheduler how much quota each class has left, so that it avoids one that is full.
+capacityTracking:
+  enabled: false
+
+# For a cluster that spans regions, such as {RegionOne: {}, RegionTwo: {cloud: two}}. Each key is a value of the
+# Node label topology.kubernetes.io/region, and gets a DaemonSet. cloud names its [Global "name"] section, and
+# defaults to the key. Nodes of other regions run no driver.
+regions: {}
+
 # Each extraArgs is a list, or a string of YAML list lines. Either is a template.
+# In each resources, a request that is over its limit is lowered to the limit.
 # Each extraRbac is a list of rules, such as access to the Secrets that choose among clouds.
 csi:
   plugin:
@@ -39,7 +67,8 @@ csi:
       requests: {cpu: 20m, memory: 64Mi}
     # For both the controller and the nodes.
     extraArgs: []
-    # These three reach the controller alone, because they may hold credentials.
+    # These three reach the controller alone, because they may hold credentials. Nodes get only the
+    # variables that their flags refer to, as $(NAME).
     extraEnv: []
     volumes:
       - name: cacert

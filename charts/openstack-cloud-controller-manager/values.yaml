@@ -9,7 +9,7 @@ cluster:
   # Part of the name of every load balancer. Keep it when you migrate.
   name: kubernetes
 
-# The Secret that holds cloud.conf. Its files appear in /etc/config.
+# The Secret that holds cloud.conf. Its files appear in /etc/config. No upgrade or uninstall deletes it.
 secret:
   enabled: true
   create: true
@@ -19,7 +19,7 @@ secret:
 # If it has several entries, name one in cloudConfig.global.cloud.
 cloudsYaml: ""
 
-# The sections of cloud.conf. A list repeats its key.
+# The sections of cloud.conf. You may add others. A list repeats its key.
 cloudConfig:
   global: {}
   networking: {}
@@ -42,9 +42,14 @@ enabledControllers:
 instanceGroups:
   # Adds the controller, its rights and the InstanceGroup CRD. Uninstalling keeps the CRD.
   enabled: false
-  # The one namespace whose Secrets may serve as user data. A cloud.conf of your own must
-  # name it too, as user-data-namespace in [InstanceGroups].
-  userDataNamespace: kube-system
+  # The one namespace whose Secrets the controller may read, as user data. The chart creates this one.
+  # If you choose another, a cloud.conf of your own must name it too: user-data-namespace in [InstanceGroups].
+  userDataNamespace: moorline-user-data
+
+admissionPolicy:
+  # Refuses a Service with a new, unreadable value for its internal annotation or its source ranges.
+  # Left out before Kubernetes 1.31.
+  enabled: true
 
 logVerbosityLevel: 2
 
@@ -59,11 +64,16 @@ podDisruptionBudget:
   enabled: true
   maxUnavailable: 1
 
+# For this one label, an empty value matches any value. To drop the label, set it to null.
 nodeSelector:
   node-role.kubernetes.io/control-plane: ""
 tolerations:
   - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule}
   - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+  - {key: node-role.kubernetes.io/master, operator: Exists, effect: NoSchedule}
+  # RKE2 and k3s taint their servers with these.
+  - {key: node-role.kubernetes.io/etcd, operator: Exists}
+  - {key: CriticalAddonsOnly, operator: Exists}
   # Some network plugins wait for node addresses, and the node is not ready without them.
   - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
 affinity: {}
@@ -72,6 +82,7 @@ priorityClassName: system-cluster-critical
 dnsPolicy: Default
 hostAliases: []
 
+# A request that is over its limit is lowered to the limit.
 resources:
   requests:
     cpu: 100m

@@ -9,7 +9,7 @@ type InstanceGroups struct {
 
 func (g *InstanceGroups) settings() setting.Table {
 	return setting.Table{
-		setting.New("user-data-namespace", name(&g.UserDataNamespace), "kube-system",
+		setting.New("user-data-namespace", name(&g.UserDataNamespace), "moorline-user-data",
 			"The only namespace whose Secrets a group may use as user data."),
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-cmp/cmp"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/moorline/moorline/tests/framework/controlplane"
@@ -25,100 +24,140 @@ func TestOnAPIServer(t *testing.T) {
 	c, err := controlplane.Start(t.Context(), t.TempDir())
 	check(t, err)
 	t.Cleanup(c.Stop)
+	check(t, c.InstallSnapshotCRDs(t.Context()))
+	check(t, c.Apply(t.Context(), "", read(t, "testdata/prometheus-operator.yaml")))
 
-	t.Run("install", func(t *testing.T) { installAsTheManualSays(t, c) })
-	t.Run("migrate and roll back", func(t *testing.T) { migrateAndRollBack(t, c) })
-	t.Run("manifests over the previous ones", func(t *testing.T) { applyOverPreviousManifests(t, c) })
-	t.Run("uninstall keeps instance groups", func(t *testing.T) { uninstallKeepsTheCRD(t, c) })
-	t.Run("examples", func(t *testing.T) { applyExamples(t, c) })
+	for _, part := range []struct {
+		name string
+		test func(*testing.T, *controlplane.Cluster)
+	}{
+		{"install", installAsTheManualSays},
+		{"admission policy", refuseNewUnreadableRestrictions},
+		{"merged defaults make valid pods", acceptMergedDefaults},
+		{"previous charts", migrateAndRollBack},
+		{"previous charts with early defaults", migrateFromEarlyCharts},
+		{"previous Secret", keepSecretOfPreviousChart},
+		{"previous manifests", applyOverPreviousManifests},
+		{"storage classes", changeStorageClasses},
+		{"instance groups", upgradeAndUninstallInstanceGroups},
+		{"examples", applyExamples},
+	} {
+		t.Run(part.name, func(t *testing.T) {
+			defer uninstall(t, c)
+			part.test(t, c)
+		})
+	}
 }
 
+// installAsTheManualSays also upgrades that install with each example of values in the manual.
 func installAsTheManualSays(t *testing.T, c *controlplane.Cluster) {
-	defer uninstall(t, c)
 	follow(t, c, "docs/install.md")
+	requireCredentials(t, c)
 
+	for _, e := range allExamples(t) {
+		chart, isValues := strings.CutPrefix(e.heading(), "values of ")
+		if !isValues {
+			continue
+		}
+		t.Run(e.place, func(t *testing.T) {
+			release := map[string]string{manager: managerRelease, cinder: cinderRelease}[chart]
+			helm(t, c, "upgrade", release, "charts/"+chart, "--reset-then-reuse-values",
+				"--values="+write(t, t.TempDir(), "values.yaml", e.text))
+			defer helm(t, c, "rollback", release)
+			requireCredentials(t, c)
+		})
+	}
+
+	// Without the earlier values, these would empty the Secret and delete it.
+	helmFails(t, c, "no cloud is configured", "upgrade", managerRelease, "charts/"+manager,
+		"--set=cloudConfig.loadBalancer.create-monitor=true")
+	helm(t, c, "upgrade", managerRelease, "charts/"+manager, "--set=secret.create=false")
+	requireCredentials(t, c)
+	helm(t, c, "rollback", managerRelease)
+	helm(t, c, "uninstall", managerRelease)
+	requireCredentials(t, c)
+}
+
+// requireCredentials checks that the Secret holds a whole login, and that the CSI controller, if any, mounts a Secret.
+func requireCredentials(t *testing.T, c *controlplane.Cluster) {
+	t.Helper()
 	secret, err := c.Client.CoreV1().Secrets(metav1.NamespaceSystem).Get(t.Context(), "cloud-config",
 		metav1.GetOptions{})
 	check(t, err)
-	if login := loadSecret(t, *secret).Cloud; login.ApplicationCredentialID != "a" {
-		t.Errorf("the Secret does not log in as clouds.yaml says: %+v", login)
+	if login := loadSecret(t, *secret).Cloud; login.ApplicationCredentialID == "" {
+		t.Errorf("the Secret has no login: %+v", login)
+	}
+	deployments, err := c.Client.AppsV1().Deployments(metav1.NamespaceSystem).List(t.Context(), metav1.ListOptions{})
+	check(t, err)
+	for _, deployment := range deployments.Items {
+		if volumes := asJSON(t, deployment.Spec.Template.Spec.Volumes); !strings.Contains(volumes, "secretName") {
+			t.Errorf("%s mounts no Secret: %s", deployment.Name, volumes)
+		}
 	}
 }
 
-func migrateAndRollBack(t *testing.T, c *controlplane.Cluster) {
-	defer uninstall(t, c)
-	helm(t, c, "install", managerRelease, "tests/previous/"+manager,
-		"--values=tests/deploy/testdata/manager-values.yaml")
-	// Most releases date from Helm 3, which applied on the client.
-	helm(t, c, "install", cinderRelease, "tests/previous/"+cinder, "--values=tests/deploy/testdata/cinder-values.yaml",
-		"--server-side=false")
-	before, identities := kubectl(t, c, "get", installedKinds, contents), kubectl(t, c, "get", lastingKinds, uids)
-
-	_, err := c.Helm(t.Context(), "upgrade", managerRelease, "charts/"+manager, "--namespace=kube-system",
-		"--reuse-values")
-	if err == nil || !strings.Contains(err.Error(), "--reset-then-reuse-values") {
-		t.Errorf("--reuse-values gave %v, want an error that names the right flag", err)
-	}
-
-	follow(t, c, "docs/migrate.md")
-	after := kubectl(t, c, "get", installedKinds+",configmaps", contents)
-	for _, want := range []string{
-		"registry.example.com/moorline/" + manager + ":v0.1.0",
-		"registry.example.com/moorline/cinder-csi-plugin:v0.1.0",
-		"--cluster-cidr=10.244.0.0/16", "--cluster=production", "--worker-threads=10", "csi-provisioner:v5.3.0",
-		"/var/lib/k0s/kubelet",
-		`[BlockStorage]\nnode-volume-attach-limit = \"25\"`,
+func acceptMergedDefaults(t *testing.T, c *controlplane.Cluster) {
+	const tight = "resources: {limits: {cpu: 0.005, memory: 30M}}"
+	for chart, values := range map[string]string{
+		manager: ownSecret + tight + "\nsecurityContext: {privileged: true}",
+		cinder: "csi: {provisioner: {" + tight + "}, plugin: {" + tight +
+			", controllerPlugin: {securityContext: {capabilities: {add: [CAP_SYS_ADMIN]}}}}}",
 	} {
-		if !strings.Contains(after, want) {
-			t.Errorf("after the upgrade nothing has %s", want)
-		}
-	}
-	upgraded := kubectl(t, c, "get", lastingKinds, uids)
-	for line := range strings.Lines(identities) {
-		if !strings.Contains(upgraded, strings.TrimSpace(line)) {
-			t.Errorf("the upgrade replaced %s", line)
-		}
-	}
-
-	follow(t, c, "docs/rollback.md")
-	if diff := cmp.Diff(before, kubectl(t, c, "get", installedKinds, contents)); diff != "" {
-		t.Errorf("the rollback did not restore everything (-before +after):\n%s", diff)
+		rendered, err := helmTemplate(t, chart, values)
+		check(t, err)
+		check(t, c.Validate(t.Context(), rendered))
 	}
 }
 
-const (
-	lastingKinds   = "daemonsets,deployments,serviceaccounts,csidrivers,storageclasses"
-	installedKinds = lastingKinds + ",poddisruptionbudgets,clusterroles,clusterrolebindings,roles,rolebindings"
+func changeStorageClasses(t *testing.T, c *controlplane.Cluster) {
+	const class = "storageclass/csi-cinder-sc-delete"
+	helm(t, c, "install", cinderRelease, "charts/"+cinder)
+	requireAll(t, "a new install", kubectl(t, c, "get", "storageclasses,csidrivers", contents),
+		"WaitForFirstConsumer", `"fsGroupPolicy":"File"`)
 
-	uids     = `--output=jsonpath={range .items[*]}{.kind} {.metadata.name} {.metadata.uid}{"\n"}{end}`
-	contents = `--output=jsonpath={range .items[*]}{.kind} {.metadata.name} {.spec}{.rules}{.subjects}{.data}{"\n"}{end}`
-)
-
-func applyOverPreviousManifests(t *testing.T, c *controlplane.Cluster) {
-	dir := t.TempDir()
-	for _, chart := range []string{manager, cinder} {
-		write(t, dir, chart+".yaml",
-			helm(t, c, "template", "tests/previous/"+chart, "--set=manifests=true,secret.enabled=true"))
+	upgrade := []string{
+		"upgrade", cinderRelease, "charts/" + cinder, "--set=storageClass.delete.parameters.encrypted=true",
+		"--set=volumeSnapshotClass.enabled=true,csiDriver.seLinuxMount=true,capacityTracking.enabled=true",
 	}
-	kubectl(t, c, "apply", "--filename="+dir)
-	before := kubectl(t, c, "get", lastingKinds, uids)
-
-	kubectl(t, c, "apply", "--kustomize=manifests")
-	if workloads := kubectl(t, c, "get", "daemonsets,deployments", contents); strings.Contains(workloads,
-		"provider-os") {
-		t.Errorf("an old image is still there: %s", workloads)
-	}
-	kubectl(t, c, "apply", "--filename="+dir)
-
-	if after := kubectl(t, c, "get", lastingKinds, uids); after != before {
-		t.Errorf("objects were replaced or doubled: had\n%s\nhave\n%s", before, after)
-	}
-	kubectl(t, c, "delete", "--filename="+dir)
-	kubectl(t, c, "delete", "--kustomize=manifests", "--ignore-not-found")
+	helmFails(t, c, "kubectl delete storageclass csi-cinder-sc-delete", upgrade...)
+	kubectl(t, c, "delete", class)
+	helm(t, c, upgrade...)
+	helm(t, c, upgrade...)
+	requireAll(t, "the upgrade", kubectl(t, c, "get", "storageclasses,csidrivers,volumesnapshotclasses", contents),
+		`{"encrypted":"true"}`, `"seLinuxMount":true`, `"storageCapacity":true`, "csi-cinder-snapclass")
 }
 
-func uninstallKeepsTheCRD(t *testing.T, c *controlplane.Cluster) {
-	helm(t, c, "install", managerRelease, "charts/"+manager, "--set=secret.create=false,instanceGroups.enabled=true")
+const groupWithUserData = `
+apiVersion: v1
+kind: Secret
+metadata: {name: join}
+---
+apiVersion: moorline.io/v1alpha1
+kind: InstanceGroup
+metadata: {name: workers}
+spec: {replicas: 1, flavor: small, image: debian, networks: [private], userDataSecret: join}
+`
+
+func upgradeAndUninstallInstanceGroups(t *testing.T, c *controlplane.Cluster) {
+	upgrade := []string{
+		"upgrade", "--install", managerRelease, "charts/" + manager,
+		"--set=secret.create=false,instanceGroups.enabled=true",
+	}
+	helm(t, c, append(upgrade, "--set=instanceGroups.userDataNamespace=kube-system")...)
+	check(t, c.Apply(t.Context(), metav1.NamespaceSystem, groupWithUserData))
+
+	helmFails(t, c, "kube-system/join", upgrade...)
+	kubectl(t, c, "create", "namespace", "moorline-user-data")
+	check(t, c.Apply(t.Context(), "moorline-user-data", groupWithUserData))
+	helm(t, c, upgrade...)
+	for namespace, want := range map[string]bool{"moorline-user-data": true, metav1.NamespaceSystem: false} {
+		_, err := c.Kubectl(t.Context(), "auth", "can-i", "get", "secrets", "--namespace="+namespace,
+			"--as=system:serviceaccount:kube-system:cloud-controller-manager")
+		if (err == nil) != want {
+			t.Errorf("reading Secrets in %s: want allowed=%t, got %v", namespace, want, err)
+		}
+	}
+
 	uninstall(t, c)
 	if deleted := kubectl(t, c, "get", "crd/instancegroups.moorline.io",
 		"--output=jsonpath={.metadata.deletionTimestamp}"); deleted != "" {
@@ -152,7 +191,16 @@ func follow(t *testing.T, c *controlplane.Cluster, page string) {
 func uninstall(t *testing.T, c *controlplane.Cluster) {
 	t.Helper()
 	helm(t, c, "uninstall", managerRelease, cinderRelease, "--ignore-not-found")
+	kubectl(t, c, "delete", "secret/cloud-config", "--ignore-not-found")
 	check(t, c.Reset(t.Context()))
+}
+
+func helmFails(t *testing.T, c *controlplane.Cluster, want string, args ...string) {
+	t.Helper()
+	_, err := c.Helm(t.Context(), append(args, "--namespace=kube-system")...)
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Fatalf("helm %v gave %v, want an error with %q", args, err, want)
+	}
 }
 
 func helm(t *testing.T, c *controlplane.Cluster, args ...string) string {

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
@@ -10,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/tests/framework/controlplane"
@@ -36,7 +37,8 @@ func examplesIn(t *testing.T, page string) []example {
 	return found
 }
 
-// heading returns the comment on an example's first line: a file name, or "values of CHART".
+// heading returns the comment on an example's first line: a file name, "values of CHART" or
+// "settings of INSTALLER".
 func (e example) heading() string {
 	line, _, _ := strings.Cut(e.text, "\n")
 	if heading, isComment := strings.CutPrefix(line, "# "); isComment {
@@ -45,37 +47,40 @@ func (e example) heading() string {
 	return ""
 }
 
+func allExamples(t *testing.T) []example {
+	t.Helper()
+	var found []example
+	for _, pattern := range []string{"docs/*.md", "*.md"} {
+		pages, err := fs.Glob(os.DirFS(root), pattern)
+		check(t, err)
+		for _, page := range pages {
+			found = append(found, examplesIn(t, page)...)
+		}
+	}
+	return found
+}
+
 // applyExamples gives every YAML and INI example in the manual to what it is meant for.
 func applyExamples(t *testing.T, c *controlplane.Cluster) {
-	check(t, c.InstallSnapshotCRDs(t.Context()))
 	check(t, c.Apply(t.Context(), "", read(t, root+"manifests/instance-groups/crd.yaml")))
-	check(t, c.Apply(t.Context(), "", read(t, "testdata/prometheus-operator.yaml")))
-	pages, err := fs.Glob(os.DirFS(root), "docs/*.md")
-	check(t, err)
-	topPages, err := fs.Glob(os.DirFS(root), "*.md")
-	check(t, err)
-	for _, page := range append(pages, topPages...) {
-		for _, e := range examplesIn(t, page) {
-			switch e.language {
-			case "ini":
-				t.Run(e.place, func(t *testing.T) { loadExample(t, "cloud.conf", e.text) })
-			case "yaml", "yml":
-				t.Run(e.place, func(t *testing.T) { applyYAML(t, c, e) })
-			}
+	check(t, c.Apply(t.Context(), "", "apiVersion: v1\nkind: Namespace\nmetadata: {name: moorline-user-data}"))
+	for _, e := range allExamples(t) {
+		switch e.language {
+		case "ini":
+			t.Run(e.place, func(t *testing.T) { loadExample(t, "cloud.conf", e.text) })
+		case "yaml", "yml":
+			t.Run(e.place, func(t *testing.T) { applyYAML(t, c, e) })
 		}
 	}
 }
 
 func applyYAML(t *testing.T, c *controlplane.Cluster, e example) {
-	chart, isValues := strings.CutPrefix(e.heading(), "values of ")
 	switch {
-	case isValues:
-		rendered, err := helmTemplate(t, chart, e.text)
-		check(t, err)
-		check(t, c.Validate(t.Context(), rendered))
-		for _, secret := range all[corev1.Secret](t, render(t, chart, e.text), "Secret") {
-			loadSecret(t, secret)
-		}
+	case strings.HasPrefix(e.heading(), "values of "):
+		// installAsTheManualSays upgrades a release with these.
+	case strings.HasPrefix(e.heading(), "settings of "):
+		// These are for another project's installer.
+		check(t, yaml.UnmarshalStrict([]byte(e.text), new(json.RawMessage)))
 	case strings.Contains("\n"+e.text, "\nclouds:"):
 		loadExample(t, "clouds.yaml", e.text)
 	case strings.Contains(e.text, "kind: Kustomization"):

@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/yaml"
 
 	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/controlplane"
@@ -28,6 +29,17 @@ const (
 	// ownSecret is the least that the controller manager's chart must be told.
 	ownSecret = "secret: {create: false}\n"
 )
+
+// A template cannot read values.yaml, nor a file of the other chart.
+func TestGeneratedChartFiles(t *testing.T) {
+	for _, chart := range []string{manager, cinder} {
+		defaults, err := yaml.YAMLToJSON([]byte(read(t, root+"charts/"+chart+"/values.yaml")))
+		check(t, err)
+		golden.Check(t, root+"charts/"+chart+"/files/defaults.json", string(defaults)+"\n")
+	}
+	const shared = "/templates/_values.tpl"
+	golden.Check(t, root+"charts/"+cinder+shared, read(t, root+"charts/"+manager+shared))
+}
 
 func TestGeneratedManifests(t *testing.T) {
 	for _, chart := range []string{manager, cinder} {
@@ -46,10 +58,11 @@ func TestGeneratedChartCRD(t *testing.T) {
 		read(t, root+"manifests/instance-groups/crd.yaml"))
 }
 
-func helmTemplate(t *testing.T, chart, values string) (string, error) {
+func helmTemplate(t *testing.T, chart, values string, flags ...string) (string, error) {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), tool(t, toolbox.Helm), "template", chart, root+"charts/"+chart,
-		"--namespace=kube-system", "--values=-")
+		"--namespace=kube-system", "--kube-version=1.34.0", "--values=-")
+	cmd.Args = append(cmd.Args, flags...)
 	cmd.Stdin, cmd.Env = strings.NewReader(values), []string{"HOME=" + t.TempDir()}
 	return toolbox.Output(cmd)
 }
@@ -57,9 +70,9 @@ func helmTemplate(t *testing.T, chart, values string) (string, error) {
 // release is a rendered chart.
 type release []*unstructured.Unstructured
 
-func render(t *testing.T, chart, values string) release {
+func render(t *testing.T, chart, values string, flags ...string) release {
 	t.Helper()
-	rendered, err := helmTemplate(t, chart, values)
+	rendered, err := helmTemplate(t, chart, values, flags...)
 	check(t, err)
 	objects, err := controlplane.Decode(rendered)
 	check(t, err)

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/moorline/moorline/pkg/config"
 )
@@ -65,8 +65,21 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		{manager, ownSecret + "serviceAccountName: default", "serviceAccountName"},
 		{manager, "cloudConfig: {global: {auth_url: x}}", "auth_url"},
 		{manager, "cloudConfig: {loadbalancer: {enabled: false}}", "loadbalancer"},
-		{manager, ownSecret +
-			"image: {repository: registry.k8s.io/provider-os/openstack-cloud-controller-manager}", "image.repository"},
+		{manager, ownSecret + "image: {repository: registry.k8s.io/provider-os/" + manager + "}", "image.repository"},
+		{manager, ownSecret + "instanceGroup: {enabled: true}", "did you mean instanceGroups?"},
+		{manager, ownSecret + "clusterName: a", "clusterName would be ignored: did you mean cluster.name?"},
+		{manager, ownSecret + "image: {repostiory: a}", "did you mean image.repository?"},
+		{manager, ownSecret + "extraArgs: [--v=4]", "did you mean controllerExtraArgs?"},
+		{manager, ownSecret + "controllerExtraArgs: --v=4", "must be a list"},
+		{manager, ownSecret + "cloudConfig: {route: {router-id: a}}", "cloudConfig.route would be ignored"},
+		{manager, ownSecret + "cloudsYaml: a", "cloudsYaml would be ignored"},
+		{manager, "{cloudConfigContents: a, cloudConfig: {route: {router-id: a}}}", "cloudConfig.route would be"},
+		{manager, "{cloudConfigContents: a, cloudsYaml: b}", "use-clouds"},
+		{cinder, "clusterId: a", "did you mean clusterID?"},
+		{cinder, "csi: {plugin: {nodeSelector: {a: b}}}", "csi.plugin.nodePlugin.nodeSelector"},
+		{cinder, "secret: {create: true, data: {cloud.conf: a}}", "secret.data would be ignored"},
+		{cinder, "secret: {create: true, enabled: true}", "empty Secret"},
+		{cinder, "csi: {provisioner: {extraArgs: [--feature-gates=HonorPVReclaimPolicy=false]}}", "remove that gate"},
 		{cinder, "timeout: 180", "timeout"},
 		{cinder, "csi: {plugin: {nodePlugin: {kubeletDir: kubelet}}}", "kubeletDir"},
 		{cinder, `csi: {plugin: {nodePlugin: {config: "[global]\npassword=x"}}}`, "need no credentials"},
@@ -77,91 +90,55 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 	}
 }
 
-func TestProbesAndRightsFollowExtraFlags(t *testing.T) {
-	moved := render(t, manager, ownSecret+`
-controllerExtraArgs: |-
-  - --secure-port
-  - 10300
-  - --leader-elect-resource-name={{ .Release.Name }}-lease
-  - --use-service-account-credentials
+func TestValuesOfThePreviousChartsAreAccepted(t *testing.T) {
+	for _, empty := range []string{"[]", `""`, "null"} {
+		pod := render(t, manager, ownSecret+"tolerations: {}\nnodeSelector: "+empty).pod(t, "DaemonSet")
+		if pod.Affinity != nil || pod.NodeSelector != nil || pod.Tolerations != nil {
+			t.Errorf("with nodeSelector %s the pod is still placed: %s", empty, asJSON(t, pod))
+		}
+	}
+
+	ccm := render(t, manager, `
+enabled: true
+global: {imageRegistry: example.com}
+anchors: {team: platform}
+cluster: {name: 12345678}
+serviceMonitor: []
+podLabels: []
+extraEnv: {}
+cloudConfig:
+  global: {auth-url: "https://keystone.example.com/v3", application-credential-id: a, application-credential-secret: b}
+  route: ""
+  LoadBalancerClass "office": {floating-subnet: office}
+  keyManager: {use-barbican: true}
 `)
-	container := moved.pod(t, "DaemonSet").Containers[0]
-	if port := container.LivenessProbe.HTTPGet.Port.IntValue(); port != 10300 {
-		t.Errorf("the probe asks port %d", port)
-	}
-	roles := asJSON(t, all[rbacv1.Role](t, moved, "Role"))
-	if !strings.Contains(roles, manager+"-lease") || !strings.Contains(roles, "serviceaccounts/token") {
-		t.Errorf("the roles do not follow the flags: %s", roles)
-	}
+	requireAll(t, "the pod", asJSON(t, ccm.pod(t, "DaemonSet")), `"value":"12345678"`)
+	requireAll(t, "cloud.conf", string(only[corev1.Secret](t, ccm, "Secret").Data["cloud.conf"]),
+		"[LoadBalancerClass \"office\"]\nfloating-subnet", "[KeyManager]\nuse-barbican")
 
-	resizer := render(t, cinder, "csi: {resizer: {extraArgs: [--handle-volume-inuse-error]}}")
-	if roles := asJSON(t, all[rbacv1.ClusterRole](t, resizer, "ClusterRole")); !strings.Contains(roles, `"pods"`) {
-		t.Errorf("the resizer may not watch Pods: %s", roles)
-	}
-
-	closed := render(t, manager, ownSecret+"controllerExtraArgs: [--secure-port=0]").pod(t, "DaemonSet").Containers[0]
-	if closed.LivenessProbe != nil || closed.ReadinessProbe != nil {
-		t.Error("a probe of a closed port would restart the pod for ever")
-	}
-}
-
-func TestNodePodsGetSettingsButNoCredentials(t *testing.T) {
-	r := render(t, cinder, `
-secret:
-  enabled: true
-  create: true
-  data:
-    cloud.conf: "\uFEFF[blockstorage]\r\n  rescan-on-resize=true\r\n# password=hunter2\r\n[Global]\r\npassword=hunter2\r\n[Metadata] ; x\r\nsearch-order=configDrive"
-csi:
-  plugin:
-    extraEnv: [{name: HTTPS_PROXY, value: "http://user:hunter2@proxy"}]
-    volumes: [{name: more, secret: {secretName: hunter2}}]
+	csi := render(t, cinder, `
+fullnameOverride: ""
+clusterID: null
+secret: {create: true}
+storageClass: {delete: {isDefault: "true"}, retain: {isDefault: "false"}}
+csi: {plugin: {controllerPlugin: {nodeSelector: [], tolerations: {}, affinity: ""}}}
 `)
-	want := "[blockstorage]\nrescan-on-resize=true\n[Metadata] ; x\nsearch-order=configDrive\n"
-	if got := only[corev1.ConfigMap](t, r, "ConfigMap").Data["cloud.conf"]; got != want {
-		t.Errorf("the nodes' config is %q, want %q", got, want)
+	classes := all[storagev1.StorageClass](t, csi, "StorageClass")
+	if len(classes[0].Annotations) != 1 || len(classes[1].Annotations) != 0 {
+		t.Errorf("only the first class should be the default: %s", asJSON(t, classes))
 	}
-	pod := r.pod(t, "DaemonSet")
-	if text := asJSON(t, pod); strings.Contains(text, "hunter2") || strings.Contains(text, "secretName") ||
-		*pod.AutomountServiceAccountToken {
-		t.Errorf("the node pod can see credentials: %s", text)
-	}
-}
-
-func TestWorkloadsAreConfined(t *testing.T) {
-	storage := render(t, cinder, "secret: {enabled: true}")
-	for name, pod := range map[string]corev1.PodSpec{
-		"DaemonSet":      render(t, manager, ownSecret).pod(t, "DaemonSet"),
-		"Deployment":     render(t, manager, ownSecret+"kind: Deployment").pod(t, "Deployment"),
-		"CSI controller": storage.pod(t, "Deployment"),
-		"CSI node":       storage.pod(t, "DaemonSet"),
-	} {
-		mounts := name == "CSI node"
-		if pod.ServiceAccountName == "" || pod.PriorityClassName == "" || pod.DNSPolicy != corev1.DNSDefault {
-			t.Errorf("%s: account %q, priority %q, DNS %q",
-				name, pod.ServiceAccountName, pod.PriorityClassName, pod.DNSPolicy)
-		}
-		if !mounts && *pod.SecurityContext.RunAsUser == 0 {
-			t.Errorf("%s runs as root", name)
-		}
-		if driver := pod.Containers[0]; driver.LivenessProbe == nil || driver.ReadinessProbe == nil {
-			t.Errorf("%s lacks a probe", name)
-		}
-		for i, container := range pod.Containers {
-			if container.Resources.Requests.Memory().IsZero() || container.Resources.Requests.Cpu().IsZero() {
-				t.Errorf("%s: %s requests no resources", name, container.Name)
-			}
-			if (!mounts || i > 0) && !*container.SecurityContext.ReadOnlyRootFilesystem {
-				t.Errorf("%s: %s has a writable root", name, container.Name)
-			}
-		}
+	requireAll(t, "a pod with no cluster ID", asJSON(t, csi.pod(t, "Deployment")), `{"name":"CLUSTER_NAME"}`)
+	if len(all[corev1.Secret](t, csi, "Secret")) > 0 {
+		t.Error("a Secret that is not enabled was made")
 	}
 }
 
-// The file on the host is often readable by root alone.
-func TestControllerCanReadAConfigOnTheHost(t *testing.T) {
-	if user := *render(t, cinder, "").pod(t, "Deployment").SecurityContext.RunAsUser; user != 0 {
-		t.Errorf("it runs as %d", user)
+func requireAll(t *testing.T, what, text string, wanted ...string) {
+	t.Helper()
+	for _, want := range wanted {
+		if !strings.Contains(text, want) {
+			t.Errorf("%s lacks %s", what, want)
+		}
 	}
 }
 

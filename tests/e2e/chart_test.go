@@ -83,8 +83,12 @@ func TestSwappingOnlyTheImageNeedsNoNewRight(t *testing.T) {
 	if underPreviousRoles() || framework.RealCloudAsked() {
 		t.Skip("this scenario brings its own roles and cloud")
 	}
-	s := framework.New(t, framework.NewCluster(t, framework.PreviousCharts),
-		framework.NewFakeCloud(t, fakecloud.Options{}))
+	t.Run("charts", func(t *testing.T) { serveOneService(t, framework.PreviousCharts) })
+	t.Run("Magnum", func(t *testing.T) { serveOneService(t, framework.MagnumRoles) })
+}
+
+func serveOneService(t *testing.T, install framework.Installer) {
+	s := framework.New(t, framework.NewCluster(t, install), framework.NewFakeCloud(t, fakecloud.Options{}))
 	s.AddNodes(1)
 	s.StartManager(framework.Launch{})
 	s.AwaitNodes()

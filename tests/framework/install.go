@@ -41,6 +41,11 @@ func PreviousCharts(ctx context.Context, c *controlplane.Cluster) error {
 	return HelmInstall(ctx, c, "tests/previous/"+CinderChart)
 }
 
+// MagnumRoles installs the controller manager alone, with Magnum's flags and its narrower role.
+func MagnumRoles(ctx context.Context, c *controlplane.Cluster) error {
+	return HelmInstall(ctx, c, "tests/previous/"+ManagerChart, "--set=magnum=true")
+}
+
 // Manifests applies the rendered manifests, which takes no helm.
 func Manifests(ctx context.Context, c *controlplane.Cluster) error {
 	root, err := toolbox.Root(ctx)
@@ -126,7 +131,7 @@ func findContainer(ctx context.Context, c *controlplane.Cluster, name, unless st
 
 func flagsOf(container corev1.Container) []string {
 	var flags []string
-	for _, arg := range container.Args {
+	for _, arg := range slices.Concat(container.Command, container.Args) {
 		for _, variable := range container.Env {
 			arg = strings.ReplaceAll(arg, "$("+variable.Name+")", variable.Value)
 		}

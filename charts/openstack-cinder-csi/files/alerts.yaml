@@ -33,7 +33,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: OpenStack keeps answering the CSI controller with 429.
-          description: Lower rate-limit in cloud.conf, or ask the cloud's operator for more.
+          description: Work is slowed to the cloud's rate limit. Ask the cloud's operator for more.
       - alert: MoorlineVolumeConfigRefused
         expr: >-
           min(moorline_config_last_reload_successful{job="cinder-csi-plugin"}) == 0
@@ -42,3 +42,11 @@ groups:
         annotations:
           summary: The CSI controller refused a changed configuration.
           description: It runs on the last good one, which a restart would lose. Its log names the cause.
+      - alert: MoorlineVolumeCredentialExpiring
+        expr: >-
+          min by (credential) (moorline_credentials_expiry_timestamp_seconds{job="cinder-csi-plugin"}) - time() < 14 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Application credential {{ $labels.credential }} expires in less than 14 days.
+          description: Create a new one and put it in the Secret. No restart is needed.

@@ -7,6 +7,8 @@ provisioner:
   - {apiGroups: [storage.k8s.io], resources: [volumeattributesclasses], verbs: [get]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshots], verbs: [get, list, watch, update]}
   - {apiGroups: [snapshot.storage.k8s.io], resources: [volumesnapshotcontents], verbs: [get, list]}
+  # For the driver, which shares the account: the Nodes' heartbeats tell this cluster from a clone of it.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 attacher:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, patch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, watch]}

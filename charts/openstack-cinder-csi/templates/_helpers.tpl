@@ -3,7 +3,8 @@
 {{- end }}
 
 {{- define "csi.labels" -}}
-{{ merge (dict) (.Values.extraLabels | default dict) (dict "app.kubernetes.io/name" "cinder-csi-plugin" "app.kubernetes.io/part-of" "moorline") | toYaml }}
+{{- $ours := dict "app.kubernetes.io/name" "cinder-csi-plugin" "app.kubernetes.io/part-of" "moorline" }}
+{{- merge (dict) .Values.extraLabels $ours | toYaml }}
 {{- end }}
 
 {{/* An object's metadata. Takes root and name, and optionally namespace, labels and annotations. */}}
@@ -15,32 +16,39 @@ metadata:
   {{- end }}
   labels:
     {{- merge (dict) (.labels | default dict) (include "csi.labels" .root | fromYaml) | toYaml | nindent 4 }}
-  {{- with merge (dict) (.annotations | default dict) (.root.Values.commonAnnotations | default dict) }}
+  {{- with merge (dict) (.annotations | default dict) .root.Values.commonAnnotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}
 
-{{/* The templates of a workload take root and part, which is controllerPlugin or nodePlugin. */}}
+{{/* The templates of a workload take root, part (controllerPlugin or nodePlugin), and optionally region. */}}
 {{- define "csi.workloadName" -}}
 {{ (get .root.Values.csi.plugin .part).name | default (printf "%s-%s" (include "csi.name" .root) (lower .part)) }}
+{{- with .region }}-{{ lower . | replace "_" "-" }}{{ end }}
 {{- end }}
 
 {{- define "csi.selector" -}}
-{{ (get .root.Values.csi.plugin .part).selectorLabels | default (dict "app" (include "csi.name" .root) "component" (lower .part) "release" .root.Release.Name) | toYaml }}
+{{- $default := dict "app" (include "csi.name" .root) "component" (lower .part) "release" .root.Release.Name }}
+{{- $selector := (get .root.Values.csi.plugin .part).selectorLabels | default $default | deepCopy }}
+{{- with .region }}{{ $_ := set $selector "region" . }}{{ end }}
+{{- toYaml $selector }}
 {{- end }}
 
 {{- define "csi.podMetadata" -}}
-{{- $values := get .root.Values.csi.plugin .part -}}
+{{- $values := get .root.Values.csi.plugin .part }}
+{{- $container := dict "kubectl.kubernetes.io/default-container" "cinder-csi-plugin" -}}
 labels:
-  {{- merge (include "csi.selector" . | fromYaml) ($values.podLabels | default dict) (include "csi.labels" .root | fromYaml) | toYaml | nindent 2 }}
+  {{- merge (include "csi.selector" . | fromYaml) $values.podLabels (include "csi.labels" .root | fromYaml) | toYaml | nindent 2 }}
 annotations:
-  {{- merge (dict) ($values.podAnnotations | default dict) (.root.Values.commonAnnotations | default dict) (dict "kubectl.kubernetes.io/default-container" "cinder-csi-plugin") | toYaml | nindent 2 }}
+  {{- merge (dict) $values.podAnnotations .root.Values.commonAnnotations $container | toYaml | nindent 2 }}
 {{- end }}
 
 {{- define "csi.placement" -}}
-{{- $values := get .root.Values.csi.plugin .part -}}
-priorityClassName: {{ .root.Values.priorityClassName | default (eq .part "nodePlugin" | ternary "system-node-critical" "system-cluster-critical") }}
+{{- $values := get .root.Values.csi.plugin .part | deepCopy }}
+{{- with .region }}{{ $_ := set $values.nodeSelector "topology.kubernetes.io/region" . }}{{ end }}
+{{- $priority := eq .part "nodePlugin" | ternary "system-node-critical" "system-cluster-critical" -}}
+priorityClassName: {{ .root.Values.priorityClassName | default $priority }}
 {{- range $field := list "dnsPolicy" "nodeSelector" "tolerations" "affinity" "hostAliases" }}
 {{- with get $values $field }}
 {{ dict $field . | toYaml }}
@@ -52,34 +60,45 @@ priorityClassName: {{ .root.Values.priorityClassName | default (eq .part "nodePl
 {{- end }}
 
 {{/*
-The fields that every container has. Takes root, name, values (its entry under csi), args,
-extraArgs (a list of such values), env and securityContext.
+The fields that every container has. Takes root, name, values (its entry under csi), args, extraArgs,
+env and securityContext.
 */}}
 {{- define "csi.container" -}}
 name: {{ .name }}
 image: {{ .values.image.repository }}:{{ .values.image.tag | default .root.Chart.AppVersion }}
 imagePullPolicy: {{ .values.image.pullPolicy }}
-{{- $args := append .args (printf "--v=%v" .root.Values.logVerbosityLevel) }}
-{{- range $extra := compact .extraArgs }}
-{{- $args = concat $args (tpl (kindIs "string" $extra | ternary $extra (toYaml $extra)) $.root | fromYamlArray | toStrings) }}
+{{ dict "args" (concat .args (list (printf "--v=%v" .root.Values.logVerbosityLevel)) .extraArgs) | toYaml }}
+{{- with .env }}
+{{ dict "env" . | toYaml }}
 {{- end }}
-{{ dict "args" $args | toYaml }}
-{{- /* Helm merges our default into a privileged context, and Kubernetes refuses the two together. */}}
-{{- $security := .securityContext | default dict }}
-{{- if $security.privileged }}{{ $security = omit $security "allowPrivilegeEscalation" }}{{ end }}
-{{- range $field, $value := dict "env" .env "resources" .values.resources "securityContext" $security }}
-{{- with $value }}
-{{ dict $field . | toYaml }}
-{{- end }}
-{{- end }}
+{{ include "moorline.confinement" (dict "resources" .values.resources "securityContext" .securityContext) }}
 {{- end }}
 
-{{/* A sidecar. Takes root, part, key (its entry under csi), name, args, and optionally mounts. */}}
+{{/* A sidecar. Takes root, part, key (its entry under csi), name, args, and optionally env and mounts. */}}
 {{- define "csi.sidecar" -}}
 {{- $values := get .root.Values.csi .key }}
-{{- $args := prepend .args "--csi-address=/csi/csi.sock" }}
-{{- include "csi.container" (dict "root" .root "name" .name "values" $values "args" $args "extraArgs" (list $values.extraArgs) "env" $values.extraEnv "securityContext" (get .root.Values.csi.plugin .part).securityContext) }}
+{{- $extra := include "moorline.args" (list .root $values.extraArgs) | fromJsonArray }}
+{{- if and (eq .key "provisioner") (not (regexMatch `^v?[0-5]\.` $values.image.tag)) }}
+  {{- $extra = include "csi.withoutRemovedGate" $extra | fromJsonArray }}
+{{- end }}
+{{- include "csi.container" (dict "root" .root "name" .name "values" $values
+  "args" (prepend .args "--csi-address=/csi/csi.sock") "extraArgs" $extra
+  "env" (concat (.env | default list) $values.extraEnv)
+  "securityContext" (get .root.Values.csi.plugin .part).securityContext) }}
 {{ dict "volumeMounts" (prepend (.mounts | default list) (dict "name" "socket-dir" "mountPath" "/csi")) | toYaml }}
+{{- end }}
+
+{{/* From version 6 the provisioner always honours the reclaim policy, and exits if that gate is named. */}}
+{{- define "csi.withoutRemovedGate" -}}
+{{- $args := list }}
+{{- range . }}
+  {{- $arg := regexReplaceAll `\s*HonorPVReclaimPolicy\s*=\s*(?i:true|t|1)\b,?` . "" }}
+  {{- if contains "HonorPVReclaimPolicy" $arg }}
+  {{- fail "csi.provisioner.extraArgs turns off HonorPVReclaimPolicy, which this provisioner cannot do: remove that gate" }}
+  {{- end }}
+  {{- $args = append $args $arg }}
+{{- end }}
+{{- toJson $args }}
 {{- end }}
 
 {{/* The driver's probes, which the liveness sidecar answers. Takes root, and optionally host. */}}
@@ -87,27 +106,13 @@ imagePullPolicy: {{ .values.image.pullPolicy }}
 {{- $get := dict "path" "/healthz" "port" 9808 }}
 {{- with .host }}{{ $_ := set $get "host" . }}{{ end }}
 {{- $timing := pick .root.Values.csi.livenessprobe "failureThreshold" "initialDelaySeconds" "timeoutSeconds" "periodSeconds" }}
-{{- dict "livenessProbe" (set $timing "httpGet" $get) "readinessProbe" (dict "httpGet" $get "timeoutSeconds" $timing.timeoutSeconds) | toYaml }}
+{{- $readiness := dict "httpGet" $get "timeoutSeconds" $timing.timeoutSeconds }}
+{{- dict "livenessProbe" (set $timing "httpGet" $get) "readinessProbe" $readiness | toYaml }}
 {{- end }}
 
-{{/*
-The nodes' cloud.conf. Comments are left out of what is copied, because they often hold old
-credentials.
-*/}}
-{{- define "csi.nodeConfig" -}}
-{{- $secret := .Values.secret }}
-{{- $conf := "" }}
-{{- if .Values.csi.plugin.nodePlugin.config }}
-  {{- .Values.csi.plugin.nodePlugin.config }}
-{{- else if and $secret.enabled $secret.create }}
-  {{- $conf = get $secret.data $secret.filename }}
-{{- else if $secret.enabled }}
-  {{- $conf = lookup "v1" "Secret" .Release.Namespace $secret.name | dig "data" $secret.filename "" | b64dec }}
-{{- end }}
-{{- $copying := false }}
-{{- range $raw := trimPrefix "\ufeff" $conf | splitList "\n" }}
-  {{- $line := trim $raw }}
-  {{- if hasPrefix "[" $line }}{{ $copying = regexMatch `(?i)^\[\s*(blockstorage|metadata)\s*\]` $line }}{{ end }}
-  {{- if and $copying (regexMatch `^[\[A-Za-z]` $line) }}{{ println $line }}{{ end }}
-{{- end }}
+{{/* A class's parameters as JSON. Kubernetes takes only text, and --set gives true and 1 other types. */}}
+{{- define "csi.parameters" -}}
+{{- $texts := dict }}
+{{- range $key, $value := . }}{{ $_ := set $texts $key (kindIs "string" $value | ternary $value (toJson $value)) }}{{ end }}
+{{- toJson $texts }}
 {{- end }}

@@ -4,19 +4,38 @@
 {{- $values := $plugin.controllerPlugin }}
 {{- $serveMetrics := or $plugin.httpEndpoint.enabled $plugin.podMonitor.enabled }}
 
-{{- $args := list "/bin/cinder-csi-plugin" "--endpoint=unix://csi/csi.sock" "--provide-node-service=false" (print "--cloud-config=/etc/config/" .Values.secret.filename) (print "--cluster=" .Values.clusterID) }}
+{{- $args := list "/bin/cinder-csi-plugin" "--endpoint=unix://csi/csi.sock" "--provide-node-service=false"
+  "--cloud-config=$(CLOUD_CONFIG)" "--cluster=$(CLUSTER_NAME)" }}
 {{- if .Values.pvcAnnotations }}{{ $args = append $args "--pvc-annotations" }}{{ end }}
 {{- if $serveMetrics }}{{ $args = append $args (printf "--http-endpoint=:%v" $plugin.httpEndpoint.port) }}{{ end }}
-
-{{- $common := list (print "--timeout=" .Values.timeout) "--leader-election=true" }}
-{{- $sidecars := dict
-  "provisioner" (list "--default-fstype=ext4" "--extra-create-metadata")
-  "attacher" (list "--default-fstype=ext4")
-  "resizer" (list "--handle-volume-inuse-error=false") }}
-{{- if ne (toString .Values.csi.provisioner.topology) "true" }}
-{{- $_ := set $sidecars "provisioner" (append $sidecars.provisioner "--feature-gates=Topology=false") }}
+{{- range $region, $options := .Values.regions }}
+{{- $args = append $args (print "--cloud-name=" (dig "cloud" $region ($options | default dict))) | uniq }}
 {{- end }}
-{{- if .Values.csi.snapshotter.enabled }}{{ $_ := set $sidecars "snapshotter" (list "--extra-create-metadata") }}{{ end }}
+{{- $extraArgs := include "moorline.args" (list . $plugin.extraArgs $values.extraArgs) | fromJsonArray }}
+{{- $config := printf "%s/%s" (include "csi.configFolder" .) .Values.secret.filename }}
+{{- $env := include "moorline.env" (list (dict "CLOUD_CONFIG" $config "CLUSTER_NAME" .Values.clusterID) $plugin.extraEnv) }}
+
+{{- /* A file on the host is often readable by root alone. */}}
+{{- $nonRoot := or .Values.secret.enabled $values.podSecurityContext.runAsNonRoot $values.securityContext.runAsNonRoot }}
+{{- $podSecurity := mergeOverwrite (dict "runAsUser" (not $nonRoot | ternary 0 65532)) $values.podSecurityContext }}
+
+{{- /* Topology is always named, because provisioners before version 5 have it off. */}}
+{{- $provisioner := dict "args" (list "--default-fstype=ext4" "--extra-create-metadata"
+  (print "--feature-gates=Topology=" .Values.csi.provisioner.topology)) }}
+{{- if .Values.capacityTracking.enabled }}
+{{- $_ := set $provisioner "args" (concat $provisioner.args (list "--enable-capacity" "--capacity-ownerref-level=2")) }}
+{{- $_ = set $provisioner "env" (list
+  (dict "name" "NAMESPACE" "value" .Release.Namespace)
+  (dict "name" "POD_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "metadata.name")))) }}
+{{- end }}
+{{- $sidecars := dict
+  "provisioner" $provisioner
+  "attacher" (dict "args" (list "--default-fstype=ext4"))
+  "resizer" (dict "args" (list "--handle-volume-inuse-error=false")) }}
+{{- if .Values.csi.snapshotter.enabled }}
+{{- $_ := set $sidecars "snapshotter" (dict "args" (list "--extra-create-metadata")) }}
+{{- end }}
+{{- $common := list (print "--timeout=" .Values.timeout) "--leader-election=true" }}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "csi.metadata" (dict "root" . "name" $name "namespace" .Release.Namespace) }}
@@ -34,9 +53,10 @@ spec:
       serviceAccountName: csi-cinder-controller-sa
       {{- include "csi.placement" $workload | nindent 6 }}
       securityContext:
-        {{- mergeOverwrite (dict "runAsUser" (.Values.secret.enabled | ternary 65532 0)) ($values.podSecurityContext | default dict) | toYaml | nindent 8 }}
+        {{- toYaml $podSecurity | nindent 8 }}
       containers:
-        - {{ include "csi.container" (dict "root" . "name" "cinder-csi-plugin" "values" $plugin "args" $args "extraArgs" (list $plugin.extraArgs $values.extraArgs) "env" $plugin.extraEnv "securityContext" $values.securityContext) | indent 10 | trim }}
+        - {{ include "csi.container" (dict "root" . "name" "cinder-csi-plugin" "values" $plugin "args" $args "extraArgs" $extraArgs
+            "env" (fromJsonArray $env) "securityContext" $values.securityContext) | indent 10 | trim }}
           {{- if $serveMetrics }}
           ports:
             - name: http
@@ -46,13 +66,15 @@ spec:
           volumeMounts:
             - name: socket-dir
               mountPath: /csi
-            {{- with $plugin.volumeMounts }}
+            {{- with include "csi.controllerMounts" . | fromJsonArray }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
         {{- range $key, $own := $sidecars }}
-        - {{ include "csi.sidecar" (merge (dict "key" $key "name" (print "csi-" $key) "args" (concat $common $own)) $workload) | indent 10 | trim }}
+        - {{ include "csi.sidecar" (merge (dict "key" $key "name" (print "csi-" $key) "args" (concat $common $own.args)
+            "env" $own.env) $workload) | indent 10 | trim }}
         {{- end }}
-        - {{ include "csi.sidecar" (merge (dict "key" "livenessprobe" "name" "liveness-probe" "args" (list "--http-endpoint=:9808")) $workload) | indent 10 | trim }}
+        - {{ include "csi.sidecar" (merge (dict "key" "livenessprobe" "name" "liveness-probe"
+            "args" (list "--http-endpoint=:9808")) $workload) | indent 10 | trim }}
       volumes:
         - name: socket-dir
           emptyDir: {}
@@ -63,7 +85,7 @@ spec:
         {{- else if .Values.secret.hostMount }}
         - name: cloud-config
           hostPath:
-            path: /etc/config
+            path: {{ include "csi.hostFolder" . }}
         {{- end }}
         {{- with $plugin.volumes }}
         {{- toYaml . | nindent 8 }}

@@ -20,7 +20,7 @@ kind: ClusterRole
 {{ include "csi.metadata" (dict "root" $ "name" (printf "csi-%s-role" $key)) }}
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-  {{- concat $rules ((get $.Values.csi $key).extraRbac | default list) | toYaml | nindent 2 }}
+  {{- concat $rules (get $.Values.csi $key).extraRbac | toYaml | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -28,10 +28,18 @@ kind: ClusterRoleBinding
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: csi-{{ $key }}-role}
 {{ $subjects }}
 {{- end }}
+{{- /* The driver's own Lease is in its pod's namespace. A flag can move each sidecar's. */}}
+{{- $leaseNamespaces := list .Release.Namespace }}
+{{- range $key, $_ := $sidecars }}
+{{- $sidecar := get $.Values.csi $key }}
+{{- $leaseNamespaces = append $leaseNamespaces (include "moorline.flag" (dict "root" $ "args" $sidecar.extraArgs
+  "env" $sidecar.extraEnv "name" "leader-election-namespace" "default" "")) }}
+{{- end }}
+{{- range $namespace := compact $leaseNamespaces | uniq }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-leases" "namespace" .Release.Namespace) }}
+{{ include "csi.metadata" (dict "root" $ "name" "csi-cinder-leases" "namespace" $namespace) }}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -48,21 +56,30 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-leases" "namespace" .Release.Namespace) }}
+{{ include "csi.metadata" (dict "root" $ "name" "csi-cinder-leases" "namespace" $namespace) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: csi-cinder-leases}
 {{ $subjects }}
+{{- end }}
+{{- if .Values.capacityTracking.enabled }}
 ---
-# The Nodes' heartbeats tell this cluster from a clone of it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-heartbeats" "namespace" "kube-node-lease") }}
+{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-capacity" "namespace" .Release.Namespace) }}
 rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [get, list, watch, create, update, patch, delete]
+  # The provisioner follows its pod's owners up to the Deployment, which then owns those objects.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [replicasets]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-heartbeats" "namespace" "kube-node-lease") }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: csi-cinder-heartbeats}
+{{ include "csi.metadata" (dict "root" . "name" "csi-cinder-capacity" "namespace" .Release.Namespace) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: csi-cinder-capacity}
 {{ $subjects }}
+{{- end }}

@@ -15,7 +15,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: A load balancer cannot be brought in line with its Service.
+          summary: A Service's load balancer keeps failing to reconcile.
           description: Run kubectl openstack status, or read the Service's Events.
       - alert: MoorlineDeletionLimitReached
         expr: >-
@@ -24,7 +24,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Drift repair wants to delete or replace more than its limit allows.
-          description: Run kubectl openstack plan to see what, before the next passes do it.
+          description: Run kubectl openstack plan to see what, before later drift checks do it.
       - alert: MoorlineDriftKeepsReturning
         expr: >-
           sum(increase(moorline_loadbalancer_drift_repairs_total{job="openstack-cloud-controller-manager"}[10m])) > 0
@@ -49,7 +49,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: OpenStack keeps answering the controller manager with 429.
-          description: Lower rate-limit in cloud.conf, or ask the cloud's operator for more.
+          description: Work is slowed to the cloud's rate limit. Ask the cloud's operator for more.
       - alert: MoorlineManagerConfigRefused
         expr: >-
           min(moorline_config_last_reload_successful{job="openstack-cloud-controller-manager"}) == 0
@@ -58,3 +58,11 @@ groups:
         annotations:
           summary: The controller manager refused a changed configuration.
           description: It runs on the last good one, which a restart would lose. Its log names the cause.
+      - alert: MoorlineManagerCredentialExpiring
+        expr: >-
+          min by (credential) (moorline_credentials_expiry_timestamp_seconds{job="openstack-cloud-controller-manager"}) - time() < 14 * 86400
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Application credential {{ $labels.credential }} expires in less than 14 days.
+          description: Create a new one and put it in the Secret. No restart is needed.

@@ -15,17 +15,17 @@
 {{- end }}
 
 {{- define "ccm.cloudConf" -}}
-{{- $config := .Values.cloudConfig }}
-{{- $global := deepCopy ($config.global | default dict) }}
+{{- $config := deepCopy .Values.cloudConfig }}
 {{- if .Values.cloudsYaml }}
-{{- $global = merge $global (dict "use-clouds" true "clouds-file" "/etc/config/clouds.yaml") }}
-{{- end }}
-{{- include "ccm.section" (list "Global" $global) }}
-{{- range $name := list "networking" "loadBalancer" "blockStorage" "metadata" "route" }}
-{{- include "ccm.section" (list (title $name) (get $config $name)) }}
+{{- $_ := merge $config.global (dict "use-clouds" true "clouds-file" "/etc/config/clouds.yaml") }}
 {{- end }}
 {{- if .Values.instanceGroups.enabled }}
-{{- include "ccm.section" (list "InstanceGroups" (dict "user-data-namespace" .Values.instanceGroups.userDataNamespace)) }}
+{{- $ours := dict "user-data-namespace" .Values.instanceGroups.userDataNamespace }}
+{{- $_ := set $config "instanceGroups" (merge $ours ($config.instanceGroups | default dict)) }}
+{{- end }}
+{{- include "ccm.section" (list "Global" $config.global) }}
+{{- range $name, $keys := omit $config "global" "loadBalancerClasses" }}
+{{- include "ccm.section" (list (print (trunc 1 $name | upper) (substr 1 -1 $name)) $keys) }}
 {{- end }}
 {{- range $name, $class := $config.loadBalancerClasses }}
 {{- include "ccm.section" (list (printf "LoadBalancerClass %q" $name) $class) }}

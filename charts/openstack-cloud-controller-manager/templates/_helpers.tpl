@@ -3,7 +3,8 @@
 {{- end }}
 
 {{- define "ccm.selector" -}}
-{{ .Values.selectorLabels | default (dict "app" (include "ccm.name" .) "component" "controllermanager" "release" .Release.Name) | toYaml }}
+{{- $default := dict "app" (include "ccm.name" .) "component" "controllermanager" "release" .Release.Name }}
+{{- .Values.selectorLabels | default $default | toYaml }}
 {{- end }}
 
 {{- define "ccm.labels" -}}
@@ -11,7 +12,7 @@ app.kubernetes.io/name: openstack-cloud-controller-manager
 app.kubernetes.io/part-of: moorline
 {{- end }}
 
-{{/* An object's metadata. Takes root, and optionally name, namespace and labels. */}}
+{{/* An object's metadata. Takes root, and optionally name, namespace, labels and keep. */}}
 {{- define "ccm.metadata" -}}
 metadata:
   name: {{ .name | default (include "ccm.name" .root) }}
@@ -20,36 +21,24 @@ metadata:
   {{- end }}
   labels:
     {{- merge (dict) (.labels | default dict) (include "ccm.labels" .root | fromYaml) | toYaml | nindent 4 }}
-  {{- with .root.Values.commonAnnotations }}
+  {{- $annotations := deepCopy .root.Values.commonAnnotations }}
+  {{- if .keep }}{{ $_ := set $annotations "helm.sh/resource-policy" "keep" }}{{ end }}
+  {{- with $annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}
 
-{{/* controllerExtraArgs as YAML list lines. */}}
-{{- define "ccm.extraArgs" -}}
-{{- with .Values.controllerExtraArgs }}
-{{- tpl (kindIs "string" . | ternary . (toYaml .)) $ }}
-{{- end }}
+{{/* The value that controllerExtraArgs gives a flag. Takes a list of root, the flag's name and its default. */}}
+{{- define "ccm.flag" -}}
+{{- $values := (first .).Values }}
+{{- include "moorline.flag" (dict "root" (first .) "args" $values.controllerExtraArgs "env" $values.extraEnv
+  "name" (index . 1) "default" (index . 2)) }}
 {{- end }}
 
-{{/*
-The value that controllerExtraArgs gives a flag: probes, ports and rights have to follow it.
-Takes a list of root, the flag's name and its default.
-*/}}
-{{- define "ccm.flag" -}}
-{{- $flag := printf "--%s" (index . 1) }}
-{{- $value := index . 2 }}
-{{- $previous := "" }}
-{{- range $item := include "ccm.extraArgs" (first .) | fromYamlArray }}
-  {{- $arg := toString $item }}
-  {{- if hasPrefix (print $flag "=") $arg }}{{ $value = trimPrefix (print $flag "=") $arg }}
-  {{- else if eq $arg $flag }}{{ $value = "true" }}
-  {{- else if and (eq $previous $flag) (not (hasPrefix "-" $arg)) }}{{ $value = $arg }}
-  {{- end }}
-  {{- $previous = $arg }}
-{{- end }}
-{{- $value }}
+{{/* Prints true if controllerExtraArgs turns a flag on. Takes a list of root and the flag's name. */}}
+{{- define "ccm.isOn" -}}
+{{ if has (include "ccm.flag" (append . "") | lower) (list "true" "t" "1") }}true{{ end }}
 {{- end }}
 
 {{- define "ccm.port" -}}
@@ -71,9 +60,41 @@ httpGet:
 timeoutSeconds: 10
 {{- end }}
 
+{{/*
+The pod's nodeSelector and affinity. kubeadm gives the control-plane label an empty value, while RKE2
+and k3s give it "true". A selector cannot match both, so an empty value becomes an affinity for either.
+*/}}
+{{- define "ccm.placement" -}}
+{{- $label := "node-role.kubernetes.io/control-plane" }}
+{{- $selector := .Values.nodeSelector }}
+{{- $affinity := deepCopy .Values.affinity }}
+{{- if and (hasKey $selector $label) (not (get $selector $label)) }}
+  {{- $selector = omit $selector $label }}
+  {{- $field := "requiredDuringSchedulingIgnoredDuringExecution" }}
+  {{- $nodeAffinity := $affinity.nodeAffinity | default dict }}
+  {{- $terms := (get $nodeAffinity $field | default dict).nodeSelectorTerms | default (list dict) }}
+  {{- range $terms }}
+    {{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) (dict "key" $label "operator" "Exists")) }}
+  {{- end }}
+  {{- $_ := set $affinity "nodeAffinity" (set $nodeAffinity $field (dict "nodeSelectorTerms" $terms)) }}
+{{- end }}
+{{- range $field, $value := dict "affinity" $affinity "nodeSelector" $selector }}
+{{- with $value }}
+{{ dict $field . | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* With --use-service-account-credentials our controllers use a fixed account in kube-system, wherever the pod runs. */}}
 {{- define "ccm.subjects" -}}
+{{- $accounts := list (list .Release.Namespace .Values.serviceAccountName) }}
+{{- if include "ccm.isOn" (list . "use-service-account-credentials") }}
+  {{- $accounts = append $accounts (list "kube-system" "cloud-controller-manager") | uniq }}
+{{- end -}}
 subjects:
+  {{- range $accounts }}
   - kind: ServiceAccount
-    name: {{ .Values.serviceAccountName }}
-    namespace: {{ .Release.Namespace }}
+    name: {{ last . }}
+    namespace: {{ first . }}
+  {{- end }}
 {{- end }}

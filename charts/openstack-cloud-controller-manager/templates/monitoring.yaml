@@ -1,14 +1,17 @@
 {{- if .Values.serviceMonitor.enabled }}
 apiVersion: v1
 kind: Service
-{{ include "ccm.metadata" (dict "root" . "namespace" .Release.Namespace "labels" (include "ccm.selector" . | fromYaml)) }}
+{{- /* Existing ServiceMonitors select it by the last two. */}}
+{{- $labels := merge (include "ccm.selector" . | fromYaml)
+  (dict "app.kubernetes.io/name" (include "ccm.name" .) "app.kubernetes.io/instance" .Release.Name) }}
+{{ include "ccm.metadata" (dict "root" . "namespace" .Release.Namespace "labels" $labels) }}
 spec:
   selector:
     {{- include "ccm.selector" . | nindent 4 }}
   ports:
-    - name: https
+    - name: http
       port: 10258
-      targetPort: https
+      targetPort: http
 ---
 # Lets the HTTPS port check the scraper's token.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -25,7 +28,7 @@ spec:
     matchLabels:
       {{- include "ccm.selector" . | nindent 6 }}
   endpoints:
-    - port: https
+    - port: http
       scheme: https
       bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
       # The certificate is self-signed, and made anew at each start.

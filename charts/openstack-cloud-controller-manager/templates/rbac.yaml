@@ -23,6 +23,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # The Nodes' heartbeats tell this cluster from a clone of it.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -39,7 +43,12 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [{{ include "ccm.flag" (list . "leader-elect-resource-name" "cloud-controller-manager") | quote }}, moorline-servers]
+    resourceNames:
+      - {{ include "ccm.flag" (list . "leader-elect-resource-name" "cloud-controller-manager") | quote }}
+      - moorline-servers
+      {{- if include "ccm.isOn" (list . "enable-leader-migration") }}
+      - cloud-provider-extraction-migration
+      {{- end }}
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -48,28 +57,13 @@ kind: RoleBinding
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "{{ $role }}:lease"}
 {{ include "ccm.subjects" . }}
 ---
-# The Nodes' heartbeats tell this cluster from a clone of it.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-{{ include "ccm.metadata" (dict "root" . "name" (print $role ":heartbeats") "namespace" "kube-node-lease") }}
-rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-{{ include "ccm.metadata" (dict "root" . "name" (print $role ":heartbeats") "namespace" "kube-node-lease") }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "{{ $role }}:heartbeats"}
-{{ include "ccm.subjects" . }}
----
 # The HTTPS port reads the cluster's client CAs at start.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 {{ include "ccm.metadata" (dict "root" . "name" (print $role ":authentication-reader") "namespace" "kube-system") }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
 {{ include "ccm.subjects" . }}
-{{- if eq (include "ccm.flag" (list . "use-service-account-credentials" "false")) "true" }}
+{{- if include "ccm.isOn" (list . "use-service-account-credentials") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -19,18 +19,21 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "ccm.selector" . | fromYaml) (.Values.podLabels | default dict) (include "ccm.labels" . | fromYaml) | toYaml | nindent 8 }}
-      {{- with merge (dict) (.Values.podAnnotations | default dict) (.Values.commonAnnotations | default dict) }}
+        {{- merge (include "ccm.selector" . | fromYaml) .Values.podLabels (include "ccm.labels" . | fromYaml) | toYaml | nindent 8 }}
+      {{- with merge (dict) .Values.podAnnotations .Values.commonAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
       serviceAccountName: {{ .Values.serviceAccountName }}
       hostNetwork: true
-      {{- range $field := list "dnsPolicy" "priorityClassName" "nodeSelector" "tolerations" "affinity" "hostAliases" "imagePullSecrets" }}
+      {{- range $field := list "dnsPolicy" "priorityClassName" "tolerations" "hostAliases" "imagePullSecrets" }}
       {{- with get $.Values $field }}
       {{- dict $field . | toYaml | nindent 6 }}
       {{- end }}
+      {{- end }}
+      {{- with include "ccm.placement" . | trim }}
+      {{- nindent 6 . }}
       {{- end }}
       {{- with .Values.podSecurityContext }}
       securityContext:
@@ -53,24 +56,20 @@ spec:
             - --controllers={{ join "," $controllers }}
             - --use-service-account-credentials=false
             - --bind-address={{ include "ccm.bindAddress" . }}
-            {{- with include "ccm.extraArgs" . | fromYamlArray }}
-            {{- toStrings . | toYaml | nindent 12 }}
-            {{- end }}
-          env:
-            {{- $given := list }}
-            {{- range .Values.extraEnv }}{{ $given = append $given .name }}{{ end }}
-            {{- range $name, $value := dict "CLOUD_CONFIG" "/etc/config/cloud.conf" "CLUSTER_NAME" .Values.cluster.name }}
-            {{- if not (has $name $given) }}
-            - name: {{ $name }}
-              value: {{ quote $value }}
-            {{- end }}
-            {{- end }}
-            {{- with .Values.extraEnv }}
+            {{- with include "moorline.args" (list . .Values.controllerExtraArgs) | fromJsonArray }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+            {{- /* The user's list replaces the default one, and the probes carry no token. A repeated flag adds to it. */}}
+            {{- if ne (include "ccm.flag" (list . "authorization-always-allow-paths" "unset")) "unset" }}
+            - --authorization-always-allow-paths=/healthz
+            {{- end }}
+          env:
+            {{- $env := dict "CLOUD_CONFIG" "/etc/config/cloud.conf" "CLUSTER_NAME" .Values.cluster.name }}
+            {{- include "moorline.env" (list $env .Values.extraEnv) | fromJsonArray | toYaml | nindent 12 }}
           {{- if ne $port "0" }}
           ports:
-            - name: https
+            # It serves HTTPS, but existing monitors know it by this name.
+            - name: http
               containerPort: {{ $port }}
           {{- end }}
           {{- range $field, $timing := dict "livenessProbe" "periodSeconds: 20\nfailureThreshold: 6" "readinessProbe" "periodSeconds: 10" }}
@@ -84,11 +83,7 @@ spec:
           {{- end }}
           {{- end }}
           {{- end }}
-          {{- range $field := list "resources" "securityContext" }}
-          {{- with get $.Values $field }}
-          {{- dict $field . | toYaml | nindent 10 }}
-          {{- end }}
-          {{- end }}
+          {{- include "moorline.confinement" .Values | nindent 10 }}
           volumeMounts:
             {{- if .Values.secret.enabled }}
             - name: cloud-config-volume

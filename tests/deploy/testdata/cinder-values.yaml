@@ -26,8 +26,6 @@ csi:
   resizer: {extraRbac: {}}
   livenessprobe: {periodSeconds: 30}
   plugin:
-    volumes: []
-    volumeMounts: [{name: cloud-config, mountPath: /etc/config, readOnly: true}]
     httpEndpoint: {enabled: true, port: 8081}
     controllerPlugin: {replicas: 2, strategy: {type: Recreate}, extraArgs: {}, podSecurityContext: {}}
     nodePlugin: {kubeletDir: /var/lib/k0s/kubelet, dnsPolicy: ClusterFirstWithHostNet, securityContext: {privileged: true}}

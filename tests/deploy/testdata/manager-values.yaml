@@ -8,7 +8,7 @@ cloudConfig:
   route:
 controllerExtraArgs: |-
   - --cluster-cidr=10.244.0.0/16
-serviceMonitor: {}
+serviceMonitor: {enabled: true}
 nodeSelector: {node-role.kubernetes.io/control-plane: "true"}
 tolerations: [{operator: Exists}]
 extraEnv: [{name: OS_CCM_REGIONAL, value: "true"}]
@@ -24,7 +24,7 @@ podSecurityContext: {runAsUser: 1001}
 securityContext: {}
 livenessProbe: {}
 readinessProbe: {}
-resources: {limits: {memory: 512Mi}}
+resources: {limits: {memory: 100Mi}}
 priorityClassName: system-node-critical
 dnsPolicy: ClusterFirstWithHostNet
 logVerbosityLevel: 4

@@ -1,3 +1,4 @@
+{{- $folder := .Values.early | ternary "/etc/kubernetes" "/etc/config" }}
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata: {name: cinder.csi.openstack.org}
@@ -5,7 +6,7 @@ spec:
   attachRequired: true
   podInfoOnMount: true
   volumeLifecycleModes: [Persistent, Ephemeral]
-{{- range $policy := list "delete" "retain" }}
+{{- range $policy := .Values.manifests | ternary list (list "delete" "retain") }}
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
@@ -44,13 +45,16 @@ spec:
             - --cloud-config=$(CLOUD_CONFIG)
             {{- if eq $part "node" }}
             - --provide-controller-service=false
+            {{- else if $.Values.manifests }}
+            - --cluster=$(CLUSTER_NAME)
+            - --pvc-annotations
             {{- else }}
             - --cluster=$(CLUSTER_NAME)
             - --provide-node-service=false
             {{- end }}
           env:
             - {name: CSI_ENDPOINT, value: "unix://csi/csi.sock"}
-            - {name: CLOUD_CONFIG, value: /etc/config/cloud.conf}
+            - {name: CLOUD_CONFIG, value: {{ $folder }}/cloud.conf}
             - {name: CLUSTER_NAME, value: {{ $.Values.clusterID }}}
           ports:
             - {name: healthz, containerPort: 9808}
@@ -58,7 +62,7 @@ spec:
             httpGet: {path: /healthz, port: healthz}
           volumeMounts:
             - {name: socket-dir, mountPath: /csi}
-            - {name: cloud-config, mountPath: /etc/config, readOnly: true}
+            - {name: cloud-config, mountPath: {{ $folder }}, readOnly: true}
         {{- if eq $part "controller" }}
         - name: csi-provisioner
           image: registry.k8s.io/sig-storage/csi-provisioner:v5.3.0
@@ -78,6 +82,6 @@ spec:
           {{- if $.Values.secret.enabled }}
           secret: {secretName: {{ $.Values.secret.name }}}
           {{- else }}
-          hostPath: {path: /etc/config}
+          hostPath: {path: {{ $folder }}}
           {{- end }}
 {{- end }}

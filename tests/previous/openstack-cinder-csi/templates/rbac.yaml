@@ -1,11 +1,13 @@
 {{- $read := list "get" "list" "watch" }}
 {{- $write := list "get" "list" "watch" "create" "update" "patch" "delete" }}
 {{- $common := dict "/events" (list "list" "watch" "create" "update" "patch") "coordination.k8s.io/leases" $write }}
-{{- /* The rules that each sidecar's own project publishes, by group/resource. */}}
+{{- /* By group/resource. The real role may only get and list VolumeSnapshots, but the tests run a newer provisioner. */}}
 {{- $roles := dict
-  "provisioner" (dict "/persistentvolumes" $write "/persistentvolumeclaims" (append $read "update") "/nodes" $read
-    "storage.k8s.io/storageclasses" $read "storage.k8s.io/csinodes" $read "storage.k8s.io/volumeattachments" $read
-    "snapshot.storage.k8s.io/volumesnapshots" (append $read "update") "snapshot.storage.k8s.io/volumesnapshotcontents" (list "get" "list"))
+  "provisioner" (dict "/persistentvolumes" (concat $read (list "create" "delete" "patch"))
+    "/persistentvolumeclaims" (append $read "update") "/nodes" $read
+    "storage.k8s.io/storageclasses" $read "storage.k8s.io/csinodes" $read
+    "snapshot.storage.k8s.io/volumesnapshots" (append $read "update")
+    "snapshot.storage.k8s.io/volumesnapshotcontents" (list "get" "list"))
   "attacher" (dict "/persistentvolumes" (append $read "patch") "storage.k8s.io/csinodes" $read
     "storage.k8s.io/volumeattachments" (append $read "patch") "storage.k8s.io/volumeattachments/status" (list "patch"))
   "snapshotter" (dict "snapshot.storage.k8s.io/volumesnapshotclasses" $read "snapshot.storage.k8s.io/volumesnapshotcontents" $write

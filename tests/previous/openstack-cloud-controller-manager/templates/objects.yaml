@@ -23,7 +23,10 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch, update]}
   - {apiGroups: [""], resources: [nodes, persistentvolumes], verbs: ["*"]}
-  - {apiGroups: [""], resources: [nodes/status, services/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  {{- if not .Values.magnum }}
+  - {apiGroups: [""], resources: [services/status], verbs: [patch]}
+  {{- end }}
   - {apiGroups: [""], resources: [services], verbs: [list, watch, patch, update]}
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [create, get]}
   - {apiGroups: [""], resources: [serviceaccounts/token], verbs: [create]}
@@ -45,16 +48,18 @@ spec:
     matchLabels: {{ toJson $selector }}
   template:
     metadata:
-      labels: {{ toJson $selector }}
+      labels: {{ merge (dict) $selector (.Values.manifests | ternary dict (dict "heritage" "Helm")) | toJson }}
     spec:
       serviceAccountName: cloud-controller-manager
       hostNetwork: true
       dnsPolicy: ClusterFirst
       securityContext: {runAsUser: 1001}
+      {{- if not .Values.early }}
       nodeSelector: {node-role.kubernetes.io/control-plane: ""}
       tolerations:
         - {key: node.cloudprovider.kubernetes.io/uninitialized, value: "true", effect: NoSchedule}
         - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
+      {{- end }}
       containers:
         - name: {{ .Chart.Name }}
           image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
@@ -64,17 +69,32 @@ spec:
             - --cloud-config=$(CLOUD_CONFIG)
             - --cluster-name=$(CLUSTER_NAME)
             - --cloud-provider=openstack
-            - --use-service-account-credentials=false
+            - --use-service-account-credentials={{ or .Values.early .Values.magnum }}
             - --controllers=cloud-node,cloud-node-lifecycle,route,service
-            - --bind-address=127.0.0.1
+            - --bind-address={{ .Values.serviceMonitor.enabled | default false | ternary "0.0.0.0" "127.0.0.1" }}
             {{- with .Values.controllerExtraArgs }}
             {{- tpl . $ | nindent 12 }}
             {{- end }}
+          {{- if .Values.serviceMonitor.enabled }}
+          ports:
+            - {name: http, containerPort: 10258, hostPort: 10258}
+          {{- end }}
           env:
             - {name: CLOUD_CONFIG, value: /etc/config/cloud.conf}
-            - {name: CLUSTER_NAME, value: {{ .Values.cluster.name }}}
+            - {name: CLUSTER_NAME, value: {{ quote .Values.cluster.name }}}
           volumeMounts:
             - {name: cloud-config-volume, mountPath: /etc/config, readOnly: true}
       volumes:
         - name: cloud-config-volume
           secret: {secretName: {{ .Values.secret.name }}}
+{{- if .Values.serviceMonitor.enabled }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ .Chart.Name }}
+  labels: {app.kubernetes.io/name: {{ .Chart.Name }}, app.kubernetes.io/instance: {{ .Release.Name }}}
+spec:
+  selector: {{ toJson $selector }}
+  ports: [{name: http, port: 10258}]
+{{- end }}
