@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/csv"
 	"errors"
 	"fmt"
 	"slices"
@@ -51,12 +52,7 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	// A string slice would drop --cloud-name="", which is how the unnamed cloud is listed beside others.
 	flags.Func("cloud-name",
 		`The [Global "name"] sections to use, repeated or with commas. The default is the unnamed [Global].`,
-		func(names string) error {
-			for name := range strings.SplitSeq(names, ",") {
-				o.cloudNames = append(o.cloudNames, strings.TrimSpace(name))
-			}
-			return nil
-		})
+		o.addCloudNames)
 	flags.StringArrayVar(&o.userAgents, "user-agent", nil,
 		"Put in front of the User-Agent of requests to OpenStack. May be repeated.")
 	flags.BoolVar(&o.pvcAnnotations, "pvc-annotations", false,
@@ -81,6 +77,20 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 		flags.Lookup(name).Deprecated = "it has no effect"
 		flags.Lookup(name).Hidden = true
 	}
+}
+
+// addCloudNames reads CSV, like a string slice: manifests write --cloud-name="east", and no shell
+// strips the quotes.
+func (o *options) addCloudNames(text string) error {
+	if text == "" {
+		o.cloudNames = append(o.cloudNames, "")
+		return nil
+	}
+	names, err := csv.NewReader(strings.NewReader(text)).Read()
+	for _, name := range names {
+		o.cloudNames = append(o.cloudNames, strings.TrimSpace(name))
+	}
+	return err
 }
 
 func (o *options) validate() error {

@@ -64,3 +64,12 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestQuotesThatAManifestPassesOnAreStripped(t *testing.T) {
+	o := parse(t, `--cloud-name="region-one"`, `--cloud-name=""`, `--cloud-name="a","b"`, `--cloud-config="c"`,
+		`--additional-topology="k=v"`)
+	if !slices.Equal(o.cloudNames, []string{"region-one", "", "a", "b"}) ||
+		!slices.Equal(o.cloudConfig, []string{"c"}) || o.additionalTopology["k"] != "v" {
+		t.Errorf("got clouds %q, files %q and topology %q", o.cloudNames, o.cloudConfig, o.additionalTopology)
+	}
+}
