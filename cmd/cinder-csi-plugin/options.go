@@ -25,6 +25,7 @@ type options struct {
 	cluster        string
 	cloudNames     []string
 	userAgents     []string
+	volumeMetadata map[string]string
 	pvcAnnotations bool
 	kubeconfig     string
 	master         string
@@ -55,12 +56,14 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 		o.addCloudNames)
 	flags.StringArrayVar(&o.userAgents, "user-agent", nil,
 		"Put in front of the User-Agent of requests to OpenStack. May be repeated.")
+	flags.StringToStringVar(&o.volumeMetadata, "volume-metadata", nil,
+		"Metadata for every new volume, as key=value. A value may use ${pvc.name}, ${pvc.namespace} and ${pv.name}.")
 	flags.BoolVar(&o.pvcAnnotations, "pvc-annotations", false,
 		"Read scheduler hints from the annotations of PersistentVolumeClaims.")
 	flags.StringVar(&o.kubeconfig, "kubeconfig", "",
-		"For --pvc-annotations outside a cluster. $KUBECONFIG wins over it.")
+		"For a controller outside its cluster. $KUBECONFIG wins over it.")
 	flags.StringVar(&o.master, "master", "",
-		"For --pvc-annotations: the API server's URL, in place of the kubeconfig's.")
+		"The API server's URL, in place of the kubeconfig's.")
 	flags.Float32Var(&o.kubeQPS, "kube-api-qps", 5, "For --pvc-annotations: requests a second to the API server.")
 	flags.IntVar(&o.kubeBurst, "kube-api-burst", 10, "For --pvc-annotations: burst of requests to the API server.")
 

@@ -1,20 +1,15 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
-	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/csi"
-	"github.com/moorline/moorline/pkg/csi/controller"
 	"github.com/moorline/moorline/pkg/csi/host"
 	"github.com/moorline/moorline/pkg/csi/node"
 	"github.com/moorline/moorline/pkg/metadata"
@@ -33,7 +28,7 @@ func run(ctx context.Context, o *options) error {
 	}
 	services := csi.Services{Topology: o.topology, Version: version.String()}
 	if o.controller {
-		if services.Controller, err = o.newController(live); err != nil {
+		if err := o.addController(ctx, live, &services); err != nil {
 			return err
 		}
 	}
@@ -67,21 +62,4 @@ func run(ctx context.Context, o *options) error {
 		return nil
 	})
 	return group.Wait()
-}
-
-func (o *options) newController(live *csi.Configuration) (*controller.Server, error) {
-	options := controller.Options{
-		Clouds: live.Clouds(), Cluster: o.cluster, Topology: o.topology, Settings: live.BlockStorage,
-	}
-	if o.pvcAnnotations {
-		kube, err := clientcmd.BuildConfigFromFlags(o.master, cmp.Or(os.Getenv("KUBECONFIG"), o.kubeconfig))
-		if err != nil {
-			return nil, fmt.Errorf("--pvc-annotations needs the Kubernetes API: %w", err)
-		}
-		kube.QPS, kube.Burst = o.kubeQPS, o.kubeBurst
-		if options.Claims, err = corev1.NewForConfig(kube); err != nil {
-			return nil, fmt.Errorf("--pvc-annotations needs the Kubernetes API: %w", err)
-		}
-	}
-	return controller.New(options), nil
 }
