@@ -40,6 +40,9 @@ func withServer(handle func(*call, *Server) (any, error)) handler {
 		if server == nil {
 			return nil, notFound("Instance %s could not be found.", r.args[0])
 		}
+		if server.cellDown {
+			return nil, errCellDown()
+		}
 		return handle(r, server)
 	}
 }
@@ -62,9 +65,10 @@ type embeddedFlavor struct {
 }
 
 func (r *call) viewServer(server *Server) any {
-	view := serverView{Server: server, Flavor: Ref{server.Flavor.ID}, Image: Ref{
-		server.ImageID,
-	}, VMState: strings.ToLower(server.Status)}
+	view := serverView{
+		Server: server, Flavor: Ref{server.Flavor.ID}, Image: Ref{server.ImageID},
+		VMState: strings.ToLower(server.Status),
+	}
 	switch server.Status {
 	case "SHUTOFF":
 		view.VMState = "stopped"
@@ -110,7 +114,8 @@ func (r *call) listServers(view func(*Server) any) (any, error) {
 		since = moment.UTC().Format(zuluSeconds)
 	}
 	return listing[Server]{
-		key: "servers", rows: r.state.Servers.rows, newestFirst: true, withDeleted: since != "", view: view,
+		key: "servers", rows: inWorkingCells(r.state.Servers.rows), view: view,
+		newestFirst: true, withDeleted: since != "",
 		filters: map[string]func(*Server, []string) bool{
 			"name":          func(s *Server, _ []string) bool { return name.MatchString(s.Name) },
 			"changes-since": func(s *Server, _ []string) bool { return s.Updated >= since },

@@ -43,6 +43,8 @@ type Server struct {
 	PortIDs []string `json:"-"`
 	// UserData is decoded.
 	UserData string `json:"-"`
+
+	cellDown bool
 }
 
 // ServerAddress is an entry of a server's address list.
