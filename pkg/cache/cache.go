@@ -12,6 +12,7 @@ package cache
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 )
@@ -81,6 +82,13 @@ func (c *Cache[K, V]) Peek(key K) (value V, found bool) {
 		return e.value, e.found
 	}
 	return value, false
+}
+
+// Keys returns the keys that are cached or being read, in no order.
+func (c *Cache[K, V]) Keys() []K {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Keys(c.entries))
 }
 
 // Set stores a value that the caller has just written or read. A read that is under way does not undo it.

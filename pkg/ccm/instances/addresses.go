@@ -16,8 +16,8 @@ import (
 )
 
 func (i *Instances) addresses(ctx context.Context, node *v1.Node, server servercache.Server) ([]v1.NodeAddress, error) {
-	companions := func() []string { return i.companions(node, server) }
-	found, err := i.inventory.Addresses(ctx, server, refreshAge, companions)
+	next := func() []string { return i.nextServers(node, server) }
+	found, err := i.servers.Addresses(ctx, server, refreshAge, next)
 	if err != nil {
 		return nil, err
 	}
@@ -25,26 +25,26 @@ func (i *Instances) addresses(ctx context.Context, node *v1.Node, server serverc
 	if !joining(node) || canJoinWith(node, addresses) {
 		return addresses, nil
 	}
-	if found, err = i.inventory.Addresses(ctx, server, retryAge, nil); err != nil {
+	if found, err = i.servers.Addresses(ctx, server, retryAge, next); err != nil {
 		return nil, err
 	}
 	return nodeAddresses(server, found, i.networking, node.Status.Addresses), nil
 }
 
-// companions names the servers that are about to be asked for too. The framework takes Nodes
-// one at a time: all that are joining, or on its periodic pass all that have joined.
-func (i *Instances) companions(node *v1.Node, server servercache.Server) []string {
+// nextServers names the servers that the framework will ask about next. It takes Nodes one at a
+// time: all that are joining, or in its periodic status update all that have joined.
+func (i *Instances) nextServers(node *v1.Node, server servercache.Server) []string {
 	ids := []string{server.ID}
 	for _, other := range i.allNodes() {
 		if other.Name == node.Name || joining(other) != joining(node) {
 			continue
 		}
-		if id := i.inventory.CachedID(other); id != "" {
+		if id := i.servers.CachedID(other); id != "" {
 			ids = append(ids, id)
 		}
 	}
 	if joining(node) {
-		return i.inventory.WithSiblings(ids, server)
+		return i.servers.WithSiblings(ids, server)
 	}
 	return ids
 }

@@ -190,3 +190,17 @@ func TestBrokenServersDisturbNoOther(t *testing.T) {
 		f.wantAddresses(joined(sound), internal(sound.Address()), internal(sound.AddressV6()))
 	})
 }
+
+func TestTheSameAddressOnTwoNetworksKeepsBothNames(t *testing.T) {
+	scenario(t, func(_ *testing.T, f *fixture) {
+		var networks []string
+		for _, name := range []string{"a", "b"} {
+			spec := fakecloud.NetworkSpec{Name: name, CIDRs: []string{"192.168.9.0/24"}, Isolated: true}
+			networks = append(networks, f.cloud.AddNetwork(spec).ID)
+		}
+		server := f.cloud.AddServer(fakecloud.ServerSpec{Name: "twice", NetworkIDs: networks})
+		f.networking.PublicNetworkNames = []string{"b"}
+		f.restart()
+		f.wantAddresses(joined(server), external(server.Address()))
+	})
+}

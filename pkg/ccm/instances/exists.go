@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -23,20 +24,22 @@ const (
 )
 
 const (
-	// A cloud that purges deleted servers at once never lists them as changed, so the servers of
-	// NotReady Nodes are also read singly: one each auditInterval, once auditAge old.
-	auditAge      = 2 * time.Minute
-	auditInterval = 30 * time.Second
-	// maxWitnesses bounds the reads that one call spends on finding a server that still exists.
-	maxWitnesses = 3
+	// A cloud that purges deleted servers at once never lists them as changed. So the servers of
+	// NotReady Nodes are also read by ID: one every recheckInterval, once it is recheckAge old.
+	recheckAge      = 2 * time.Minute
+	recheckInterval = 30 * time.Second
+	// maxPeerReads bounds the reads that one call spends on finding a server that still exists.
+	maxPeerReads = 3
+	// noPeerAge spares each held Node a search through all the others.
+	noPeerAge = 5 * time.Second
 )
 
-var errAllVanished = errors.New("no other Node's server can be seen either, which looks like a fault of the cloud " +
-	"or the login")
+var errNoPeer = errors.New("the server of no other Node can be read either, which looks like a fault of the " +
+	"cloud or the credentials")
 
-// InstanceExists is asked about Nodes that are not Ready, and one false deletes the Node. So
-// every doubt is an error, and false takes Nova's own word, given just now, to a login that is
-// known to cover the Node.
+// InstanceExists is asked about Nodes that are not Ready, and one false deletes the Node. So an
+// unknown outcome is an error. False needs a fresh "not found" from Nova, under a login that is
+// known to cover the Node and that can still read the server of another.
 func (i *Instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, error) {
 	err := i.locate(ctx, node)
 	if err == nil {
@@ -44,7 +47,7 @@ func (i *Instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, er
 	}
 	serverID := provenServerID(node)
 	if !errors.Is(err, servercache.ErrNoServer) || serverID == "" {
-		i.reportDoubt(node, err)
+		i.reportUnverified(node, err)
 		return false, err
 	}
 
@@ -56,18 +59,18 @@ func (i *Instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, er
 	if err := covers(login, node); err != nil {
 		return false, i.hold(node, serverID, err)
 	}
-	witnesses, others := i.witnesses(node, login)
-	needsWitness := others > 0 || !hasRecord(node)
-	if needsWitness && len(witnesses) == 0 {
-		return false, i.hold(node, serverID, errAllVanished)
+	peers, hasPeers := i.peers(node, login)
+	needsPeer := hasPeers || !hasRecord(node)
+	if needsPeer && len(peers) == 0 {
+		return false, i.hold(node, serverID, errNoPeer)
 	}
 
-	if _, err := i.inventory.Confirm(ctx, serverID, 0); !errors.Is(err, servercache.ErrNoServer) {
-		i.reportDoubt(node, err)
+	if _, err := i.servers.Confirm(ctx, serverID, 0); !errors.Is(err, servercache.ErrNoServer) {
+		i.reportUnverified(node, err)
 		return err == nil, err
 	}
-	if needsWitness {
-		if err := i.confirmAny(ctx, witnesses); err != nil {
+	if needsPeer {
+		if err := i.confirmAny(ctx, peers); err != nil {
 			return false, i.hold(node, serverID, err)
 		}
 	}
@@ -75,9 +78,9 @@ func (i *Instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, er
 }
 
 func (i *Instances) locate(ctx context.Context, node *v1.Node) error {
-	match, err := i.inventory.Find(ctx, node, lifecycleAge)
-	if err == nil && time.Since(match.ReadAt) > auditAge && i.audits.Allow() {
-		_, err = i.inventory.Confirm(ctx, match.ID, auditAge)
+	match, err := i.servers.Find(ctx, node, lifecycleAge)
+	if err == nil && time.Since(match.ReadAt) > recheckAge && i.rechecks.Allow() {
+		_, err = i.servers.Confirm(ctx, match.ID, recheckAge)
 	}
 	return err
 }
@@ -99,7 +102,7 @@ func hasRecord(node *v1.Node) bool {
 	return node.Annotations[projectAnnotation] != ""
 }
 
-// covers says why a "not found" given to login proves nothing about node, if it does not.
+// covers returns nil if login would see the Node's server, and otherwise why it might not.
 func covers(login openstack.Identity, node *v1.Node) error {
 	if id, err := providerid.Parse(node.Spec.ProviderID); err == nil && id.Region != "" && id.Region != login.Region {
 		return fmt.Errorf("its provider ID names region %q and the login is for %q", id.Region, login.Region)
@@ -118,32 +121,37 @@ func covers(login openstack.Identity, node *v1.Node) error {
 	return nil
 }
 
-// witnesses returns some servers of other Nodes that existed when last seen, and how many
-// other Nodes this login should be able to see.
-func (i *Instances) witnesses(node *v1.Node, login openstack.Identity) (serverIDs []string, others int) {
-	own := provenServerID(node)
+// peers returns a few servers of other Nodes that should be readable. The most recently seen come
+// first, as their cell is the most likely to be up. found is false if the login covers no other Node.
+func (i *Instances) peers(node *v1.Node, login openstack.Identity) (serverIDs []string, found bool) {
+	if at := i.noPeerAt.Load(); at != nil && time.Since(*at) < noPeerAge {
+		return nil, true
+	}
+	own, seenAt := provenServerID(node), map[string]time.Time{}
 	for _, other := range i.allNodes() {
 		id := provenServerID(other)
 		if id == "" || id == own {
 			continue
 		}
-		if i.inventory.Has(id) {
-			serverIDs = append(serverIDs, id)
-		} else if covers(login, other) != nil {
+		at, missing := i.servers.LastSeen(id)
+		if at.IsZero() && covers(login, other) != nil {
 			continue
 		}
-		others++
-		if len(serverIDs) == maxWitnesses {
-			break
+		if found = true; !missing {
+			serverIDs, seenAt[id] = append(serverIDs, id), at
 		}
 	}
-	return serverIDs, others
+	if found && len(serverIDs) == 0 {
+		i.noPeerAt.Store(new(time.Now()))
+	}
+	slices.SortFunc(serverIDs, func(a, b string) int { return seenAt[b].Compare(seenAt[a]) })
+	return serverIDs[:min(len(serverIDs), maxPeerReads)], found
 }
 
 func (i *Instances) confirmAny(ctx context.Context, serverIDs []string) error {
-	reason := errAllVanished
+	reason := errNoPeer
 	for _, id := range serverIDs {
-		_, err := i.inventory.Confirm(ctx, id, 0)
+		_, err := i.servers.Confirm(ctx, id, 0)
 		if err == nil {
 			return nil
 		}
@@ -160,9 +168,10 @@ func (i *Instances) hold(node *v1.Node, serverID string, reason error) error {
 	return err
 }
 
-func (i *Instances) reportDoubt(node *v1.Node, err error) {
+func (i *Instances) reportUnverified(node *v1.Node, err error) {
 	switch {
-	case err == nil, errors.Is(err, servercache.ErrElsewhere), errors.Is(err, context.Canceled):
+	case err == nil, errors.Is(err, servercache.ErrElsewhere), errors.Is(err, servercache.ErrPending),
+		errors.Is(err, context.Canceled):
 	case errors.Is(err, servercache.ErrNoServer), errors.Is(err, servercache.ErrAmbiguous):
 		i.reportUnmatched(node, err)
 	default:

@@ -192,3 +192,33 @@ func TestWithoutAProviderIDOnlyTheSystemUUIDIsEvidence(t *testing.T) {
 		f.wantKept(f.node("by-name"), "ServerNotFound")
 	})
 }
+
+func TestNodesGoAgainOnceNovaShowsTheirPeers(t *testing.T) {
+	for name, fault := range map[string]fakecloud.Fault{
+		"outage":    {Status: http.StatusInternalServerError},
+		"lost data": {Status: http.StatusNotFound},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, func(t *testing.T, f *fixture) {
+				servers := f.join(3)
+				f.cloud.DeleteServer(servers[0].ID)
+				// Lists show nothing, and none of changes will later show the servers that remain.
+				f.cloud.Configure(func(o *fakecloud.Options) { o.ListLag = 24 * time.Hour })
+				time.Sleep(time.Hour)
+				for _, server := range servers {
+					fault.Path, fault.Message = server.ID, "Instance "+server.ID+" could not be found."
+					f.cloud.Inject(fault)
+				}
+				for _, server := range servers {
+					if f.monitor(f.node(server.Name)) {
+						t.Fatalf("%s would be deleted", server.Name)
+					}
+				}
+				f.cloud.ClearFaults()
+				if f.monitor(f.node("node-1")) || !f.monitor(f.node("node-0")) {
+					t.Error("want node-1 kept and node-0 deleted")
+				}
+			})
+		})
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -28,9 +29,9 @@ import (
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
 
-// How old an answer from the inventory may be.
+// How old an answer from the server cache may be.
 const (
-	// refreshAge lets one set of lists serve a whole pass of the framework over the Nodes.
+	// refreshAge lets one set of lists serve the framework's whole loop over the Nodes.
 	refreshAge = 45 * time.Second
 	// lifecycleAge bounds how late a stopped or deleted server is noticed.
 	lifecycleAge = 20 * time.Second
@@ -57,16 +58,18 @@ type Options struct {
 	Self func(context.Context) (Self, error)
 }
 
-// Instances implements cloudprovider.InstancesV2, and Instances and Zones as views of it.
+// Instances implements cloudprovider.InstancesV2, and on top of it Instances and Zones.
 type Instances struct {
 	client     *openstack.Client
-	inventory  *servercache.Cache
+	servers    *servercache.Cache
 	networking config.Networking
 	regional   bool
 	nodes      corelisters.NodeLister
 	events     *nodeevent.Recorder
 	self       func(context.Context) (Self, error)
-	audits     *rate.Limiter
+	rechecks   *rate.Limiter
+	// noPeerAt is when the server of no Node could last be read.
+	noPeerAt atomic.Pointer[time.Time]
 }
 
 var _ cloudprovider.InstancesV2 = (*Instances)(nil)
@@ -75,22 +78,22 @@ var _ cloudprovider.InstancesV2 = (*Instances)(nil)
 func New(options Options) *Instances {
 	return &Instances{
 		client:     options.Client,
-		inventory:  options.Inventory,
+		servers:    options.Inventory,
 		networking: options.Networking,
 		regional:   options.Regional,
 		nodes:      options.Nodes,
 		events:     nodeevent.New(options.Recorder),
 		self:       options.Self,
-		audits:     rate.NewLimiter(rate.Every(auditInterval), 1),
+		rechecks:   rate.NewLimiter(rate.Every(recheckInterval), 1),
 	}
 }
 
 // InstanceMetadata returns the provider ID, addresses, type, zone and region of a Node.
 func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudprovider.InstanceMetadata, error) {
-	match, err := i.inventory.Find(ctx, node, refreshAge)
+	match, err := i.servers.Find(ctx, node, refreshAge)
 	if err == nil && joining(node) && match.Status != nova.StatusActive {
 		// It was last seen before it booted, perhaps with no zone yet, and labels are set only once.
-		match, err = i.inventory.Find(ctx, node, retryAge)
+		match, err = i.servers.Find(ctx, node, retryAge)
 	}
 	if err != nil {
 		i.reportUnmatched(node, err)
@@ -123,7 +126,7 @@ func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloud
 
 // InstanceShutdown reports whether the Node's server is stopped or shelved.
 func (i *Instances) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, error) {
-	match, err := i.inventory.Find(ctx, node, lifecycleAge)
+	match, err := i.servers.Find(ctx, node, lifecycleAge)
 	if err != nil {
 		return false, err
 	}
@@ -131,14 +134,14 @@ func (i *Instances) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, 
 		match.Status), nil
 }
 
-// instanceType is empty while the flavor cannot be read for a reason that may pass. The
+// instanceType is empty while the flavor cannot be read for a temporary reason. The
 // labeler fills it in later, so that the Node need not wait.
 func (i *Instances) instanceType(ctx context.Context, server servercache.Server) string {
-	name, err := i.inventory.FlavorName(ctx, server)
+	name, err := i.servers.FlavorName(ctx, server)
 	if err == nil && (name == "" || label.Sanitize(name) != name) {
 		// Existing node selectors expect the ID where the name is no label value.
 		var id string
-		id, err = i.inventory.FlavorID(ctx, server)
+		id, err = i.servers.FlavorID(ctx, server)
 		name = cmp.Or(id, name)
 	}
 	if err != nil {
@@ -154,7 +157,7 @@ func (i *Instances) reportUnmatched(node *v1.Node, err error) {
 		i.events.Warn(node, reasonAmbiguous, "%v. Start the kubelet with --provider-id, or rename a server", err)
 	case errors.Is(err, servercache.ErrNoServer) && node.Spec.ProviderID == "":
 		i.events.Warn(node, reasonNotFound,
-			"%v. That does not prove that its server is gone, so the Node is kept; delete it by hand if it is", err)
+			"%v. The Node is kept, because it has no provider ID. If its server is gone, delete the Node", err)
 	case errors.Is(err, servercache.ErrNoServer) && joining(node):
 		i.events.Warn(node, reasonNotFound, "%v. Check the provider ID, and the project and region of the login", err)
 	}

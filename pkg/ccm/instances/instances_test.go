@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -57,20 +58,24 @@ func TestFindingTheServer(t *testing.T) {
 		"FQDN Node":              {servers: []string{"a", "a.other.org"}, node: "a.example.org"},
 		"FQDN server":            {servers: []string{"a.example.org"}, node: "a"},
 		"exact name before FQDN": {servers: []string{"a", "a.example.org"}, node: "a"},
-		"two domains": {servers: []string{
-			"a.other.org",
-		}, node: "a.example.org", err: servercache.ErrNoServer, events: []string{"ServerNotFound"}},
+		"two domains": {
+			servers: []string{"a.other.org"}, node: "a.example.org",
+			err: servercache.ErrNoServer, events: []string{"ServerNotFound"},
+		},
 		"a dot is no wildcard": {
 			servers: []string{"axb"}, node: "a.b", err: servercache.ErrNoServer, events: []string{"ServerNotFound"},
 		},
-		"namesakes": {
+		"same name": {
 			servers: []string{"a", "a"}, node: "a", err: servercache.ErrAmbiguous, events: []string{"ServerAmbiguous"},
 		},
-		"two FQDNs": {servers: []string{
-			"a.x", "a.y",
-		}, node: "a", err: servercache.ErrAmbiguous, events: []string{"ServerAmbiguous"}},
-		"wrong provider ID": {servers: []string{"a"}, node: "a", providerID: "openstack:///" +
-			swapped, err: servercache.ErrNoServer, events: []string{"ServerNotFound"}},
+		"two FQDNs": {
+			servers: []string{"a.x", "a.y"}, node: "a",
+			err: servercache.ErrAmbiguous, events: []string{"ServerAmbiguous"},
+		},
+		"wrong provider ID": {
+			servers: []string{"a"}, node: "a", providerID: "openstack:///" + swapped,
+			err: servercache.ErrNoServer, events: []string{"ServerNotFound"},
+		},
 		"another region": {
 			servers: []string{"a"}, node: "a", providerID: "openstack://Two/" + uuid, err: servercache.ErrElsewhere,
 		},
@@ -109,7 +114,7 @@ func TestAReplacedServerIsNotMistakenForItsPredecessor(t *testing.T) {
 	})
 }
 
-func TestANamesakeDoesNotStandInForAServerThatListsMiss(t *testing.T) {
+func TestAServerWithTheSameNameDoesNotReplaceOneThatListsMiss(t *testing.T) {
 	scenario(t, func(t *testing.T, f *fixture) {
 		f.cloud.AddServer(fakecloud.ServerSpec{Name: "a"})
 		time.Sleep(time.Hour)
@@ -120,6 +125,9 @@ func TestANamesakeDoesNotStandInForAServerThatListsMiss(t *testing.T) {
 			t.Errorf("matched %s without an answer about the system UUID", got.ProviderID)
 		}
 		heal()
+		time.Sleep(10 * time.Second)
+		_, _ = f.InstanceMetadata(t.Context(), newNode("a", own.ID)) // It starts the retry.
+		synctest.Wait()
 		if got := f.metadata(newNode("a", own.ID)).ProviderID; got != "openstack:///"+own.ID {
 			t.Errorf("matched %s, want %s", got, own.ID)
 		}
@@ -262,5 +270,30 @@ func TestRequestsDoNotGrowWithTheNodes(t *testing.T) {
 			}
 		}
 		f.wantAtMostRequests(6)
+	})
+}
+
+func TestASlowListIsNotReusedToMatchANewerNodeByName(t *testing.T) {
+	scenario(t, func(t *testing.T, f *fixture) {
+		old := f.cloud.AddServer(fakecloud.ServerSpec{Name: "a"})
+		f.cloud.Slow(fakecloud.Match{Path: "^servers/detail$"}, 25*time.Second)
+		f.metadata(joined(old))
+		f.cloud.DeleteServer(old.ID)
+		fresh := f.cloud.AddServer(fakecloud.ServerSpec{Name: "a"})
+		if got := f.metadata(newNode("a", "")).ProviderID; got != "openstack:///"+fresh.ID {
+			t.Errorf("matched %s, want %s", got, fresh.ID)
+		}
+	})
+}
+
+func TestNoNodeIsMatchedByNameWhileListsFail(t *testing.T) {
+	scenario(t, func(t *testing.T, f *fixture) {
+		first := f.cloud.AddServer(fakecloud.ServerSpec{Name: "a"})
+		f.cloud.AddServer(fakecloud.ServerSpec{Name: "a"})
+		f.cloud.SilenceCell(nil)
+		f.metadata(joined(first))
+		if got, err := f.InstanceMetadata(t.Context(), newNode("a", "")); err == nil {
+			t.Errorf("matched %s, the only one of two that was read by ID", got.ProviderID)
+		}
 	})
 }

@@ -60,21 +60,21 @@ func (i *Instances) RunLabeler(ctx context.Context, client kubernetes.Interface,
 		logger.Error(err, "Cannot watch Nodes")
 		return
 	}
-	defer informer.Informer().RemoveEventHandler(
-		handler) //nolint:errcheck // It fails only for another informer's handler.
+	//nolint:errcheck // It fails only for another informer's handler.
+	defer informer.Informer().RemoveEventHandler(handler)
 	go wait.UntilWithContext(ctx, func(context.Context) {
 		for _, node := range i.allNodes() {
 			queue.Add(node.Name)
 		}
 	}, labelPeriod)
 
-	var complained time.Time
+	var loggedAt time.Time
 	for name, stop := queue.Get(); !stop; name, stop = queue.Get() {
-		// The next period retries. One line stands for all the Nodes that an outage fails.
+		// The next period retries. An outage fails every Node, so only one is logged.
 		if err := i.relabel(ctx, client, name); err != nil && ctx.Err() == nil &&
-			time.Since(complained) > labelPeriod/2 {
+			time.Since(loggedAt) > labelPeriod/2 {
 			logger.Error(err, "Cannot update a Node's labels", "node", name)
-			complained = time.Now()
+			loggedAt = time.Now()
 		}
 		queue.Done(name)
 	}
@@ -85,13 +85,16 @@ func (i *Instances) relabel(ctx context.Context, client kubernetes.Interface, na
 	if err != nil || joining(node) {
 		return nil //nolint:nilerr // A lister fails only for a Node that has been deleted.
 	}
+	if hasRecord(node) && i.servers.ListsFail() {
+		return nil // Following a migration is not worth a request for each Node every minute.
+	}
 	login, err := i.client.Identity(ctx)
 	if err != nil {
 		return err
 	}
-	match, err := i.inventory.Find(ctx, node, refreshAge)
+	match, err := i.servers.Find(ctx, node, refreshAge)
 	if errors.Is(err, servercache.ErrNoServer) || errors.Is(err, servercache.ErrElsewhere) ||
-		errors.Is(err, servercache.ErrAmbiguous) {
+		errors.Is(err, servercache.ErrAmbiguous) || errors.Is(err, servercache.ErrPending) {
 		return nil
 	}
 	if err != nil {

@@ -47,6 +47,8 @@ type Options struct {
 	ClusterCIDRs []netip.Prefix
 	Nodes        corelisters.NodeLister
 	Recorder     record.EventRecorder
+	// ClusterID returns the UID of the Service default/kubernetes, which marks the ports of our routes.
+	ClusterID func(context.Context) (string, error)
 }
 
 // Routes implements cloudprovider.Routes.

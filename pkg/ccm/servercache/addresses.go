@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/netip"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/moorline/moorline/pkg/openstack/neutron"
@@ -20,43 +19,41 @@ type Address struct {
 	OnActivePort bool
 }
 
-// floatingIPs are those bound to one server's ports.
-type floatingIPs struct {
-	bound []neutron.FloatingIP
-	// unlisted is set when Neutron has no floating IPs, or does not show them to the project.
-	unlisted bool
+// sharedPortsAge lets a read of interfaces use a list of ports that another caller has just made.
+const sharedPortsAge = time.Second
+
+// interfaces are one server's ports and floating IPs. They are cached as one value, so that a slow
+// list of the one cannot expire the other.
+type interfaces struct {
+	ports       []neutron.Port
+	floatingIPs []neutron.FloatingIP
+	// floatingIPsHidden is set when Neutron has no floating IPs, or does not show them to the project.
+	floatingIPsHidden bool
 }
 
 // Addresses returns a server's addresses, port by port. They come from Neutron, because Nova
 // does not count a new port or floating IP as a change to the server. Nova's list supplies
 // only what Neutron hides from the project.
 //
-// If that takes a request, the same one covers the servers that companions names. It may be nil.
-func (inv *Cache) Addresses(
-	ctx context.Context, server Server, maxAge time.Duration, companions func() []string,
+// If that takes a request, the same one covers the servers that next names.
+func (c *Cache) Addresses(
+	ctx context.Context, server Server, maxAge time.Duration, next func() []string,
 ) ([]Address, error) {
-	if companions != nil {
-		companions = sync.OnceValue(companions)
-	}
-	if err := inv.ports.load(ctx, []string{server.ID}, maxAge, companions); err != nil {
+	all, err := c.interfaces.GetAhead(ctx, server.ID, maxAge, next)
+	if err != nil {
 		return nil, err
 	}
-	if err := inv.floating.load(ctx, []string{server.ID}, maxAge, companions); err != nil {
-		return nil, err
-	}
-	all, floating := inv.ports.peek(server.ID), inv.floating.peek(server.ID)
-	ports := inv.considered(all)
-	tagged := slices.ContainsFunc(ports, inv.tagged)
-	if floating.unlisted && server.hasFloatingIP() || !tagged && len(server.beyond(all)) > 0 {
-		var err error
-		if server, err = inv.servers.confirm(ctx, server.ID, maxAge); err != nil {
+	ports := c.selected(all.ports)
+	tagged := slices.ContainsFunc(ports, c.tagged)
+	if all.floatingIPsHidden && server.hasFloatingIP() || !tagged && len(server.addressesNotOn(all.ports)) > 0 {
+		if server, err = c.servers.lookUp(ctx, server.ID, maxAge); err != nil {
 			return nil, err
 		}
 	}
 
 	var addresses []Address
 	for _, port := range ports {
-		network, err := inv.networkName(ctx, server, port)
+		network, err := c.networkName(ctx, server, port)
 		if err != nil {
 			return nil, err
 		}
@@ -66,12 +63,12 @@ func (inv *Cache) Addresses(
 				addresses = append(addresses, Address{IP: ip, Network: network, OnActivePort: active})
 			}
 		}
-		for _, ip := range floating.on(port, server) {
+		for _, ip := range all.floatingOn(port, server) {
 			addresses = append(addresses, Address{IP: ip, Network: network, Floating: true})
 		}
 	}
 	if !tagged {
-		addresses = append(addresses, server.beyond(all)...)
+		addresses = append(addresses, server.addressesNotOn(all.ports)...)
 	}
 	return addresses, nil
 }
@@ -80,9 +77,9 @@ func (s Server) hasFloatingIP() bool {
 	return slices.ContainsFunc(s.addresses, func(address novaAddress) bool { return address.Floating })
 }
 
-// beyond returns the addresses that Nova lists on interfaces other than ports. Those have
-// been detached since, or belong to another project.
-func (s Server) beyond(ports []neutron.Port) []Address {
+// addressesNotOn returns the addresses that Nova lists and none of ports has. Their ports were
+// detached since, or belong to another project.
+func (s Server) addressesNotOn(ports []neutron.Port) []Address {
 	var addresses []Address
 	for _, address := range s.addresses {
 		if !slices.ContainsFunc(ports, address.isOn) {
@@ -96,15 +93,15 @@ func (a novaAddress) isOn(port neutron.Port) bool {
 	return a.mac == port.MAC || port.Holds(a.IP)
 }
 
-func (f floatingIPs) on(port neutron.Port, server Server) []netip.Addr {
+func (i interfaces) floatingOn(port neutron.Port, server Server) []netip.Addr {
 	var ips []netip.Addr
-	for _, bound := range f.bound {
+	for _, bound := range i.floatingIPs {
 		if ip, err := netip.ParseAddr(bound.Address); err == nil && bound.PortID == port.ID {
 			ips = append(ips, ip)
 		}
 	}
 	for _, address := range server.addresses {
-		if f.unlisted && address.Floating && address.isOn(port) {
+		if i.floatingIPsHidden && address.Floating && address.isOn(port) {
 			ips = append(ips, address.IP)
 		}
 	}
@@ -112,20 +109,26 @@ func (f floatingIPs) on(port neutron.Port, server Server) []netip.Addr {
 	return ips
 }
 
-func (inv *Cache) networkName(ctx context.Context, server Server, port neutron.Port) (string, error) {
-	// By address, not by MAC: a subport often has the MAC of its parent.
-	index := slices.IndexFunc(server.addresses, func(address novaAddress) bool { return port.Holds(address.IP) })
+func (c *Cache) networkName(ctx context.Context, server Server, port neutron.Port) (string, error) {
+	// Nova's list is matched by address, because a subport often has the MAC of its parent. Two
+	// networks can have the same address, and then only Neutron knows which is the port's.
+	var names []string
+	for _, address := range server.addresses {
+		if port.Holds(address.IP) && !slices.Contains(names, address.Network) {
+			names = append(names, address.Network)
+		}
+	}
 	switch {
-	case index >= 0:
-		return server.addresses[index].Network, nil
+	case len(names) == 1:
+		return names[0], nil
 	case len(port.FixedIPs) == 0:
 		return "", nil
 	}
-	return inv.networkNames.one(ctx, port.NetworkID, retention)
+	return c.networkNames.Get(ctx, port.NetworkID, retention)
 }
 
-func (inv *Cache) fetchNetworkNames(ctx context.Context, ids []string) (map[string]string, error) {
-	networks, err := inv.neutron.ListNetworks(ctx, neutron.NetworkFilter{Filter: neutron.Filter{IDs: ids}})
+func (c *Cache) readNetworkNames(ctx context.Context, ids []string) (map[string]string, error) {
+	networks, err := c.neutron.ListNetworks(ctx, neutron.NetworkFilter{Filter: neutron.Filter{IDs: ids}})
 	if err != nil && !hidden(err) {
 		return nil, err
 	}
@@ -136,27 +139,28 @@ func (inv *Cache) fetchNetworkNames(ctx context.Context, ids []string) (map[stri
 	return names, nil
 }
 
-func (inv *Cache) fetchFloatingIPs(ctx context.Context, serverIDs []string) (map[string]floatingIPs, error) {
-	if err := inv.ports.load(ctx, serverIDs, retention, nil); err != nil {
+func (c *Cache) readInterfaces(ctx context.Context, serverIDs []string) (map[string]interfaces, error) {
+	ports, err := c.ports.GetAll(ctx, serverIDs, sharedPortsAge)
+	if err != nil {
 		return nil, err
 	}
 	portIDs, serverOf := []string{}, map[string]string{}
 	for _, server := range serverIDs {
-		for _, port := range inv.ports.peek(server) {
+		for _, port := range ports[server] {
 			portIDs, serverOf[port.ID] = append(portIDs, port.ID), server
 		}
 	}
-	bound, err := inv.neutron.ListFloatingIPs(ctx, neutron.FloatingIPFilter{PortIDs: portIDs})
+	bound, err := c.neutron.ListFloatingIPs(ctx, neutron.FloatingIPFilter{PortIDs: portIDs})
 	if err != nil && !hidden(err) {
 		return nil, err
 	}
-	byServer := map[string]floatingIPs{}
-	for _, server := range serverIDs {
-		byServer[server] = floatingIPs{unlisted: err != nil}
-	}
+	floatingIPs := map[string][]neutron.FloatingIP{}
 	for _, ip := range bound {
-		server := serverOf[ip.PortID]
-		byServer[server] = floatingIPs{bound: append(byServer[server].bound, ip)}
+		floatingIPs[serverOf[ip.PortID]] = append(floatingIPs[serverOf[ip.PortID]], ip)
+	}
+	byServer := make(map[string]interfaces, len(serverIDs))
+	for _, server := range serverIDs {
+		byServer[server] = interfaces{ports[server], floatingIPs[server], err != nil}
 	}
 	return byServer, nil
 }

@@ -15,8 +15,8 @@ import (
 )
 
 var (
-	// ErrNoServer means that this login sees no such server. Whether it is gone is for the
-	// caller to judge: it may be in another project or region, or go by another name.
+	// ErrNoServer means that this login sees no such server. It may still exist in another project
+	// or region, or under another name.
 	ErrNoServer = errors.New("no such server")
 	// ErrAmbiguous means that several servers have a Node's name.
 	ErrAmbiguous = errors.New("several servers match")
@@ -25,8 +25,8 @@ var (
 )
 
 const (
-	// nameAge is the most that a match by name may rely on the cache: the provider ID that
-	// comes of it can never be changed, and names are reused.
+	// nameAge is the maximum age of a list that a match by name relies on. Names are reused, and
+	// the provider ID that results can never be changed.
 	nameAge = 10 * time.Second
 	// unknownUUIDAge is how long a system UUID is taken to be no server's ID.
 	unknownUUIDAge = 10 * time.Minute
@@ -40,56 +40,64 @@ type Match struct {
 }
 
 // Find returns a Node's server: by provider ID if it has one, else by system UUID, else by name.
-func (inv *Cache) Find(ctx context.Context, node *v1.Node, maxAge time.Duration) (Match, error) {
+func (c *Cache) Find(ctx context.Context, node *v1.Node, maxAge time.Duration) (Match, error) {
 	if node.Spec.ProviderID != "" {
-		server, err := inv.byProviderID(ctx, node.Spec.ProviderID, maxAge)
+		server, err := c.byProviderID(ctx, node.Spec.ProviderID, maxAge)
 		return Match{Server: server}, err
 	}
 
-	if err := inv.servers.refresh(ctx, maxAge); err != nil {
-		return Match{}, err
+	listedAt, listErr := c.servers.refresh(ctx, maxAge)
+	match, err := c.servers.match(node)
+	// The server of a new Node may be newer than the list. That gets less likely as the Node ages.
+	newServerAge := max(time.Since(node.CreationTimestamp.Time)/4, time.Second)
+	if listErr == nil && (err != nil || match.ByName) {
+		if err == nil && len(systemIDs(node)) == 0 {
+			newServerAge = nameAge
+		}
+		listedAt, listErr = c.servers.refresh(ctx, min(maxAge, newServerAge))
+		match, err = c.servers.match(node)
 	}
-	match, err := inv.servers.match(node)
-	if err == nil && !match.ByName {
+	switch {
+	case listErr == nil && err == nil && !match.ByName:
 		return match, nil
+	case listErr != nil && !unanswered(listErr):
+		return Match{}, listErr
+	case err == nil && !match.ByName:
+		server, err := c.servers.lookUp(ctx, match.ID, maxAge)
+		return Match{Server: server}, err
 	}
-	// The server of a new Node may be newer than the cache. The longer a Node has been around,
-	// the less another look will show.
-	patience := max(time.Since(node.CreationTimestamp.Time)/4, time.Second)
-	if err == nil && len(systemIDs(node)) == 0 {
-		patience = nameAge
-	}
-	if err := inv.servers.refresh(ctx, min(maxAge, patience)); err != nil {
-		return Match{}, err
-	}
-	if match, err := inv.servers.match(node); err == nil && !match.ByName {
-		return match, nil
-	}
-	// A list can lag or skip a cell, and a namesake must not stand in for the server it missed.
+	// A list can lag, skip a cell or fail, and a server with the same name must not replace one that it missed.
 	for _, id := range systemIDs(node) {
-		if server, err := inv.servers.confirm(ctx, id, min(patience, unknownUUIDAge)); !errors.Is(err, ErrNoServer) {
+		if server, err := c.servers.lookUp(ctx, id, min(newServerAge, unknownUUIDAge)); !errors.Is(err, ErrNoServer) {
 			return Match{Server: server}, err
 		}
 	}
-	return inv.servers.match(node)
+	// A slow list is reused past its maximum age. It still shows the server of any Node that is older than it.
+	if listErr == nil && time.Since(listedAt) > nameAge && listedAt.Before(node.CreationTimestamp.Time) {
+		_, listErr = c.servers.refresh(ctx, 0)
+	}
+	if listErr != nil {
+		return Match{}, listErr
+	}
+	return c.servers.match(node)
 }
 
 // CachedID returns the ID of a Node's server as far as is known without a request, or "".
-func (inv *Cache) CachedID(node *v1.Node) string {
-	id, _ := inv.cachedID(node)
+func (c *Cache) CachedID(node *v1.Node) string {
+	id, _ := c.cachedID(node)
 	return id
 }
 
-func (inv *Cache) cachedID(node *v1.Node) (server, region string) {
+func (c *Cache) cachedID(node *v1.Node) (server, region string) {
 	if node.Spec.ProviderID != "" {
 		id, _ := providerid.Parse(node.Spec.ProviderID)
 		return id.Server, id.Region
 	}
-	match, _ := inv.servers.match(node)
+	match, _ := c.servers.match(node)
 	return match.ID, ""
 }
 
-func (inv *Cache) byProviderID(ctx context.Context, text string, maxAge time.Duration) (Server, error) {
+func (c *Cache) byProviderID(ctx context.Context, text string, maxAge time.Duration) (Server, error) {
 	id, err := providerid.Parse(text)
 	if errors.Is(err, providerid.ErrOtherProvider) {
 		return Server{}, fmt.Errorf("%w: %w", ErrElsewhere, err)
@@ -97,7 +105,7 @@ func (inv *Cache) byProviderID(ctx context.Context, text string, maxAge time.Dur
 	if err != nil {
 		return Server{}, err
 	}
-	login, err := inv.client.Identity(ctx)
+	login, err := c.client.Identity(ctx)
 	if err != nil {
 		return Server{}, err
 	}
@@ -105,7 +113,7 @@ func (inv *Cache) byProviderID(ctx context.Context, text string, maxAge time.Dur
 		return Server{}, fmt.Errorf("%w: its provider ID names region %q and the login is for %q",
 			ErrElsewhere, id.Region, login.Region)
 	}
-	return inv.servers.get(ctx, id.Server, maxAge)
+	return c.servers.get(ctx, id.Server, maxAge)
 }
 
 func (s *servers) match(node *v1.Node) (Match, error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -20,65 +21,88 @@ const (
 )
 
 // NodePorts returns the ports of each Node's server by Node name, oldest first and trunk
-// subports last. A Node with no server in this cloud is left out or has no ports. Nodes that
-// have a provider ID cost no request to Nova.
-func (inv *Cache) NodePorts(
+// subports last. A Node with no server in this cloud is left out or has no ports. Nova is asked only
+// about Nodes without a provider ID, and if it cannot say which server one is, that is an error.
+func (c *Cache) NodePorts(
 	ctx context.Context, nodes []*v1.Node, maxAge time.Duration,
 ) (map[string][]neutron.Port, error) {
-	login, err := inv.client.Identity(ctx)
+	for _, node := range nodes {
+		if err := c.Identify(ctx, node, maxAge); err != nil && c.CachedID(node) == "" {
+			return nil, err
+		}
+	}
+	return c.KnownNodePorts(ctx, nodes, maxAge)
+}
+
+// Identify finds out which server a Node without a provider ID is, for CachedID and KnownNodePorts.
+// That it is no server, or one of several, is an answer and no error.
+func (c *Cache) Identify(ctx context.Context, node *v1.Node, maxAge time.Duration) error {
+	if node.Spec.ProviderID != "" {
+		return nil
+	}
+	_, err := c.Find(ctx, node, maxAge)
+	if err == nil || errors.Is(err, ErrNoServer) || errors.Is(err, ErrAmbiguous) {
+		return nil
+	}
+	return fmt.Errorf("finding the server of Node %s, which has no provider ID: %w", node.Name, err)
+}
+
+// KnownNodePorts is NodePorts without Nova. It leaves out the Nodes whose server is not known yet.
+func (c *Cache) KnownNodePorts(
+	ctx context.Context, nodes []*v1.Node, maxAge time.Duration,
+) (map[string][]neutron.Port, error) {
+	login, err := c.client.Identity(ctx)
 	if err != nil {
 		return nil, err
 	}
 	names, ids := make([]string, 0, len(nodes)), make([]string, 0, len(nodes))
 	for _, node := range nodes {
-		if node.Spec.ProviderID == "" {
-			if _, err := inv.Find(ctx, node, maxAge); err != nil && !errors.Is(err, ErrNoServer) &&
-				!errors.Is(err, ErrAmbiguous) {
-				return nil, err
-			}
-		}
-		if id, region := inv.cachedID(node); id != "" && (region == "" || region == login.Region) {
+		if id, region := c.cachedID(node); id != "" && (region == "" || region == login.Region) {
 			names, ids = append(names, node.Name), append(ids, id)
 		}
 	}
-	if err := inv.ports.load(ctx, ids, maxAge, nil); err != nil {
+	byServer, err := c.ports.GetAll(ctx, ids, maxAge)
+	if err != nil {
 		return nil, err
 	}
 	ports := make(map[string][]neutron.Port, len(ids))
 	for index, id := range ids {
-		ports[names[index]] = inv.considered(inv.ports.peek(id))
+		ports[names[index]] = c.selected(byServer[id])
 	}
 	return ports, nil
 }
 
 // Remember replaces the cached copy of a port with one that the caller has just written or read.
-func (inv *Cache) Remember(port neutron.Port) {
-	inv.ports.replace(port.DeviceID, func(ports []neutron.Port) ([]neutron.Port, bool) {
-		index := slices.IndexFunc(ports, func(p neutron.Port) bool { return p.ID == port.ID })
-		if index < 0 {
-			return nil, false
-		}
-		if ports[index].Revision <= port.Revision {
-			ports = slices.Clone(ports)
-			ports[index] = port
-		}
-		return ports, true
-	})
+func (c *Cache) Remember(port neutron.Port) {
+	servers := []string{port.DeviceID}
+	if _, found := c.ports.Peek(port.DeviceID); !found {
+		servers = c.ports.Keys() // A trunk subport does not name its server.
+	}
+	for _, server := range servers {
+		c.ports.Update(server, func(ports []neutron.Port) []neutron.Port {
+			index := slices.IndexFunc(ports, func(p neutron.Port) bool { return p.ID == port.ID })
+			if index >= 0 && ports[index].Revision <= port.Revision {
+				ports = slices.Clone(ports)
+				ports[index] = port
+			}
+			return ports
+		})
+	}
 }
 
 // WithSiblings fills the last request for the ports of ids with servers that were made at about
 // the same time as server. Their Nodes are likely to join next, and then need no request.
-func (inv *Cache) WithSiblings(ids []string, server Server) []string {
+func (c *Cache) WithSiblings(ids []string, server Server) []string {
 	room := (serversPerList - len(ids)%serversPerList) % serversPerList
 	distance := func(other Server) time.Duration { return other.created.Sub(server.created).Abs() }
 	var siblings []Server
-	inv.servers.mu.RLock()
-	for _, other := range inv.servers.byID {
+	c.servers.mu.RLock()
+	for _, other := range c.servers.byID {
 		if distance(other) < siblingWindow && len(other.addresses) > 0 && !slices.Contains(ids, other.ID) {
 			siblings = append(siblings, other)
 		}
 	}
-	inv.servers.mu.RUnlock()
+	c.servers.mu.RUnlock()
 	slices.SortFunc(siblings, func(a, b Server) int {
 		return cmp.Or(cmp.Compare(distance(a), distance(b)), cmp.Compare(a.ID, b.ID))
 	})
@@ -88,20 +112,20 @@ func (inv *Cache) WithSiblings(ids []string, server Server) []string {
 	return ids
 }
 
-// considered applies the port tag.
-func (inv *Cache) considered(ports []neutron.Port) []neutron.Port {
-	if !slices.ContainsFunc(ports, inv.tagged) {
+// selected applies the port tag.
+func (c *Cache) selected(ports []neutron.Port) []neutron.Port {
+	if !slices.ContainsFunc(ports, c.tagged) {
 		return ports
 	}
-	return slices.DeleteFunc(slices.Clone(ports), func(port neutron.Port) bool { return !inv.tagged(port) })
+	return slices.DeleteFunc(slices.Clone(ports), func(port neutron.Port) bool { return !c.tagged(port) })
 }
 
-func (inv *Cache) tagged(port neutron.Port) bool {
-	return slices.ContainsFunc(inv.portTags, func(tag string) bool { return slices.Contains(port.Tags, tag) })
+func (c *Cache) tagged(port neutron.Port) bool {
+	return slices.ContainsFunc(c.portTags, func(tag string) bool { return slices.Contains(port.Tags, tag) })
 }
 
-func (inv *Cache) fetchPorts(ctx context.Context, serverIDs []string) (map[string][]neutron.Port, error) {
-	direct, err := inv.neutron.ListPorts(ctx, neutron.PortFilter{DeviceIDs: serverIDs})
+func (c *Cache) readPorts(ctx context.Context, serverIDs []string) (map[string][]neutron.Port, error) {
+	direct, err := c.neutron.ListPorts(ctx, neutron.PortFilter{DeviceIDs: serverIDs})
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +138,7 @@ func (inv *Cache) fetchPorts(ctx context.Context, serverIDs []string) (map[strin
 			subportIDs, serverOf[subport.PortID] = append(subportIDs, subport.PortID), port.DeviceID
 		}
 	}
-	subports, err := inv.neutron.ListPorts(ctx, neutron.PortFilter{Filter: neutron.Filter{IDs: subportIDs}})
+	subports, err := c.neutron.ListPorts(ctx, neutron.PortFilter{Filter: neutron.Filter{IDs: subportIDs}})
 	if err != nil {
 		return nil, err
 	}
@@ -124,11 +148,6 @@ func (inv *Cache) fetchPorts(ctx context.Context, serverIDs []string) (map[strin
 	byServer := map[string][]neutron.Port{}
 	for _, port := range slices.Concat(oldestFirst(direct), oldestFirst(subports)) {
 		server := cmp.Or(serverOf[port.ID], port.DeviceID)
-		for _, cached := range inv.ports.peek(server) {
-			if cached.ID == port.ID && cached.Revision > port.Revision {
-				port = cached // It was written while the list was on its way.
-			}
-		}
 		byServer[server] = append(byServer[server], port)
 	}
 	return byServer, nil

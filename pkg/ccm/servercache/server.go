@@ -9,15 +9,15 @@ import (
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
 
-// Server is the little that is kept of each server in the project.
+// Server is what is kept of each server in the project.
 type Server struct {
 	ID, Name, Status string
 	HostID, Zone     string
 	// Hostname is the metadata item of that name.
 	Hostname  string
 	AccessIPs []netip.Addr
-	// ReadAt is when Nova last described this very server. Later lists that left it out
-	// say that it has not changed.
+	// ReadAt is when Nova last described this server. A later list of changes that leaves it out
+	// means that it has not changed.
 	ReadAt time.Time
 
 	projectID string

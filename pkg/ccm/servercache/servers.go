@@ -8,57 +8,68 @@ import (
 	"sync"
 	"time"
 
+	"github.com/moorline/moorline/pkg/cache"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
 
 const (
-	// A change is stamped before it is committed, and by a host whose clock may be off. So each
-	// list of changes overlaps the last a little, and now and then one looks much further back.
-	overlap       = 10 * time.Second
-	sweepInterval = 15 * time.Minute
-	sweepOverlap  = 5 * time.Minute
+	// Nova stamps a change before it commits it, and on a host whose clock may be off. So each list
+	// of changes overlaps the last a little, and a periodic resync looks much further back.
+	overlap        = 10 * time.Second
+	resyncInterval = 15 * time.Minute
+	resyncOverlap  = 5 * time.Minute
 
-	// missAge is how old a list may be that fails to show a server that nobody asked for before.
+	// missAge is the maximum age of a list that lacks a server which nobody asked for before.
 	missAge = time.Second
+	// listRetryPause separates the tries of a list that gets no answer.
+	listRetryPause = 15 * time.Second
+	// retention is how long flavors, network names and what is known of unlisted servers are kept.
+	retention = 30 * time.Minute
 )
 
-// servers mirrors the project's servers. Nova cannot list by ID, so the mirror is filled by one
-// list of them all and then follows the changes.
+// servers mirrors the project's servers. Nova cannot list by ID, so one list of all servers fills
+// the mirror, and lists of changes keep it current. What lists do not show is read by ID.
 type servers struct {
 	client *openstack.Client
 	nova   *nova.Client
-	gate   *gate
+	// lists holds the time at which the last list began.
+	lists   *cache.Value[time.Time]
+	lookups lookups
+
+	// Only list uses these, and it never runs twice at once.
+	listedAt, resyncedAt time.Time
 
 	mu          sync.RWMutex
 	byID        map[string]Server
 	byShortName map[string][]string
-	// absent holds when Nova last said, of that very ID, that there is no such server.
+	// absent holds when Nova last answered a read of that ID with "not found".
 	absent map[string]time.Time
-	// listedAt and sweptAt are when the last list, and the last wide one, began.
-	listedAt, sweptAt time.Time
+	// listErr is set while lists get no answer, and listRetryAt is when to try the next.
+	listErr     error
+	listRetryAt time.Time
 }
 
 func newServers(client *openstack.Client) *servers {
-	return &servers{
-		client: client, nova: nova.New(client), gate: newGate(),
+	s := &servers{
+		client: client, nova: nova.New(client), lookups: newLookups(),
 		byID: map[string]Server{}, byShortName: map[string][]string{}, absent: map[string]time.Time{},
 	}
+	s.lists = cache.NewValue(s.list)
+	return s
 }
 
 func (s *servers) get(ctx context.Context, id string, maxAge time.Duration) (Server, error) {
-	if err := s.refresh(ctx, maxAge); err != nil {
-		return Server{}, err
-	}
-	s.mu.RLock()
-	_, found := s.byID[id]
-	_, askedBefore := s.absent[id]
-	s.mu.RUnlock()
-	if !found && !askedBefore {
+	_, err := s.refresh(ctx, maxAge)
+	if err == nil && s.isNew(id) {
 		// New servers come in groups, and one list brings them all.
-		if err := s.refresh(ctx, min(maxAge, missAge)); err != nil {
-			return Server{}, err
-		}
+		_, err = s.refresh(ctx, min(maxAge, missAge))
+	}
+	if unanswered(err) {
+		return s.lookUp(ctx, id, maxAge)
+	}
+	if err != nil {
+		return Server{}, err
 	}
 	login, err := s.client.Identity(ctx)
 	if err != nil {
@@ -68,7 +79,14 @@ func (s *servers) get(ctx context.Context, id string, maxAge time.Duration) (Ser
 	if server, found := s.peek(id); found && server.projectID == login.ProjectID {
 		return server, nil
 	}
-	return s.confirm(ctx, id, maxAge)
+	return s.lookUp(ctx, id, maxAge)
+}
+
+func (s *servers) isNew(id string) bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	_, found := s.byID[id]
+	return !found && s.absent[id].IsZero() && !s.lookups.tried(id)
 }
 
 func (s *servers) peek(id string) (Server, bool) {
@@ -78,83 +96,82 @@ func (s *servers) peek(id string) (Server, bool) {
 	return server, found
 }
 
-func (s *servers) confirm(ctx context.Context, id string, maxAge time.Duration) (Server, error) {
-	oldest := oldestAccepted(maxAge)
-	s.mu.RLock()
-	server, absentAt := s.byID[id], s.absent[id]
-	s.mu.RUnlock()
-	if maxAge > 0 && server.ReadAt.After(oldest) {
-		return server, nil
-	}
-	if maxAge > 0 && absentAt.After(oldest) {
-		return Server{}, fmt.Errorf("%w: %s", ErrNoServer, id)
-	}
+// unanswered reports a failed list after which reads by ID may still work. A list waits for every
+// cell of Nova, while a read by ID needs only one.
+func unanswered(err error) bool { return openstack.KindOf(err) == openstack.Unavailable }
 
-	began := time.Now()
-	full, err := s.nova.GetServer(ctx, id)
-	if err != nil && !openstack.IsNotFound(err) {
-		return Server{}, err
-	}
+// refresh brings the mirror up to date and returns when its last list began. While lists get no
+// answer it fails at once, and retries in the background.
+func (s *servers) refresh(ctx context.Context, maxAge time.Duration) (time.Time, error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err != nil {
-		s.remove(id)
-		s.absent[id] = began
-		return Server{}, fmt.Errorf("%w: %w", ErrNoServer, err)
+	err := s.listErr
+	retry := err != nil && !time.Now().Before(s.listRetryAt)
+	if retry {
+		s.listRetryAt = time.Now().Add(listRetryPause)
 	}
-	server = newServer(full, began)
-	s.put(server)
-	return server, nil
+	s.mu.Unlock()
+	if err == nil {
+		return s.lists.Get(ctx, maxAge)
+	}
+	if retry {
+		go s.lists.Get(ctx, missAge) //nolint:errcheck // list records its own outcome.
+	}
+	return time.Time{}, err
 }
 
-func (s *servers) refresh(ctx context.Context, maxAge time.Duration) error {
-	oldest := oldestAccepted(maxAge)
-	needed := func() bool {
-		s.mu.RLock()
-		defer s.mu.RUnlock()
-		return !s.listedAt.After(oldest)
-	}
-	return s.gate.pass(ctx, needed, func() error { return s.list(ctx) })
-}
-
-// list runs within the gate, so it alone writes listedAt and sweptAt.
-func (s *servers) list(ctx context.Context) error {
+func (s *servers) list(ctx context.Context) (time.Time, error) {
 	began := time.Now()
 	var listed []Server
 	filter := nova.ServerFilter{Keep: func(full nova.Server) bool {
 		listed = append(listed, newServer(full, began))
 		return false
 	}}
-	sweep := began.Sub(s.sweptAt) > sweepInterval
+	resync := began.Sub(s.resyncedAt) > resyncInterval
 	if !s.listedAt.IsZero() {
-		lookBack := began.Sub(s.listedAt) + overlap
-		if sweep {
-			lookBack = began.Sub(s.sweptAt) + sweepOverlap
+		since := s.listedAt.Add(-overlap)
+		if resync {
+			since = s.resyncedAt.Add(-resyncOverlap)
 		}
-		filter.ChangesSince = began.Add(s.client.Skew(openstack.Compute) - lookBack)
+		filter.ChangesSince = began.Add(s.client.Skew(openstack.Compute) - began.Sub(since))
 	}
-	if _, err := s.nova.ListServers(ctx, filter); err != nil {
-		return err
+	_, err := s.nova.ListServers(ctx, filter)
+	if err != nil && ctx.Err() != nil {
+		return began, err
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if err == nil && s.listErr != nil {
+		s.lookups.forget(time.Now().Add(maxBackoff)) // Nova is back, so every server gets a new first try.
+	}
+	if s.listErr = nil; unanswered(err) {
+		s.listErr, s.listRetryAt = err, time.Now().Add(listRetryPause)
+	}
+	if err != nil {
+		return began, err
+	}
+	s.store(listed)
+	s.listedAt = began
+	if resync {
+		s.resyncedAt = began
+		maps.DeleteFunc(s.absent, func(_ string, at time.Time) bool { return began.Sub(at) > absentRetention })
+		s.lookups.forget(began.Add(-retention))
+	}
+	return began, nil
+}
+
+func (s *servers) store(listed []Server) {
 	for _, server := range listed {
 		if server.Status == nova.StatusDeleted || server.Status == nova.StatusSoftDeleted {
 			s.remove(server.ID)
 		} else {
 			s.put(server)
 		}
+		s.lookups.answered(server.ID)
 	}
-	s.listedAt = began
-	if sweep {
-		s.sweptAt = began
-		maps.DeleteFunc(s.absent, func(_ string, at time.Time) bool { return began.Sub(at) > retention })
-	}
-	return nil
 }
 
-// put stores a server unless a read that began later has already told its state.
+// put stores a server, unless a read that began later has already given its state.
 func (s *servers) put(server Server) {
 	if s.byID[server.ID].ReadAt.After(server.ReadAt) || s.absent[server.ID].After(server.ReadAt) {
 		return
@@ -177,4 +194,8 @@ func (s *servers) remove(id string) {
 	if len(s.byShortName[short]) == 0 {
 		delete(s.byShortName, short)
 	}
+}
+
+func errNoServer(id string) error {
+	return fmt.Errorf("%w: Nova has none with the ID %s", ErrNoServer, id)
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // serverMicroversion gives tags (2.26) and the flavor's name within the server (2.47). It stays
-// below 2.69, from which a cell that is down yields hollow servers.
+// below 2.69, from which a cell that is down yields servers with most fields missing.
 const serverMicroversion = 47
 
 // The server states that callers tell apart.
@@ -74,9 +74,20 @@ type AttachedVolume struct {
 	ID string `json:"id"`
 }
 
-// GetServer reads one server. Its NotFound is Nova's word about this very ID.
+// GetServer reads one server. It fails as NotFound only if Nova names this ID in its answer.
 func (c *Client) GetServer(ctx context.Context, id string) (Server, error) {
+	return c.getServer(ctx, id, false)
+}
+
+// ProbeServer is GetServer for a caller that does its own back-off. Its failure is not retried, and
+// does not count as an outage of Nova: the server's cell may be the only one that is down.
+func (c *Client) ProbeServer(ctx context.Context, id string) (Server, error) {
+	return c.getServer(ctx, id, true)
+}
+
+func (c *Client) getServer(ctx context.Context, id string, probe bool) (Server, error) {
 	get := request("server_get", http.MethodGet, openstack.Path("servers", id))
+	get.Probe = probe
 	var err error
 	if get.Microversion, err = c.upTo(ctx, serverMicroversion); err != nil {
 		return Server{}, err
@@ -133,7 +144,7 @@ func (f ServerFilter) matches(server Server) bool {
 }
 
 // prefixPattern makes a regular expression for Nova's database. Escapes differ between
-// databases, so any sign becomes a wildcard, and our own check does the rest.
+// databases, so punctuation becomes a wildcard, and our own check does the rest.
 func prefixPattern(prefix string) string {
 	pattern := []byte{'^'}
 	for _, c := range []byte(prefix) {

@@ -16,7 +16,7 @@ import (
 )
 
 // The older interfaces name a Node instead of passing it. None of their methods returns
-// cloudprovider.InstanceNotFound, which callers take as leave to delete the Node.
+// cloudprovider.InstanceNotFound, on which callers delete the Node.
 var (
 	_ cloudprovider.Instances = (*Instances)(nil)
 	_ cloudprovider.Zones     = (*Instances)(nil)
@@ -41,7 +41,7 @@ func (i *Instances) nodeWith(providerID string) *v1.Node {
 	return &v1.Node{Spec: v1.NodeSpec{ProviderID: providerID}}
 }
 
-// describe returns the zero value beside an error, so that each view is one expression.
+// describe returns the zero value beside an error, so that its callers need no branch.
 func (i *Instances) describe(ctx context.Context, node *v1.Node) (cloudprovider.InstanceMetadata, error) {
 	metadata, err := i.InstanceMetadata(ctx, node)
 	if err != nil {
