@@ -59,7 +59,8 @@ func Run(ctx context.Context, argv []string, env Environment) int {
 	if strings.HasPrefix(filepath.Base(argv[0]), "kubectl_complete-") {
 		args = append([]string{cobra.ShellCompRequestCmd}, args...)
 	}
-	root := (&app{Environment: env, output: table}).command()
+	a := &app{Environment: env, output: table}
+	root := a.command()
 	root.SetArgs(args)
 	root.SetOut(env.Out)
 	root.SetErr(env.Err)
@@ -69,6 +70,7 @@ func Run(ctx context.Context, argv []string, env Environment) int {
 	case errors.Is(err, errFindings):
 		return exitFindings
 	default:
+		a.endProgress()
 		for line := range strings.Lines("Error: " + err.Error()) {
 			fmt.Fprintln(env.Err, printable(strings.TrimSuffix(line, "\n")))
 		}
@@ -154,7 +156,7 @@ func (a *app) namespace() (string, error) {
 
 // find takes a nil kube to mean that no cluster is asked.
 func (a *app) find(ctx context.Context, kube *installation.Kube) (*installation.Installation, error) {
-	a.options.Transport = a.Transport
+	a.options.Transport, a.options.Progress = a.Transport, a.progress
 	return installation.Find(ctx, kube, a.options)
 }
 

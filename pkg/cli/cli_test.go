@@ -64,6 +64,27 @@ func TestSettingsComeFromTheInstalledWorkloads(t *testing.T) {
 	})
 }
 
+func TestTwoControllerManagersAreNotGuessedBetween(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(w *world) {
+		for _, name := range []string{"new", "old"} {
+			w.install(name, map[string]string{"my.conf": w.cloud.CloudConf()},
+				"/bin/openstack-cloud-controller-manager", "--cloud-config=/conf/my.conf", "--cluster-name="+name)
+		}
+		w.run("gc").expect(exitFailure, "Deployment new and Deployment old each run a controller manager")
+		w.editDeployment("new", func(d *appsv1.Deployment) { d.Spec.Replicas = new(int32(0)) })
+		w.run("doctor").expect(exitClean, "leads cluster old")
+	})
+}
+
+func (w *world) editDeployment(name string, edit func(*appsv1.Deployment)) {
+	deployments := w.client.AppsV1().Deployments("kube-system")
+	deployment, err := deployments.Get(w.t.Context(), name, metav1.GetOptions{})
+	w.check(err)
+	edit(deployment)
+	_, err = deployments.Update(w.t.Context(), deployment, metav1.UpdateOptions{})
+	w.check(err)
+}
+
 func TestDriverConfiguredOnItsHost(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(w *world) {
 		w.install("manager", map[string]string{"my.conf": w.cloud.CloudConf()},
@@ -93,7 +114,7 @@ func TestUsageErrors(t *testing.T) {
 		for line, want := range map[string]string{
 			"docter":                   "Did you mean this? doctor",
 			"doctor -o yaml":           "write table or json",
-			"status pod":               "write service, pvc, node or instancegroup",
+			"status pod":               "write service, pvc, pv, node or instancegroup",
 			"status svc/absent":        `no service "absent" in namespace default`,
 			"gc --yes":                 "--yes needs --delete",
 			"gc -n shop --delete":      "leave out --namespace",

@@ -13,7 +13,8 @@ func (a *app) doctorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
 		Short: "Check the configuration, the login and the cloud",
-		Long: "Check the configuration, the login, the catalog, networks, quotas, zones and Nodes.\n" +
+		Long: "Check the configuration, the workloads, the login, networks, quotas, zones, " +
+			"Nodes and StorageClasses.\n" +
 			"The exit code is 2 if a finding is an error. With --cloud-config and no kubeconfig, " +
 			"only the cloud is checked.",
 		Args:              cobra.NoArgs,

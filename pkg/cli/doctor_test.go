@@ -2,12 +2,19 @@ package cli
 
 import (
 	"net/http"
+	"slices"
 	"testing"
+	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cloudapi "k8s.io/cloud-provider/api"
 
 	"github.com/moorline/moorline/pkg/cli/doctor"
+	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
@@ -16,7 +23,7 @@ func TestDoctorOnAHealthyCluster(t *testing.T) {
 		checks := map[string]bool{}
 		for _, finding := range decode[doctor.Report](w.run("doctor -o json").expect(exitClean)).Findings {
 			checks[finding.Check] = true
-			if finding.Level != doctor.OK {
+			if finding.Level != doctor.OK && finding.Level != doctor.Skipped {
 				w.t.Errorf("got %+v", finding)
 			}
 		}
@@ -29,7 +36,8 @@ func TestDoctorOnAHealthyCluster(t *testing.T) {
 			}
 		}
 		w.kube = nil
-		w.run("doctor --cloud-config "+w.localFile(w.cloud.CloudConf())).expect(exitClean, "ok login project demo")
+		w.run("doctor --cloud-config "+w.localFile(w.cloud.CloudConf())).expect(exitClean, "ok login project demo",
+			"skipped cluster workloads, leases, Nodes and StorageClasses")
 	})
 }
 
@@ -53,7 +61,7 @@ func (a doctorCase) diagnose(t *testing.T) {
 		}
 		w.run("doctor").expect(code, a.want, a.fix)
 		for _, finding := range decode[doctor.Report](w.run("doctor -o json")).Findings {
-			if finding.Level != doctor.OK && finding.Fix == "" {
+			if finding.Level != doctor.OK && finding.Level != doctor.Skipped && finding.Fix == "" {
 				w.t.Errorf("no fix for %+v", finding)
 			}
 		}
@@ -155,5 +163,80 @@ func TestDoctorFindsTroubleInTheCloudAndTheCluster(t *testing.T) {
 		},
 	} {
 		t.Run(name, a.diagnose)
+	}
+}
+
+func (w *world) addClass(name string, parameters ...string) {
+	class := &storagev1.StorageClass{
+		ObjectMeta: metav1.ObjectMeta{Name: name}, Provisioner: contract.DriverName, Parameters: map[string]string{},
+	}
+	for pair := range slices.Chunk(parameters, 2) {
+		class.Parameters[pair[0]] = pair[1]
+	}
+	w.add(class)
+}
+
+func (w *world) installDriver(ready int32) {
+	w.install("driver", map[string]string{"my.conf": w.cloud.CloudConf()},
+		"/bin/cinder-csi-plugin", "--cloud-config=/conf/my.conf", "--cluster=shop")
+	w.editDeployment("driver", func(d *appsv1.Deployment) {
+		d.Status.ObservedGeneration, d.Status.ReadyReplicas = 1, ready
+	})
+}
+
+func TestDoctorGivesNoFalseAllClear(t *testing.T) {
+	class := func(parameters ...string) func(*world) { return func(w *world) { w.addClass("ssd", parameters...) } }
+	quota := func(kind fakecloud.Quota, limit int) fakecloud.Options {
+		return fakecloud.Options{Quotas: map[fakecloud.Quota]int{kind: limit}}
+	}
+	for name, c := range map[string]doctorCase{
+		"no leader": {want: "error controller no controller manager holds the lease", arrange: func(w *world) {
+			w.check(w.client.CoordinationV1().Leases("kube-system").Delete(w.t.Context(), "cloud-controller-manager",
+				metav1.DeleteOptions{}))
+		}},
+		"uninitialised Node": {want: "error nodes 1 of 2 Nodes are not initialised", arrange: func(w *world) {
+			w.cluster.EditNode("node-1", func(node *v1.Node) {
+				node.Spec.Taints = []v1.Taint{{Key: cloudapi.TaintExternalCloudProvider}}
+			})
+		}},
+		"driver down": {want: "error workloads Deployment driver has none", arrange: func(w *world) {
+			w.installDriver(0)
+		}},
+		"sidecar down": {want: "error controller no CSI sidecar holds", arrange: func(w *world) {
+			w.installDriver(1)
+			w.add(&coordinationv1.Lease{
+				ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "cinder-csi-openstack-org"},
+			})
+		}},
+		"good class":    {arrange: class("type", "fast"), want: "ok classes StorageClass ssd"},
+		"unknown type":  {arrange: class("type", "fsat"), want: "error classes StorageClass ssd", fix: `"fsat"`},
+		"unknown zone":  {arrange: class("availability", "mars"), want: "error classes", fix: "mars"},
+		"bad parameter": {arrange: class("cluster-filesystem", "ja"), want: "error classes", fix: `"ja"`},
+		"type's quota": {
+			options: quota(fakecloud.Volumes.OfType("fast"), 0), arrange: class("type", "fast"),
+			want: "error classes", fix: `type "fast", is used up`,
+		},
+		"quota ahead of Services": {
+			options: quota(fakecloud.LoadBalancers, 1), want: "error quota", fix: "pending objects need 2 more",
+			arrange: func(w *world) { w.addService("a", 80); w.addService("b", 81) },
+		},
+		"quota ahead of claims": {
+			options: quota(fakecloud.Gigabytes, 3), want: "error quota", fix: "0 of 3 GiB of volumes used",
+			arrange: func(w *world) {
+				w.addClass("ssd")
+				w.editClaim(w.addClaim("large", "ssd", ""), func(claim *v1.PersistentVolumeClaim) {
+					claim.Spec.Resources.Requests = gibibytes(5)
+				})
+			},
+		},
+		"credential about to expire": {want: "warning login the credential expires on", arrange: func(w *world) {
+			id := w.cloud.AddExpiringCredential("short", "secret", time.Now().Add(72*time.Hour))
+			w.configure("[Global]\napplication-credential-id=" + id + "\napplication-credential-secret=secret")
+		}},
+		"hidden versions": {
+			options: fakecloud.Options{VersionedRootsOnly: true}, want: "warning catalog Octavia's version",
+		},
+	} {
+		t.Run(name, c.diagnose)
 	}
 }

@@ -30,7 +30,8 @@ func (a *app) gcCommand() *cobra.Command {
 		Long: "List what carries this cluster's mark and has no owner. With --delete, " +
 			"delete it after a confirmation.\n" +
 			"What is unmarked, named by any Service, kept on purpose or younger than ten minutes is never deleted,\n" +
-			"and neither is a volume, a snapshot or a backup. The exit code is 2 if there is something to delete.",
+			"and neither is a volume, a snapshot or a backup. The exit code is 2 if there is something to delete,\n" +
+			"or something that could not be checked.",
 		Example: "  kubectl openstack gc\n  kubectl openstack gc --cloud-config clouds.yaml " +
 			"--cluster-id ID --delete",
 		Args:              cobra.NoArgs,
@@ -59,19 +60,21 @@ func (a *app) collect(ctx context.Context, flags gcFlags) error {
 	}
 	scope := gc.Scope{ClusterID: cmp.Or(flags.clusterID, s.Cluster.ID)}
 	scope.Volumes = scope.ClusterID == s.Cluster.ID || a.options.ClusterName != ""
+	scope.Certain = scope.Volumes && !s.VolumeClusterGuessed
 	report, err := gc.Find(ctx, s, scope)
 	switch {
 	case err != nil:
 		return err
 	case scope.ClusterID == "":
 		return fmt.Errorf("no cluster answers, so give --cluster-id; the marks in this project name: %s",
-			cmp.Or(strings.Join(report.OtherClusters, ", "), "none"))
+			report.Clusters())
 	case !flags.delete || report.Deletable() == 0:
-		return cmp.Or(show(a, report, renderOrphans), findings(report.Deletable() > 0))
+		return cmp.Or(show(a, report, renderOrphans), findings(report.Deletable()+len(report.Unchecked) > 0))
 	}
 	// The list and the question are for the person, so standard output holds only the result.
 	person := &app{Environment: Environment{Out: a.Err}, output: table}
 	if !flags.yes {
+		a.endProgress()
 		if err := show(person, report, renderOrphans); err != nil {
 			return err
 		}
@@ -82,9 +85,10 @@ func (a *app) collect(ctx context.Context, flags gcFlags) error {
 	done := 0
 	result, err := gc.Delete(ctx, s, scope, report, func(orphan gc.Orphan) {
 		done++
+		a.endProgress()
 		fmt.Fprintf(a.Err, "[%d/%d] %s %s\n", done, report.Deletable(), orphan.Kind, printable(orphan.ID))
 	})
-	return errors.Join(err, show(a, result, renderOrphans))
+	return cmp.Or(errors.Join(err, show(a, result, renderOrphans)), findings(len(result.Unchecked) > 0))
 }
 
 // findForGC does without a cluster only if there is none to dial. One that answers with an
@@ -134,10 +138,13 @@ func (a *app) confirm(ctx context.Context, report gc.Report, ownersKnown bool) e
 }
 
 func renderOrphans(p page, report gc.Report) {
-	if len(report.Orphans) == 0 {
-		p.line("Cluster %s has left nothing behind.", report.ClusterID)
-	} else {
+	switch {
+	case len(report.Orphans) > 0:
 		p.row("KIND", "ID", "NAME", "OWNER", "AGE", "VERDICT")
+	case len(report.Unchecked) > 0:
+		p.line("Cluster %s has left no load balancer, floating IP, security group or server.", report.ClusterID)
+	default:
+		p.line("Cluster %s has left nothing behind.", report.ClusterID)
 	}
 	for _, orphan := range report.Orphans {
 		age, verdict := "-", "goes with --delete"
@@ -154,8 +161,12 @@ func renderOrphans(p page, report gc.Report) {
 		}
 		p.row(orphan.Kind, orphan.ID, cmp.Or(orphan.Name, "-"), cmp.Or(orphan.Owner, "-"), age, verdict)
 	}
+	for _, unchecked := range report.Unchecked {
+		p.row()
+		p.line("Not checked: %s.", unchecked)
+	}
 	if len(report.OtherClusters) > 0 {
 		p.row()
-		p.line("Other clusters with marks in this project: %s", strings.Join(report.OtherClusters, ", "))
+		p.line("Other clusters with marks in this project: %s", report.Clusters())
 	}
 }

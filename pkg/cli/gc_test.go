@@ -230,7 +230,7 @@ func TestGCAfterTheClusterIsGone(t *testing.T) {
 		w.failKube("*", apierrors.NewUnauthorized("expired"))
 		w.run(command+" --yes --cluster-id "+clusterID).expect(exitFailure, "expired")
 		w.failKube("*", &net.OpError{Op: "dial", Err: errors.New("connection refused")})
-		w.run(command+" --yes").expect(exitFailure, "give --cluster-id", clusterID)
+		w.run(command+" --yes").expect(exitFailure, "give --cluster-id", clusterID+" (kubernetes)")
 		w.answering("yes\n", command+" --cluster-id "+clusterID).expect(exitFailure, "was not asked",
 			"nothing was deleted")
 		w.expectInventory(inventory{1, 1, 1, 1, 1, 0})
@@ -298,5 +298,19 @@ func TestGCReportsADeletionThatFailsLater(t *testing.T) {
 		w.run("gc --delete --yes").expect(exitFailure, "ended in ERROR", "failed")
 		w.run("gc --delete --yes").expect(exitClean)
 		w.expectInventory(inventory{})
+	})
+}
+
+func TestGCSaysWhatItCannotCheckWithoutTheClustersName(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(w *world) {
+		left := w.cloud.AddVolume(fakecloud.VolumeSpec{Metadata: map[string]string{volume.ClusterKey: "shop"}})
+		o := w.run("gc").expect(exitFindings, `Not checked: 1 volumes, snapshots and backups of a cluster named "shop"`)
+		if strings.Contains(o.out, "nothing behind") {
+			w.t.Error("it gives an all-clear")
+		}
+		w.run("gc --cluster-name shop").expect(exitClean, left.ID)
+		w.run("gc --cluster-name other").expect(exitClean, "nothing behind")
+		w.installDriver(1)
+		w.run("gc").expect(exitClean, left.ID)
 	})
 }

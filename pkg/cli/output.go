@@ -4,9 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"text/tabwriter"
 	"unicode"
+
+	"golang.org/x/term"
 )
 
 // format is the value of --output.
@@ -52,7 +55,22 @@ func printable(text string) string {
 	}, text)
 }
 
+// eraseLine returns to the start of the terminal's line and empties it.
+const eraseLine = "\r\x1b[K"
+
+// progress shows, on a terminal only, one line that says what is being read.
+func (a *app) progress(what string) { a.toTerminal(eraseLine + "Reading " + printable(what) + "...") }
+
+func (a *app) endProgress() { a.toTerminal(eraseLine) }
+
+func (a *app) toTerminal(text string) {
+	if file, isFile := a.Err.(*os.File); isFile && term.IsTerminal(int(file.Fd())) { //nolint:gosec // It fits.
+		fmt.Fprint(file, text)
+	}
+}
+
 func show[Report any](a *app, report Report, render func(page, Report)) error {
+	a.endProgress()
 	if a.output == asJSON {
 		encoder := json.NewEncoder(a.Out)
 		encoder.SetIndent("", "  ")

@@ -13,14 +13,15 @@ import (
 
 func (a *app) statusCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "status [service|pvc|node|instancegroup [NAME]]",
+		Use:   "status [service|pvc|pv|node|instancegroup [NAME]]",
 		Short: "Show an object and the cloud resources behind it",
 		Long: "With a name, show the object, the tree of cloud resources behind it, and why it is not healthy.\n" +
 			"With none, show one line for each object, in all namespaces unless -n is given.\n" +
+			"A PersistentVolume can also be named by its Cinder ID.\n" +
 			"The exit code is 2 if anything shown is not healthy.",
 		Example:           "  kubectl openstack status service web -n shop\n  kubectl openstack status pvc",
 		Args:              cobra.MaximumNArgs(2),
-		ValidArgsFunction: a.completeStatus,
+		ValidArgsFunction: a.completeObject(status.Kinds()...),
 		RunE: func(command *cobra.Command, args []string) error {
 			query, err := a.statusQuery(args)
 			if err != nil {
@@ -34,7 +35,7 @@ func (a *app) statusCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			render := renderOverview
+			render := func(p page, report status.Report) { renderOverview(p, report, query.Kind == status.Volume) }
 			if query.Name != "" {
 				render = renderTree
 			}
@@ -60,32 +61,39 @@ func (a *app) statusQuery(args []string) (query status.Query, err error) {
 	return query, err
 }
 
-func (a *app) completeStatus(command *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-	var choices []string
-	switch len(args) {
-	case 0:
-		for _, kind := range status.Kinds() {
-			choices = append(choices, string(kind))
+func (a *app) completeObject(kinds ...status.Kind) cobra.CompletionFunc {
+	return func(command *cobra.Command, args []string, _ string) (choices []string, _ cobra.ShellCompDirective) {
+		switch len(args) {
+		case 0:
+			for _, kind := range kinds {
+				choices = append(choices, string(kind))
+			}
+		case 1:
+			kind, kindErr := status.ParseKind(args[0])
+			kube, kubeErr := a.kube()
+			namespace, namespaceErr := a.namespace()
+			if cmp.Or(kindErr, kubeErr, namespaceErr) == nil {
+				choices = status.Names(command.Context(), kube, kind, namespace)
+			}
 		}
-	case 1:
-		kind, kindErr := status.ParseKind(args[0])
-		kube, kubeErr := a.kube()
-		namespace, namespaceErr := a.namespace()
-		if cmp.Or(kindErr, kubeErr, namespaceErr) == nil {
-			choices = status.Names(command.Context(), kube, kind, namespace)
-		}
+		return choices, cobra.ShellCompDirectiveNoFileComp
 	}
-	return choices, cobra.ShellCompDirectiveNoFileComp
 }
 
-func renderOverview(p page, report status.Report) {
+func renderOverview(p page, report status.Report, withIDs bool) {
 	if len(report.Objects) == 0 {
 		p.line("Nothing found.")
 		return
 	}
-	p.row("KIND", "NAME", "HEALTH", "STATE", "WHY")
+	row := func(kind, name, id string, rest ...string) {
+		if withIDs {
+			rest = append([]string{id}, rest...)
+		}
+		p.row(append([]string{kind, name}, rest...)...)
+	}
+	row("KIND", "NAME", "CINDER ID", "HEALTH", "STATE", "WHY")
 	for _, object := range report.Objects {
-		p.row(object.Kind, object.Name, string(object.Health), object.State,
+		row(object.Kind, object.Name, object.ID, string(object.Health), object.State,
 			strings.Join(object.Why[:min(1, len(object.Why))], ""))
 	}
 }

@@ -112,6 +112,7 @@ func (w *world) addClaim(name, class, volumeID string) *v1.PersistentVolumeClaim
 	if volumeID != "" {
 		claim.Spec.VolumeName = "pv-" + name
 		pv := &v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: claim.Spec.VolumeName}}
+		pv.Status.Phase = v1.VolumeBound
 		pv.Spec.CSI = &v1.CSIPersistentVolumeSource{Driver: contract.DriverName, VolumeHandle: volumeID}
 		w.add(pv)
 	}
@@ -130,6 +131,7 @@ func TestStatusOfClaims(t *testing.T) {
 		volume := w.cloud.AddVolume(fakecloud.VolumeSpec{Size: 5})
 		w.cloud.AttachVolume(w.servers[0].ID, volume.ID)
 		w.addClaim("data", "cinder", volume.ID)
+		w.addAttachment("pv-data", "node-1")
 		w.run("status pvc data").expect(exitClean, "volume 5 GiB", "in-use in az1 "+volume.ID, w.servers[0].ID)
 
 		w.add(&storagev1.VolumeAttachment{
@@ -153,6 +155,6 @@ func TestStatusOfClaims(t *testing.T) {
 			w.t.Error("another driver's claim is listed")
 		}
 		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Service: fakecloud.BlockStorage}, ProxyPage: true})
-		w.run("status pvc lost").expect(exitFindings, "volume failing unknown")
+		w.run("status pvc lost").expect(exitFindings, "volume unknown not read")
 	})
 }

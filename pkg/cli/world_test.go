@@ -182,7 +182,7 @@ func (w *world) answering(input, line string) outcome {
 	if strings.Contains(out.String()+errOut.String(), fakecloud.Password) {
 		w.t.Errorf("%s printed the password", line)
 	}
-	w.t.Logf("$ kubectl openstack %s\n%s%s", line, &errOut, &out)
+	w.t.Logf("$ kubectl openstack %s\n%s%.6000s", line, &errOut, &out)
 	return outcome{w.t, code, out.String(), errOut.String()}
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
@@ -23,15 +24,33 @@ func checkLogin(ctx context.Context, c check, cloud *openstack.Client) bool {
 	switch {
 	case err == nil:
 		c.ok("project %s (%s), region %s", identity.ProjectName, identity.ProjectID, cmp.Or(identity.Region, "not set"))
+		checkExpiry(c, cloud)
 	case untrusted:
 		c.add(Error, "Set [Global] ca-file to the cloud's CA bundle.", "%v", err)
 	case openstack.KindOf(err) == openstack.Unavailable:
 		c.add(Error, "Check [Global] auth-url, and that this machine can reach it.", "%v", err)
 	default:
-		c.add(Error, "Check the credential, its domain and its project in [Global]. "+
+		c.add(Error, "Check the credential, its domain, its project and the region in [Global]. "+
 			"An application credential may have expired.", "%v", err)
 	}
 	return err == nil
+}
+
+// expiryNotice is how long before a credential's end doctor warns of it.
+const expiryNotice = 30 * 24 * time.Hour
+
+func checkExpiry(c check, cloud *openstack.Client) {
+	switch expires, known := cloud.CredentialExpiry(); {
+	case !known:
+		c.skip("the credential's expiry", "Keystone tells it only for an application credential that may read itself")
+	case expires.IsZero():
+		c.ok("the credential does not expire")
+	case time.Until(expires) < expiryNotice:
+		c.add(Warning, "Put a new application credential in the Secret. The programs reload it.",
+			"the credential expires on %s", expires.UTC().Format(time.RFC1123))
+	default:
+		c.ok("the credential lasts until %s", expires.UTC().Format(time.DateOnly))
+	}
 }
 
 // need is a service that a program uses.
@@ -100,9 +119,13 @@ func checkCatalog(ctx context.Context, c check, cloud *openstack.Client, needs [
 			continue
 		}
 		has[n.service] = true
-		if versions.Max.AtLeast(n.wanted) {
+		switch {
+		case versions.Assumed:
+			c.add(Warning, "Ask the cloud's administrator to expose the service's root URL.",
+				"%s's version is hidden, so %s is assumed", n.service, versions.Max)
+		case versions.Max.AtLeast(n.wanted):
 			c.ok("%s %s", n.service, versions.Max)
-		} else {
+		default:
 			c.add(Warning, "Do without that, or ask for a newer cloud.", "%s %s is older than %s, so %s",
 				n.service, versions.Max, n.wanted, n.older)
 		}
@@ -127,7 +150,7 @@ func checkProvider(ctx context.Context, c check, cloud *openstack.Client, provid
 // nearlyFull is the share of a quota, in percent, from which its use is a warning.
 const nearlyFull = 90
 
-func checkQuotas(ctx context.Context, c check, cloud *openstack.Client, has map[openstack.Service]bool) {
+func checkQuotas(ctx context.Context, c check, cloud *openstack.Client, has map[openstack.Service]bool, ahead demand) {
 	for _, source := range []struct {
 		service openstack.Service
 		read    func(context.Context) ([]openstack.Usage, error)
@@ -141,12 +164,12 @@ func checkQuotas(ctx context.Context, c check, cloud *openstack.Client, has map[
 			continue
 		}
 		if usage, err := source.read(ctx); !c.failed("the quotas of "+string(source.service), err) {
-			judgeQuotas(c, source.service, usage)
+			judgeQuotas(c, source.service, usage, ahead)
 		}
 	}
 }
 
-func judgeQuotas(c check, service openstack.Service, usage []openstack.Usage) {
+func judgeQuotas(c check, service openstack.Service, usage []openstack.Usage, ahead demand) {
 	const fix = "Ask the cloud's operator for more, or free some: `kubectl openstack gc` lists what is left over."
 	var roomy []string
 	limited := false
@@ -156,6 +179,8 @@ func judgeQuotas(c check, service openstack.Service, usage []openstack.Usage) {
 		}
 		limited = true
 		switch text := fmt.Sprintf("%d of %d %s", u.Used, u.Limit, u.Resource); {
+		case ahead[u.Resource] > 0 && u.Used+ahead[u.Resource] > u.Limit:
+			c.add(Error, fix, "%s: %s used, and pending objects need %d more", service, text, ahead[u.Resource])
 		case u.Used >= u.Limit:
 			c.add(Warning, fix, "%s: %s used, so no more can be made", service, text)
 		case 100*u.Used >= nearlyFull*u.Limit:

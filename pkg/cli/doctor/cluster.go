@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	cloudapi "k8s.io/cloud-provider/api"
 
 	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/cli/installation"
@@ -20,17 +21,20 @@ import (
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
 
-func checkController(ctx context.Context, c check, s *installation.Installation) {
-	switch leader, err := s.Leader(ctx); {
-	case err != nil:
-		c.add(Warning, "Use an account that may read Leases.",
-			"cannot tell whether the controller manager runs: %v", err)
-	case leader == "":
-		c.add(Warning, installation.NoLeaderFix, "%s", installation.NoLeader)
-	case s.Policy.ObserveOnly:
-		c.add(Warning, "Remove the flag to let it act.", "the controller manager runs with --observe-only")
-	default:
-		c.ok("%s leads cluster %s (%s)", leader, s.Cluster.Name, s.Cluster.ID)
+// joinLimit is far more than a Node needs to be initialised.
+const joinLimit = 2 * time.Minute
+
+func checkInitialised(c check, nodes []v1.Node) {
+	var late []string
+	for _, node := range nodes {
+		if time.Since(node.CreationTimestamp.Time) > joinLimit && slices.ContainsFunc(node.Spec.Taints,
+			func(t v1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider }) {
+			late = append(late, node.Name)
+		}
+	}
+	if len(late) > 0 {
+		c.add(Error, "Run `kubectl openstack status node "+late[0]+"`.",
+			"%d of %d Nodes are not initialised, so no pod starts on them", len(late), len(nodes))
 	}
 }
 
@@ -39,6 +43,7 @@ func checkNodes(ctx context.Context, c check, s *installation.Installation) {
 	if c.failed("Nodes", err) {
 		return
 	}
+	checkInitialised(c, nodes.Items)
 	servers, matched := s.Inventory(), 0
 	for _, node := range nodes.Items {
 		switch _, err := servers.Find(ctx, &node, time.Hour); {

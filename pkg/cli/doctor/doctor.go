@@ -15,14 +15,15 @@ import (
 // Level says how much a finding matters.
 type Level string
 
-// The levels. An Error is something that does not work now.
+// The levels. An Error is something that does not work now. Skipped is a check that could not be made.
 const (
 	OK      Level = "ok"
+	Skipped Level = "skipped"
 	Warning Level = "warning"
 	Error   Level = "error"
 )
 
-// Finding is the outcome of one check. Every one that is not OK has a Fix.
+// Finding is the outcome of one check. Every Warning and Error has a Fix.
 type Finding struct {
 	Check   string `json:"check"`
 	Level   Level  `json:"level"`
@@ -56,6 +57,8 @@ func (c check) add(level Level, fix, format string, args ...any) {
 
 func (c check) ok(format string, args ...any) { c.add(OK, "", format, args...) }
 
+func (c check) skip(what, why string) { c.add(Skipped, "", "%s: %s", what, why) }
+
 // failed files a request that failed, and reports whether it did.
 func (c check) failed(what string, err error) bool {
 	switch kind := openstack.KindOf(err); {
@@ -74,37 +77,72 @@ func (c check) failed(what string, err error) bool {
 // Run goes on past a failure wherever later checks can still mean something.
 func Run(ctx context.Context, s *installation.Installation) Report {
 	var report Report
-	named := func(name string) check { return check{name, &report} }
+	named := func(name string) check {
+		s.Progress(name)
+		return check{name, &report}
+	}
 	checkConfiguration(named("configuration"), s.Manager)
 	checkConfiguration(named("configuration"), s.Driver)
-	if s.Kube != nil {
+	var ahead demand
+	if s.Kube == nil {
+		named("cluster").skip("workloads, leases, Nodes and StorageClasses", "no cluster is configured")
+	} else {
+		checkWorkloads(named("workloads"), s)
 		checkController(ctx, named("controller"), s)
+		if s.Runs(installation.CSIController) {
+			checkSidecars(ctx, named("controller"), s)
+		}
+		var err error
+		ahead, err = readDemand(ctx, s)
+		named("quota").failed("what pending Services and claims need", err)
 	}
 	if s.Manager.Err == nil && checkLogin(ctx, named("login"), s.Cloud()) {
-		cloud, cfg := s.Cloud(), s.Manager.Config
-		has := checkCatalog(ctx, named("catalog"), cloud, managerNeeds(cfg))
-		if has[openstack.Network] {
-			checkNetworks(ctx, named, cloud, cfg)
-		}
-		if has[openstack.LoadBalancer] {
-			checkProvider(ctx, named("provider"), cloud, cfg.LoadBalancer.Provider)
-		}
-		checkQuotas(ctx, named("quota"), cloud, has)
-		if s.Kube != nil && has[openstack.Compute] {
-			checkNodes(ctx, named("nodes"), s)
-		}
+		checkManagerCloud(ctx, named, s, ahead)
+	} else {
+		named("cloud").skip("the catalog, networks, quotas and Nodes", "the plugin cannot log in")
 	}
+	checkDriverClouds(ctx, named, s, ahead)
+	return report
+}
+
+func checkManagerCloud(ctx context.Context, named func(string) check, s *installation.Installation, ahead demand) {
+	cloud, cfg := s.Cloud(), s.Manager.Config
+	has := checkCatalog(ctx, named("catalog"), cloud, managerNeeds(cfg))
+	if has[openstack.Network] {
+		checkNetworks(ctx, named, cloud, cfg)
+	}
+	if has[openstack.LoadBalancer] {
+		checkProvider(ctx, named("provider"), cloud, cfg.LoadBalancer.Provider)
+	}
+	checkQuotas(ctx, named("quota"), cloud, has, ahead)
+	if s.Kube != nil && has[openstack.Compute] {
+		checkNodes(ctx, named("nodes"), s)
+	}
+}
+
+func checkDriverClouds(ctx context.Context, named func(string) check, s *installation.Installation, ahead demand) {
+	if len(s.Driver.Clouds) > 1 {
+		// Which cloud a claim will use is not known here.
+		ahead = nil
+	}
+	usable := len(s.Driver.Clouds) > 0
 	for _, cloud := range s.Driver.Clouds {
-		if !checkLogin(ctx, named("login"), cloud) {
+		var has map[openstack.Service]bool
+		if checkLogin(ctx, named("login"), cloud) {
+			has = checkCatalog(ctx, named("catalog"), cloud, driverNeeds())
+		}
+		if !has[openstack.Volume] || !has[openstack.Compute] {
+			usable = false
 			continue
 		}
-		has := checkCatalog(ctx, named("catalog"), cloud, driverNeeds())
-		if has[openstack.Volume] && has[openstack.Compute] {
-			checkQuotas(ctx, named("quota"), cloud, map[openstack.Service]bool{openstack.Volume: true})
-			checkZones(ctx, named("zones"), s, cloud)
-		}
+		checkQuotas(ctx, named("quota"), cloud, map[openstack.Service]bool{openstack.Volume: true}, ahead)
+		checkZones(ctx, named("zones"), s, cloud)
 	}
-	return report
+	if !usable {
+		named("volumes").skip("Cinder's quotas, zones and the StorageClasses", "Cinder or Nova cannot be asked")
+	} else if s.Kube != nil {
+		checkClasses(ctx, named("classes"), s)
+	}
 }
 
 func checkConfiguration(c check, settings *installation.Settings) {

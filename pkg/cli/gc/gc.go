@@ -7,7 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/openstack"
@@ -39,6 +42,19 @@ type Report struct {
 	Orphans   []Orphan `json:"orphans"`
 	// OtherClusters are the IDs in the marks of the project's other resources.
 	OtherClusters []string `json:"otherClusters,omitempty"`
+	// ClusterNames gives the name of each cluster, by its ID, where a description has it.
+	ClusterNames map[string]string `json:"clusterNames,omitempty"`
+	// Unchecked says what may be this cluster's and is not listed.
+	Unchecked []string `json:"unchecked,omitempty"`
+}
+
+// Clusters describes the OtherClusters.
+func (r Report) Clusters() string {
+	var all []string
+	for _, id := range r.OtherClusters {
+		all = append(all, fmt.Sprintf("%s (%s)", id, cmp.Or(r.ClusterNames[id], "name unknown")))
+	}
+	return cmp.Or(strings.Join(all, ", "), "none")
 }
 
 // Deletable counts the orphans that may be deleted and still exist.
@@ -58,7 +74,8 @@ type Scope struct {
 	// all the same.
 	ClusterID string
 	// Volumes includes those with the installation's VolumeCluster, which is a name and not the ID.
-	Volumes bool
+	// Unless that name is Certain, the report counts those with other names too.
+	Volumes, Certain bool
 }
 
 // scan is one look at the cloud and the cluster.
@@ -68,7 +85,8 @@ type scan struct {
 	cloud     resources
 	live      owners
 
-	orphans []Orphan
+	orphans   []Orphan
+	unchecked []string
 	// keptOwners gives, by owner UID, why one of its resources is kept. The rest serve that one.
 	keptOwners map[string]string
 	// toDelete holds the IDs of what is to be deleted, and of the ports that go with it.
@@ -81,6 +99,7 @@ func Find(ctx context.Context, s *installation.Installation, scope Scope) (Repor
 		installed: s, scope: scope, orphans: []Orphan{}, keptOwners: map[string]string{}, toDelete: map[string]bool{},
 	}
 	var err error
+	s.Progress("the project's resources")
 	// The cloud is read first, so that whatever it holds has an owner that is older still.
 	if v.cloud, err = readCloud(ctx, s, scope); err != nil {
 		return Report{}, fmt.Errorf("reading the cloud: %w", err)
@@ -97,9 +116,10 @@ func Find(ctx context.Context, s *installation.Installation, scope Scope) (Repor
 	}
 	// An address goes before the port that it is bound to, so that none is left unbound by a failure.
 	slices.SortStableFunc(v.orphans, func(a, b Orphan) int { return rank(a) - rank(b) })
-	return Report{
-		ClusterID: scope.ClusterID, Orphans: v.orphans, OtherClusters: v.cloud.otherClusters(scope.ClusterID),
-	}, nil
+	names := v.cloud.clusterNames()
+	report := Report{ClusterID: scope.ClusterID, Orphans: v.orphans, ClusterNames: names, Unchecked: v.unchecked}
+	report.OtherClusters = sets.List(sets.KeySet(names).Delete(scope.ClusterID))
+	return report, nil
 }
 
 func rank(o Orphan) int {

@@ -1,12 +1,14 @@
 package gc
 
 import (
+	"cmp"
 	"context"
 	"errors"
-
-	"k8s.io/apimachinery/pkg/util/sets"
+	"regexp"
+	"strings"
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
@@ -14,7 +16,7 @@ import (
 	"github.com/moorline/moorline/pkg/ownership"
 )
 
-// resources is what the project has, whoever's it is, but for ofGroups and storage.
+// resources is what the project has, whoever's it is, but for ofGroups.
 type resources struct {
 	balancers      []octavia.LoadBalancer
 	listeners      []octavia.Listener
@@ -24,7 +26,8 @@ type resources struct {
 
 	groupEngine *instancegroup.Engine
 	ofGroups    []instancegroup.Resource
-	storage     []Orphan
+	// storage is by the name of the cluster that made it.
+	storage map[string][]Orphan
 }
 
 func readCloud(ctx context.Context, s *installation.Installation, scope Scope) (resources, error) {
@@ -45,15 +48,14 @@ func readCloud(ctx context.Context, s *installation.Installation, scope Scope) (
 		return r, err
 	}
 	r.groupEngine = instancegroup.NewEngine(s.Cloud(), s.Manager.Config, ownership.Cluster{ID: scope.ClusterID})
-	if r.ofGroups, err = r.groupEngine.Resources(ctx); err != nil || !scope.Volumes {
+	if r.ofGroups, err = r.groupEngine.Resources(ctx); err != nil {
 		return r, err
 	}
+	r.storage = map[string][]Orphan{}
 	for _, cloud := range s.Driver.Clouds {
-		marked, err := readStorage(ctx, cloud, s.VolumeCluster)
-		if err != nil {
+		if err := readStorage(ctx, cloud, r.storage); err != nil {
 			return r, err
 		}
-		r.storage = append(r.storage, marked...)
 	}
 	return r, nil
 }
@@ -82,17 +84,26 @@ func (r *resources) ownerName(uid string) string {
 	return ""
 }
 
-func (r *resources) otherClusters(own string) []string {
-	ids := sets.New[string]()
+var clusterInDescription = regexp.MustCompile(`(?:from|in) cluster ([^\s\[]+)`)
+
+// clusterNames has each cluster that a mark names, by its ID. Its name is "" unless a resource gives it.
+func (r *resources) clusterNames() map[string]string {
+	names := map[string]string{}
+	add := func(name string, ids ...string) {
+		if len(ids) > 1 {
+			name = ""
+		}
+		for _, id := range ids {
+			names[id] = cmp.Or(names[id], name)
+		}
+	}
 	stamped := func(description string) {
-		stamp, _ := ownership.ParseStamp(description)
-		ids.Insert(stamp.ClusterID)
-	}
-	for _, lb := range r.balancers {
-		ids.Insert(ownership.ClusterIDs(lb.Tags)...)
-	}
-	for _, listener := range r.listeners {
-		ids.Insert(ownership.ClusterIDs(listener.Tags)...)
+		if stamp, ok := ownership.ParseStamp(description); ok && stamp.ClusterID != "" {
+			add("", stamp.ClusterID)
+			if match := clusterInDescription.FindStringSubmatch(description); match != nil {
+				add(match[1], stamp.ClusterID)
+			}
+		}
 	}
 	for _, ip := range r.floatingIPs {
 		stamped(ip.Description)
@@ -100,5 +111,16 @@ func (r *resources) otherClusters(own string) []string {
 	for _, group := range r.securityGroups {
 		stamped(group.Description)
 	}
-	return sets.List(ids.Delete("", own))
+	for _, lb := range r.balancers {
+		add("", ownership.ClusterIDs(lb.Tags)...)
+		for _, user := range ownership.Owners(lb.Tags, ownership.Service) {
+			if start, named := strings.CutSuffix(lb.Name, "_"+user.Namespace+"_"+user.Name); named {
+				add(strings.TrimPrefix(start, model.NamePrefix), ownership.ClusterIDs(lb.Tags)...)
+			}
+		}
+	}
+	for _, listener := range r.listeners {
+		add("", ownership.ClusterIDs(listener.Tags)...)
+	}
+	return names
 }

@@ -3,6 +3,9 @@ package gc
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/moorline/moorline/pkg/csi/volume"
@@ -10,10 +13,10 @@ import (
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 )
 
-// readStorage lists what the CSI driver made for a cluster. None of it gets a way to be removed.
-func readStorage(ctx context.Context, cloud *openstack.Client, cluster string) ([]Orphan, error) {
+// readStorage adds what CSI drivers made, by the name of their cluster. None of it gets a way to be removed.
+func readStorage(ctx context.Context, cloud *openstack.Client, marked map[string][]Orphan) error {
 	if has, err := cloud.Has(ctx, openstack.Volume); !has {
-		return nil, err
+		return err
 	}
 	client := cinder.New(cloud)
 	volumes, volumesErr := client.Volumes(ctx)
@@ -23,11 +26,10 @@ func readStorage(ctx context.Context, cloud *openstack.Client, cluster string) (
 		// Many clouds offer no backups, and say so by policy.
 		backupsErr = nil
 	}
-	var marked []Orphan
 	add := func(kind, id, name, ownerKey string, created openstack.Time, metadata map[string]string) {
-		if value, ok := metadata[volume.ClusterKey]; ok && value == cluster {
+		if cluster, ok := metadata[volume.ClusterKey]; ok {
 			owner := strings.Trim(metadata[ownerKey+"/namespace"]+"/"+metadata[ownerKey+"/name"], "/")
-			marked = append(marked,
+			marked[cluster] = append(marked[cluster],
 				Orphan{
 					Kind: kind, ID: id, Name: name, Owner: owner, Created: created.Time,
 					Kept: "it holds data; delete it by hand",
@@ -43,13 +45,20 @@ func readStorage(ctx context.Context, cloud *openstack.Client, cluster string) (
 	for _, b := range backups {
 		add("backup", b.ID, b.Name, "csi.storage.k8s.io/volumesnapshot", b.CreatedAt, b.Metadata)
 	}
-	return marked, errors.Join(volumesErr, snapshotsErr, backupsErr)
+	return errors.Join(volumesErr, snapshotsErr, backupsErr)
 }
 
 func (v *scan) storage() {
-	for _, orphan := range v.cloud.storage {
-		if !v.live.storage.Has(orphan.ID) {
-			v.add(orphan)
+	for _, cluster := range slices.Sorted(maps.Keys(v.cloud.storage)) {
+		unused := slices.DeleteFunc(v.cloud.storage[cluster], func(o Orphan) bool { return v.live.storage.Has(o.ID) })
+		switch {
+		case v.scope.Volumes && cluster == v.installed.VolumeCluster:
+			for _, orphan := range unused {
+				v.add(orphan)
+			}
+		case !v.scope.Certain && len(unused) > 0:
+			v.unchecked = append(v.unchecked, fmt.Sprintf("%d volumes, snapshots and backups of a cluster named %q. "+
+				"No CSI driver says what this one is named: give --cluster-name", len(unused), cluster))
 		}
 	}
 }

@@ -45,6 +45,8 @@ type Options struct {
 
 	// Transport replaces the network on the way to the cloud.
 	Transport http.RoundTripper
+	// Progress, if set, is told what is about to be read.
+	Progress func(what string)
 }
 
 // Installation is what the plugin knows about the installed programs.
@@ -53,11 +55,19 @@ type Installation struct {
 	Kube    *Kube
 	Cluster ownership.Cluster
 	Policy  service.Policy
-	// VolumeCluster is the CSI driver's --cluster.
-	VolumeCluster string
+	// VolumeCluster is the CSI driver's --cluster. It is a guess if neither the driver nor the user says it.
+	VolumeCluster        string
+	VolumeClusterGuessed bool
+	// Workloads are those in Namespace.
+	Workloads []Workload
+	Namespace string
+	// Progress is to be told what is about to be read, when that may take a while.
+	Progress func(what string)
 
 	// Manager and Driver are the same value where both programs share their configuration.
 	Manager, Driver *Settings
+
+	election election
 }
 
 // Settings is one program's configuration.
@@ -78,7 +88,10 @@ func (s *Installation) Cloud() *openstack.Client { return s.Manager.Clouds[0] }
 // Find makes no request to the cloud. A configuration that is unusable is no error here, so
 // that it can be diagnosed: see Settings.Err.
 func Find(ctx context.Context, kube *Kube, options Options) (*Installation, error) {
-	s := &Installation{Kube: kube, Policy: service.DefaultPolicy()}
+	s := &Installation{Kube: kube, Policy: service.DefaultPolicy(), election: defaultElection()}
+	if s.Namespace, s.Progress = options.Namespace, options.Progress; s.Progress == nil {
+		s.Progress = func(string) {}
+	}
 	var manager, driver *program
 	if kube != nil {
 		own, err := kube.CoreV1().Services(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
@@ -86,14 +99,20 @@ func Find(ctx context.Context, kube *Kube, options Options) (*Installation, erro
 			return nil, fmt.Errorf("reading the cluster's ID: %w", err)
 		}
 		s.Cluster.ID = string(own.UID)
-		if manager, driver, err = findPrograms(ctx, kube, options.Namespace); err != nil {
+		if s.Workloads, err = findWorkloads(ctx, kube, options.Namespace); err != nil {
+			return nil, err
+		}
+		if manager, err = programFor(ControllerManager, s.Workloads, options); err != nil {
+			return nil, err
+		}
+		if driver, err = programFor(CSIController, s.Workloads, options); err != nil {
 			return nil, err
 		}
 	} else if len(options.ConfigPaths) == 0 {
 		return nil, errors.New("with no cluster to read the configuration from, give --cloud-config")
 	}
 	if manager != nil {
-		s.Policy = manager.policy
+		s.Policy, s.election = manager.policy, manager.election
 	}
 	s.Policy.ClusterName = cmp.Or(options.ClusterName, s.Policy.ClusterName)
 	s.Cluster.Name = s.Policy.ClusterName
@@ -101,6 +120,7 @@ func Find(ctx context.Context, kube *Kube, options Options) (*Installation, erro
 	if driver != nil && options.ClusterName == "" {
 		s.VolumeCluster = driver.volumeCluster
 	}
+	s.VolumeClusterGuessed = driver == nil && options.ClusterName == ""
 	s.loadSettings(ctx, options, manager, driver)
 	return s, nil
 }

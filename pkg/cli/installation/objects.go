@@ -6,8 +6,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup"
@@ -67,4 +69,15 @@ func CinderID(volume *v1.PersistentVolume) string {
 		return source.Cinder.VolumeID
 	}
 	return ""
+}
+
+// IsCinderClass includes the provisioner that was built into Kubernetes, whose claims go to the driver.
+func IsCinderClass(class *storagev1.StorageClass) bool {
+	return class.Provisioner == contract.DriverName || class.Provisioner == "kubernetes.io/cinder"
+}
+
+// WaitsForPod reports whether nobody has asked for the claim's volume yet.
+func WaitsForPod(claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
+	return ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer &&
+		claim.Annotations["volume.kubernetes.io/selected-node"] == ""
 }

@@ -1,9 +1,6 @@
 package installation
 
 import (
-	"cmp"
-	"context"
-	"fmt"
 	"path"
 	"regexp"
 	"slices"
@@ -11,7 +8,6 @@ import (
 
 	"github.com/spf13/pflag"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/service"
 	"github.com/moorline/moorline/pkg/config"
@@ -37,52 +33,7 @@ type flags struct {
 	configPaths, cloudNames []string
 	volumeCluster           string
 	controllerService       bool
-}
-
-// findPrograms returns the controller manager and the CSI controller, where they are installed.
-func findPrograms(ctx context.Context, kube *Kube, namespace string) (manager, driver *program, err error) {
-	pods, err := podSpecs(ctx, kube, namespace)
-	if err != nil {
-		// Going on with default flags would give answers about another cluster name.
-		return nil, nil, fmt.Errorf("looking for the controller manager and the CSI driver: %w", err)
-	}
-	for _, pod := range pods {
-		for _, container := range pod.Containers {
-			p := &program{container: container, volumes: pod.Volumes}
-			if !p.runs(managerBinary) && !p.runs(driverBinary) {
-				continue
-			}
-			if err := p.parseFlags(); err != nil {
-				return nil, nil, fmt.Errorf("the arguments of container %s in %s: %w", container.Name, namespace, err)
-			}
-			if p.runs(managerBinary) {
-				manager = cmp.Or(manager, p)
-			} else if p.controllerService {
-				driver = cmp.Or(driver, p)
-			}
-		}
-	}
-	return manager, driver, nil
-}
-
-// podSpecs puts Deployments first: an old node plugin offers the controller service too.
-func podSpecs(ctx context.Context, kube *Kube, namespace string) ([]v1.PodSpec, error) {
-	deployments, err := kube.AppsV1().Deployments(namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	daemonSets, err := kube.AppsV1().DaemonSets(namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
-	var specs []v1.PodSpec
-	for _, deployment := range deployments.Items {
-		specs = append(specs, deployment.Spec.Template.Spec)
-	}
-	for _, daemonSet := range daemonSets.Items {
-		specs = append(specs, daemonSet.Spec.Template.Spec)
-	}
-	return specs, nil
+	election                election
 }
 
 // programWithSecret is a pod that mounts the Secret in the usual place, with the environment
@@ -126,6 +77,10 @@ func (p *program) parseFlags() error {
 	set.BoolVar(&p.policy.ClassOnly, "load-balancer-class-only", false, "")
 	set.BoolVar(&p.policy.AdoptRestored, "adopt-restored-load-balancers", false, "")
 	set.BoolVar(&p.policy.ObserveOnly, "observe-only", false, "")
+	p.election = defaultElection()
+	set.BoolVar(&p.election.on, "leader-elect", p.election.on, "")
+	set.StringVar(&p.election.namespace, "leader-elect-resource-namespace", p.election.namespace, "")
+	set.StringVar(&p.election.name, "leader-elect-resource-name", p.election.name, "")
 	set.StringArrayVar(&p.configPaths, "cloud-config", nil, "")
 	set.StringArrayVar(&p.cloudNames, "cloud-name", nil, "")
 	set.StringVar(&p.volumeCluster, "cluster", "", "")

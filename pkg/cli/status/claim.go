@@ -2,7 +2,6 @@ package status
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -12,53 +11,15 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/moorline/moorline/pkg/cli/installation"
-	"github.com/moorline/moorline/pkg/csi/contract"
-	"github.com/moorline/moorline/pkg/openstack"
-	"github.com/moorline/moorline/pkg/openstack/cinder"
 )
 
-const inTreeProvisioner = "kubernetes.io/cinder"
-
-// storage is what the cluster knows about volumes.
-type storage struct {
-	volumes     map[string]*v1.PersistentVolume
-	classes     map[string]*storagev1.StorageClass
-	attachments []storagev1.VolumeAttachment
-}
-
-func (i inspector) readStorage(ctx context.Context) (storage, error) {
-	s := storage{volumes: map[string]*v1.PersistentVolume{}, classes: map[string]*storagev1.StorageClass{}}
-	volumes, err := i.Kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return s, err
-	}
-	classes, err := i.Kube.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return s, err
-	}
-	attachments, err := i.Kube.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return s, err
-	}
-	for _, volume := range volumes.Items {
-		s.volumes[volume.Name] = &volume
-	}
-	for _, class := range classes.Items {
-		s.classes[class.Name] = &class
-	}
-	s.attachments = attachments.Items
-	return s, nil
-}
-
 func (i inspector) claims(ctx context.Context) ([]Object, error) {
-	if i.Driver.Err != nil {
-		return nil, i.Driver.Err
-	}
-	list, err := i.Kube.CoreV1().PersistentVolumeClaims(i.query.Namespace).List(ctx, metav1.ListOptions{})
+	known, err := i.storage()
 	if err != nil {
 		return nil, err
 	}
-	known, err := i.readStorage(ctx)
+	i.Progress("PersistentVolumeClaims")
+	list, err := i.Kube.CoreV1().PersistentVolumeClaims(i.query.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -69,17 +30,16 @@ func (i inspector) claims(ctx context.Context) ([]Object, error) {
 		}
 		o := newObject("PersistentVolumeClaim", &claim)
 		o.State = string(claim.Status.Phase)
-		volume, class := known.volumes[claim.Spec.VolumeName], known.classes[ptr.Deref(claim.Spec.StorageClassName, "")]
+		pv, class := known.byName[claim.Spec.VolumeName], known.classes[ptr.Deref(claim.Spec.StorageClassName, "")]
 		switch {
-		case volume != nil && installation.CinderID(volume) != "":
-			i.boundClaim(ctx, &o, volume, known.attachments)
-			if claim.Status.Phase == v1.ClaimPending {
-				o.because(Waiting, "Kubernetes has not bound it to %s; compare their size, access modes and class",
-					volume.Name)
-			}
-		case volume == nil &&
-			(class == nil || class.Provisioner == contract.DriverName || class.Provisioner == inTreeProvisioner):
-			i.pendingClaim(ctx, &o, &claim, class)
+		case pv != nil && installation.CinderID(pv) != "":
+			o.Children = []Resource{{
+				Kind: "PersistentVolume", Name: pv.Name, State: string(pv.Status.Phase), Health: Healthy,
+				Children: i.backing(ctx, &o, known, pv),
+			}}
+			i.boundClaim(&o, &claim)
+		case pv == nil && (class == nil || installation.IsCinderClass(class)):
+			i.pendingClaim(ctx, &o, known, &claim, class)
 		case i.query.Name == "":
 			continue
 		default:
@@ -90,8 +50,37 @@ func (i inspector) claims(ctx context.Context) ([]Object, error) {
 	return objects, nil
 }
 
+func (i inspector) boundClaim(o *Object, claim *v1.PersistentVolumeClaim) {
+	if claim.Status.Phase == v1.ClaimPending {
+		o.because(Waiting, "Kubernetes has not bound it to %s; compare their size, access modes and class",
+			claim.Spec.VolumeName)
+		return
+	}
+	for _, condition := range claim.Status.Conditions {
+		switch condition.Type {
+		case v1.PersistentVolumeClaimControllerResizeError, v1.PersistentVolumeClaimNodeResizeError:
+			o.because(Failing, "growing it fails: %s", condition.Message)
+		case v1.PersistentVolumeClaimVolumeModifyVolumeError:
+			o.because(Failing, "changing its VolumeAttributesClass fails: %s", condition.Message)
+		case v1.PersistentVolumeClaimFileSystemResizePending:
+			o.because(Waiting, "its filesystem grows once a pod has it mounted")
+		default:
+		}
+	}
+	wanted, has := claim.Spec.Resources.Requests.Storage(), claim.Status.Capacity.Storage()
+	if wanted.Cmp(*has) <= 0 {
+		return
+	}
+	health := Waiting
+	if strings.HasSuffix(string(claim.Status.AllocatedResourceStatuses[v1.ResourceStorage]), "Infeasible") {
+		health = Failing
+	}
+	i.addRecentWarning(o, claim)
+	o.because(health, "it asks for %s and has %s", wanted, has)
+}
+
 func (i inspector) pendingClaim(
-	ctx context.Context, o *Object, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass,
+	ctx context.Context, o *Object, known *storage, claim *v1.PersistentVolumeClaim, class *storagev1.StorageClass,
 ) {
 	className := ptr.Deref(claim.Spec.StorageClassName, "")
 	switch {
@@ -104,112 +93,22 @@ func (i inspector) pendingClaim(
 	case class == nil:
 		o.because(Failing, "its StorageClass %q does not exist", className)
 		return
-	case ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer &&
-		claim.Annotations["volume.kubernetes.io/selected-node"] == "":
+	case installation.WaitsForPod(claim, class):
 		o.because(Waiting, "StorageClass %s makes the volume once a pod that uses the claim is scheduled", className)
-	default:
-		o.because(Waiting,
-			"the CSI driver has not provisioned it yet; if this lasts, read the log of its controller pod")
+		return
 	}
-	for _, cloud := range i.Driver.Clouds {
-		client := cinder.New(cloud)
-		started, err := client.VolumesNamed(ctx, "pvc-"+string(claim.UID))
+	o.because(Waiting, "the CSI driver has not provisioned it yet; if this lasts, run `kubectl openstack doctor`")
+	for _, cloud := range known.clouds {
+		listed, err := cloud.volumes()
 		if err != nil {
-			o.because(Failing, "cannot read the cloud: %v", err)
+			o.cannotSee(err)
 		}
-		for _, volume := range started {
-			o.Children = append(o.Children, i.volume(ctx, o, client, volume))
-		}
-	}
-	i.addWarning(ctx, o, claim)
-}
-
-func (i inspector) boundClaim(
-	ctx context.Context, o *Object, pv *v1.PersistentVolume, attachments []storagev1.VolumeAttachment,
-) {
-	r := Resource{Kind: "PersistentVolume", Name: pv.Name, State: string(pv.Status.Phase), Health: Healthy}
-	r.Children = []Resource{i.findVolume(ctx, o, installation.CinderID(pv))}
-	for _, attachment := range attachments {
-		if ptr.Deref(attachment.Spec.Source.PersistentVolumeName, "") != pv.Name {
-			continue
-		}
-		child := Resource{
-			Kind: "VolumeAttachment", Name: "to " + attachment.Spec.NodeName, State: "attached", Health: Healthy,
-		}
-		failure := attachment.Status.AttachError
-		if attachment.DeletionTimestamp != nil {
-			child.State, child.Health, failure = "detaching", Waiting, attachment.Status.DetachError
-		} else if !attachment.Status.Attached {
-			child.State, child.Health = "attaching", Waiting
-		}
-		if failure != nil {
-			child.Health = Failing
-			o.because(Failing, "%s on Node %s fails: %s", child.State, attachment.Spec.NodeName, failure.Message)
-		} else if child.Health != Healthy {
-			o.because(Waiting, "the volume is %s on Node %s", child.State, attachment.Spec.NodeName)
-		}
-		r.Children = append(r.Children, child)
-	}
-	o.Children = append(o.Children, r)
-}
-
-// findVolume calls a volume missing only when every cloud has said so.
-func (i inspector) findVolume(ctx context.Context, o *Object, id string) Resource {
-	var unread error
-	for _, cloud := range i.Driver.Clouds {
-		client := cinder.New(cloud)
-		volume, err := client.Volume(ctx, id)
-		if err == nil {
-			return i.volume(ctx, o, client, volume)
-		}
-		if !openstack.IsNotFound(err) {
-			unread = err
+		for _, started := range listed.byName["pvc-"+string(claim.UID)] {
+			o.Children = append(o.Children, i.volume(ctx, o, known, cloud, started))
 		}
 	}
-	if unread != nil {
-		o.because(Failing, "cannot read the cloud: %v", unread)
-		return Resource{Kind: "volume", ID: id, State: "unknown", Health: Failing}
+	// A volume that is being built has got past whatever failed before.
+	if !slices.ContainsFunc(o.Children, func(r Resource) bool { return r.Health != Failing }) {
+		i.addRecentWarning(o, claim)
 	}
-	o.because(Failing, "Cinder has no volume %s in this project", id)
-	return Resource{Kind: "volume", ID: id, State: "missing", Health: Failing}
-}
-
-func (i inspector) volume(ctx context.Context, o *Object, client *cinder.Client, volume cinder.Volume) Resource {
-	r := Resource{
-		Kind: "volume", Name: fmt.Sprintf("%d GiB %s", volume.SizeGiB, volume.Type), ID: volume.ID,
-		State: fmt.Sprintf("%s in %s", volume.Status, volume.Zone), Health: storageHealth(volume.Status),
-	}
-	if r.Health != Healthy {
-		reason := ""
-		if messages, err := client.Messages(ctx, volume.ID); err == nil && len(messages) > 0 && r.Health == Failing {
-			reason = fmt.Sprintf(": %s (%s)", messages[0].Text, messages[0].RequestID)
-		}
-		o.because(r.Health, "volume %s is %s%s", volume.ID, volume.Status, reason)
-	}
-	for _, server := range volume.Servers() {
-		r.Children = append(r.Children, Resource{Kind: "server", ID: server, State: "has it attached", Health: Healthy})
-	}
-	if i.query.Name == "" {
-		return r
-	}
-	snapshots, err := client.SnapshotsOf(ctx, volume.ID)
-	if err != nil {
-		o.because(Healthy, "cannot list its snapshots: %v", err)
-	}
-	for _, s := range snapshots {
-		r.Children = append(r.Children, Resource{
-			Kind: "snapshot", Name: s.Name, ID: s.ID, State: string(s.Status), Health: storageHealth(s.Status),
-		})
-	}
-	return r
-}
-
-func storageHealth(status cinder.Status) Health {
-	switch {
-	case slices.Contains([]cinder.Status{cinder.Available, cinder.InUse, cinder.BackingUp}, status):
-		return Healthy
-	case strings.HasPrefix(string(status), string(cinder.Error)):
-		return Failing
-	}
-	return Waiting
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/cli/installation"
+	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
@@ -23,37 +24,49 @@ func (i inspector) nodes(ctx context.Context) ([]Object, error) {
 	if err != nil {
 		return nil, err
 	}
+	i.Progress("the Nodes' servers")
 	servers := i.Inventory()
+	// Once the cloud has failed, asking again for each Node would only add time-outs.
+	var outage error
+	find := func(node *v1.Node) (server servercache.Match, err error) {
+		if err = outage; err == nil {
+			server, err = servers.Find(ctx, node, time.Hour)
+		}
+		if kind := openstack.KindOf(err); kind == openstack.Unavailable || kind == openstack.Unauthorized {
+			outage = err
+		}
+		return server, err
+	}
 	var objects []Object
 	for _, node := range list.Items {
 		if i.query.wants(&node) {
-			objects = append(objects, i.node(ctx, servers, &node))
+			objects = append(objects, i.node(ctx, find, &node))
 		}
 	}
 	return objects, nil
 }
 
-func (i inspector) node(ctx context.Context, servers *servercache.Cache, node *v1.Node) Object {
+func (i inspector) node(ctx context.Context, find func(*v1.Node) (servercache.Match, error), node *v1.Node) Object {
 	o := newObject("Node", node)
 	o.State = "NotReady"
 	if slices.ContainsFunc(node.Status.Conditions,
 		func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue }) {
 		o.State = "Ready"
 	}
-	switch match, err := servers.Find(ctx, node, time.Hour); {
+	switch match, err := find(node); {
 	case errors.Is(err, servercache.ErrElsewhere):
 		o.because(Healthy, "left alone: %v", err)
 	case errors.Is(err, servercache.ErrNoServer), errors.Is(err, servercache.ErrAmbiguous):
 		o.because(Failing, "%v. %s", err, installation.NoServerFix(node))
 	case err != nil:
-		o.because(Failing, "cannot read the cloud: %v", err)
+		o.cannotSee(err)
 	case i.query.Name == "":
 		addServer(&o,
 			serverResource(nova.Server{ID: match.ID, Name: match.Name, Status: match.Status, Zone: match.Zone}))
 	default:
 		server, err := i.server(ctx, match.ID)
 		if err != nil {
-			o.because(Failing, "cannot read the cloud: %v", err)
+			o.cannotSee(err)
 			break
 		}
 		addServer(&o, server)
@@ -63,6 +76,8 @@ func (i inspector) node(ctx context.Context, servers *servercache.Cache, node *v
 		func(t v1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider }) {
 		o.because(Waiting, "the controller manager has not initialised it yet")
 		i.explain(ctx, &o, node)
+	} else if o.State != "Ready" {
+		o.because(Failing, "it is NotReady; check the kubelet on its server")
 	}
 	return o
 }
@@ -149,7 +164,7 @@ func (i inspector) addRoutes(ctx context.Context, o *Object, node *v1.Node) {
 	}
 	router, err := neutron.New(i.Cloud()).GetRouter(ctx, id)
 	if err != nil {
-		o.because(Failing, "cannot read the router: %v", err)
+		o.cannotSee(err)
 		return
 	}
 	for _, cidr := range node.Spec.PodCIDRs {
