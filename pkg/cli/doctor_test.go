@@ -77,7 +77,7 @@ func TestDoctorFindsMistakesInTheConfiguration(t *testing.T) {
 			config: "[LoadBalancer]\nuse-octavia=true", want: "warning configuration", fix: "is retired",
 		},
 		"bad value": {
-			config: "[LoadBalancer]\nenabled=ja", want: "error configuration", fix: "write true or false",
+			config: "[LoadBalancer]\nenabled=ja", want: "error configuration", fix: "is not true or false",
 		},
 		"wrong password": {config: "[Global]\npassword=wrong", want: "error login", fix: "Check the credential"},
 		"wrong region": {
@@ -231,7 +231,8 @@ func TestDoctorGivesNoFalseAllClear(t *testing.T) {
 		},
 		"credential about to expire": {want: "warning login the credential expires on", arrange: func(w *world) {
 			id := w.cloud.AddExpiringCredential("short", "secret", time.Now().Add(72*time.Hour))
-			w.configure("[Global]\napplication-credential-id=" + id + "\napplication-credential-secret=secret")
+			w.configure("[Global]\npassword=\napplication-credential-id=" + id +
+				"\napplication-credential-secret=secret")
 		}},
 		"hidden versions": {
 			options: fakecloud.Options{VersionedRootsOnly: true}, want: "warning catalog Octavia's version",

@@ -35,7 +35,7 @@ type balancers struct {
 type serviceEdit func(*corev1.Service)
 
 func newBalancers(t *testing.T, s *framework.Framework) *balancers {
-	return &balancers{Stage: s, t: t, octavia: octavia.New(s.API)}
+	return &balancers{Framework: s, t: t, octavia: octavia.New(s.API)}
 }
 
 // withEachProvider runs a scenario twice. The text that it gets selects the provider.

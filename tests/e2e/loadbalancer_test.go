@@ -134,7 +134,7 @@ func (b *balancers) firstNodePort() neutron.Port {
 
 func TestLoadBalancersOfTwoClustersWithOneName(t *testing.T) {
 	one := newBalancers(t, newStage(t))
-	other := newBalancers(t, secondStage(t, one.Stage))
+	other := newBalancers(t, secondStage(t, one.Framework))
 	other.ClusterName, other.Namespace, one.Namespace = one.ClusterName, metav1.NamespaceDefault,
 		metav1.NamespaceDefault
 	launch := framework.Launch{Config: managedGroups, Args: []string{"--drift-interval=1s"}}

@@ -167,7 +167,7 @@ func TestSeamlessEditsFailNoRequest(t *testing.T) {
 	b.create("web", withPorts(trafficPort), func(s *corev1.Service) { s.Spec.Ports[0].NodePort = firstNodePort })
 	first := b.service("web")
 	client := startTraffic(t, net.JoinHostPort(b.address("web"), trafficPort))
-	client.awaitMore(b.Stage)
+	client.awaitMore(b.Framework)
 	// Each write now takes long enough for a wrong order of writes to fail a request.
 	b.Fake.Configure(func(o *fakecloud.Options) { o.Latency = 10 * time.Millisecond })
 
@@ -175,7 +175,7 @@ func TestSeamlessEditsFailNoRequest(t *testing.T) {
 		t.Helper()
 		writes := len(b.Proxy.Writes())
 		b.untilEvent("web", reason, change)
-		client.awaitMore(b.Stage)
+		client.awaitMore(b.Framework)
 		if _, failures := client.tally(); len(failures) > 0 || len(b.Proxy.Writes()) == writes {
 			t.Fatalf("%s: %d requests failed (%v) over the writes %v",
 				name, len(failures), failures[:min(len(failures), 1)], b.Proxy.Writes()[writes:])

@@ -26,8 +26,8 @@ import (
 
 // operator runs kubectl openstack, which finds its configuration through the installed charts.
 type operator struct {
-	t     *testing.T
-	stage *framework.Framework
+	t   *testing.T
+	env *framework.Framework
 }
 
 func newOperator(t *testing.T, s *framework.Framework, config string) operator {
@@ -47,12 +47,12 @@ func newOperator(t *testing.T, s *framework.Framework, config string) operator {
 }
 
 func (o operator) args(line string) []string {
-	return append(strings.Fields(line), "--kubeconfig="+o.stage.Kubeconfig, "--cluster-name="+o.stage.ClusterName)
+	return append(strings.Fields(line), "--kubeconfig="+o.env.Kubeconfig, "--cluster-name="+o.env.ClusterName)
 }
 
 // try returns an error unless the command ends with the code and prints each of the texts.
 func (o operator) try(line, input string, code int, texts ...string) (output string, err error) {
-	command := exec.CommandContext(o.t.Context(), o.stage.Binary(toolbox.KubectlPlugin), o.args(line)...)
+	command := exec.CommandContext(o.t.Context(), o.env.Binary(toolbox.KubectlPlugin), o.args(line)...)
 	command.Stdin = strings.NewReader(input)
 	printed, _ := command.CombinedOutput()
 	output = fmt.Sprintf("$ kubectl openstack %s\n%s", line, printed)
@@ -77,7 +77,7 @@ func (o operator) expect(line, input string, code int, texts ...string) {
 }
 
 func (o operator) awaitSettled() {
-	o.stage.Eventually("the plan is empty", func() error {
+	o.env.Eventually("the plan is empty", func() error {
 		if output, err := o.try("plan", "", 0); err != nil {
 			return errors.New(output)
 		}

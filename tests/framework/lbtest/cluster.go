@@ -173,5 +173,7 @@ func (c *Cluster) logHistory() {
 			fmt.Sprintf("%s %s %s %s: %s", e.Time.Format(clock), e.Object, e.Type, e.Reason, e.Message))
 	}
 	slices.SortStableFunc(lines, func(a, b string) int { return strings.Compare(a[:len(clock)], b[:len(clock)]) })
-	c.t.Logf("the last writes and Events:\n%s", strings.Join(lines[max(0, len(lines)-shown):], "\n"))
+	if len(lines) > 0 {
+		c.t.Logf("the last writes and Events:\n%s", strings.Join(lines[max(0, len(lines)-shown):], "\n"))
+	}
 }
