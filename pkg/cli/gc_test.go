@@ -188,7 +188,8 @@ func TestGCOnlyListsStorage(t *testing.T) {
 		w.outside(fakecloud.BlockStorage, http.MethodPost, "snapshots", "snapshot", marked)
 		w.age()
 		writes := len(w.cloud.Writes())
-		found := decode[gc.Report](w.run("gc --delete --yes -o json").expect(exitClean)).Orphans
+		found := decode[gc.Report](w.run("gc --delete --yes -o json --cluster-name kubernetes").
+			expect(exitClean)).Orphans
 		if len(found) != 2 || found[0].ID != stray.ID || found[1].Kind != "snapshot" ||
 			len(w.cloud.Writes()) != writes {
 			w.t.Errorf("got %+v and the writes %v", found, w.cloud.Writes()[writes:])

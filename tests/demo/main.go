@@ -54,27 +54,25 @@ type demo struct {
 }
 
 func (d *demo) show() {
-	d.fetchPrograms()
+	d.step("Getting the programs")
+	d.getPrograms(toolbox.Find, toolbox.Etcd, toolbox.KubeAPIServer)
+	d.getPrograms(toolbox.Build, toolbox.ControllerManager)
 	d.startCloudAndCluster()
 	d.initialiseNodes()
 	web := d.exposeService()
 	d.addPortUnderTraffic(web)
+	// csi-provisioner takes longest to build, so the steps that do not need it come first.
+	d.step("Getting the programs for volumes")
+	d.getPrograms(toolbox.Build, toolbox.CinderPlugin)
+	d.getPrograms(toolbox.Find, toolbox.KubeControllerManager, toolbox.CSIProvisioner)
 	controller, volume := d.bindClaim()
 	d.moveVolume(controller, volume)
 }
 
-func (d *demo) fetchPrograms() {
-	d.step("Getting the programs")
+func (d *demo) getPrograms(get func(context.Context, string) (string, error), names ...string) {
 	d.stopProgress() // The toolbox reports its own.
-	for _, name := range []string{
-		toolbox.Etcd, toolbox.KubeAPIServer, toolbox.KubeControllerManager, toolbox.CSIProvisioner,
-	} {
-		path, err := toolbox.Find(d.ctx, name)
-		d.check(err)
-		d.say("%s", path)
-	}
-	for _, name := range []string{toolbox.ControllerManager, toolbox.CinderPlugin} {
-		path, err := toolbox.Build(d.ctx, name)
+	for _, name := range names {
+		path, err := get(d.ctx, name)
 		d.check(err)
 		d.say("%s", path)
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -186,15 +187,23 @@ func TestPluginOnVolumes(t *testing.T) {
 	id := created.GetVolume().GetVolumeId()
 	o.expect("gc --delete --yes", "", 0, id, "it holds data")
 	s.Apply(
-		`{apiVersion: v1, kind: PersistentVolume, metadata: {name: data}, spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce],
+		`{apiVersion: v1, kind: PersistentVolume, metadata: {name: data},
+  spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce],
   csi: {driver: cinder.csi.openstack.org, volumeHandle: ` + id + `}}}`)
 	s.Apply(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
   spec: {volumeName: data, storageClassName: "", accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
 	o.expect("status pvc data -n "+s.Namespace, "", 2, "volume 1 GiB", "available", id, "has not bound it")
+	o.expect("status pv "+id, "", 0, "PersistentVolume data", "volume 1 GiB")
 	o.expect("gc", "", 0, "has left nothing behind")
+
+	s.Apply(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: typo},
+  provisioner: cinder.csi.openstack.org, parameters: {type: fsat}}`)
+	s.Apply(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: plain},
+  provisioner: cinder.csi.openstack.org}`)
+	o.expect("doctor", "", 2, "StorageClass typo can make no volume", "ok classes StorageClass plain")
 }
 
-func TestPluginOnInstanceGroups(t *testing.T) {
+func withInstanceGroups(t *testing.T) *framework.Framework {
 	if underPreviousRoles() {
 		t.Skip("those roles have no rights to instance groups")
 	}
@@ -204,15 +213,21 @@ func TestPluginOnInstanceGroups(t *testing.T) {
 		"crd/instancegroups.moorline.io"); err != nil {
 		t.Fatal(err)
 	}
+	return s
+}
+
+func workerGroup(s *framework.Framework, replicas int) string {
+	return fmt.Sprintf("apiVersion: moorline.io/v1alpha1\nkind: InstanceGroup\nmetadata: {name: workers}\nspec: "+
+		"{replicas: %d, flavor: %q, image: %q, networks: [%q], floatingIP: {}}\n",
+		replicas, s.Seed.Flavor.Name, s.Seed.Image.Name, s.Seed.Network.Name)
+}
+
+func TestPluginOnInstanceGroups(t *testing.T) {
+	s := withInstanceGroups(t)
 	o := newOperator(t, s, "")
-	group := func(replicas int) string {
-		return fmt.Sprintf("apiVersion: moorline.io/v1alpha1\nkind: InstanceGroup\nmetadata: {name: workers}\nspec: "+
-			"{replicas: %d, flavor: %q, image: %q, networks: [%q], floatingIP: {}}\n",
-			replicas, s.Seed.Flavor.Name, s.Seed.Image.Name, s.Seed.Network.Name)
-	}
 	manager := s.StartManager(framework.Launch{})
-	o.expect("plan -f -", group(1), 2, "seamless create port", "seamless create server workers-")
-	s.Apply(group(1))
+	o.expect("plan -f -", workerGroup(s, 1), 2, "seamless create port", "seamless create server workers-")
+	s.Apply(workerGroup(s, 1))
 	s.Eventually("the group is healthy", func() error {
 		_, err := o.try("status instancegroup workers", "", 0)
 		return err
@@ -220,7 +235,7 @@ func TestPluginOnInstanceGroups(t *testing.T) {
 	o.awaitSettled()
 	manager.Stop()
 	o.expect("status instancegroup workers", "", 0, "1 of 1 ready", "ACTIVE", "floating IP", "server group")
-	o.expect("plan -f -", group(0), 2, "resets delete server workers-")
+	o.expect("plan -f -", workerGroup(s, 0), 2, "resets delete server workers-")
 	o.expect("gc", "", 0, "has left nothing behind")
 
 	groups := s.Dynamic.Resource(v1alpha1.Resource())
@@ -232,4 +247,48 @@ func TestPluginOnInstanceGroups(t *testing.T) {
 	o.expect("gc", "", 0, "younger than ten minutes")
 	o.collectLater()
 	s.AwaitNothingLeft()
+}
+
+// TestTeardownLeavesNothing runs the commands that the manual gives.
+func TestTeardownLeavesNothing(t *testing.T) {
+	s := withInstanceGroups(t)
+	o, b := newOperator(t, s, managedGroups), newBalancers(t, s)
+	servers := s.AddNodes(1)
+	s.StartManager(framework.Launch{Config: managedGroups})
+	s.AwaitNodes()
+	controller := s.StartCSIController(framework.Launch{})
+	s.RegisterCSINode(servers[0])
+	s.StartProvisioner(controller)
+	protection, err := s.StartControllers(t.Context(),
+		"persistentvolumeclaim-protection-controller", "persistentvolume-protection-controller")
+	b.check(err)
+	t.Cleanup(protection.Kill)
+	s.Apply(workerGroup(s, 1))
+	s.Apply(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: plain},
+  provisioner: cinder.csi.openstack.org}`)
+	s.Apply(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
+  spec: {storageClassName: plain, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}`)
+	b.create("web")
+	s.Eventually("the claim and the group have their resources", func() error {
+		_, err := o.try("status pvc data -n "+s.Namespace, "", 0)
+		if left := fmt.Sprint(s.Leftovers()); !strings.Contains(left, "servers/") {
+			return fmt.Errorf("there are only %s", left)
+		}
+		return err
+	})
+
+	manual, err := os.ReadFile("../../docs/troubleshooting.md")
+	b.check(err)
+	commands := regexp.MustCompile("(?s)## Tearing a cluster down.*?```sh\n(.*?)```").FindSubmatch(manual)[1]
+	for line := range strings.Lines(string(commands)) {
+		if command, isOurs := strings.CutPrefix(line, "kubectl openstack "); isOurs {
+			o.expect(command, "", 0, "has left nothing behind")
+		} else {
+			_, err := s.Kubectl(t.Context(), strings.Fields(line)[1:]...)
+			b.check(err)
+		}
+	}
+	if left := s.Leftovers(); len(left) > 0 {
+		t.Errorf("there are still %v", left)
+	}
 }
