@@ -37,7 +37,7 @@ func mutations() []mutation {
 			"error) { return nil, nil }",
 	}, {
 		name: "take an error for absence", folder: "ccm/instances", function: "InstanceExists", caughtBy: nothingLost,
-		statement: "_, err := i.inventory.Confirm(ctx, provenServerID(node), 0); return err == nil, nil",
+		statement: "_, err := i.servers.Confirm(ctx, provenServerID(node), 0); return err == nil, nil",
 	}, {
 		name: "drop source ranges", folder: "ccm/loadbalancer/plan", function: "allowedCIDRs", caughtBy: neverOpen,
 		statement: "return nil",

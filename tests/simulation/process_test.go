@@ -100,6 +100,7 @@ func (w *world) runManager(p *process) {
 	podRoutes := routes.New(routes.Options{
 		Client: p.cloud, Inventory: servers, RouterID: w.config.Route.RouterID, Nodes: nodes.Lister(),
 		Recorder:     w.journal,
+		ClusterID:    func(context.Context) (string, error) { return clusterID, nil },
 		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix(clusterCIDR)},
 	})
 	_, podRange, _ := net.ParseCIDR(clusterCIDR)
