@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/csv"
 	"errors"
 	"fmt"
 	"slices"
@@ -24,6 +25,7 @@ type options struct {
 	cluster        string
 	cloudNames     []string
 	userAgents     []string
+	volumeMetadata map[string]string
 	pvcAnnotations bool
 	kubeconfig     string
 	master         string
@@ -51,20 +53,17 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	// A string slice would drop --cloud-name="", which is how the unnamed cloud is listed beside others.
 	flags.Func("cloud-name",
 		`The [Global "name"] sections to use, repeated or with commas. The default is the unnamed [Global].`,
-		func(names string) error {
-			for name := range strings.SplitSeq(names, ",") {
-				o.cloudNames = append(o.cloudNames, strings.TrimSpace(name))
-			}
-			return nil
-		})
+		o.addCloudNames)
 	flags.StringArrayVar(&o.userAgents, "user-agent", nil,
 		"Put in front of the User-Agent of requests to OpenStack. May be repeated.")
+	flags.StringToStringVar(&o.volumeMetadata, "volume-metadata", nil,
+		"Metadata for every new volume, as key=value. A value may use ${pvc.name}, ${pvc.namespace} and ${pv.name}.")
 	flags.BoolVar(&o.pvcAnnotations, "pvc-annotations", false,
 		"Read scheduler hints from the annotations of PersistentVolumeClaims.")
 	flags.StringVar(&o.kubeconfig, "kubeconfig", "",
-		"For --pvc-annotations outside a cluster. $KUBECONFIG wins over it.")
+		"For a controller outside its cluster. $KUBECONFIG wins over it.")
 	flags.StringVar(&o.master, "master", "",
-		"For --pvc-annotations: the API server's URL, in place of the kubeconfig's.")
+		"The API server's URL, in place of the kubeconfig's.")
 	flags.Float32Var(&o.kubeQPS, "kube-api-qps", 5, "For --pvc-annotations: requests a second to the API server.")
 	flags.IntVar(&o.kubeBurst, "kube-api-burst", 10, "For --pvc-annotations: burst of requests to the API server.")
 
@@ -81,6 +80,20 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 		flags.Lookup(name).Deprecated = "it has no effect"
 		flags.Lookup(name).Hidden = true
 	}
+}
+
+// addCloudNames reads CSV, like a string slice: manifests write --cloud-name="east", and no shell
+// strips the quotes.
+func (o *options) addCloudNames(text string) error {
+	if text == "" {
+		o.cloudNames = append(o.cloudNames, "")
+		return nil
+	}
+	names, err := csv.NewReader(strings.NewReader(text)).Read()
+	for _, name := range names {
+		o.cloudNames = append(o.cloudNames, strings.TrimSpace(name))
+	}
+	return err
 }
 
 func (o *options) validate() error {

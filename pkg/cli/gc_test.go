@@ -188,7 +188,8 @@ func TestGCOnlyListsStorage(t *testing.T) {
 		w.outside(fakecloud.BlockStorage, http.MethodPost, "snapshots", "snapshot", marked)
 		w.age()
 		writes := len(w.cloud.Writes())
-		found := decode[gc.Report](w.run("gc --delete --yes -o json").expect(exitClean)).Orphans
+		found := decode[gc.Report](w.run("gc --delete --yes -o json --cluster-name kubernetes").
+			expect(exitClean)).Orphans
 		if len(found) != 2 || found[0].ID != stray.ID || found[1].Kind != "snapshot" ||
 			len(w.cloud.Writes()) != writes {
 			w.t.Errorf("got %+v and the writes %v", found, w.cloud.Writes()[writes:])
@@ -230,7 +231,7 @@ func TestGCAfterTheClusterIsGone(t *testing.T) {
 		w.failKube("*", apierrors.NewUnauthorized("expired"))
 		w.run(command+" --yes --cluster-id "+clusterID).expect(exitFailure, "expired")
 		w.failKube("*", &net.OpError{Op: "dial", Err: errors.New("connection refused")})
-		w.run(command+" --yes").expect(exitFailure, "give --cluster-id", clusterID)
+		w.run(command+" --yes").expect(exitFailure, "give --cluster-id", clusterID+" (kubernetes)")
 		w.answering("yes\n", command+" --cluster-id "+clusterID).expect(exitFailure, "was not asked",
 			"nothing was deleted")
 		w.expectInventory(inventory{1, 1, 1, 1, 1, 0})
@@ -298,5 +299,19 @@ func TestGCReportsADeletionThatFailsLater(t *testing.T) {
 		w.run("gc --delete --yes").expect(exitFailure, "ended in ERROR", "failed")
 		w.run("gc --delete --yes").expect(exitClean)
 		w.expectInventory(inventory{})
+	})
+}
+
+func TestGCSaysWhatItCannotCheckWithoutTheClustersName(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(w *world) {
+		left := w.cloud.AddVolume(fakecloud.VolumeSpec{Metadata: map[string]string{volume.ClusterKey: "shop"}})
+		o := w.run("gc").expect(exitFindings, `Not checked: 1 volumes, snapshots and backups of a cluster named "shop"`)
+		if strings.Contains(o.out, "nothing behind") {
+			w.t.Error("it gives an all-clear")
+		}
+		w.run("gc --cluster-name shop").expect(exitClean, left.ID)
+		w.run("gc --cluster-name other").expect(exitClean, "nothing behind")
+		w.installDriver(1)
+		w.run("gc").expect(exitClean, left.ID)
 	})
 }
