@@ -2,14 +2,21 @@ package bench
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/moorline/moorline/pkg/openstack/octavia"
 	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/cloudproxy"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/lbtest"
 )
 
 // The benchmarks in this file run on the fake or on a real cloud.
@@ -31,24 +38,57 @@ func BenchmarkNodes(b *testing.B) {
 	report(b, "peak memory, MiB", r.peakMiB(manager), "")
 }
 
-func BenchmarkRestart(b *testing.B) {
+// BenchmarkServices follows ten Services with two ports, monitors and security groups over 20 Nodes.
+func BenchmarkServices(b *testing.B) {
 	r := newRun(b, fakecloud.Options{})
 	r.AddNodes(20)
 	launch := framework.Launch{Config: r.loadBalancerSection(withGroupsAndMonitors)}
 	manager := r.StartManager(launch)
 	r.AwaitNodes()
-	r.build(10, 2)
-	manager.Stop()
-
-	restart := r.during(func() {
-		r.StartManager(launch)
-		r.awaitQuiet(r.Proxy.Requests)
-	})
-	if len(restart) == 0 {
-		b.Fatal("the restarted controller never called the cloud")
+	step := func(what string, limit int, work func()) []cloudproxy.Request {
+		start := time.Now()
+		requests := r.during(func() { work(); r.awaitQuiet(r.Proxy.Writes) })
+		if len(requests) == 0 {
+			b.Fatalf("no %s", what)
+		}
+		r.requestBudget(what, requests, limit)
+		report(b, "writes among them", float64(len(writesAmong(requests))),
+			fmt.Sprintf("%.0f s", (time.Since(start)-quietPeriod).Seconds()))
+		return requests
 	}
-	r.requestBudget("requests for a restart", restart, 40)
-	r.requestBudget("writes among them", writesAmong(restart), 0)
+
+	step("requests to create them", 300, func() { r.createServices("web", 10, 2); r.awaitAddresses() })
+	manager.Stop()
+	restart := step("requests for a restart", 15, func() { r.StartManager(launch) })
+	r.requestBudget("writes for a restart", writesAmong(restart), 0)
+	servers := r.CreateServers(1)
+	step("requests as one Node joins", 130, func() { r.RegisterNodes(servers...); r.awaitPoolsOf(21) })
+	step("requests to delete them", 170, func() {
+		for _, service := range r.services() {
+			r.must(r.Client.CoreV1().Services(r.Namespace).Delete(b.Context(), service.Name, metav1.DeleteOptions{}))
+		}
+		r.await("the Services are gone", func() error {
+			if left := len(r.services()); left > 0 {
+				return fmt.Errorf("%d are left", left)
+			}
+			return nil
+		})
+	})
+}
+
+// awaitPoolsOf asks once in a while, since a real cloud shares the machine.
+func (r run) awaitPoolsOf(members int) {
+	client := octavia.New(r.API)
+	for _, service := range r.services() {
+		r.await("the pools of "+service.Name+" have every Node", func() error {
+			pools, err := client.Pools(r.b.Context(), service.Annotations[lbtest.ID])
+			if slices.ContainsFunc(pools, func(p octavia.Pool) bool { return len(p.Members) != members }) {
+				time.Sleep(3 * time.Second)
+				return errors.New("one does not")
+			}
+			return err
+		})
+	}
 }
 
 func BenchmarkSlowBoot(b *testing.B) {
@@ -67,7 +107,7 @@ func BenchmarkSlowBoot(b *testing.B) {
 	})
 	took := time.Since(start)
 	budget(b, "seconds until 10 Services have their addresses", took.Seconds(), 70)
-	r.reportRequests("requests meanwhile", requests, took)
+	r.requestBudget("requests meanwhile", requests, 130)
 	budget(b, "Warnings", float64(r.warnings()), 0)
 }
 

@@ -56,7 +56,7 @@ func TestRestartBudget(t *testing.T) {
 	inProcess(t, size{nodes: 20, services: 10}, func(t *testing.T, c *lbtest.Cluster) {
 		c.Start()
 		time.Sleep(50 * time.Second)
-		wantReadsAtMost(t, c, 40-nodeSideRequests)
+		wantReadsAtMost(t, c, 15-nodeSideRequests)
 	})
 }
 
