@@ -1,6 +1,6 @@
 // Package ownership defines how ownership is written on OpenStack resources. Names collide between
 // clusters and OpenStack may ignore a list filter, so a mark is the only proof that a resource
-// is ours. Marks outlive releases: their formats never change.
+// is ours. Marks outlive releases, so every earlier format stays readable.
 package ownership
 
 import (

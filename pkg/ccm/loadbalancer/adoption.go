@@ -1,15 +1,15 @@
 package loadbalancer
 
 import (
+	"context"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ccm/loadbalancer/plan"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
@@ -17,14 +17,15 @@ const (
 	adoptionsAtOnce = 3
 	// adoptionLease frees the turn of a load balancer that is stuck, or of a paused Service.
 	adoptionLease = 5 * time.Minute
+	// turnPoll costs no request.
+	turnPoll = time.Second
 )
 
-// adoptionGate lets a few Services be adopted at a time, and none after one has failed. Even
-// a change of tags goes through the amphora, and one that has been broken unnoticed drops to
-// ERROR on it.
-type adoptionGate struct {
-	mutex sync.Mutex
-	turns map[types.UID]turn
+// adoptions lets a few Services be adopted at a time, and none after one has failed. Even a change
+// of tags goes through the amphora, and one that has been broken unnoticed drops to ERROR on it.
+type adoptions struct {
+	mu    sync.Mutex
+	turns map[string]turn
 }
 
 type turn struct {
@@ -33,83 +34,78 @@ type turn struct {
 	failed         bool
 }
 
-// state reports whether the Service could start now, and which load balancer failed, if any.
-func (g *adoptionGate) state(uid types.UID) (open bool, failedID string) {
-	g.mutex.Lock()
-	defer g.mutex.Unlock()
-	return g.stateLocked(uid)
-}
-
-func (g *adoptionGate) stateLocked(uid types.UID) (open bool, failedID string) {
-	maps.DeleteFunc(g.turns, func(_ types.UID, t turn) bool { return !t.failed && time.Since(t.since) > adoptionLease })
-	for _, t := range g.turns {
-		if t.failed {
-			return false, t.loadBalancerID
+// admit learns how the Services' turns are going, and returns those that must wait for one. A Service
+// whose traffic depends on its plan never waits.
+func (a *adoptions) admit(s stages) (waiting sets.Set[string]) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.turns == nil {
+		a.turns = map[string]turn{}
+	}
+	waiting = sets.New[string]()
+	for i, want := range s.desired {
+		uid, lb, planned := want.Owner.UID, want.Target, s.plan.Services[i]
+		if t, started := a.turns[uid]; started && (lb == nil || want.Deleting) {
+			delete(a.turns, uid)
+		} else if started && !lb.Status.Pending() {
+			t.failed = lb.ID == t.loadBalancerID && lb.Status == octavia.Error
+			a.turns[uid] = t
+		}
+		switch {
+		case !planned.Adopts:
+		case planned.MovesTraffic || a.isOpen(uid):
+			a.turns[uid] = turn{loadBalancerID: lb.ID, since: time.Now()}
+		default:
+			waiting.Insert(uid)
 		}
 	}
-	_, started := g.turns[uid]
-	return started || len(g.turns) < adoptionsAtOnce, ""
+	return waiting
 }
 
-// enter with urgent set always succeeds, and still counts as a turn.
-func (g *adoptionGate) enter(uid types.UID, loadBalancerID string, urgent bool) (entered bool, failedID string) {
-	g.mutex.Lock()
-	defer g.mutex.Unlock()
-	if entered, failedID = g.stateLocked(uid); !entered && !urgent {
-		return false, failedID
-	}
-	if g.turns == nil {
-		g.turns = map[types.UID]turn{}
-	}
-	g.turns[uid] = turn{loadBalancerID: loadBalancerID, since: time.Now()}
-	return true, ""
+// isOpen needs a.mu.
+func (a *adoptions) isOpen(uid string) bool {
+	maps.DeleteFunc(a.turns, func(_ string, t turn) bool { return !t.failed && time.Since(t.since) > adoptionLease })
+	_, started := a.turns[uid]
+	return a.failedID() == "" && (started || len(a.turns) < adoptionsAtOnce)
 }
 
-// observe learns how a turn is going.
-func (g *adoptionGate) observe(uid types.UID, lb *model.Balancer) {
-	g.mutex.Lock()
-	defer g.mutex.Unlock()
-	if t, started := g.turns[uid]; started && !lb.Status.Pending() {
-		t.failed = lb.ID == t.loadBalancerID && lb.Status == octavia.Error
-		g.turns[uid] = t
+// failedID needs a.mu.
+func (a *adoptions) failedID() string {
+	for _, t := range a.turns {
+		if t.failed {
+			return t.loadBalancerID
+		}
 	}
+	return ""
 }
 
-func (g *adoptionGate) release(uid types.UID) {
-	g.mutex.Lock()
-	defer g.mutex.Unlock()
-	delete(g.turns, uid)
+// await takes the Service's turn as soon as one is free, so that the others go on waiting.
+func (a *adoptions) await(ctx context.Context, uid string) {
+	_ = wait.PollUntilContextCancel(ctx, turnPoll, false, func(context.Context) (bool, error) {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		open := a.isOpen(uid)
+		if open {
+			a.turns[uid] = turn{since: time.Now()}
+		}
+		return open, nil
+	})
 }
 
-// takeTurn makes an adoption wait, unless traffic depends on what else the pass would write.
-func (p *pass) takeTurn() bool {
-	lb := p.have.Target
-	if len(p.plan.Marks) == 0 || lb.Claim.Marked || !lb.Claim.Joined() {
-		return true
+func (a *adoptions) halted() []model.Notice {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.failedID() == "" {
+		return nil
 	}
-	entered, failedID := p.adoptions.enter(p.service.UID, lb.ID,
-		len(p.plan.Expose) > 0 || slices.ContainsFunc(p.plan.Build, movesTraffic))
-	if entered {
-		return true
-	}
-	p.memory.wait = nil
-	p.await(wait{what: "its turn to be adopted", forTurn: true})
-	p.result.RetryAfter = turnPoll
-	if failedID != "" {
-		p.notify(model.Warning("LoadBalancerAdoptionHalted",
-			"Adoption has stopped, because load balancer %s went to ERROR while it was being marked. "+
-				"This Service's ports and members are still kept current. Adoption goes on when that one is repaired, "+
-				"or the controller is restarted", failedID))
-	}
-	return false
+	return []model.Notice{model.Warning("LoadBalancerAdoptionHalted",
+		"Adoption has stopped, because load balancer %s went to ERROR while it was being marked. "+
+			"This Service's ports and members are still kept current. Adoption goes on when that one is repaired, "+
+			"or the controller is restarted", a.failedID())}
 }
 
-func movesTraffic(step model.Step) bool {
-	switch action := step.Action.(type) {
-	case plan.SetMembers:
-		return !action.SameEndpoints
-	case plan.CreateListener, plan.UpdateListener, plan.DeleteListener, plan.CreateMember, plan.DeleteMember:
-		return true
-	}
-	return false
+func (a *adoptions) release(uid string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.turns, uid)
 }

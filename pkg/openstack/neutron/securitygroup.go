@@ -12,7 +12,12 @@ type SecurityGroup struct {
 	Standard
 	Name  string `json:"name"`
 	Rules []Rule `json:"security_group_rules"`
+	// Stateful is nil on a cloud that has only stateful groups.
+	Stateful *bool `json:"stateful"`
 }
+
+// Stateless reports whether the group tracks no connections. A port cannot have groups of both kinds.
+func (g SecurityGroup) Stateless() bool { return g.Stateful != nil && !*g.Stateful }
 
 // Rule lets traffic through. Zero fields mean any.
 type Rule struct {
@@ -55,10 +60,25 @@ func (c *Client) GetSecurityGroup(ctx context.Context, id string) (SecurityGroup
 
 // CreateSecurityGroup makes a group, to which Neutron adds rules that allow all egress.
 func (c *Client) CreateSecurityGroup(ctx context.Context, name, description string) (SecurityGroup, error) {
-	return create[SecurityGroup](ctx, c, SecurityGroups(), struct {
-		Name        string `json:"name"`
-		Description string `json:"description"`
-	}{name, description})
+	return create[SecurityGroup](ctx, c, SecurityGroups(), newGroup{Name: name, Description: description})
+}
+
+// CreateStatelessGroup is CreateSecurityGroup for ports whose groups are stateless.
+func (c *Client) CreateStatelessGroup(ctx context.Context, name, description string) (SecurityGroup, error) {
+	return create[SecurityGroup](ctx, c, SecurityGroups(), newGroup{name, description, new(false)})
+}
+
+type newGroup struct {
+	Name        string `json:"name"`
+	Description string `json:"description"`
+	Stateful    *bool  `json:"stateful,omitempty"`
+}
+
+// RulesDescribed returns the rules, of any group, that have exactly this description.
+func (c *Client) RulesDescribed(ctx context.Context, description string) ([]Rule, error) {
+	s := &search[Rule]{}
+	s.equal("description", description, func(rule Rule) string { return rule.Description })
+	return s.run(ctx, c, rules())
 }
 
 // DescribeSecurityGroup replaces a group's description.

@@ -26,7 +26,7 @@ type Health struct {
 	Port    int    `json:"protocol_port"`
 }
 
-// Health reads the status of a load balancer and all of its parts in one request.
+// Health reads the status of a load balancer and all of its children in one request.
 func (c *Client) Health(ctx context.Context, id string) (Health, error) {
 	type statuses struct {
 		LoadBalancer Health `json:"loadbalancer"`

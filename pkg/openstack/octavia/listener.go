@@ -88,6 +88,14 @@ func (c *Client) UpdateListener(ctx context.Context, id string, change ListenerS
 	return update(ctx, c, listeners(), id, change)
 }
 
+// EnableListener opens or closes a listener, and replaces its tags in the same write.
+func (c *Client) EnableListener(ctx context.Context, id string, enabled bool, tags []string) error {
+	return update(ctx, c, listeners(), id, struct {
+		Enabled bool     `json:"admin_state_up"`
+		Tags    []string `json:"tags"`
+	}{enabled, tags})
+}
+
 // DeleteListener leaves the listener's pool in place.
 func (c *Client) DeleteListener(ctx context.Context, id string) error {
 	return c.remove(ctx, listeners(), id, nil)

@@ -2,9 +2,12 @@ package octavia
 
 import (
 	"context"
+	"errors"
+	"net/http"
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/moorline/moorline/pkg/openstack"
 )
@@ -22,6 +25,7 @@ type LoadBalancer struct {
 	VIPSubnetID      string         `json:"vip_subnet_id"`
 	VIPNetworkID     string         `json:"vip_network_id"`
 	AdditionalVIPs   []VIP          `json:"additional_vips"`
+	VIPGroupIDs      []string       `json:"vip_sg_ids"`
 	FlavorID         string         `json:"flavor_id"`
 	AvailabilityZone string         `json:"availability_zone"`
 	Listeners        Refs           `json:"listeners"`
@@ -47,7 +51,7 @@ func (lb LoadBalancer) VIPs() []netip.Addr {
 	return slices.DeleteFunc(addresses, func(address netip.Addr) bool { return !address.IsValid() })
 }
 
-// NewLoadBalancer asks for a load balancer, with or without all of its parts.
+// NewLoadBalancer asks for a load balancer, with or without its listeners, pools, members and monitors.
 type NewLoadBalancer struct {
 	Name             string        `json:"name"`
 	Description      string        `json:"description"`
@@ -98,9 +102,25 @@ func (c *Client) LoadBalancer(ctx context.Context, id string) (lb LoadBalancer, 
 	return lb, err == nil && lb.Status != Deleted, openstack.IgnoreNotFound(err)
 }
 
-// CreateLoadBalancer returns the new ID.
+// CreateLoadBalancer returns the new ID. It fails as Conflict if the address is taken.
 func (c *Client) CreateLoadBalancer(ctx context.Context, lb NewLoadBalancer) (string, error) {
-	return create(ctx, c, loadBalancers(), lb)
+	id, err := create(ctx, c, loadBalancers(), lb)
+	// A provider wraps Neutron's 409 in a 500, after which nothing has been created.
+	if failure, ok := errors.AsType[*openstack.Error](err); ok && failure.Status == http.StatusInternalServerError &&
+		strings.Contains(failure.Message, "already allocated") {
+		failure.Kind = openstack.Conflict
+	}
+	return id, err
+}
+
+// RefusedRanges reports whether Octavia refused a request because of its allowed_cidrs.
+func RefusedRanges(err error) bool {
+	return openstack.KindOf(err) == openstack.Invalid && strings.Contains(strings.ToLower(err.Error()), "cidr")
+}
+
+// RefusedCertificate reports whether Octavia refused a listener because it could not read a certificate.
+func RefusedCertificate(err error) bool {
+	return openstack.KindOf(err) == openstack.Invalid && strings.Contains(err.Error(), "retrieve certificate")
 }
 
 // UpdateLoadBalancer has no revision check: Octavia offers none.

@@ -64,13 +64,17 @@ func (c *Client) CreateMember(ctx context.Context, poolID string, member MemberS
 	return err
 }
 
-// SetMonitorPort changes where one member is probed. Zero means its own port.
-func (c *Client) SetMonitorPort(ctx context.Context, poolID, memberID string, port int) error {
-	var value *int
-	if port != 0 {
-		value = &port
+// UpdateMember changes one member's name, weight and monitor port.
+func (c *Client) UpdateMember(ctx context.Context, poolID, memberID string, member MemberSpec) error {
+	body := struct {
+		Name        string `json:"name"`
+		Weight      int    `json:"weight"`
+		MonitorPort *int   `json:"monitor_port"`
+	}{Name: member.Name, Weight: member.Weight}
+	if member.MonitorPort != 0 {
+		body.MonitorPort = &member.MonitorPort
 	}
-	return update(ctx, c, members(poolID), memberID, openstack.Wrap("monitor_port", value))
+	return update(ctx, c, members(poolID), memberID, body)
 }
 
 // DeleteMember removes one member.

@@ -3,6 +3,8 @@ package octavia
 import (
 	"context"
 	"encoding/json"
+
+	"github.com/moorline/moorline/pkg/openstack"
 )
 
 // Persistence ties a client to one member. The zero value is none.
@@ -33,6 +35,8 @@ type Pool struct {
 	Listeners     Refs        `json:"listeners"`
 	LoadBalancers Refs        `json:"loadbalancers"`
 	Tags          []string    `json:"tags"`
+	// UpdatedAt also moves with every write to a member or the monitor. It is zero until the first.
+	UpdatedAt openstack.Time `json:"updated_at"`
 }
 
 // NewPool asks for a pool. Members and Monitor are for use inside a NewLoadBalancer,
@@ -53,6 +57,7 @@ type NewPool struct {
 type PoolUpdate struct {
 	Algorithm   string       `json:"lb_algorithm,omitempty"`
 	Persistence *Persistence `json:"session_persistence,omitempty"`
+	Enabled     *bool        `json:"admin_state_up,omitempty"`
 	Tags        []string     `json:"tags,omitempty"`
 }
 

@@ -21,6 +21,25 @@ func (c *Client) Providers(ctx context.Context) ([]string, error) {
 	return names, err
 }
 
+// Offer is a flavor or an availability zone. A zone has no ID.
+type Offer struct {
+	ID      string `json:"id"`
+	Name    string `json:"name"`
+	Enabled bool   `json:"enabled"`
+}
+
+// Flavors lists the cloud's load balancer flavors. It needs API version 2.6.
+func (c *Client) Flavors(ctx context.Context) ([]Offer, error) {
+	request := collection{path: "lbaas/flavors", op: "loadbalancer_flavor"}.request("list", http.MethodGet)
+	return openstack.List[Offer](ctx, c.api, request, "flavors")
+}
+
+// Zones lists Octavia's availability zones. It needs API version 2.14.
+func (c *Client) Zones(ctx context.Context) ([]Offer, error) {
+	request := collection{path: "lbaas/availabilityzones", op: "loadbalancer_zone"}.request("list", http.MethodGet)
+	return openstack.Fetch[[]Offer](ctx, c.api, request, "availability_zones")
+}
+
 // Quotas returns the project's use of its quotas. Octavia gives only the limits, so what has
 // one is counted.
 func (c *Client) Quotas(ctx context.Context) ([]openstack.Usage, error) {

@@ -8,7 +8,7 @@ import (
 	"github.com/moorline/moorline/pkg/ownership"
 )
 
-// The keys of our tags on Octavia objects, beside those of package mark.
+// The keys of our tags on Octavia objects, beside those of package ownership.
 const (
 	// OwnerKey holds the UID of the Service that a load balancer was made for. It stays when
 	// that Service leaves guests behind, so that the last of them deletes the load balancer.
@@ -21,6 +21,14 @@ const (
 	UserTagKey = "user-tag"
 	// ManagedKey names an optional listener setting that we made, and so may clear.
 	ManagedKey = "manages"
+	// ClosedKey is on a listener that we disabled, and so may enable again.
+	ClosedKey = "closed"
+	// TrialKey is on a disabled listener that tests a port's new protocol. It holds that port.
+	TrialKey = "trial"
+	// PreviousListenerKey is on a pool whose listener is being replaced. It holds the way back.
+	PreviousListenerKey = "previous-listener"
+	// ShareWithKey is set by an operator. It holds a namespace whose Services may join the load balancer.
+	ShareWithKey = "share-with"
 )
 
 // Claim is how a Service stands to one load balancer.
@@ -32,10 +40,12 @@ type Claim struct {
 	Marked bool
 	// Adopting is set when cloud-provider-openstack served the Service here.
 	Adopting bool
-	// Former is the namesake whose marks the load balancer carries, if any.
+	// Former is an earlier Service of the same name whose marks the load balancer carries, if any.
 	Former ownership.Owner
 	// Restored is set when there is a Former and nobody asked to adopt from it.
 	Restored bool
+	// Unproven is set when only a name says that cloud-provider-openstack served the Service here.
+	Unproven bool
 
 	anyClusterName bool
 }
@@ -64,14 +74,19 @@ func (c Claim) isName(name string) bool {
 }
 
 // Joined reports whether the Service uses the load balancer already.
-func (c Claim) Joined() bool { return c.Marked || c.Adopting || c.Former.UID != "" && !c.Restored }
+func (c Claim) Joined() bool {
+	return !c.NeedsConsent() && (c.Marked || c.Adopting || c.Former.UID != "")
+}
+
+// NeedsConsent reports whether the load balancer may be another cluster's, and so must be left alone.
+func (c Claim) NeedsConsent() bool { return c.Restored || c.Unproven }
 
 // IsTag reports whether a tag stands for the Service, now or before.
 func (c Claim) IsTag(tag string) bool {
 	return c.Joined() && (tag == c.Owner.Tag() || c.Former.UID != "" && tag == c.Former.Tag() || c.isName(tag))
 }
 
-// OwnsListener never goes by the port: that would take over another Service's listener.
+// OwnsListener goes by tags and names. Going by the port would take over another Service's listener.
 func (c Claim) OwnsListener(listener octavia.Listener) bool {
 	if users := ownership.Owners(listener.Tags, ownership.Service); len(users) > 0 {
 		return c.IsTag(users[0].Tag())

@@ -4,66 +4,92 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/moorline/moorline/pkg/openstack"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
-// Desired is what a Service should have.
-type Desired struct {
-	Identity
-	Published Published
+// Scope is how much of a Service can be acted on. Restrictions take effect in every scope.
+type Scope int
 
-	// Placement is where a new load balancer goes. Fallback, if set, asks for less, and is
+const (
+	// Everything is for a Service with no bad value.
+	Everything Scope = iota
+	// MembersOnly keeps the pools following the Nodes, so that a bad value does not become an outage.
+	MembersOnly
+	// RestrictionsOnly is for a Service whose members are in doubt too.
+	RestrictionsOnly
+)
+
+// Desired is what one Service should have.
+type Desired struct {
+	// Service has the settings that count, without those held since adoption.
+	Service
+	Found *Found
+	Scope Scope
+	// Target is the load balancer that should serve it, or nil if one is to be created.
+	Target *Use
+	// Leftovers are others that it still uses: one being replaced or left, or a duplicate.
+	Leftovers []*Use
+	// FloatingIPs are those that it marked, names or last published, and those on its load balancers.
+	FloatingIPs []neutron.FloatingIP
+
+	// Features and Exposure are those of Target, or of the load balancer to be created.
+	Features Features
+	Exposure Exposure
+	// Placements say where a new load balancer goes. Each asks for less than the one before, and is
 	// tried when the cloud refuses that.
-	Placement Placement
-	Fallback  *Placement
-	Listeners []Listener
-	Floating  Floating
-	UserTags  []string
+	Placements []Placement
+	Listeners  []Listener
+	Floating   Floating
+	Access     Access
 	// Held are the settings held since adoption, as they are recorded.
 	Held []string
+	// FollowsEndpoints is set when only Nodes with ready endpoints are members.
+	FollowsEndpoints bool
 
-	// Frozen lets only members change, because some setting cannot be honoured.
-	Frozen bool
-	// Sealed opens nothing new, because the Service's restrictions cannot be enforced.
-	Sealed bool
-	// Replace asks for a new load balancer beside the one that serves.
-	Replace bool
-	// MonitorsBlockListeners is the provider's feature of that name.
-	MonitorsBlockListeners bool
-
-	Policy
+	Notices []Notice
+	// Problems are what the cloud or the cluster lacks. Unlike Invalid, they may pass without an edit.
+	Problems []error
 }
 
-// Policy is how the operator wants the cloud to be treated.
-type Policy struct {
-	// Stepwise builds an empty load balancer first. Serial also writes members one by one.
-	Stepwise, Serial bool
-	Cascade          bool
-	Adopt            bool
-	MaxUsers         int
-	SameNamespace    bool
-	// IsLive reports whether a Service of this cluster exists and is not being deleted.
-	IsLive func(uid string) bool
+// Uses returns the target, if any, and the leftovers.
+func (d *Desired) Uses() []*Use {
+	if d.Target == nil {
+		return d.Leftovers
+	}
+	return append([]*Use{d.Target}, d.Leftovers...)
 }
 
 // Placement is fixed when a load balancer is created.
 type Placement struct {
+	// Variant tells the placements of one Service apart. The first has none.
+	Variant                     string
 	Provider, FlavorID, Zone    string
 	PortID, NetworkID, SubnetID string
 	SecondSubnetID              string
 	Address                     netip.Addr
 }
 
-// Floating is the Service's wish for a public address.
+// Floating is the public address that a Service asks for.
 type Floating struct {
-	Internal bool
-	Keep     bool
+	// Keep never releases it. Retain releases none while the Service exists.
+	Keep, Retain bool
 	// Address is invalid when any will do.
 	Address netip.Addr
-	// NetworkID and SubnetIDs, to be tried in order, are resolved only when one must be allocated.
+	// Misplaced are the IDs of the floating IPs that are known to be from another network or subnet
+	// than the Service names. Unreachable ones cannot be bound, since no router leads to them.
+	Misplaced, Unreachable sets.Set[string]
+	// NetworkID and SubnetIDs, to be tried in order, say where a new one comes from. If NetworkID is
+	// empty, then either Err says why or the load balancer's own address is published, as Skipped says.
 	NetworkID string
 	SubnetIDs []string
+	Err       error
+	Skipped   Notice
+	// SubnetHash stands for the Service's own floating subnet settings.
+	SubnetHash string
 }
 
 // Slot is what two listeners of one load balancer cannot have in common.
@@ -79,62 +105,93 @@ func SlotOf(listener octavia.Listener) Slot {
 
 func (s Slot) String() string { return fmt.Sprintf("%s:%d", s.Transport, s.Port) }
 
-// Listener is one port of the Service.
+// Listener is one port of the Service, with its pool and monitor.
 type Listener struct {
 	Slot Slot
 	// Index is the port's place in the Service, which appears in names.
 	Index    int
 	Protocol octavia.Protocol
 	// Settings leaves nil what is not ours to set. Headers and SNI certificates are only those
-	// that the Service asks for.
+	// that the Service asks for. Source ranges come from the Exposure.
 	Settings octavia.ListenerSettings
-	// Frozen lets only members change, because the cloud refused the port's new protocol.
-	Frozen bool
+	// Err is why one of its certificates cannot be read.
+	Err error
 
 	PoolProtocol octavia.Protocol
 	Algorithm    string
 	Sticky       bool
 	Monitor      *octavia.NewMonitor
-	Members      []octavia.MemberSpec
-	// MembersUnknown leaves the members as they are.
-	MembersUnknown bool
+
+	// Backends are shared between listeners. KeepMembers is set when there are none to go by.
+	Backends              []Backend
+	KeepMembers           bool
+	NodePort, MonitorPort int
 	// MemberSubnetID is set when existing members must move to that subnet too.
 	MemberSubnetID string
 }
 
-// OVN is the provider that only rewrites packets.
-const OVN = "ovn"
-
-// Features are what one provider can do on one cloud.
-type Features struct {
-	Provider string
-	// Proxies is unset for OVN, which only rewrites packets.
-	Proxies                                      bool
-	Tags, Flavors, Zones, Ranges                 bool
-	UDPHealthPort, ProxyV2, SCTP, AdditionalVIPs bool
-	// Affinity is unset where the provider may accept session persistence and ignore it, as Zed's OVN does.
-	Affinity bool
-	// MonitorsBlockListeners is set where a listener that is added beside any monitor of its
-	// transport is never finished, as in Zed's OVN provider.
-	MonitorsBlockListeners bool
+// Backend is a Node as a load balancer reaches it.
+type Backend struct {
+	Node    string
+	Address netip.Addr
+	// SubnetID is the member subnet, and Subnet its range, from which a proxying load
+	// balancer connects. Both are zero when the subnet is unknown.
+	SubnetID string
+	Subnet   netip.Prefix
+	// PortID is empty for a Node whose server or port was not found.
+	PortID  string
+	Secured bool
+	// Down backends get no new connections. Unusable ones would be refused, so they are not added.
+	Down, Unusable bool
 }
 
-// FeaturesOf goes by the release in which Octavia's API gained each feature.
-func FeaturesOf(provider string, version openstack.Version) Features {
-	since := func(minor int) bool { return version.AtLeast(openstack.Version{Major: 2, Minor: minor}) }
-	proxies := provider != OVN
-	return Features{
-		Provider: provider, Proxies: proxies,
-		Tags:           since(5),
-		Flavors:        proxies && since(6),
-		Ranges:         proxies && since(12),
-		Zones:          proxies && since(14),
-		UDPHealthPort:  proxies && since(16),
-		ProxyV2:        proxies && since(22),
-		SCTP:           since(23),
-		AdditionalVIPs: since(26),
-		Affinity:       proxies || since(27),
+// AccessPort is one port of a Service.
+type AccessPort struct {
+	Protocol v1.Protocol
+	Port     int
+	// NodePort is zero when the Service allocates none.
+	NodePort int
+}
 
-		MonitorsBlockListeners: !proxies && !since(27),
-	}
+// Access is the traffic that security groups must let through for one Service.
+type Access struct {
+	Identity
+	// FormerUID is the Service's UID before a restore from backup, while it is being adopted.
+	FormerUID string
+	// NodeGroups are the operator's groups that may hold the Service's rules.
+	NodeGroups []string
+	// Gone is set when the Service is being deleted. The rest is then empty.
+	Gone bool
+
+	Ports               []AccessPort
+	HealthCheckNodePort int
+	// Backends are all selected Nodes, with or without ready endpoints. With none, what exists stays.
+	Backends []Backend
+	Exposure Exposure
+	// KeepsClientAddress is set for providers such as OVN, whose packets reach the Nodes
+	// from the client's address and not from the member subnet.
+	KeepsClientAddress bool
+	// VIPPortID is empty until the load balancer exists, and when it is not the Service's own.
+	VIPPortID string
+}
+
+// ReliesOnGroups reports whether the Nodes' security groups are all that keeps excluded clients out.
+func (a Access) ReliesOnGroups() bool { return a.Exposure.Restricted && a.KeepsClientAddress }
+
+// Notice is something the Service's owner should know. It becomes an Event.
+type Notice struct {
+	// Type is "Normal" or "Warning".
+	Type    string
+	Reason  string
+	Message string
+}
+
+// Normal makes a notice that asks for nothing.
+func Normal(reason, format string, args ...any) Notice {
+	return Notice{Type: v1.EventTypeNormal, Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Warning makes a notice about something that is not as the Service asks.
+func Warning(reason, format string, args ...any) Notice {
+	return Notice{Type: v1.EventTypeWarning, Reason: reason, Message: fmt.Sprintf(format, args...)}
 }

@@ -61,33 +61,55 @@ func (id Identity) Description() string {
 		ownership.MaxText)
 }
 
-func (id Identity) floatingText() string {
-	return fmt.Sprintf("Floating IP for Kubernetes external service %s from cluster ", id.Owner)
+const floatingStart = "Floating IP for Kubernetes external service "
+
+func (id Identity) describeFloatingIP(stamp ownership.Stamp, prefix string) string {
+	return stamp.Between(prefix+floatingStart, id.Owner.String(), "from cluster "+id.Cluster.Name)
 }
 
 // FloatingDescription marks a floating IP as the Service's.
 func (id Identity) FloatingDescription(keep bool) string {
-	text := id.floatingText() + id.Cluster.Name
 	if keep {
-		text = ownership.KeepPrefix + text
+		return id.describeFloatingIP(id.Owner.Stamp(id.Cluster), ownership.KeepPrefix)
 	}
-	return id.Owner.Stamp(id.Cluster).Describe(text)
+	return id.describeFloatingIP(id.Owner.Stamp(id.Cluster), "")
 }
 
-// BequeathedDescription marks a floating IP that outlives the Service on a shared load
-// balancer. It goes when the load balancer does.
-func (id Identity) BequeathedDescription(loadBalancerID string) string {
+// SharedDescription marks a floating IP that outlives the Service on a shared load balancer. It
+// goes when the load balancer does.
+func (id Identity) SharedDescription(loadBalancerID string) string {
 	stamp := ownership.Stamp{Kind: ownership.LoadBalancer, UID: loadBalancerID, ClusterID: id.Cluster.ID}
-	return stamp.Describe(id.floatingText() + id.Cluster.Name)
+	return id.describeFloatingIP(stamp, "")
 }
 
 // KeptDescription is for a floating IP that no controller may ever release.
 func (id Identity) KeptDescription() string { return "Kept from the Service " + id.Owner.String() }
 
-// DescribesFloatingIP reports whether the description's text names this Service.
+// DescribesFloatingIP reports whether the description's text names this Service, in any format.
 func (id Identity) DescribesFloatingIP(description string) bool {
-	// The stamp may have displaced the end of a long text.
 	text, _, _ := strings.Cut(strings.TrimPrefix(description, ownership.KeepPrefix), " [")
-	return strings.HasPrefix(text, id.floatingText()) ||
-		len(description) == ownership.MaxText && strings.HasPrefix(id.floatingText(), text)
+	full := floatingStart + id.Owner.String() + " from cluster "
+	// The stamp may have displaced the end of a long text.
+	return strings.HasPrefix(text+" from cluster ", full) ||
+		len(description) == ownership.MaxText && strings.HasPrefix(full, text)
+}
+
+// GroupPrefix starts the name of a Service's security group.
+const GroupPrefix = "lb-sg-"
+
+// GroupName is that of cloud-provider-openstack. It holds the Service's UID, so unlike other
+// names it proves ownership.
+func GroupName(owner ownership.Owner) string {
+	return ownership.Cut(GroupPrefix+owner.UID+"-"+owner.Namespace+"-"+owner.Name, ownership.MaxText)
+}
+
+// What a security group rule is for, as its description begins.
+const (
+	NodeRule = "Node port"
+	VIPRule  = "Service port"
+)
+
+// RuleDescription marks a security group rule as the Service's.
+func (id Identity) RuleDescription(purpose string) string {
+	return id.Owner.Stamp(id.Cluster).Describe(purpose + " of " + id.Owner.String())
 }

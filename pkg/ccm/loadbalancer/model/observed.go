@@ -2,117 +2,124 @@ package model
 
 import (
 	"net/netip"
-	"slices"
-	"strings"
+	"time"
 
+	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
-	"github.com/moorline/moorline/pkg/ownership"
 )
 
-// Observed is what the cloud has for one Service.
+// Observed is what the cloud has for a Request. In its maps a missing key means "not read", and
+// a zero value means "absent".
 type Observed struct {
-	// Target is the load balancer that should serve it, or nil.
-	Target *Balancer
-	// Leftovers are others that it still uses: one being replaced or left, or a duplicate.
-	Leftovers []*Balancer
-	// FloatingIPs are those that the Service marked, names or last published.
+	Version openstack.Version
+	// VersionAssumed is set where the cloud hides its version, and so may have more features.
+	VersionAssumed bool
+	// Services are keyed by UID.
+	Services map[string]*Found
+	// FloatingIPs are those bound to the load balancers and, if any is in question, all of the project's.
 	FloatingIPs []neutron.FloatingIP
+	Nodes       []Node
+	Groups      Groups
+
+	Subnets  map[string]neutron.Subnet
+	Networks map[string]Network
+	// Gateways are the external networks that visible routers join a network to.
+	Gateways map[string][]string
+	// VIPPorts says whether the ports that port-id names exist.
+	VIPPorts map[string]bool
+	External Listing[Network]
+	Flavors  Listing[octavia.Offer]
+	Zones    Listing[octavia.Offer]
+	// FloatingQuotaFull is set when the project is known to have no floating IP left.
+	FloatingQuotaFull bool
+	// Certificates holds, for each reference that no listener has yet, why it cannot be read.
+	Certificates map[string]error
 }
 
-// All returns the target, if any, and the leftovers.
-func (o Observed) All() []*Balancer {
-	if o.Target == nil {
-		return o.Leftovers
-	}
-	return append([]*Balancer{o.Target}, o.Leftovers...)
+// Listing is a list that is read only when it is needed, and that a reconcile can do without.
+type Listing[T any] struct {
+	Items []T
+	Read  bool
+	Err   error
 }
 
-// Balancer is a load balancer with its parts.
+// Found is what the cloud has for one Service.
+type Found struct {
+	// Err is set if the load balancers of this Service alone could not be read.
+	Err error
+	// Balancers are those that it has marked, names, or was published with under their name.
+	Balancers []*Balancer
+	// Named is load-balancer-id, or the load balancer that its owner has rebuilt that one as.
+	Named        string
+	NamedMissing bool
+	// ByName is set when Balancers were found by their name alone.
+	ByName bool
+	// Unanswered is when lists will show what a create without an answer has made. Inherited is the
+	// same for the previous process. Both are zero when the lists can be trusted.
+	Unanswered, Inherited time.Time
+	// NodeGroups are the operator's security groups that may hold its rules.
+	NodeGroups []string
+}
+
+// Balancer is a load balancer with its children.
 type Balancer struct {
 	octavia.LoadBalancer
-	Claim Claim
-	// Floating is the floating IP that is bound to it, or nil.
-	Floating *neutron.FloatingIP
-	// Own and Foreign are its listeners, and OwnPools the Service's pools. They are not read
-	// while it is pending.
-	Own, Foreign []octavia.Listener
-	OwnPools     []*Pool
-	ForeignPools []octavia.Pool
+	// Age is the time since its last change.
+	Age time.Duration
+	// Listeners and Pools are not read while it is pending, nor by a resync.
+	Listeners []octavia.Listener
+	Pools     []*Pool
+	// Inconsistent is set when they are missing because two reads disagreed.
+	Inconsistent bool
+	// Verified is set when any later write by anybody will move UpdatedAt.
+	Verified bool
 }
 
-// Pool is a pool with its parts.
+// Busy reports whether the load balancer cannot be planned for now.
+func (b *Balancer) Busy() bool { return b.Status.Pending() || b.Inconsistent }
+
+// Pool is a pool with its children.
 type Pool struct {
 	octavia.Pool
+	// Read is unset for somebody else's pool, and for one that takes no write until it is activated.
+	Read    bool
 	Members []octavia.Member
 	Monitor *octavia.Monitor
 }
 
-// Sort divides the load balancer's children into the Service's and other people's.
-func (b *Balancer) Sort(listeners []octavia.Listener, pools []octavia.Pool) {
-	b.Own, b.Foreign, b.OwnPools, b.ForeignPools = nil, nil, nil, nil
-	for _, listener := range listeners {
-		if b.Claim.OwnsListener(listener) {
-			b.Own = append(b.Own, listener)
-		} else {
-			b.Foreign = append(b.Foreign, listener)
-		}
-	}
-	for _, pool := range pools {
-		serving := slices.ContainsFunc(b.Own, func(l octavia.Listener) bool { return l.PoolID == pool.ID })
-		inherited := b.Claim.Adopting && len(ownership.Owners(pool.Tags, ownership.Service)) == 0
-		if slices.ContainsFunc(pool.Tags, b.Claim.IsTag) ||
-			serving && (inherited || b.Claim.OwnsChild("pool", pool.Name, pool.Tags)) {
-			b.OwnPools = append(b.OwnPools, &Pool{Pool: pool})
-		} else {
-			b.ForeignPools = append(b.ForeignPools, pool)
-		}
-	}
+// Network is a network with the subnets that the project can see.
+type Network struct {
+	neutron.Network
+	Subnets []neutron.Subnet
 }
 
-// OtherUsers returns the tags of the other Services that use the load balancer.
-func (b *Balancer) OtherUsers() []string {
-	return slices.DeleteFunc(slices.Clone(b.Tags), func(tag string) bool {
-		user := strings.HasPrefix(tag, NamePrefix) || len(ownership.Owners([]string{tag}, ownership.Service)) > 0
-		return !user || b.Claim.IsTag(tag) || b.IsOutdatedName(tag)
-	})
+// Node is a Node with its server's ports.
+type Node struct {
+	Name               string
+	Labels             map[string]string
+	Excluded, NotReady bool
+	// Addresses are those in its status, the internal ones first.
+	Addresses []netip.Addr
+	FixedIPs  []FixedIP
 }
 
-// IsOutdatedName reports whether a tag is the Service's name from before the cluster was renamed.
-func (b *Balancer) IsOutdatedName(tag string) bool {
-	return b.Claim.Joined() && !slices.Contains(b.Tags, b.Claim.Name()) && b.Claim.IsNameInAnyCluster(tag)
+// FixedIP is an address of a Node's port.
+type FixedIP struct {
+	Address          netip.Addr
+	SubnetID, PortID string
+	// Secured is set when security groups apply to the port.
+	Secured bool
 }
 
-// Shared reports whether anybody else depends on the load balancer.
-func (b *Balancer) Shared() bool { return len(b.Foreign) > 0 || len(b.OtherUsers()) > 0 }
-
-// VIP4 returns the address that a floating IP can lead to. It is invalid if there is none.
-func (b *Balancer) VIP4() netip.Addr {
-	for _, vip := range b.VIPs() {
-		if vip.Is4() {
-			return vip
-		}
-	}
-	return netip.Addr{}
-}
-
-// Served reports whether clients were ever sent to the load balancer.
-func (b *Balancer) Served(published Published) bool {
-	if b.Floating != nil || b.ID == published.LoadBalancerID || !b.Claim.Marked {
-		return true
-	}
-	return published.LoadBalancerID == "" && slices.Contains(published.Addresses, b.VIPAddress)
-}
-
-// Published is what a Service says of itself from earlier passes. Its author can edit all of
-// it, so it points at resources and never proves that they are ours.
-type Published struct {
-	// Recorded is set when we wrote it, and not cloud-provider-openstack.
-	Recorded       bool
-	Guest          bool
-	LoadBalancerID string
-	FloatingIPID   string
-	FloatingSubnet string
-	Held           []string
-	Addresses      []netip.Addr
+// Groups are the security groups that concern the Services.
+type Groups struct {
+	// Own holds the Services' groups by name, oldest first.
+	Own map[string][]neutron.SecurityGroup
+	// Holders are the sorted IDs of the ports that have a Service's group or the node group.
+	Holders map[string][]string
+	// Ports are those whose other groups or addresses matter.
+	Ports map[string]neutron.Port
+	// Others are the node groups, present and former, and the visible groups of Ports.
+	Others map[string]neutron.SecurityGroup
 }

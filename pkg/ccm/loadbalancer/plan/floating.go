@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -9,21 +11,25 @@ import (
 	"github.com/moorline/moorline/pkg/ownership"
 )
 
+// forSwap marks the step that unbinds an address to make room for another.
+const forSwap = "swap"
+
 // ownsFloatingIP reports whether the address was allocated for this Service. Any other is
 // borrowed, and is never released.
-func (p *planner) ownsFloatingIP(ip neutron.FloatingIP) bool {
+func (p planner) ownsFloatingIP(ip neutron.FloatingIP) bool {
 	want := p.want
 	stamp, stamped := ownership.ParseStamp(ip.Description)
-	if stamped && stamp.Kind == ownership.Service && stamp.UID == want.Owner.UID {
+	forService := stamped && stamp.Kind == ownership.Service
+	if forService && stamp.UID == want.Owner.UID {
 		return true
 	}
-	for _, lb := range p.have.All() {
-		claim := lb.Claim
-		if stamped && claim.Joined() && stamp.Kind == ownership.Service && stamp.UID == claim.Former.UID {
-			return true
-		}
-		if !stamped && claim.Adopting && claim.Owns && ip.PortID == lb.VIPPortID &&
-			want.DescribesFloatingIP(ip.Description) {
+	for _, lb := range want.Uses() {
+		switch claim := lb.Claim; {
+		case claim.NeedsConsent():
+			return false
+		case forService && claim.Joined() && stamp.UID == claim.Former.UID,
+			!stamped && claim.Adopting && claim.Owns && ip.PortID == lb.VIPPortID &&
+				want.DescribesFloatingIP(ip.Description):
 			return true
 		}
 	}
@@ -32,42 +38,43 @@ func (p *planner) ownsFloatingIP(ip neutron.FloatingIP) bool {
 		return false
 	}
 	if stamped {
-		return want.Adopt && stamp.Kind == ownership.Service && ip.ID == want.Published.FloatingIPID
+		return want.Adopt && forService && ip.ID == want.Record.FloatingIPID
 	}
-	return !want.Published.Recorded && p.wasPublished(ip) && !isAddress(ip, want.Floating.Address)
-}
-
-func (p *planner) wasPublished(ip neutron.FloatingIP) bool {
-	return slices.ContainsFunc(p.want.Published.Addresses, func(address netip.Addr) bool {
-		return isAddress(ip, address)
-	})
+	published := slices.ContainsFunc(want.Record.Addresses, func(address netip.Addr) bool { return isAddress(ip, address) })
+	return !want.Record.Exists() && published && !isAddress(ip, model.AskedFloatingIP(want.Settings))
 }
 
 func isAddress(ip neutron.FloatingIP, address netip.Addr) bool { return ip.Address == address.String() }
 
-// claimedByOther reports whether another owner's mark is on the address, and may still count.
-func (p *planner) claimedByOther(ip neutron.FloatingIP) bool {
+// belongsTo reports whether the address was left to a shared load balancer by its owner.
+func belongsTo(ip neutron.FloatingIP, lb *model.Use) bool {
+	stamp, _ := ownership.ParseStamp(ip.Description)
+	return stamp.Kind == ownership.LoadBalancer && stamp.UID == lb.ID
+}
+
+// holderOf says who else has the address, or returns "" if binding it takes it from nobody.
+func (p planner) holderOf(ip neutron.FloatingIP) string {
 	stamp, stamped := ownership.ParseStamp(ip.Description)
-	if !stamped || p.ownsFloatingIP(ip) {
-		return false
+	onOldOne := func(old *model.Use) bool { return old.VIPPortID == ip.PortID && old.Claim.Owns && !old.Shared() }
+	claimed := stamped && !p.ownsFloatingIP(ip) && !belongsTo(ip, p.lb) &&
+		(stamp.Kind != ownership.Service || stamp.ClusterID != p.want.Cluster.ID || p.Request.IsLive(stamp.UID))
+	switch {
+	case claimed:
+		return fmt.Sprintf("it is described as %q", ip.Description)
+	case ip.PortID != "" && !slices.ContainsFunc(p.want.Leftovers, onOldOne):
+		return "it is bound to port " + ip.PortID
 	}
-	return stamp.Kind != ownership.Service || stamp.ClusterID != p.want.Cluster.ID || p.want.IsLive(stamp.UID)
+	return ""
 }
 
-// movable reports whether binding the address takes it from nobody else.
-func (p *planner) movable(ip neutron.FloatingIP) bool {
-	onOldOne := func(old *model.Balancer) bool { return old.VIPPortID == ip.PortID && old.Claim.Owns && !old.Shared() }
-	return !p.claimedByOther(ip) && (ip.PortID == "" || slices.ContainsFunc(p.have.Leftovers, onOldOne))
-}
-
-// candidates are the addresses that the Service had, the one that it published first.
-func (p *planner) candidates() []neutron.FloatingIP {
+// formerAddresses are those that the Service had and can have again, the one that it published first.
+func (p planner) formerAddresses() []neutron.FloatingIP {
 	var found []neutron.FloatingIP
-	for _, ip := range p.have.FloatingIPs {
-		last := ip.ID == p.want.Published.FloatingIPID && !p.want.Published.Guest
+	for _, ip := range p.want.FloatingIPs {
+		last := ip.ID == p.want.Record.FloatingIPID && !p.want.Record.Guest
 		switch {
-		case !p.movable(ip):
-		case last || ip.PortID != "":
+		case p.holderOf(ip) != "":
+		case last || ip.PortID != "" || belongsTo(ip, p.lb):
 			found = slices.Insert(found, 0, ip)
 		case p.ownsFloatingIP(ip):
 			found = append(found, ip)
@@ -76,202 +83,227 @@ func (p *planner) candidates() []neutron.FloatingIP {
 	return found
 }
 
-// NeedsNewFloatingIP reports whether Ensure would allocate one, so that its source must be known.
-func NeedsNewFloatingIP(want model.Desired, have model.Observed) bool {
-	lb := have.Target
-	p := planner{want: want, have: have, lb: lb}
-	if want.Floating.Internal || want.Frozen || want.Sealed ||
-		lb != nil && (!lb.Claim.Owns && !p.inherits() || lb.Claim.Restored || !lb.VIP4().IsValid()) {
-		return false
+func (p planner) isWanted(ip neutron.FloatingIP) bool {
+	if asked := p.want.Floating.Address; asked.IsValid() {
+		return isAddress(ip, asked)
 	}
-	if want.Floating.Address.IsValid() {
-		return !slices.ContainsFunc(have.FloatingIPs, func(ip neutron.FloatingIP) bool {
-			return isAddress(ip, want.Floating.Address)
-		})
-	}
-	return (lb == nil || lb.Floating == nil) && len(p.candidates()) == 0
+	return !p.want.Floating.Misplaced.Has(ip.ID)
 }
 
-func (p *planner) withdraw() {
-	lb := p.lb
-	if !p.want.Floating.Internal || lb.Floating == nil || p.want.Frozen || !lb.Claim.Joined() {
-		return
+// nextAddress returns the floating IP to bind, or nil if one is to be allocated, or why neither can be done.
+func (p planner) nextAddress() (*neutron.FloatingIP, error) {
+	floating, candidates := p.want.Floating, p.want.FloatingIPs
+	if !floating.Address.IsValid() {
+		candidates = p.formerAddresses()
 	}
+	i := slices.IndexFunc(candidates, p.isWanted)
 	switch {
-	case !lb.Claim.Owns:
-		p.want.Sealed = true
-		p.problem("the Service is still public: it borrows load balancer %s, which has a floating IP; "+
-			"stop sharing it first", lb.ID)
-	case len(lb.OtherUsers()) > 0:
-		p.want.Sealed = true
-		p.problem("the Service is still public: other Services share load balancer %s and its floating IP; "+
-			"move them away first", lb.ID)
-	case p.ownsFloatingIP(*lb.Floating) && !p.want.Floating.Keep:
-		p.Withdraw = append(p.Withdraw, release(*lb.Floating, model.Gap))
-	default:
-		p.Withdraw = append(p.Withdraw, p.unbind(*lb.Floating))
+	case i >= 0 && p.holderOf(candidates[i]) != "":
+		return nil, fmt.Errorf("floating IP %s is in use: %s", floating.Address, p.holderOf(candidates[i]))
+	case i >= 0 && floating.Unreachable.Has(candidates[i].ID):
+		return nil, fmt.Errorf("floating IP %s cannot be bound: no router joins the load balancer's network to network %s",
+			candidates[i].Address, candidates[i].NetworkID)
+	case i >= 0:
+		return &candidates[i], nil
+	case floating.Err != nil:
+		return nil, floating.Err
+	case floating.NetworkID == "" && floating.Address.IsValid():
+		return nil, errors.New("floating IP " + floating.Address.String() +
+			" is not in the project, and there is no external network to allocate it from")
 	}
+	return nil, nil //nolint:nilnil // A new address is needed.
 }
 
-func (p *planner) expose() {
-	lb := p.lb
+// expose gives the Service its address, and reports whether there is one to publish.
+func (p planner) expose() bool {
+	lb, want := p.lb, p.want
+	republishes := want.Record.LoadBalancerID == lb.ID
+	if attach := p.Groups.Attach; !p.blocked(attach) || len(p.Groups.Unattached) == len(want.Access.Backends) {
+		p.needed = append(p.needed, attach)
+	}
+	for _, rules := range p.Groups.Rules {
+		p.needed = append(p.needed, rules...)
+	}
+	p.needed = slices.DeleteFunc(p.needed, func(key model.Key) bool { _, planned := p.index[key]; return !planned })
+	slices.SortFunc(p.needed, func(a, b model.Key) int { return p.index[a] - p.index[b] })
+	complete := len(p.needed) == 0 && want.Scope == model.Everything && (!p.noExposure || len(lb.Own) > 0)
+
+	hasAddress := true
 	switch {
-	case p.want.Sealed:
-		p.Serves = len(lb.Own) > 0 && (lb.Floating != nil || p.want.Floating.Internal || !lb.VIP4().IsValid())
-	case p.want.Floating.Internal:
-		p.Serves = true
+	case want.Settings.Internal:
+		hasAddress = lb.Floating == nil || !p.mayUnbind()
 	case !lb.VIP4().IsValid():
-		p.Serves = true
-		p.Notices = append(p.Notices, model.Normal("LoadBalancerFloatingIPSkipped",
+		p.notify(model.Normal("LoadBalancerFloatingIPSkipped",
 			"There are no floating IPs for IPv6, so the load balancer's own address is published"))
-	case lb.Claim.Owns:
-		p.bind()
-	case lb.Floating != nil:
-		p.Serves = true
-	default:
-		p.rebindBequeathed()
+	case want.Settings.RestrictionError != nil,
+		!republishes && want.Scope != model.Everything,
+		p.noExposure && (p.Closed == "" || !republishes):
+		hasAddress = lb.Floating != nil
+	case lb.Claim.Owns || lb.Floating == nil && p.inherits():
+		hasAddress = p.bind()
+	case lb.Floating == nil && want.Floating.Skipped.Reason != "":
+		p.notify(want.Floating.Skipped)
+	case lb.Floating == nil:
+		hasAddress = false
+		p.problem("shared load balancer %s has no floating IP, and only its owner or its last user may give it one", lb.ID)
 	}
+	// A Service that serves already does not wait for a refused edit to hear of a new address.
+	return hasAddress && (complete || republishes && !slices.Contains(want.Record.Addresses, p.addresses()[0]))
 }
 
-// rebindBequeathed repairs the address of a shared load balancer that has no owner left to do it.
-func (p *planner) rebindBequeathed() {
-	for _, ip := range p.have.FloatingIPs {
-		if ip.PortID == "" && isBequeathed(ip, p.lb) {
-			p.Expose = append(p.Expose,
-				seamless(UpdateFloatingIP{IP: ip, Change: p.binding(ip)}, "bind floating IP %s", ip.Address))
-			return
-		}
+// inherits reports whether a guest must see to the address itself, since no owner is left to do it.
+func (p planner) inherits() bool {
+	return p.lb.Claim.Marked && p.isLastUser() ||
+		slices.ContainsFunc(p.want.FloatingIPs, func(ip neutron.FloatingIP) bool { return ip.PortID == "" && belongsTo(ip, p.lb) })
+}
+
+// bind keeps the address that the Service has, unless it asks for another that can be had. If that
+// fails with none bound, the former one comes back. It reports whether the address is final.
+func (p planner) bind() bool {
+	bound := p.lb.Floating
+	if bound != nil && p.isWanted(*bound) {
+		return true
 	}
-	if p.inherits() {
-		p.bind()
-		return
+	if skipped := p.want.Floating.Skipped; skipped.Reason != "" && len(p.formerAddresses()) == 0 &&
+		!p.want.Floating.Address.IsValid() {
+		p.notify(skipped)
+		return true
 	}
-	p.problem("shared load balancer %s has no floating IP, and only its owner or its last user may give it one",
-		p.lb.ID)
-}
-
-// inherits reports whether a guest must find an address itself: the load balancer has none, and
-// nobody is left on it who could give it one, or whom one would expose.
-func (p *planner) inherits() bool {
-	return p.lb.Floating == nil && p.lb.Claim.Marked && p.isLastUser(p.lb)
-}
-
-func isBequeathed(ip neutron.FloatingIP, lb *model.Balancer) bool {
-	stamp, _ := ownership.ParseStamp(ip.Description)
-	return stamp.Kind == ownership.LoadBalancer && stamp.UID == lb.ID
-}
-
-// bind keeps the address that the Service has, unless it names another that can be had.
-func (p *planner) bind() {
-	bound, asked := p.lb.Floating, p.want.Floating.Address
-	p.Serves = bound != nil
-	if asked.IsValid() && (bound == nil || !isAddress(*bound, asked)) && p.bindAsked(asked) {
-		return
+	if p.acquire(bound) {
+		return false
 	}
 	if bound != nil {
-		return
+		return true
 	}
-	if candidates := p.candidates(); len(candidates) > 0 {
-		ip := candidates[0]
-		step := seamless(UpdateFloatingIP{IP: ip, Change: p.binding(ip)}, "bind floating IP %s", ip.Address)
-		if ip.PortID != "" {
-			step = removal(model.Resets, step.Action, "move floating IP %s to the new load balancer", ip.Address)
+	for _, ip := range p.formerAddresses() {
+		if !p.blocked(p.bindAddress(ip)) {
+			break
 		}
-		p.Expose = append(p.Expose, chained(FloatingChain+"previous/", false, step)...)
-		return
 	}
-	switch {
-	case asked.IsValid():
-	case p.want.Floating.NetworkID == "":
-		p.Serves = true
-		p.warn("LoadBalancerForcedInternal", "The project sees no external network, "+
-			"so the load balancer's own address is published; set floating-network-id")
-	default:
-		spec := p.newFloatingIP()
-		spec.PortID, spec.FixedAddress = p.lb.VIPPortID, p.fixedAddress()
-		p.Expose = append(p.Expose,
-			seamless(AllocateFloatingIP{Spec: spec, SubnetIDs: p.want.Floating.SubnetIDs}, "allocate a floating IP"))
-	}
+	return false
 }
 
-// bindAsked secures the new address before it lets go of the old. It reports whether the
-// address is at hand, so that no other need be bound meanwhile.
-func (p *planner) bindAsked(asked netip.Addr) bool {
-	i := slices.IndexFunc(p.have.FloatingIPs, func(ip neutron.FloatingIP) bool { return isAddress(ip, asked) })
-	if i < 0 {
-		if p.want.Floating.NetworkID == "" {
-			p.problem("floating IP %s is not in the project, and there is no external network to allocate it from",
-				asked)
+// acquire secures the wanted address before it lets go of the bound one. It reports whether that is under way.
+func (p planner) acquire(bound *neutron.FloatingIP) bool {
+	ip, err := p.nextAddress()
+	if err != nil {
+		p.Problems = append(p.Problems, err)
+		return false
+	}
+	var after []model.Key
+	if ip == nil {
+		if p.awaitLists(p.want.Found.Unanswered) {
+			return true
+		}
+		direct := bound == nil && !p.want.Floating.Address.IsValid()
+		after = []model.Key{p.allocate(direct)}
+		if direct || p.blocked(after...) {
+			return !p.blocked(after...)
+		}
+		// This one stands in for the new address in a dry run.
+		ip = &neutron.FloatingIP{Address: after[0].Target}
+	}
+	if bound != nil {
+		if err := p.undone(p.floatingKey(model.BindFloatingIP, ip.Address)); err != nil {
+			p.problem("floating IP %s was put back, because binding %s failed: %w", bound.Address, ip.Address, err)
 			return false
 		}
-		spec := p.newFloatingIP()
-		spec.Address = asked.String()
-		step := seamless(AllocateFloatingIP{Spec: spec, SubnetIDs: p.want.Floating.SubnetIDs},
-			"allocate floating IP %s, which is not in the project", asked)
-		p.Expose = append(p.Expose, chained(FloatingChain+"asked/", true, step)...)
-		return false
+		step := p.unbind(*bound)
+		step.Detail = forSwap
+		after = []model.Key{p.add(step, after...)}
 	}
-	ip := p.have.FloatingIPs[i]
-	if !p.movable(ip) {
-		p.problem("floating IP %s is in use by something else", asked)
-		return false
-	}
-	action := UpdateFloatingIP{IP: ip, Change: p.binding(ip), Undo: p.lb.Floating}
-	var steps []model.Step
-	if old := p.lb.Floating; old != nil {
-		steps = append(steps, p.unbind(*old))
-	}
-	p.Expose = append(p.Expose,
-		chained(FloatingChain, false, append(steps, seamless(action, "bind floating IP %s", asked))...)...)
-	return true
+	return !p.blocked(p.bindAddress(*ip, after...))
 }
 
-func (p *planner) newFloatingIP() neutron.NewFloatingIP {
-	return neutron.NewFloatingIP{
-		NetworkID: p.want.Floating.NetworkID, Description: p.want.FloatingDescription(p.want.Floating.Keep),
+// beforeExposure are the steps without which the load balancer gets no first address.
+func (p planner) beforeExposure() []model.Key {
+	if p.lb.ID != "" && p.want.Record.LoadBalancerID == p.lb.ID {
+		return nil
 	}
+	return p.needed
 }
 
-func (p *planner) fixedAddress() string {
+func (p planner) floatingKey(op model.Op, address string) model.Key {
+	return model.Key{Service: p.want.Owner.UID, Op: op, Target: address}
+}
+
+func (p planner) allocate(bound bool) model.Key {
+	floating := p.want.Floating
+	action := model.CreateFloatingIPAction{SubnetIDs: floating.SubnetIDs, Spec: neutron.NewFloatingIP{
+		NetworkID: floating.NetworkID, Description: p.want.FloatingDescription(floating.Keep),
+	}}
+	key, summary := p.floatingKey(model.AllocateFloatingIP, "(new)"), "allocate a floating IP"
+	if floating.Address.IsValid() {
+		key.Target, action.Spec.Address = floating.Address.String(), floating.Address.String()
+		summary = "allocate floating IP " + key.Target + ", which is not in the project and by default takes an administrator"
+	}
+	var after []model.Key
+	if bound {
+		action.Spec.PortID, action.Spec.FixedAddress, after = p.lb.VIPPortID, p.fixedAddress(), p.beforeExposure()
+	}
+	return p.add(model.NewStep(key, action, "%s", summary), after...)
+}
+
+func (p planner) fixedAddress() string {
 	if vip := p.lb.VIP4(); vip.IsValid() {
 		return vip.String()
 	}
 	return ""
 }
 
-func (p *planner) binding(ip neutron.FloatingIP) neutron.FloatingIPChange {
-	return neutron.FloatingIPChange{
-		PortID: p.lb.VIPPortID, FixedAddress: p.fixedAddress(), Description: p.freshStamp(ip),
-	}
+func (p planner) updateFloatingIP(
+	op model.Op, ip neutron.FloatingIP, change neutron.FloatingIPChange, summary string,
+) model.Step {
+	change.QoSPolicyID = ip.QoSPolicyID
+	return model.NewStep(p.floatingKey(op, ip.Address), model.UpdateFloatingIPAction{IP: ip, Change: change},
+		summary, ip.Address)
 }
 
-// freshStamp is the description that an address of ours should get, or nil if it needs none.
-func (p *planner) freshStamp(ip neutron.FloatingIP) *string {
-	if description := p.want.FloatingDescription(p.want.Floating.Keep); p.ownsFloatingIP(ip) &&
-		ip.Description != description {
+func (p planner) bindAddress(ip neutron.FloatingIP, after ...model.Key) model.Key {
+	change := neutron.FloatingIPChange{PortID: p.lb.VIPPortID, FixedAddress: p.fixedAddress(), Description: p.newStamp(ip)}
+	step := p.updateFloatingIP(model.BindFloatingIP, ip, change, "bind floating IP %s")
+	if ip.PortID != "" {
+		step = p.updateFloatingIP(model.BindFloatingIP, ip, change, "move floating IP %s to the new load balancer").
+			Removing(model.Resets)
+	}
+	return p.add(step, slices.Concat(after, p.beforeExposure())...)
+}
+
+func (p planner) unbind(ip neutron.FloatingIP) model.Step {
+	change := neutron.FloatingIPChange{Description: p.newStamp(ip)}
+	return p.updateFloatingIP(model.UnbindFloatingIP, ip, change, "unbind floating IP %s").Removing(model.Gap)
+}
+
+func (p planner) describe(ip neutron.FloatingIP, description, summary string) model.Step {
+	change := neutron.FloatingIPChange{PortID: ip.PortID, FixedAddress: ip.FixedAddress, Description: &description}
+	return p.updateFloatingIP(model.DescribeFloatingIP, ip, change, summary)
+}
+
+// newStamp is the description that an address of ours should get, or nil if it needs none.
+func (p planner) newStamp(ip neutron.FloatingIP) *string {
+	// A Service that is gone has no annotations, so the address then says whether it is to be kept.
+	keep := p.want.Floating.Keep || p.want.Deleting && ownership.Kept(ip.Description)
+	if description := p.want.FloatingDescription(keep); p.ownsFloatingIP(ip) && ip.Description != description {
 		return &description
 	}
 	return nil
 }
 
-func (p *planner) restamp(ip neutron.FloatingIP) []model.Step {
-	description := p.freshStamp(ip)
-	if description == nil || len(p.Withdraw) > 0 {
+// markFloatingIP stamps an adopted address, and brings an earlier format up to date.
+func (p planner) markFloatingIP() []model.Key {
+	ip := p.lb.Floating
+	if ip == nil {
 		return nil
 	}
-	return []model.Step{describe(ip, *description, "mark floating IP %s")}
-}
-
-func describe(ip neutron.FloatingIP, description, summary string) model.Step {
-	change := neutron.FloatingIPChange{PortID: ip.PortID, FixedAddress: ip.FixedAddress, Description: &description}
-	return seamless(UpdateFloatingIP{IP: ip, Change: change}, summary, ip.Address)
-}
-
-func (p *planner) unbind(ip neutron.FloatingIP) model.Step {
-	action := UpdateFloatingIP{IP: ip, Change: neutron.FloatingIPChange{Description: p.freshStamp(ip)}}
-	return removal(model.Gap, action, "unbind floating IP %s", ip.Address)
-}
-
-func release(ip neutron.FloatingIP, class model.Class) model.Step {
-	return removal(class, ReleaseFloatingIP{ID: ip.ID}, "release floating IP %s", ip.Address)
+	if unbind := p.floatingKey(model.UnbindFloatingIP, ip.Address); len(p.unblocked(unbind)) > 0 {
+		return []model.Key{unbind}
+	}
+	description := p.newStamp(*ip)
+	if belongsTo(*ip, p.lb) && ip.Description[len(ip.Description)-1] == ']' {
+		description = new(p.want.SharedDescription(p.lb.ID))
+	}
+	if description == nil {
+		return nil
+	}
+	return []model.Key{p.add(p.describe(*ip, *description, "mark floating IP %s"))}
 }

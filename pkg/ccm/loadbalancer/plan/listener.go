@@ -2,7 +2,6 @@ package plan
 
 import (
 	"maps"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -18,94 +17,77 @@ const (
 	managedSNI   = "sni"
 )
 
-func (p *planner) newListener(want model.Listener, poolID string) octavia.NewListener {
+func (p planner) newListener(want model.Listener, poolID string) octavia.NewListener {
 	settings := want.Settings
-	settings.PoolID, settings.Tags = poolID, p.listenerTags(nil, want.Settings)
+	settings.PoolID, settings.Tags, settings.AllowedCIDRs = poolID, p.listenerTags(nil, want.Settings), p.allowedCIDRs()
 	return octavia.NewListener{
 		ListenerSettings: settings, LoadBalancerID: p.lb.ID,
 		Name: p.want.ChildName("listener", want.Index), Protocol: want.Protocol, Port: want.Slot.Port,
 	}
 }
 
-// addListener replaces old, if there is one. Octavia allows one listener on a port and cannot
-// change its protocol, so the port is closed between these two writes.
-func (p *planner) addListener(want model.Listener, old *octavia.Listener, poolID string) {
-	target := Target{LoadBalancerID: p.lb.ID, Certificates: certificatesOf(want.Settings)}
-	create := CreateListener{target, p.newListener(want, poolID)}
-	var steps []model.Step
-	if old != nil {
-		steps = append(steps, removal(model.Gap, DeleteListener{target, old.ID, p.copyOf(*old, want)},
-			"delete listener %s, to change it from %s to %s", want.Slot, old.Protocol, want.Protocol))
-		p.Notices = append(p.Notices, model.Normal("LoadBalancerListenerReplaced",
-			"Octavia cannot change a listener from %s to %s, so port %s is closed briefly while it is replaced",
-			old.Protocol, want.Protocol, want.Slot))
+// beforeTraffic are the steps without which the port's pool must get no clients.
+func (p planner) beforeTraffic(port *portPlan) []model.Key {
+	after := slices.Concat(port.filled, p.Groups.Rules[port.want.NodePort], keysOf(p.Groups.Narrow))
+	if p.want.Settings.Internal {
+		after = append(after, p.keys(model.UnbindFloatingIP)...)
 	}
-	steps = append(steps, seamless(create, "create listener %s", want.Slot))
-	chain := p.clearWayFor(want.Slot)
-	p.Build = append(p.Build, chained(chain, false, steps...)...)
+	return after
 }
 
-// restrictMeanwhile gives new source ranges to a listener whose replacement may be refused.
-func (p *planner) restrictMeanwhile(want model.Listener, old octavia.Listener) {
-	if cidrs := want.Settings.AllowedCIDRs; !covers(cidrs, old.AllowedCIDRs) {
-		action := UpdateListener{p.target(), old.ID, octavia.ListenerSettings{AllowedCIDRs: cidrs}}
-		step := seamless(action, "update listener %s (source ranges)", want.Slot)
-		step.Class = model.Resets
-		p.Build = slices.Insert(p.Build, 0, chained(ChainOf(want.Slot)+"settings/", false, step)...)
+func (p planner) addListener(port *portPlan, cleared map[string]model.Key) {
+	want, slot := port.want, port.want.Slot.String()
+	spec, after := p.newListener(want, port.pool.ID), p.beforeTraffic(port)
+	step := p.step(model.CreateListener, slot, nil, "create listener %s", slot)
+	if port.listener != nil {
+		spec.Enabled, after = disabled(!disabledByOperator(*port.listener)), p.makeRoom(port, spec, after)
+	} else if previous, _, found := previousListener(port.pools); found {
+		spec.Enabled, step.Priority = disabled(!previous.Disabled), model.Restores
+		port.trial = p.trialFor(port, spec)
 	}
-}
-
-// copyOf gives the request that brings a listener back, with today's source ranges.
-func (p *planner) copyOf(old octavia.Listener, want model.Listener) *octavia.NewListener {
-	settings := old.ListenerSettings
-	settings.AllowedCIDRs = want.Settings.AllowedCIDRs
-	if len(settings.Headers) == 0 {
-		settings.Headers = nil
+	if !p.blocked(after...) && p.obstacle(step.Key) == nil {
+		after = append(after, p.clearMonitors(want.Slot, after, cleared)...)
 	}
-	if len(settings.SNICertificates) == 0 {
-		settings.SNICertificates = nil
-	}
-	return &octavia.NewListener{
-		ListenerSettings: settings, LoadBalancerID: p.lb.ID,
-		Name: old.Name, Protocol: old.Protocol, Port: old.Port, Enabled: disabled(old.Enabled),
+	step.Action = model.CreateListenerAction{Spec: spec}
+	if port.opened = p.add(step, after...); p.blocked(port.opened) {
+		port.trial = ""
 	}
 }
 
-// disabled carries over an operator's admin_state_up=false, and otherwise sends nothing.
-func disabled(enabled bool) *bool {
-	if enabled {
-		return nil
-	}
-	return &enabled
+func disabledByOperator(listener octavia.Listener) bool {
+	return !listener.Enabled && !slices.Contains(listener.Tags, closedTag())
 }
 
-func (p *planner) updateListener(want model.Listener, have octavia.Listener, pool *model.Pool) {
+func (p planner) updateListener(port *portPlan) {
+	want, have, pool, slot := port.want, *port.listener, port.pool, port.want.Slot.String()
 	change, changed := listenerChange(want.Settings, have)
+	if lb := p.lb; lb.Features.Ranges && !p.noExposure && !p.tooWide(have) &&
+		!model.Covers(p.admitted(have), lb.Exposure.Ranges...) {
+		change.AllowedCIDRs, changed = append([]string{}, p.allowedCIDRs()...), append(changed, "source ranges")
+	}
 	if tags := p.listenerTags(have.Tags, want.Settings); !sameSet(tags, p.markedListenerTags(have.Tags)) {
 		change.Tags, changed = tags, append(changed, "tags")
 	}
-	if have.Status == octavia.Error {
-		change.PoolID, changed = pool.ID, append(changed, "it is in ERROR")
+	if p.broken(have.Status) {
+		if changed = append(changed, "it is in ERROR"); pool.ID == have.PoolID {
+			change.PoolID = pool.ID
+		}
 	}
-	// Settings do not wait for a new pool: they may be what keeps strangers out.
 	if len(changed) > 0 {
-		if pool.ID != have.PoolID {
-			change.PoolID = ""
-		}
-		target := Target{LoadBalancerID: p.lb.ID, Certificates: certificatesOf(change)}
-		step := seamless(UpdateListener{target, have.ID, change}, "update listener %s (%s)",
-			want.Slot, strings.Join(changed, ", "))
-		if change.AllowedCIDRs != nil && !covers(change.AllowedCIDRs, have.AllowedCIDRs) {
-			step.Class = model.Resets
-		}
-		p.Build = slices.Insert(p.Build, 0,
-			chained(ChainOf(want.Slot)+"settings/", change.AllowedCIDRs == nil, step)...)
+		p.add(p.step(model.UpdateListener, slot, model.UpdateListenerAction{ID: have.ID, Change: change},
+			"update listener %s (%s)", slot, strings.Join(changed, ", ")))
 	}
-	if pool.ID == "" || pool.ID != have.PoolID {
-		action := UpdateListener{p.target(), have.ID, octavia.ListenerSettings{PoolID: pool.ID}}
-		p.Build = append(p.Build,
-			chained(ChainOf(want.Slot), false, seamless(action, "switch listener %s to the new pool", want.Slot))...)
+	if pool == port.serving {
+		p.tagPool(pool, withoutKey(pool.Tags, model.PreviousListenerKey))
+		return
 	}
+	after := append(p.beforeTraffic(port), p.key(model.NarrowListener, slot))
+	if port.serving != nil {
+		// An adopted pool is marked before it loses the listener that shows it to be ours.
+		after = append(after, p.tagPool(port.serving, p.poolTags(want.Slot, port.serving)))
+	}
+	action := model.UpdateListenerAction{ID: have.ID, Change: octavia.ListenerSettings{PoolID: pool.ID}}
+	port.opened = p.add(p.step(model.SwitchPool, slot, action, "switch listener %s to the new pool", slot), after...)
 }
 
 // listenerChange gives the settings that differ, and their names.
@@ -128,8 +110,8 @@ func listenerChange(
 	managed := ownership.Values(have.Tags, model.ManagedKey)
 	if (len(want.SNICertificates) > 0 || slices.Contains(managed, managedSNI)) &&
 		!sameSet(want.SNICertificates, have.SNICertificates) {
-		change.SNICertificates, changed = append([]string{}, want.SNICertificates...),
-			append(changed, "SNI certificates")
+		change.SNICertificates = append([]string{}, want.SNICertificates...)
+		changed = append(changed, "SNI certificates")
 	}
 	headers := map[string]string{}
 	for name, value := range have.Headers {
@@ -141,36 +123,5 @@ func listenerChange(
 	if !maps.EqualFunc(headers, have.Headers, strings.EqualFold) {
 		change.Headers, changed = headers, append(changed, "headers")
 	}
-	if want.AllowedCIDRs != nil &&
-		(!covers(want.AllowedCIDRs, have.AllowedCIDRs) || !covers(have.AllowedCIDRs, want.AllowedCIDRs)) {
-		change.AllowedCIDRs, changed = want.AllowedCIDRs, append(changed, "source ranges")
-	}
 	return change, changed
-}
-
-// covers reports whether outer admits every client that inner does. No ranges admit everyone.
-func covers(outer, inner []string) bool {
-	wide, narrow := prefixes(outer), prefixes(inner)
-	if len(wide) == 0 || slices.ContainsFunc(wide, isEverything) {
-		return true
-	}
-	for _, candidate := range narrow {
-		if !slices.ContainsFunc(wide,
-			func(w netip.Prefix) bool { return w.Bits() <= candidate.Bits() && w.Contains(candidate.Addr()) }) {
-			return false
-		}
-	}
-	return len(narrow) > 0
-}
-
-func isEverything(prefix netip.Prefix) bool { return prefix.Bits() == 0 }
-
-func prefixes(cidrs []string) []netip.Prefix {
-	var parsed []netip.Prefix
-	for _, cidr := range cidrs {
-		if prefix, err := netip.ParsePrefix(cidr); err == nil {
-			parsed = append(parsed, prefix)
-		}
-	}
-	return parsed
 }

@@ -1,136 +1,300 @@
-// Package plan decides. It turns a Service into the value that should exist, and the difference
-// from what was observed into ordered steps. Create, edit, repair, delete and dry run all come
-// from here, and none of it does I/O.
+// Package plan turns the difference between what should exist and what does into steps. It decides
+// ownership, order, undo, status, Events and when to look again. Create, edit, repair, delete and
+// dry run all come from here, and none of it does I/O.
 package plan
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/securitygroup"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
-// Plan is the difference between desired and observed, in the order of its phases.
+// Input is everything that a plan depends on.
+type Input struct {
+	Request model.Request
+	Desired []*model.Desired
+	Groups  model.Groups
+	History model.History
+	Now     time.Time
+}
+
+// Plan is what is to be done for the Services of one load balancer.
 type Plan struct {
-	// Withdraw takes a public address away. It comes first and waits for nothing.
-	Withdraw []model.Step
-	// Marks write ownership on what exists. No client notices them.
-	Marks []model.Step
-	// Build makes listeners, pools, members and monitors right.
-	Build []model.Step
-	// Expose binds the public address, once everything that restricts it is in place.
-	Expose []model.Step
-	// Retire removes what no longer serves.
-	Retire []model.Step
+	// Steps are in the order to try them. Each comes after those that it depends on.
+	Steps []model.Step
+	// Services are in the order of Input.Desired.
+	Services []*Service
+}
+
+// Service is the part of a plan that concerns one Service.
+type Service struct {
+	// Status and Annotations are to be written to the Service. Nil leaves them as they are, and an
+	// empty value removes an annotation. Record is the state annotation, which goes with Status.
+	Status      *v1.LoadBalancerStatus
+	Annotations map[string]string
+	Record      model.Record
 
 	Notices []model.Notice
-	// Problems are wishes that cannot be met now. The steps do what can be done despite them.
+	// Problems are what cannot be done now. The steps do what can be done despite them.
 	Problems []error
-	// Busy is a load balancer that must finish before the plan can be complete.
-	Busy *octavia.LoadBalancer
-	// Blocked names what only a person can bring about.
-	Blocked string
-	// Serves is set when the target's addresses are to be published once Expose is done.
-	Serves bool
+	// Closed is why the Service's ports are closed, or about to be.
+	Closed string
+	// Wait is why the plan is incomplete.
+	Wait Wait
+	// Adopts is set when the steps would only add our marks to what cloud-provider-openstack built.
+	// MovesTraffic is set when they would do more, and so must not wait for other adoptions.
+	Adopts, MovesTraffic bool
+	// Groups is the plan for its security groups, whether or not its steps are due.
+	Groups securitygroup.Plan
 }
 
-// planner holds the inputs and the growing result of one call.
+// Wait is something that must happen before a Service can be planned for in full.
+type Wait struct {
+	For string
+	// LoadBalancerID is set if that load balancer is pending. Otherwise it is worth looking again after
+	// Delay, unless that is zero.
+	LoadBalancerID string
+	Delay          time.Duration
+	// Blocked is set if only a person can end the wait.
+	Blocked bool
+}
+
+// group is what the planners of one load balancer's Services share.
+type group struct {
+	Input
+	steps []model.Step
+	index map[model.Key]int
+	out   map[string]*Service
+	// joining are the Services that this plan admits to a load balancer, by its ID.
+	joining map[string][]*model.Desired
+	// deleting holds the planned deletions, by load balancer ID.
+	deleting map[string]model.Key
+}
+
+// planner plans for one Service, on one of its load balancers.
 type planner struct {
-	Plan
-	want model.Desired
-	have model.Observed
-	// lb is have.Target, or an empty stand-in for one that is yet to be created.
-	lb *model.Balancer
-	// lastMonitors are the steps that wait for every listener.
-	lastMonitors []model.Step
-	// clearedBy holds the chain that takes away the monitors of a transport.
-	clearedBy map[octavia.Protocol]string
+	*group
+	*Service
+	*progress
+	want *model.Desired
+	lb   *model.Use
 }
 
-// Ensure plans for a Service that should have a load balancer.
-func Ensure(want model.Desired, have model.Observed) Plan {
-	p := planner{want: want, have: have, lb: have.Target}
-	switch {
-	case p.lb == nil:
-		p.create()
-	case p.lb.Claim.Restored:
-		p.restored()
-	case p.lb.Status.Pending():
-		p.withdraw()
-		p.Busy = &p.lb.LoadBalancer
-	case want.Replace:
-		p.create()
-	case p.lb.Status == octavia.Error:
-		p.withdraw()
-		p.failed()
-	case want.Frozen:
-		p.ports()
-	case p.admitted():
-		p.withdraw()
-		p.marks()
-		p.ports()
-		p.expose()
-		p.retire()
+// progress is what the Service's earlier steps mean for its later ones.
+type progress struct {
+	// needed are the steps before which it does not serve as it should.
+	needed []model.Key
+	// moves are the steps before which its old members still get traffic.
+	moves []model.Key
+	// incomplete is set when some pool is left as it is, so that its old rules must stay.
+	incomplete bool
+	// noExposure opens nothing new, because the Service's restrictions are not known to hold.
+	noExposure bool
+}
+
+// For plans for the Services of one load balancer together.
+func For(in Input) Plan {
+	g := &group{
+		Input: in, index: map[model.Key]int{}, out: map[string]*Service{},
+		joining: map[string][]*model.Desired{}, deleting: map[string]model.Key{},
 	}
-	return p.Plan
+	var plan Plan
+	for _, want := range in.Desired {
+		g.out[want.Owner.UID] = &Service{}
+		plan.Services = append(plan.Services, g.out[want.Owner.UID])
+	}
+	for _, want := range slices.SortedStableFunc(slices.Values(in.Desired), bySeniority) {
+		p := planner{group: g, Service: g.out[want.Owner.UID], progress: &progress{}, want: want, lb: want.Target}
+		p.Notices, p.Problems = slices.Clone(want.Notices), slices.Clone(want.Problems)
+		switch {
+		case want.Paused:
+		case want.Found.Err != nil:
+			p.Problems = append(p.Problems, want.Found.Err)
+		case want.Deleting:
+			p.delete()
+		default:
+			p.ensure()
+		}
+	}
+	plan.Steps = g.ordered()
+	return plan
 }
 
-func (p *planner) problem(format string, args ...any) {
+// bySeniority decides a clash: the owner comes first, then the guests, then those that ask to join.
+func bySeniority(a, b *model.Desired) int {
+	rank := func(d *model.Desired) int {
+		switch {
+		case d.Target == nil || d.Target.Claim.Owns:
+			return 0
+		case d.Target.Claim.Joined():
+			return 1
+		}
+		return 2
+	}
+	return cmp.Or(rank(a)-rank(b), a.Object.CreationTimestamp.Compare(b.Object.CreationTimestamp.Time),
+		cmp.Compare(a.Owner.String(), b.Owner.String()))
+}
+
+func (p planner) on(lb *model.Use) planner {
+	p.lb = lb
+	return p
+}
+
+func (p planner) problem(format string, args ...any) {
 	p.Problems = append(p.Problems, fmt.Errorf(format, args...))
 }
 
-func (p *planner) warn(reason, format string, args ...any) {
-	p.Notices = append(p.Notices, model.Warning(reason, format, args...))
+func (p planner) notify(notice model.Notice) {
+	if !slices.Contains(p.Notices, notice) {
+		p.Notices = append(p.Notices, notice)
+	}
 }
 
-func (p *planner) target() Target { return Target{LoadBalancerID: p.lb.ID} }
-
-func (p *planner) restored() {
-	p.Blocked = "the annotation " + annotation.Adopt
-	p.warn("LoadBalancerNotAdopted",
-		"Load balancer %s was made for a Service of this name with the UID %s, as after a restore from backup. "+
-			"If that Service is gone for good, set %s=true to take it over; otherwise remove %s to get a new one.",
-		p.lb.ID, p.lb.Claim.Former.UID, annotation.Adopt, annotation.LoadBalancerID)
-}
-
-// failed handles a load balancer in ERROR, which a tenant can only delete.
-func (p *planner) failed() {
+func (p planner) ensure() {
 	lb := p.lb
-	if lb.Claim.Owns && !lb.Shared() && !lb.Served(p.want.Published) {
-		p.Notices = append(p.Notices, BuildFailed())
-		action := DeleteLoadBalancer{Target: p.target(), Seen: lb.Tags, Cascade: true, Failed: true}
-		p.Build = append(p.Build, removal(model.Seamless, action, "delete load balancer %s, which never served", lb.ID))
+	p.Groups = securitygroup.For(p.Request, p.want.Access, p.Input.Groups)
+	joined := lb != nil && lb.Claim.Joined()
+	creates := lb == nil && p.mayCreate()
+	if joined || creates || len(p.want.Leftovers) > 0 {
+		p.openGroups()
+	}
+	for _, old := range p.want.Leftovers {
+		p.on(old).restrict()
+	}
+	if joined {
+		p.restrict()
+	}
+
+	serves := false
+	switch {
+	case creates:
+		p.create()
+	case lb == nil:
+	case lb.Busy():
+		p.awaitLoadBalancer()
+	case lb.Claim.NeedsConsent():
+		p.awaitConsent()
+	case lb.Status == octavia.Error:
+		p.failed()
+	case p.awaitChildren():
+	case !joined:
+		p.join()
+	default:
+		p.mark()
+		p.ports()
+		serves = p.expose()
+	}
+
+	if serves {
+		p.publish()
+		p.retire()
+	} else {
+		for _, old := range p.want.Leftovers {
+			p.on(old).followNodesOnLeftover()
+		}
+	}
+	if joined && !lb.Busy() && lb.Status == octavia.Active && p.Wait.For == "" && len(p.want.Leftovers) == 0 {
+		p.closeGroups()
+	}
+	if joined && lb.Claim.Adopting {
+		p.classifyAdoption()
+	}
+	// A duplicate may yet turn up.
+	p.awaitLists(cmp.Or(p.want.Found.Unanswered, p.want.Found.Inherited))
+}
+
+// openGroups adds the security group steps that need not wait for Octavia.
+func (p planner) openGroups() {
+	for _, notice := range p.Groups.Notices {
+		p.notify(notice)
+	}
+	for _, step := range p.Groups.Open {
+		// The narrower rules go in first, so that the clients who stay notice nothing.
+		if len(p.Groups.Narrow) > 0 {
+			step.Priority = model.Restricts
+		}
+		if p.want.Scope != model.Everything && step.Op == model.DescribeGroup {
+			continue
+		}
+		step.Blocked = step.Op == model.CreateGroup && p.awaitLists(p.want.Found.Unanswered)
+		p.add(step)
+	}
+	for _, step := range p.Groups.Narrow {
+		p.add(step)
+	}
+}
+
+// closeGroups removes the rules and attachments that no member needs any more.
+func (p planner) closeGroups() {
+	if p.incomplete || p.want.Scope != model.Everything {
 		return
 	}
-	remedy := fmt.Sprintf("Or set %s=true to have it replaced behind the same floating IP.", annotation.ReplaceOnError)
-	if obstacle := Irreplaceable(lb, p.want.Published); obstacle != "" {
-		remedy = "It cannot be replaced, because " + obstacle + "."
-	}
-	p.Blocked = "the repair of load balancer " + lb.ID
-	p.warn("LoadBalancerInError", "Load balancer %s is in ERROR. It may still carry traffic, but takes no change. "+
-		"Ask the cloud's administrator to run `openstack loadbalancer failover %s`. %s", lb.ID, lb.ID, remedy)
+	// Where nothing else restricts the Service, its rules stay until its listeners are closed.
+	prerequisites := slices.Concat(p.moves, keysOf(p.Groups.Open), p.keys(model.CloseListener))
+	p.cleanUpAll(p.Groups.Close, prerequisites)
 }
 
-// Irreplaceable says why a new load balancer cannot take this one's place, or returns "".
-func Irreplaceable(lb *model.Balancer, published model.Published) string {
-	switch {
-	case !lb.Claim.Owns:
-		return "it is borrowed"
-	case !lb.Claim.Marked:
-		return "it was in ERROR before it could be adopted"
-	case lb.Shared():
-		return "it is shared"
-	case lb.Floating == nil && published.FloatingIPID == "" || !lb.VIPAddress.Is4():
-		return "it is published by its own address"
+func (p planner) classifyAdoption() {
+	for _, step := range p.steps {
+		if step.Service != p.want.Owner.UID || step.Blocked {
+			continue
+		}
+		switch step.Op {
+		case model.TagLoadBalancer, model.TagListener, model.TagPool:
+			p.Adopts = true
+		case model.CreateListener, model.SwitchPool, model.DeleteListener, model.BindFloatingIP,
+			model.AllocateFloatingIP:
+			p.MovesTraffic = true
+		}
+		p.MovesTraffic = p.MovesTraffic || step.Priority == model.Restricts
 	}
-	return ""
 }
 
-// BuildFailed is the notice that holds from a failed build until the next attempt.
-func BuildFailed() model.Notice {
+func (p planner) awaitConsent() {
+	p.Wait = Wait{For: "the annotation " + annotation.Adopt, Blocked: true}
+	why := "has this Service's name, but none of this cluster's Nodes as a member, so it may be another cluster's. " +
+		"If it is this Service's"
+	if p.lb.Claim.Restored {
+		why = "was made for a Service of this name with the UID " + p.lb.Claim.Former.UID +
+			", as after a restore from backup. If that Service is gone for good"
+	}
+	p.notify(model.Warning("LoadBalancerNotAdopted",
+		"Load balancer %s %s, set %s=true to take it over; otherwise remove %s and %s to get a new one.",
+		p.lb.ID, why, annotation.Adopt, annotation.LoadBalancerID, annotation.Address))
+}
+
+// failed handles a load balancer in ERROR, which a project can delete but not repair.
+func (p planner) failed() {
+	lb := p.lb
+	if lb.Claim.Owns && !lb.Shared() && !lb.Served(p.want.Record) {
+		p.notify(buildFailed())
+		p.add(p.step(model.DeleteFailedBuild, lb.ID, model.DeleteLoadBalancerAction{Seen: lb.Tags, Cascade: true},
+			"delete load balancer %s, which never served", lb.ID).Removing(model.Seamless))
+		return
+	}
+	repair := fmt.Sprintf("Ask the cloud's administrator to run `openstack loadbalancer failover %s`.", lb.ID)
+	if !lb.Features.Proxies {
+		repair = "The provider ovn has no failover, so only the cloud's administrator can reset its status."
+	}
+	replace := fmt.Sprintf("Or set %s=true to have it replaced behind the same floating IP.", annotation.ReplaceOnError)
+	if obstacle := lb.Irreplaceable(p.want.Record); obstacle != "" {
+		replace = "It cannot be replaced in place, because " + obstacle + ". Deleting the Service still works."
+	}
+	p.Wait = Wait{For: "the repair of load balancer " + lb.ID, Blocked: true}
+	p.notify(model.Warning("LoadBalancerInError",
+		"Load balancer %s is in ERROR. It may still carry traffic, but takes no change. %s %s", lb.ID, repair, replace))
+}
+
+func buildFailed() model.Notice {
 	return model.Warning("LoadBalancerBuildFailed",
-		"Octavia failed to build the load balancer. It is deleted and built again, "+
-			"with growing pauses. The cause is in the log of Octavia's worker, "+
-			"which the cloud's administrator can read.")
+		"Octavia failed to build the load balancer. It is deleted and built again, with growing pauses. "+
+			"The cause is in the log of Octavia's worker, which the cloud's administrator can read.")
 }

@@ -7,117 +7,165 @@ import (
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
+// portPlan is what the steps for one port use and leave behind.
+type portPlan struct {
+	want model.Listener
+	// listener and serving carry the port's traffic now. Either may be nil.
+	listener *octavia.Listener
+	serving  *model.Pool
+	// pools are all that belong to the port, serving first.
+	pools []*model.Pool
+	// pool is the one that is to serve, and is nil if the port stays as it is.
+	pool *model.Pool
+	// ready are the steps before which it takes no member or monitor, and filled those before which
+	// it must get no traffic. opened is the step that sends it some.
+	ready, filled []model.Key
+	opened        model.Key
+	// trial is the ID of the listener that tests the port's new protocol, if that is still needed.
+	trial string
+}
+
 // ports makes before it breaks: every wanted port is served before any other is removed.
-func (p *planner) ports() {
-	used := map[string]bool{}
+func (p planner) ports() {
+	wanted, used, trials := map[model.Slot]bool{}, map[string]bool{}, map[string]model.Key{}
+	var ports []*portPlan
+	cleared := map[string]model.Key{}
 	for _, want := range p.want.Listeners {
-		for _, pool := range p.port(want) {
+		port := p.portOf(want)
+		p.port(port, cleared)
+		ports, wanted[want.Slot], trials[port.trial] = append(ports, port), true, port.opened
+		for _, pool := range port.pools {
 			used[pool.ID] = true
 		}
 	}
-	if p.want.Frozen {
-		return
-	}
+	p.monitorsOnOVN(ports, cleared)
+	opening := p.unblocked(p.keys(model.CreateListener)...)
 	for _, listener := range p.lb.Own {
-		slot := model.SlotOf(listener)
-		if !slices.ContainsFunc(p.want.Listeners, func(want model.Listener) bool { return want.Slot == slot }) {
-			p.Build = append(p.Build,
-				chained(ChainOf(slot), false, closePort(p.lb, listener, !used[listener.PoolID])...)...)
+		switch {
+		case trialOf(listener) != "":
+			p.add(p.deleteListener(listener).Removing(model.Seamless), trials[listener.ID])
+		// Removing a port takes access away, so no bad value holds it up.
+		case !wanted[model.SlotOf(listener)]:
+			p.moves = append(p.moves, p.removePort(listener, !used[listener.PoolID], opening))
 			used[listener.PoolID] = true
 		}
 	}
 	for _, pool := range p.lb.OwnPools {
-		if !used[pool.ID] {
-			p.Build = append(p.Build, chained(pool.ID, true, dropPool(p.lb, pool, model.Seamless)...)...)
+		if !used[pool.ID] && p.want.Scope == model.Everything {
+			p.deletePool(pool, model.Seamless)
 		}
 	}
-	p.Build = append(p.Build, p.lastMonitors...)
 }
 
-// port plans one port and returns the pools that it accounts for.
-func (p *planner) port(want model.Listener) []*model.Pool {
-	var listener *octavia.Listener
-	var serving *model.Pool
-	if i := slices.IndexFunc(p.lb.Own, inSlot(want.Slot)); i >= 0 {
-		listener = &p.lb.Own[i]
-		serving = p.servingPool(*listener)
-	}
-	var accounted []*model.Pool
-	if serving != nil {
-		accounted = append(accounted, serving)
-	}
-	needsListener := listener == nil || listener.Protocol != want.Protocol
-	if listener != nil && listener.Protocol != want.Protocol && !p.want.Frozen {
-		p.restrictMeanwhile(want, *listener)
-	}
-	// A listener with no pool lets nobody in, so giving it one exposes as much as a new listener.
-	opens := needsListener || serving == nil
-	if p.want.Frozen || want.Frozen || opens && p.want.Sealed || needsListener && !p.slotIsFree(want.Slot) {
-		if serving != nil {
-			p.followNodes(want, serving)
+func (p planner) portOf(want model.Listener) *portPlan {
+	port := &portPlan{want: want}
+	if i := slices.IndexFunc(p.lb.Own, inSlot(want.Slot)); i >= 0 && trialOf(p.lb.Own[i]) == "" {
+		port.listener = &p.lb.Own[i]
+		if port.serving = p.servingPool(*port.listener); port.serving != nil {
+			port.pools = append(port.pools, port.serving)
 		}
-		return accounted
 	}
+	for _, pool := range p.lb.OwnPools {
+		if pool != port.serving && slices.Contains(pool.Tags, slotTag(want.Slot)) {
+			port.pools = append(port.pools, pool)
+		}
+	}
+	return port
+}
 
-	// The cloud may refuse the new protocol for days, during which the old pool still serves.
-	if serving != nil && serving.Protocol != want.PoolProtocol {
+func (p planner) port(port *portPlan, cleared map[string]model.Key) {
+	want, serving := port.want, port.serving
+	needsListener := port.listener == nil || port.listener.Protocol != want.Protocol
+	if !p.mayChange(port, needsListener) {
+		p.incomplete = true
+		p.followNodes(want, serving)
+		p.restoreListener(port)
+		return
+	}
+	p.servePool(port)
+	if port.pool != serving {
+		// The cloud may refuse the new pool or listener for days, during which the old pool still serves.
 		p.followNodes(want, serving)
 	}
-	spares := p.sparePools(want.Slot)
-	accounted = append(accounted, spares...)
-	pool := p.servePool(want, accounted, serving)
-	if serving != nil && (pool != serving || needsListener) {
-		p.keepTrack(want.Slot, serving)
-	}
 	if needsListener {
-		p.addListener(want, listener, pool.ID)
+		p.addListener(port, cleared)
 	} else {
-		p.updateListener(want, *listener, pool)
+		p.updateListener(port)
 	}
-	for _, old := range accounted {
-		if old != pool {
-			p.Build = append(p.Build,
-				chained(ChainOf(want.Slot)+"old/", true, dropPool(p.lb, old, model.Seamless)...)...)
+	if port.opened.Op != "" {
+		p.needed, p.moves = append(p.needed, port.opened), append(p.moves, port.opened)
+	}
+	if p.blocked(port.opened) {
+		p.restoreListener(port)
+	}
+	for _, old := range port.pools {
+		if old != port.pool {
+			p.deletePool(old, model.Seamless, port.opened)
 		}
 	}
-	return accounted
+}
+
+// mayChange reports whether more than the port's members may be written.
+func (p planner) mayChange(port *portPlan, needsListener bool) bool {
+	want := port.want
+	// A listener with no pool lets nobody in, so giving it one exposes as much as a new listener.
+	opens := needsListener || port.serving == nil
+	if p.want.Scope != model.Everything || opens && p.noExposure {
+		return false
+	}
+	if want.Err != nil {
+		p.problem("port %s: %w", want.Slot, want.Err)
+		return false
+	}
+	if err := p.undone(p.key(model.CreateListener, want.Slot.String())); err != nil && needsListener &&
+		port.serving != nil {
+		p.report(model.Step{Summary: "the " + string(port.listener.Protocol) + " listener of " + want.Slot.String() +
+			" was put back, because its replacement failed"}, err)
+		return false
+	}
+	return !needsListener || p.slotIsFree(want.Slot)
+}
+
+// followNodesOnLeftover keeps a load balancer serving while its successor does not.
+func (p planner) followNodesOnLeftover() {
+	if p.lb.Busy() || p.lb.Status != octavia.Active || p.Closed != "" {
+		return
+	}
+	for _, want := range p.want.Listeners {
+		p.followNodes(want, p.portOf(want).serving)
+	}
 }
 
 func inSlot(slot model.Slot) func(octavia.Listener) bool {
 	return func(listener octavia.Listener) bool { return model.SlotOf(listener) == slot }
 }
 
-// closePort deletes the pool first: an adopted one is ours only while our listener uses it.
-func closePort(lb *model.Balancer, listener octavia.Listener, withPool bool) []model.Step {
-	var steps []model.Step
-	for _, pool := range lb.OwnPools {
+// removePort deletes the pool first: an adopted one is ours only while our listener uses it.
+func (p planner) removePort(listener octavia.Listener, withPool bool, after []model.Key) model.Key {
+	for _, pool := range p.lb.OwnPools {
 		if withPool && pool.ID == listener.PoolID {
-			steps = dropPool(lb, pool, model.Resets)
+			after = slices.Concat(after, p.unblocked(p.deletePool(pool, model.Resets, after...)))
 		}
 	}
-	action := DeleteListener{Target: Target{LoadBalancerID: lb.ID}, ID: listener.ID}
-	return append(steps, removal(model.Resets, action, "delete listener %s", model.SlotOf(listener)))
+	return p.add(p.deleteListener(listener).Removing(model.Resets), after...)
 }
 
-// dropPool spares a pool that somebody else's listener has come to use.
-func dropPool(lb *model.Balancer, pool *model.Pool, class model.Class) []model.Step {
-	if slices.ContainsFunc(lb.Foreign, func(listener octavia.Listener) bool { return listener.PoolID == pool.ID }) {
-		return nil
-	}
-	var steps []model.Step
-	if lb.Provider == model.OVN {
-		// The provider would keep the monitor in its own database, where no request can reach it.
-		steps = dropMonitor(lb, pool)
-	}
-	return append(steps,
-		removal(class, DeletePool{Target{LoadBalancerID: lb.ID, PoolID: pool.ID}}, "delete pool %s", pool.ID))
+func (p planner) deleteListener(listener octavia.Listener) model.Step {
+	slot := model.SlotOf(listener).String()
+	return p.step(model.DeleteListener, slot, model.DeleteListenerAction{ID: listener.ID}, "delete listener %s", slot)
 }
 
-// dropMonitor is for a pool that is about to go. Only an ACTIVE one lets its monitor be deleted.
-func dropMonitor(lb *model.Balancer, pool *model.Pool) []model.Step {
-	if pool.MonitorID == "" || pool.Status != octavia.Active {
-		return nil
+// deletePool spares a pool that somebody else's listener has come to use.
+func (p planner) deletePool(pool *model.Pool, class model.Class, after ...model.Key) model.Key {
+	if slices.ContainsFunc(p.lb.Foreign, func(listener octavia.Listener) bool { return listener.PoolID == pool.ID }) {
+		return model.Key{}
 	}
-	action := DeleteMonitor{Target{LoadBalancerID: lb.ID, PoolID: pool.ID}, pool.MonitorID}
-	return []model.Step{removal(model.Seamless, action, "delete monitor %s", pool.MonitorID)}
+	// OVN would keep the monitor in its own database, where no request can reach it. Only an ACTIVE pool
+	// lets its monitor be deleted.
+	stepwise := !p.lb.Features.Proxies || p.want.Deleting && !p.Request.Config.LoadBalancer.CascadeDelete
+	if stepwise && pool.MonitorID != "" && pool.Status == octavia.Active {
+		after = append(slices.Clip(after), p.add(p.deleteMonitor(pool.MonitorID, "delete monitor "+pool.MonitorID), after...))
+	}
+	return p.add(p.step(model.DeletePool, pool.ID, model.DeletePoolAction{ID: pool.ID}, "delete pool %s", pool.ID).
+		Removing(class), after...)
 }

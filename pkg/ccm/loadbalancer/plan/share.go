@@ -1,57 +1,144 @@
 package plan
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
-// admitted checks that a Service may start to use a load balancer that is not its own.
-func (p *planner) admitted() bool {
-	if p.lb.Claim.Joined() {
-		return true
+// neighbours are the other Services of the plan that use this load balancer.
+func (p planner) neighbours() []*model.Desired {
+	return slices.DeleteFunc(slices.Clone(p.Desired), func(other *model.Desired) bool {
+		return other == p.want || other.Target == nil || other.Target.ID != p.lb.ID || !other.Target.Claim.Joined()
+	})
+}
+
+// owner is the Service that the load balancer was made for, or nil if that is gone or another cluster's.
+func (p planner) owner() *model.Desired {
+	for _, other := range p.neighbours() {
+		if other.Target.Claim.Owns {
+			return other
+		}
 	}
-	if reason := p.refusal(); reason != "" {
-		p.problem("cannot share load balancer %s: %s", p.lb.ID, reason)
-		return false
+	return nil
+}
+
+func (p planner) madeByCluster() bool {
+	return len(ownership.Values(p.lb.Tags, model.OwnerKey)) > 0 && slices.Contains(p.lb.Tags, p.want.Cluster.Tag())
+}
+
+// join admits the Service to a load balancer that is not its own. Its mark comes first, so that
+// nothing is made there that a later reconcile could not find.
+func (p planner) join() {
+	lb := p.lb
+	if p.want.Scope != model.Everything {
+		return
+	}
+	if reason := p.joinRefusal(); reason != "" {
+		p.problem("cannot share load balancer %s: %s", lb.ID, reason)
+		return
 	}
 	free := true
 	for _, want := range p.want.Listeners {
 		free = p.slotIsFree(want.Slot) && free
 	}
-	return free && !p.want.Sealed
+	if !free {
+		return
+	}
+	p.joining[lb.ID] = append(p.joining[lb.ID], p.want)
+	if owner := p.owner(); owner != nil {
+		out := p.out[owner.Owner.UID]
+		out.Notices = append(out.Notices,
+			model.Normal("LoadBalancerShared", "Service %s joins this Service's load balancer", p.want.Owner))
+	}
+	mark := p.markLoadBalancer(nil)
+	p.waitingFor(mark, func() {
+		p.openGroups()
+		p.ports()
+	})
 }
 
-func (p *planner) refusal() string {
-	users := 0
-	for _, tag := range p.lb.Tags {
-		if !strings.HasPrefix(tag, model.NamePrefix) {
-			continue
-		}
-		users++
-		// Namespaces and Services have no underscore in their names; a cluster may.
-		fields := strings.Split(tag, "_")
-		if p.want.SameNamespace && fields[len(fields)-2] != p.want.Owner.Namespace {
-			return "a Service of another namespace uses it, and shared-lb-same-namespace is set"
+// waitingFor makes every step that plan adds wait for an earlier one.
+func (p planner) waitingFor(earlier model.Key, plan func()) {
+	first := len(p.steps)
+	plan()
+	for i := range p.steps[first:] {
+		step := &p.steps[first+i]
+		step.After, step.Blocked = append(step.After, earlier), step.Blocked || p.blocked(earlier)
+	}
+}
+
+func (p planner) joinRefusal() string {
+	lb, cfg, namespace := p.lb, p.Request.Config.LoadBalancer, p.want.Owner.Namespace
+	if reason := p.missingConsent(); reason != "" {
+		return reason
+	}
+	users := len(p.joining[lb.ID])
+	for _, tag := range lb.Tags {
+		if strings.HasPrefix(tag, model.NamePrefix) {
+			if users++; cfg.SharedLBSameNamespace && namespaceIn(tag) != namespace {
+				return "a Service of another namespace uses it, and shared-lb-same-namespace is set"
+			}
 		}
 	}
 	switch {
-	case users >= p.want.MaxUsers:
-		return count(users, "Service") + " use it already, and max-shared-lb allows no more"
-	case p.want.Floating.Internal:
+	case users >= cfg.MaxSharedLB:
+		return fmt.Sprintf("it has %s already, and max-shared-lb allows no more", count(users, "Service"))
+	case p.want.Settings.Internal:
 		return "an internal Service cannot borrow a load balancer, whose owner decides whether it is public"
-	case p.lb.VIP4().IsValid() && p.lb.Floating == nil:
+	case lb.VIP4().IsValid() && lb.Floating == nil && p.want.Floating.Skipped.Type != "Normal":
 		return "it has no floating IP, and only its owner may give it one"
+	}
+	return p.unenforceable(lb.Features, lb.Exposure)
+}
+
+// namespaceIn reads the name of a Service's load balancer. Namespaces and Services have no
+// underscore in their names; a cluster may.
+func namespaceIn(name string) string {
+	fields := strings.Split(name, "_")
+	return fields[max(0, len(fields)-2)]
+}
+
+// missingConsent accepts only what the joining Service's author cannot give: the owner's namespace,
+// the owner's annotation, or a tag in the cloud.
+func (p planner) missingConsent() string {
+	namespace := p.want.Owner.Namespace
+	tag := ownership.Tag(model.ShareWithKey, namespace)
+	owner := p.owner()
+	switch {
+	case slices.Contains(p.lb.Tags, tag):
+	case owner != nil:
+		if owner.Owner.Namespace != namespace && !owner.Settings.SharesWith(namespace) {
+			return fmt.Sprintf("its owner is in another namespace, and must list %s in the annotation %s",
+				namespace, annotation.ShareWith)
+		}
+	case !p.madeByCluster() || namespaceIn(p.lb.Name) != namespace:
+		return fmt.Sprintf("no Service of this namespace owns it; to allow that, run "+
+			"`openstack loadbalancer set --tag %s %s`", tag, p.lb.ID)
 	}
 	return ""
 }
 
-func (p *planner) slotIsFree(slot model.Slot) bool {
-	i := slices.IndexFunc(p.lb.Foreign, inSlot(slot))
-	if i >= 0 {
-		p.problem("port %s of load balancer %s is taken by listener %s, which is not this Service's",
-			slot, p.lb.ID, p.lb.Foreign[i].ID)
+// slotIsFree also counts the ports that senior Services ask for and do not have yet.
+func (p planner) slotIsFree(slot model.Slot) bool {
+	if i := slices.IndexFunc(p.lb.Foreign, inSlot(slot)); i >= 0 {
+		holder := "listener " + p.lb.Foreign[i].ID
+		if users := ownership.Owners(p.lb.Foreign[i].Tags, ownership.Service); len(users) > 0 {
+			holder = "Service " + users[0].String()
+		}
+		p.problem("port %s of load balancer %s is taken by %s", slot, p.lb.ID, holder)
+		return false
 	}
-	return i < 0 && !p.blockedByMonitor(slot)
+	for _, other := range slices.Concat(p.neighbours(), p.joining[p.lb.ID]) {
+		wants := slices.ContainsFunc(other.Listeners, func(l model.Listener) bool { return l.Slot == slot })
+		if wants && bySeniority(other, p.want) < 0 && !slices.ContainsFunc(p.lb.Own, inSlot(slot)) {
+			p.problem("port %s of load balancer %s is taken by Service %s", slot, p.lb.ID, other.Owner)
+			return false
+		}
+	}
+	return !p.blockedByMonitor(slot)
 }

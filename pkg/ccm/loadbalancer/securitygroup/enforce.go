@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -11,58 +12,67 @@ import (
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
-// reliesOnGroups reports whether the nodes' groups are what keeps the Service's clients out.
-func reliesOnGroups(access model.Access) bool { return access.Restricted && access.KeepsClientAddress }
-
-// checkEnforcement looks at all groups of the nodes, since groups only add up: one wide rule
-// of the operator's undoes our narrow ones.
-func (p *planner) checkEnforcement(subnets []netip.Prefix) {
-	leak := p.findLeak(slices.Concat(p.access.SourceRanges, subnets, privateRanges()))
-	p.EnforcesRanges = leak == ""
-	if leak != "" {
-		p.Notices = append(p.Notices,
-			model.Warning("SecurityGroupTooWide", "Security groups cannot enforce the source ranges: %s.", leak))
+// enforce removes our rules that are too wide, and looks at all other groups of the Nodes. Groups
+// only add up, so one wide rule of the operator's undoes our narrow ones.
+func (p *planner) enforce(subnets, podRanges []netip.Prefix, nodesKnown bool) {
+	groups := p.ownGroups()
+	for _, id := range p.NodeGroups {
+		groups = append(groups, p.seen.Others[id])
 	}
-}
-
-// narrowFirst moves the removal of rules that admit others from Close to Narrow.
-func (p *planner) narrowFirst(subnets []netip.Prefix) {
-	allowed := slices.Concat(p.access.SourceRanges, subnets)
-	p.Close = slices.DeleteFunc(p.Close, func(step model.Step) bool {
-		removal, ofRule := step.Action.(deleteRule)
-		tooWide := ofRule && p.admitsOthers(removal.rule, allowed)
-		if tooWide {
-			p.Narrow = append(p.Narrow, step)
-		}
-		return tooWide
-	})
-}
-
-// privateRanges are the cloud's own networks, which nodes commonly admit.
-func privateRanges() []netip.Prefix {
-	return []netip.Prefix{
-		netip.MustParsePrefix("10.0.0.0/8"), netip.MustParsePrefix("172.16.0.0/12"),
-		netip.MustParsePrefix("192.168.0.0/16"), netip.MustParsePrefix("fc00::/7"),
-	}
-}
-
-func (p *planner) findLeak(allowed []netip.Prefix) string {
-	groups := sets.New[string]()
-	for _, port := range p.backendPorts() {
-		if !port.Secured() {
-			return fmt.Sprintf("port %s has port security off", port.ID)
-		}
-		groups.Insert(port.SecurityGroups...)
-	}
-	for _, id := range sets.List(groups) {
-		group, visible := p.seen.others[id]
-		if !visible {
-			return fmt.Sprintf("the nodes have group %s, which this project cannot read", id)
-		}
+	for _, group := range groups {
 		adopted := p.adoptedUntil(group)
 		for _, rule := range group.Rules {
-			// The plan removes our own rules that are too wide.
-			if p.admitsOthers(rule, allowed) && !p.owns(rule, adopted) {
+			from, _ := sourceOf(rule)
+			if p.opensNodePort(rule) && p.owns(rule, adopted) && !model.Covers(p.Exposure.Ranges, from) {
+				p.narrow(p.deleteRule(group, rule))
+			}
+		}
+	}
+	if !nodesKnown {
+		return
+	}
+	p.Leak = p.findLeak(slices.Concat(p.Exposure.Ranges, subnets, podRanges))
+	if p.Enforced = p.Leak == ""; !p.Enforced {
+		p.Notices = append(p.Notices,
+			model.Warning("SecurityGroupTooWide", "Security groups cannot enforce the source ranges: %s.", p.Leak))
+	}
+}
+
+func (p *planner) narrow(step model.Step) {
+	same := func(other model.Step) bool { return other.Key == step.Key }
+	p.Open, p.Close = slices.DeleteFunc(p.Open, same), slices.DeleteFunc(p.Close, same)
+	p.Narrow = append(p.Narrow, step.Restricting(model.Resets))
+}
+
+// findLeak takes the allowed ranges and the Nodes' own groups as the cluster's traffic.
+func (p *planner) findLeak(allowed []netip.Prefix) string {
+	onNodes := sets.New[string]()
+	for _, backend := range p.Backends {
+		port := p.seen.Ports[backend.PortID]
+		if !port.Secured() {
+			return fmt.Sprintf("port %s of Node %s has port security off; turn it on", port.ID, backend.Node)
+		}
+		onNodes.Insert(port.SecurityGroups...)
+	}
+	groups := p.ownGroups()
+	for _, group := range groups {
+		onNodes.Insert(group.ID)
+	}
+	for _, id := range sets.List(onNodes) {
+		if slices.ContainsFunc(p.ownGroups(), func(own neutron.SecurityGroup) bool { return own.ID == id }) {
+			continue
+		}
+		if group, read := p.seen.Others[id]; read && group.ID == "" {
+			return fmt.Sprintf("the Nodes have group %s, which this project cannot read", id)
+		}
+		groups = append(groups, p.seen.Others[id])
+	}
+	for _, group := range groups {
+		adopted := p.adoptedUntil(group)
+		for _, rule := range group.Rules {
+			from, byAddress := sourceOf(rule)
+			ours := byAddress && model.Covers(allowed, from) || onNodes.Has(rule.RemoteGroupID)
+			if !ours && p.opensNodePort(rule) && !p.owns(rule, adopted) {
 				return fmt.Sprintf("rule %s of group %s opens a node port to others; narrow or delete it",
 					rule.ID, group.Name)
 			}
@@ -71,15 +81,16 @@ func (p *planner) findLeak(allowed []netip.Prefix) string {
 	return ""
 }
 
-func (p *planner) admitsOthers(rule neutron.Rule, allowed []netip.Prefix) bool {
-	from, byAddress := sourceOf(rule)
+// opensNodePort reports whether the rule lets anybody reach one of the Service's node ports.
+func (p *planner) opensNodePort(rule neutron.Rule) bool {
 	protocol := protocolOf(rule)
-	coversPort := func(port model.AccessPort) bool {
-		return port.NodePort != 0 && (protocol == "" || protocol == port.Protocol) &&
+	covers := func(port model.AccessPort) bool {
+		return port.NodePort != 0 && (protocol == "" || strings.EqualFold(protocol, string(port.Protocol))) &&
 			(rule.PortMin == 0 || rule.PortMin <= port.NodePort && port.NodePort <= rule.PortMax)
 	}
-	coversSource := func(a netip.Prefix) bool { return a.Bits() <= from.Bits() && a.Contains(from.Addr()) }
-	sameFamily := func(b model.Backend) bool { return b.Address.Is4() == from.Addr().Is4() }
-	return byAddress && slices.ContainsFunc(p.access.Ports, coversPort) &&
-		!slices.ContainsFunc(allowed, coversSource) && slices.ContainsFunc(p.access.Backends, sameFamily)
+	family := netip.PrefixFrom(netip.IPv4Unspecified(), 0)
+	if rule.EtherType == "IPv6" {
+		family = netip.PrefixFrom(netip.IPv6Unspecified(), 0)
+	}
+	return rule.Direction == "ingress" && slices.ContainsFunc(p.Ports, covers) && hasFamily(p.Access, family)
 }

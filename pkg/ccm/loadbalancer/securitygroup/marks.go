@@ -1,7 +1,6 @@
 package securitygroup
 
 import (
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,25 +11,11 @@ import (
 	"github.com/moorline/moorline/pkg/ownership"
 )
 
-const groupPrefix = "lb-sg-"
-
-// What a rule is for, as its description begins.
-const (
-	forNodes = "Node port"
-	forVIP   = "Service port"
-)
-
-// groupName is that of cloud-provider-openstack. It holds the Service's UID, so unlike other
-// names it proves ownership.
-func groupName(owner ownership.Owner) string {
-	return ownership.Cut(groupPrefix+owner.UID+"-"+owner.Namespace+"-"+owner.Name, ownership.MaxText)
-}
-
 // groupNames gives the Service's name, then the one from before a restore.
 func groupNames(access model.Access) []string {
-	names := []string{groupName(access.Owner)}
+	names := []string{model.GroupName(access.Owner)}
 	if access.FormerUID != "" {
-		names = append(names, groupName(formerOwner(access)))
+		names = append(names, model.GroupName(formerOwner(access)))
 	}
 	return names
 }
@@ -42,16 +27,16 @@ func formerOwner(access model.Access) ownership.Owner {
 }
 
 // groupDescription records adoptedUntil unless that is zero.
-func groupDescription(owner ownership.Owner, cluster ownership.Cluster, adoptedUntil time.Time) string {
-	text := fmt.Sprintf("Security Group for %s Service LoadBalancer in cluster %s", owner, cluster.Name)
+func groupDescription(id model.Identity, adoptedUntil time.Time) string {
+	end := "Service LoadBalancer in cluster " + id.Cluster.Name
 	if !adoptedUntil.IsZero() {
-		// It leads, because a long description is cut from the end.
-		text = "Rules up to " + adoptedUntil.UTC().Format(time.RFC3339) + " adopted. " + text
+		end = "(rules up to " + adoptedUntil.UTC().Format(time.RFC3339) + " adopted) " + end
 	}
-	return owner.Stamp(cluster).Describe(text)
+	return id.Owner.Stamp(id.Cluster).Between("Security Group for ", id.Owner.String(), end)
 }
 
-var adoptionPattern = regexp.MustCompile(`^Rules up to (\S+) adopted\. `)
+// adoptionPattern also matches format 1, where the date starts the description.
+var adoptionPattern = regexp.MustCompile(`(?:^R|\(r)ules up to (\S+) adopted`)
 
 // adoptedUntil dates the last rule that cloud-provider-openstack made in the group. A rule cannot
 // be marked afterwards, so its age is what tells it from one added by hand since.

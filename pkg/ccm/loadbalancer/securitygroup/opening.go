@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
@@ -65,7 +67,7 @@ func protocolOf(rule neutron.Rule) string {
 	}
 }
 
-// memberSubnets also reports whether every backend's subnet is known.
+// memberSubnets also reports whether the subnet of every backend that has a port is known.
 func memberSubnets(access model.Access) (subnets []netip.Prefix, complete bool) {
 	complete = true
 	for _, backend := range access.Backends {
@@ -78,38 +80,43 @@ func memberSubnets(access model.Access) (subnets []netip.Prefix, complete bool) 
 	return subnets, complete && len(subnets) > 0
 }
 
+// hasFamily reports whether packets from the range can reach a backend. With no backends, any may.
+func hasFamily(access model.Access, from netip.Prefix) bool {
+	return len(access.Backends) == 0 || slices.ContainsFunc(access.Backends, func(backend model.Backend) bool {
+		return backend.Address.Is4() == from.Addr().Is4()
+	})
+}
+
 // nodeOpenings let the load balancer, or through it the clients, reach the node ports.
 func nodeOpenings(access model.Access, subnets []netip.Prefix) []opening {
 	sources := subnets
 	if access.KeepsClientAddress {
-		sources = slices.DeleteFunc(slices.Clone(access.SourceRanges), func(clients netip.Prefix) bool {
-			return !slices.ContainsFunc(access.Backends, func(b model.Backend) bool {
-				return b.Address.Is4() == clients.Addr().Is4()
-			})
+		sources = slices.DeleteFunc(slices.Clone(access.Exposure.Ranges), func(clients netip.Prefix) bool {
+			return !hasFamily(access, clients)
 		})
 	}
 	var openings []opening
 	for _, port := range access.Ports {
 		openings = appendOpenings(openings, port.Protocol, port.NodePort, sources)
 	}
-	return appendOpenings(openings, "tcp", access.HealthCheckNodePort, subnets)
+	return appendOpenings(openings, v1.ProtocolTCP, access.HealthCheckNodePort, subnets)
 }
 
 // vipOpenings let the clients reach the load balancer.
 func vipOpenings(access model.Access) []opening {
 	var openings []opening
 	for _, port := range access.Ports {
-		openings = appendOpenings(openings, port.Protocol, port.Port, access.SourceRanges)
+		openings = appendOpenings(openings, port.Protocol, port.Port, access.Exposure.Ranges)
 	}
 	return openings
 }
 
-func appendOpenings(openings []opening, protocol string, port int, sources []netip.Prefix) []opening {
+func appendOpenings(openings []opening, protocol v1.Protocol, port int, sources []netip.Prefix) []opening {
 	if port == 0 {
 		return openings
 	}
 	for _, from := range sources {
-		openings = append(openings, opening{protocol, port, from.Masked()})
+		openings = append(openings, opening{strings.ToLower(string(protocol)), port, from.Masked()})
 	}
 	return openings
 }

@@ -1,6 +1,10 @@
+// Package securitygroup plans the way from load balancers to node ports. By default each Service
+// has a group of its own on the Nodes' ports. With a node group, the rules go into that group, and
+// the Service's own group goes on the load balancer's port instead. The package does no I/O.
 package securitygroup
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -11,103 +15,158 @@ import (
 	"github.com/moorline/moorline/pkg/ownership"
 )
 
-// planner works out one Service's steps. It does no I/O.
-type planner struct {
-	Settings
-	access model.Access
-	seen   observed
-	model.FirewallPlan
+// Plan is the difference between one Service's Access and the security groups.
+type Plan struct {
+	// Open steps let traffic in. Narrow steps remove our rules that admit excluded clients, and wait for
+	// nothing. Close steps remove what is no longer used, and must wait for the members to move.
+	Open, Narrow, Close []model.Step
+	// Rules are the Open steps that each node port waits for.
+	Rules map[int][]model.Key
+	// Attach is the Open step that the ports in Unattached wait for.
+	Attach     model.Key
+	Unattached sets.Set[string]
+
+	// For an Access that relies on groups, Enforced says that after the steps they admit only its
+	// ranges, and Leak why they cannot. With neither, the Nodes are unknown.
+	Enforced bool
+	Leak     string
+	Notices  []model.Notice
 }
 
-func plan(settings Settings, access model.Access, seen observed) model.FirewallPlan {
-	p := &planner{Settings: settings, access: access, seen: seen}
-	if access.Gone || !settings.managed() {
+type planner struct {
+	Plan
+	model.Access
+	nodeGroupID string
+	seen        model.Groups
+}
+
+// For plans for one Service. If groups are not managed, what we made earlier is removed.
+func For(request model.Request, access model.Access, seen model.Groups) Plan {
+	p := &planner{Access: access, nodeGroupID: request.Config.LoadBalancer.NodeSecurityGroup, seen: seen}
+	p.Rules, p.Unattached = map[int][]model.Key{}, sets.New[string]()
+	if access.Gone || !request.ManagesGroups() {
 		p.leaveNodeGroups("")
 		p.retire(p.ownGroups())
-		return p.FirewallPlan
+		p.Leak = "the provider ovn leaves that to the Nodes' security groups, " +
+			"so set manage-security-groups=true in cloud.conf"
+		return p.Plan
 	}
 	subnets, complete := memberSubnets(access)
-	if !complete {
-		if len(access.Backends) > 0 {
-			p.Notices = append(p.Notices, model.Warning("SecurityGroupSubnetUnknown",
-				"The members' subnet is unknown, so security groups are left as they are. Set member-subnet-id."))
+	if !complete && len(access.Backends) > 0 {
+		p.Notices = append(p.Notices, model.Warning("SecurityGroupSubnetUnknown",
+			"The members' subnet is unknown, so security groups are left as they are. Set member-subnet-id."))
+	}
+	if count := len(access.Ports) * len(access.Exposure.Ranges); count > maxRules &&
+		(access.KeepsClientAddress || p.nodeGroupID != "") {
+		p.Leak = fmt.Sprintf("its ports and ranges need %d security group rules, and the limit is %d", count, maxRules)
+		p.VIPPortID = ""
+		if access.KeepsClientAddress {
+			return p.Plan
 		}
-		return p.FirewallPlan
 	}
-	if settings.NodeGroupID == "" {
-		p.planOwnGroupOnNodes(nodeOpenings(access, subnets))
-	} else {
-		p.planNodeGroup(nodeOpenings(access, subnets))
+	wanted := nodeOpenings(access, subnets)
+	switch {
+	case !complete && !access.ReliesOnGroups():
+	case p.nodeGroupID != "":
+		p.planNodeGroup(wanted)
+	case complete || len(p.ownGroups()) > 0:
+		p.planOwnGroupOnNodes(wanted)
 	}
-	if reliesOnGroups(access) {
-		p.checkEnforcement(subnets)
-		p.narrowFirst(subnets)
+	if !complete {
+		p.Close = nil
 	}
-	return p.FirewallPlan
+	if access.ReliesOnGroups() {
+		p.enforce(subnets, request.PodRanges, complete)
+	}
+	return p.Plan
+}
+
+func (p *planner) step(op model.Op, target string, action model.Action, format string, args ...any) model.Step {
+	return model.NewStep(model.Key{Service: p.Owner.UID, Op: op, Target: target}, action, format, args...)
+}
+
+func refOf(group neutron.SecurityGroup) model.GroupRef {
+	return model.GroupRef{GroupID: group.ID, GroupName: group.Name}
+}
+
+// after makes the steps wait for earlier ones.
+func after(earlier []model.Step, steps ...model.Step) []model.Step {
+	for i := range steps {
+		for _, step := range earlier {
+			steps[i].After = append(steps[i].After, step.Key)
+		}
+	}
+	return steps
 }
 
 // ownGroups holds more than one only after a restore or a create whose reply was lost.
 func (p *planner) ownGroups() []neutron.SecurityGroup {
 	var groups []neutron.SecurityGroup
-	for _, name := range groupNames(p.access) {
-		groups = append(groups, p.seen.own[name]...)
+	for _, name := range groupNames(p.Access) {
+		groups = append(groups, p.seen.Own[name]...)
 	}
 	return groups
 }
 
-func (p *planner) planOwnGroupOnNodes(wanted []opening) {
-	group, spare, steps := p.ensureGroup()
-	holders := p.seen.holders[group.ID]
-	stale := p.staleRules(group, wanted)
+func (p *planner) holds(portID, groupID string) bool {
+	_, found := slices.BinarySearch(p.seen.Holders[groupID], portID)
+	return found
+}
 
-	// Rules for the load balancer's port must be gone before the group reaches a node.
-	if holders.Has(p.access.VIPPortID) {
-		steps = append(steps, detach(group, []string{p.access.VIPPortID})...)
+func (p *planner) planOwnGroupOnNodes(wanted []opening) {
+	group, spare, ready := p.ensureGroup(p.Backends)
+	stale := p.staleRules(group, wanted)
+	// Rules for the load balancer's port must be gone before the group reaches a Node.
+	if p.holds(p.VIPPortID, group.ID) {
+		ready = append(ready, p.detach(group, "VIP", []string{p.VIPPortID})...)
 	}
-	steps = append(steps, deleteRules(group, stale.forVIP)...)
-	steps = append(steps, p.addRules(group, forNodes, wanted)...)
+	ready = append(ready, after(ready, p.deleteRules(group, stale.forVIP)...)...)
+	p.Open = slices.Concat(p.Open, ready, after(ready, p.addRules(group, model.NodeRule, wanted)...))
 
 	var missing []string
-	for _, port := range p.backendPorts() {
-		if port.Secured() && !holders.Has(port.ID) {
-			missing = append(missing, port.ID)
+	for _, backend := range p.Backends {
+		if backend.Secured && !p.holds(backend.PortID, group.ID) && !p.Unattached.Has(backend.PortID) {
+			missing = append(missing, backend.PortID)
+			p.Unattached.Insert(backend.PortID)
 		}
 	}
-	p.Open = append(steps, attach(group, missing)...)
-
-	p.Close = detach(group, p.strays(holders))
-	for i := range p.Close {
-		// These nodes are members no longer, so the brake on deletions has had its say.
-		p.Close[i].Destructive = false
+	for _, step := range after(ready, p.attach(group, missing)...) {
+		p.Open, p.Attach = append(p.Open, step), step.Key
 	}
-	p.Close = append(p.Close, deleteRules(group, stale.forNodes)...)
+
+	for _, step := range p.detach(group, "former members", p.formerMembers(group)) {
+		// The deletion limit has had its say on the members.
+		step.Destructive = false
+		p.Close = append(p.Close, step)
+	}
+	p.Close = append(p.Close, p.deleteRules(group, stale.forNodes)...)
 	p.leaveNodeGroups("")
 	p.retire(spare)
 }
 
 func (p *planner) planNodeGroup(wanted []opening) {
-	group := &groupRef{p.seen.others[p.NodeGroupID]}
-	p.Open = p.reclaimRules(group, wanted)
-	p.Open = append(p.Open, p.addRules(group, forNodes, wanted)...)
-	stale := p.staleRules(group, wanted)
-	p.Close = deleteRules(group, stale.forNodes)
+	group := p.seen.Others[p.nodeGroupID]
+	if group.ID == "" {
+		return
+	}
+	p.Open = p.reclaimRules(&group, wanted)
+	p.Open = append(p.Open, after(p.Open, p.addRules(group, model.NodeRule, wanted)...)...)
+	p.Close = p.deleteRules(group, p.staleRules(group, wanted).forNodes)
 
 	var unreached []string
-	for _, backend := range p.access.Backends {
-		if port, found := p.seen.ports[backend.PortID]; found && port.Secured() &&
-			!slices.Contains(port.SecurityGroups, p.NodeGroupID) {
+	for _, backend := range p.Backends {
+		if backend.Secured && !p.holds(backend.PortID, group.ID) {
 			unreached = append(unreached, backend.Node)
 		}
 	}
 	if len(unreached) > 0 {
-		// The new path is not open for these nodes, so no old one is closed.
+		// The new path is not open for these Nodes, so no old one is closed.
 		p.Notices = append(p.Notices, model.Warning("NodeSecurityGroupMissing",
 			"Node %s and %d more lack node-security-group %s on their ports, so its rules do not reach them. "+
-				"Add the group to those servers.",
-			unreached[0], len(unreached)-1, p.NodeGroupID))
+				"Add the group to those servers.", unreached[0], len(unreached)-1, group.ID))
 		return
 	}
-	p.leaveNodeGroups(p.NodeGroupID)
+	p.leaveNodeGroups(group.ID)
 	if p.mayGuardVIP() {
 		p.planOwnGroupOnVIP()
 	} else {
@@ -118,123 +177,158 @@ func (p *planner) planNodeGroup(wanted []opening) {
 // mayGuardVIP is false where Octavia has put a group of its own on the port: Neutron refuses a
 // list that names a group hidden from us, and a list without it would take it away.
 func (p *planner) mayGuardVIP() bool {
-	if p.access.VIPPortID == "" {
+	if p.VIPPortID == "" {
 		return false
 	}
-	port, visible := p.seen.ports[p.access.VIPPortID]
-	if slices.ContainsFunc(p.ownGroups(),
-		func(g neutron.SecurityGroup) bool { return p.seen.holders[g.ID].Has(port.ID) }) {
+	if slices.ContainsFunc(p.ownGroups(), func(g neutron.SecurityGroup) bool { return p.holds(p.VIPPortID, g.ID) }) {
 		return true
 	}
-	hidden := slices.ContainsFunc(port.SecurityGroups, func(id string) bool { return p.seen.others[id].ID == "" })
-	if visible && port.Secured() && !hidden {
+	port, read := p.seen.Ports[p.VIPPortID]
+	hidden := slices.ContainsFunc(port.SecurityGroups, func(id string) bool { return p.seen.Others[id].ID == "" })
+	if port.ID != "" && port.Secured() && !hidden {
 		return true
 	}
-	p.Notices = append(p.Notices, model.Normal("VIPSecurityGroupSkipped",
-		"The load balancer's port %s gets no security group of ours: it has port security off, "+
-			"or it or one of its groups belongs to Octavia.",
-		p.access.VIPPortID))
+	if read {
+		p.Notices = append(p.Notices, model.Normal("VIPSecurityGroupSkipped",
+			"The load balancer's port %s gets no security group of ours: it has port security off, "+
+				"or it or one of its groups belongs to Octavia.", p.VIPPortID))
+	}
 	return false
 }
 
 func (p *planner) planOwnGroupOnVIP() {
-	group, spare, steps := p.ensureGroup()
-	holders := p.seen.holders[group.ID]
-	wanted := vipOpenings(p.access)
+	group, spare, ready := p.ensureGroup([]model.Backend{{PortID: p.VIPPortID}})
+	wanted := vipOpenings(p.Access)
 	stale := p.staleRules(group, wanted)
 
-	onNodes := sets.List(holders.Clone().Delete(p.access.VIPPortID))
-	steps = slices.Concat(steps, detach(group, onNodes), p.addRules(group, forVIP, wanted))
-	if !holders.Has(p.access.VIPPortID) {
-		steps = append(steps, attach(group, []string{p.access.VIPPortID})...)
+	onNodes := slices.DeleteFunc(slices.Clone(p.seen.Holders[group.ID]), func(id string) bool { return id == p.VIPPortID })
+	steps := slices.Concat(ready, p.detach(group, "Nodes", onNodes))
+	steps = append(steps, after(steps, p.addRules(group, model.VIPRule, wanted)...)...)
+	if !p.holds(p.VIPPortID, group.ID) {
+		steps = append(steps, after(steps, p.attach(group, []string{p.VIPPortID})...)...)
 	}
 	if len(onNodes) == 0 {
 		p.Open = append(p.Open, steps...)
 	} else {
-		// The group leaves the nodes last, and only then may it open the Service's ports.
+		// The group leaves the Nodes last, and only then may it open the Service's ports.
 		p.Close = append(p.Close, steps...)
 	}
-	p.Close = append(p.Close, deleteRules(group, slices.Concat(stale.forNodes, stale.forVIP))...)
+	p.Close = append(p.Close, p.deleteRules(group, slices.Concat(stale.forNodes, stale.forVIP))...)
 	p.retire(spare)
 }
 
-// ensureGroup returns the Service's group, any others to be retired, and the steps that make
-// or mark it.
-func (p *planner) ensureGroup() (group *groupRef, spare []neutron.SecurityGroup, steps []model.Step) {
-	owner, all := p.access.Owner, p.ownGroups()
-	tags := []string{p.Cluster.Tag(), owner.ShortTag()}
-	if len(all) == 0 || all[0].Name != groupName(owner) {
-		group = &groupRef{}
-		group.Name = groupName(owner)
-		description := groupDescription(owner, p.Cluster, adoptedUntil(group.SecurityGroup))
-		return group, all, []model.Step{
-			step(createGroup{group, description, tags}, "create security group %s", group.Name),
+// ensureGroup returns the Service's group, any others to be retired, and the steps without which the
+// group is not ready for use on the backends' ports.
+func (p *planner) ensureGroup(
+	backends []model.Backend,
+) (group neutron.SecurityGroup, spare []neutron.SecurityGroup, ready []model.Step) {
+	name, all := model.GroupName(p.Owner), p.ownGroups()
+	if len(all) == 0 || all[0].Name != name {
+		group.Name = name
+		action := model.CreateGroupAction{
+			GroupRef: refOf(group), Description: groupDescription(p.Identity, adoptedUntil(group)),
+			Stateless: p.stateless(backends),
+		}
+		return group, all, []model.Step{p.step(model.CreateGroup, name, action, "create security group %s", name)}
+	}
+	group = all[0]
+	if description := groupDescription(p.Identity, adoptedUntil(group)); description != group.Description {
+		action := model.DescribeGroupAction{GroupRef: refOf(group), Description: description}
+		step := p.step(model.DescribeGroup, group.ID, action, "mark security group %s", name)
+		// Until an adopted group has its mark, a new rule would move the date up to which rules are ours.
+		if _, stamped := ownership.ParseStamp(group.Description); stamped {
+			p.Open = append(p.Open, step)
+		} else {
+			ready = append(ready, step)
 		}
 	}
-	group = &groupRef{all[0]}
-	if stamp, _ := ownership.ParseStamp(group.Description); stamp != owner.Stamp(p.Cluster) {
-		description := groupDescription(owner, p.Cluster, adoptedUntil(group.SecurityGroup))
-		steps = append(steps, step(describeGroup{group, description}, "mark security group %s", group.Name))
+	// Neutron's default rules would lift any limit that the operator has put on the Nodes' egress.
+	for _, rule := range group.Rules {
+		if builtIn(rule, group) {
+			step := p.deleteRule(group, rule)
+			step.Destructive = false
+			ready = append(ready, step)
+		}
 	}
-	defaults := slices.DeleteFunc(slices.Clone(group.Rules), func(r neutron.Rule) bool {
-		return !builtIn(r, group.SecurityGroup)
-	})
-	steps = append(steps, deleteRules(group, defaults)...)
-	change := retagGroup{group: group, add: sets.List(sets.New(tags...).Delete(group.Tags...))}
+	tags := sets.New(group.Tags...)
 	for _, id := range ownership.ClusterIDs(group.Tags) {
-		if former := (ownership.Cluster{ID: id}).Tag(); former != p.Cluster.Tag() {
-			change.remove = append(change.remove, former)
-		}
+		tags.Delete(ownership.Cluster{ID: id}.Tag())
 	}
-	if len(change.add)+len(change.remove) > 0 {
-		steps = append(steps, step(change, "tag security group %s", group.Name))
+	if tags.Insert(p.Cluster.Tag(), p.Owner.ShortTag()); !tags.Equal(sets.New(group.Tags...)) {
+		action := model.TagGroupAction{GroupRef: refOf(group), Tags: sets.List(tags)}
+		ready = append(ready, after(ready, p.step(model.TagGroup, group.ID, action, "tag security group %s", name))...)
 	}
-	return group, all[1:], steps
+	return group, all[1:], ready
 }
 
-func (p *planner) backendPorts() []neutron.Port {
-	var ports []neutron.Port
-	for _, backend := range p.access.Backends {
-		if port, found := p.seen.ports[backend.PortID]; found {
-			ports = append(ports, port)
+// stateless goes by the first port whose groups are known. Neutron refuses to mix the two kinds on a port.
+func (p *planner) stateless(backends []model.Backend) bool {
+	for _, backend := range backends {
+		for _, id := range p.seen.Ports[backend.PortID].SecurityGroups {
+			if group := p.seen.Others[id]; group.ID != "" {
+				return group.Stateless()
+			}
 		}
 	}
-	return ports
+	return false
 }
 
-// strays are the ports that hold the group for no backend. A port that has a backend's address
-// is no stray, even if looking up that backend's port failed.
-func (p *planner) strays(holders sets.Set[string]) []string {
-	strays := holders.Clone().Delete(p.access.VIPPortID)
-	unplaced := sets.New[netip.Addr]()
-	for _, backend := range p.access.Backends {
-		strays.Delete(backend.PortID)
-		if backend.PortID == "" {
-			unplaced.Insert(backend.Address)
+// formerMembers are the ports that hold the group for no backend. A port that has a backend's address
+// is none of them, even if looking up that backend's port failed.
+func (p *planner) formerMembers(group neutron.SecurityGroup) []string {
+	used, unplaced := sets.New(p.VIPPortID), []netip.Addr{}
+	for _, backend := range p.Backends {
+		if used.Insert(backend.PortID); backend.PortID == "" {
+			unplaced = append(unplaced, backend.Address)
 		}
 	}
-	return slices.DeleteFunc(sets.List(strays), func(id string) bool {
-		return slices.ContainsFunc(p.seen.ports[id].FixedIPs, func(ip neutron.FixedIP) bool {
-			address, err := netip.ParseAddr(ip.Address)
-			return err == nil && unplaced.Has(address)
-		})
+	return slices.DeleteFunc(slices.Clone(p.seen.Holders[group.ID]), func(id string) bool {
+		return used.Has(id) || slices.ContainsFunc(unplaced, p.seen.Ports[id].Holds)
 	})
+}
+
+func (p *planner) attach(group neutron.SecurityGroup, portIDs []string) []model.Step {
+	if len(portIDs) == 0 {
+		return nil
+	}
+	action := model.UpdatePortsAction{GroupRef: refOf(group), PortIDs: portIDs, Attach: true}
+	return []model.Step{
+		p.step(model.AttachGroup, group.Name, action, "put security group %s on %s", group.Name, countPorts(portIDs)),
+	}
+}
+
+// detach takes a name for the ports, which tells two such steps for one group apart.
+func (p *planner) detach(group neutron.SecurityGroup, which string, portIDs []string) []model.Step {
+	if len(portIDs) == 0 {
+		return nil
+	}
+	step := p.step(model.DetachGroup, group.ID, model.UpdatePortsAction{GroupRef: refOf(group), PortIDs: portIDs},
+		"take security group %s off %s", group.Name, countPorts(portIDs))
+	step.Detail = which
+	return []model.Step{step.Removing(model.Seamless)}
+}
+
+func countPorts(ids []string) string {
+	if len(ids) == 1 {
+		return "port " + ids[0]
+	}
+	return fmt.Sprintf("%d ports", len(ids))
 }
 
 func (p *planner) retire(groups []neutron.SecurityGroup) {
-	for _, retired := range groups {
-		group := &groupRef{retired}
-		p.Close = append(p.Close, detach(group, sets.List(p.seen.holders[group.ID]))...)
-		p.Close = append(p.Close, destructive(deleteGroup{group}, "delete security group %s", group.Name))
+	for _, group := range groups {
+		detach := p.detach(group, "", p.seen.Holders[group.ID])
+		remove := p.step(model.DeleteGroup, group.ID, model.DeleteGroupAction{GroupRef: refOf(group)},
+			"delete security group %s", group.Name)
+		p.Close = slices.Concat(p.Close, detach, after(detach, remove.Removing(model.Seamless)))
 	}
 }
 
 // leaveNodeGroups takes the Service's rules out of every node group but one.
 func (p *planner) leaveNodeGroups(except string) {
-	for _, id := range p.seen.nodeGroups {
-		if id != except {
-			group := &groupRef{p.seen.others[id]}
-			p.Close = append(p.Close, deleteRules(group, p.staleRules(group, nil).forNodes)...)
+	for _, id := range p.NodeGroups {
+		if group := p.seen.Others[id]; id != except {
+			p.Close = append(p.Close, p.deleteRules(group, p.staleRules(group, nil).forNodes)...)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package securitygroup
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -12,29 +13,57 @@ import (
 	"github.com/moorline/moorline/pkg/ownership"
 )
 
-// rulesPerRequest bounds the time that Neutron takes over one request.
-const rulesPerRequest = 50
+const (
+	// rulesPerRequest bounds the time that Neutron takes over one request.
+	rulesPerRequest = 50
+	// maxRules is the most that one Service gets. Neutron's default quota is 100 for a whole project.
+	maxRules = 2000
+)
 
 // addRules counts an equal rule as present, whoever made it: Neutron refuses a duplicate.
-func (p *planner) addRules(group *groupRef, purpose string, wanted []opening) []model.Step {
-	present := sets.New[opening]()
+func (p *planner) addRules(group neutron.SecurityGroup, purpose string, wanted []opening) []model.Step {
+	missing := sets.New(wanted...)
 	for _, rule := range group.Rules {
 		if existing, plain := openingOf(rule); plain {
-			present.Insert(existing)
+			missing.Delete(existing)
 		}
 	}
-	var missing []opening
-	for _, o := range wanted {
-		if !present.Has(o) {
-			present.Insert(o)
-			missing = append(missing, o)
-		}
-	}
-	description := p.access.Owner.Stamp(p.Cluster).Describe(purpose + " of " + p.access.Owner.String())
+	wanted = slices.DeleteFunc(slices.Clone(wanted), func(o opening) bool {
+		defer missing.Delete(o)
+		return !missing.Has(o)
+	})
 	var steps []model.Step
-	for chunk := range slices.Chunk(missing, rulesPerRequest) {
-		steps = append(steps,
-			step(createRules{group, chunk, description}, "allow %s in security group %s", summarize(chunk), group.Name))
+	for chunk := range slices.Chunk(wanted, rulesPerRequest) {
+		action := model.CreateRulesAction{GroupRef: refOf(group)}
+		key := model.Key{Service: p.Owner.UID, Op: model.AddRules, Target: group.Name, Detail: chunk[0].String()}
+		for _, o := range chunk {
+			action.Rules = append(action.Rules, o.rule(group.ID, p.RuleDescription(purpose)))
+			if purpose == model.NodeRule && !slices.Contains(p.Rules[o.port], key) {
+				p.Rules[o.port] = append(p.Rules[o.port], key)
+			}
+		}
+		what := chunk[0].String()
+		if len(chunk) > 1 {
+			what += fmt.Sprintf(" and %d more", len(chunk)-1)
+		}
+		steps = append(steps, model.NewStep(key, action, "allow %s in security group %s", what, group.Name))
+	}
+	return steps
+}
+
+func (p *planner) deleteRule(group neutron.SecurityGroup, rule neutron.Rule) model.Step {
+	what := rule.Direction + " rule " + rule.ID
+	if existing, plain := openingOf(rule); plain {
+		what = existing.String()
+	}
+	return p.step(model.DeleteRule, rule.ID, model.DeleteRuleAction{GroupRef: refOf(group), ID: rule.ID},
+		"remove %s from security group %s", what, group.Name).Removing(model.Seamless)
+}
+
+func (p *planner) deleteRules(group neutron.SecurityGroup, rules []neutron.Rule) []model.Step {
+	var steps []model.Step
+	for _, rule := range rules {
+		steps = append(steps, p.deleteRule(group, rule))
 	}
 	return steps
 }
@@ -43,7 +72,7 @@ func (p *planner) addRules(group *groupRef, purpose string, wanted []opening) []
 // cluster, and takes it out of group. Kubernetes gives a node port to one Service at a time, so
 // that Service has given the port up and is about to delete its rule. This keeps a node group at
 // the union of all Services' rules, with one owner each and no state of our own.
-func (p *planner) reclaimRules(group *groupRef, wanted []opening) []model.Step {
+func (p *planner) reclaimRules(group *neutron.SecurityGroup, wanted []opening) []model.Step {
 	var steps []model.Step
 	wantedSet := sets.New(wanted...)
 	group.Rules = slices.DeleteFunc(slices.Clone(group.Rules), func(rule neutron.Rule) bool {
@@ -52,15 +81,16 @@ func (p *planner) reclaimRules(group *groupRef, wanted []opening) []model.Step {
 			return false
 		}
 		stamp, stamped := ownership.ParseStamp(rule.Description)
-		restored := stamped && stamp.UID == p.access.FormerUID
-		if !stamped || stamp.UID == p.access.Owner.UID || stamp.ClusterID != p.Cluster.ID && !restored {
+		restored := stamped && stamp.UID == p.FormerUID
+		if !stamped || stamp.UID == p.Owner.UID || stamp.ClusterID != p.Cluster.ID && !restored {
 			return false
 		}
-		reclaim := step(deleteRule{rule}, "take over %s in security group %s", existing, group.Name)
+		step := p.step(model.DeleteRule, rule.ID, model.DeleteRuleAction{GroupRef: refOf(*group), ID: rule.ID},
+			"take over %s in security group %s", existing, group.Name)
 		if restored {
-			reclaim.Class = model.Gap
+			step.Class = model.Gap
 		}
-		steps = append(steps, reclaim)
+		steps = append(steps, step)
 		return true
 	})
 	return steps
@@ -69,16 +99,18 @@ func (p *planner) reclaimRules(group *groupRef, wanted []opening) []model.Step {
 // stale are rules of ours that nothing asks for any more, by what they were for.
 type stale struct{ forNodes, forVIP []neutron.Rule }
 
-func (p *planner) staleRules(group *groupRef, wanted []opening) stale {
+func (p *planner) staleRules(group neutron.SecurityGroup, wanted []opening) stale {
 	var found stale
-	wantedSet, adopted := sets.New(wanted...), p.adoptedUntil(group.SecurityGroup)
+	wantedSet, adopted := sets.New(wanted...), p.adoptedUntil(group)
 	for _, rule := range group.Rules {
-		if existing, _ := openingOf(rule); wantedSet.Has(existing) || !p.owns(rule, adopted) {
+		if !p.owns(rule, adopted) {
 			continue
 		}
-		if strings.HasPrefix(rule.Description, forVIP) {
+		switch existing, _ := openingOf(rule); {
+		case wantedSet.Has(existing):
+		case strings.HasPrefix(rule.Description, model.VIPRule):
 			found.forVIP = append(found.forVIP, rule)
-		} else {
+		default:
 			found.forNodes = append(found.forNodes, rule)
 		}
 	}
@@ -87,7 +119,7 @@ func (p *planner) staleRules(group *groupRef, wanted []opening) stale {
 
 // adoptedUntil is zero for any group but the Service's own.
 func (p *planner) adoptedUntil(group neutron.SecurityGroup) time.Time {
-	if !slices.Contains(groupNames(p.access), group.Name) {
+	if !slices.Contains(groupNames(p.Access), group.Name) {
 		return time.Time{}
 	}
 	return adoptedUntil(group)
@@ -96,7 +128,7 @@ func (p *planner) adoptedUntil(group neutron.SecurityGroup) time.Time {
 func (p *planner) owns(rule neutron.Rule, adopted time.Time) bool {
 	// Most rules of a node group are other Services', and this is cheaper than parsing a stamp.
 	mentions := func(uid string) bool { return uid != "" && strings.Contains(rule.Description, uid) }
-	return mentions(p.access.Owner.UID) && p.access.Owner.Owns(rule.Description) ||
-		mentions(p.access.FormerUID) && formerOwner(p.access).Owns(rule.Description) ||
+	return mentions(p.Owner.UID) && p.Owner.Owns(rule.Description) ||
+		mentions(p.FormerUID) && formerOwner(p.Access).Owns(rule.Description) ||
 		!adopted.IsZero() && inherited(rule, adopted)
 }

@@ -1,0 +1,138 @@
+// Package build works out what each Service should have, given the real provider, networks and
+// ports. It does no I/O.
+package build
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/openstack/neutron"
+)
+
+// builder fills in one Service's Desired.
+type builder struct {
+	*model.Desired
+	config *config.Config
+	seen   *model.Observed
+}
+
+// Desired returns what each Service of the request should have, in their order.
+func Desired(request model.Request, seen *model.Observed) []*model.Desired {
+	all := make([]*model.Desired, len(request.Services))
+	for i, service := range request.Services {
+		all[i] = &model.Desired{Service: *service, Found: seen.Services[service.Owner.UID]}
+		builder{all[i], request.Config, seen}.build()
+	}
+	return all
+}
+
+func (b builder) build() {
+	if b.Found.Err != nil {
+		return
+	}
+	b.chooseTarget()
+	b.Floating.Keep = b.Settings.KeepFloatingIP
+	b.Access = model.Access{Identity: b.Identity, NodeGroups: b.Found.NodeGroups, Gone: b.Deleting}
+	for _, lb := range b.Uses() {
+		if lb.Claim.Joined() {
+			b.Access.FormerUID = cmp.Or(b.Access.FormerUID, lb.Claim.Former.UID)
+		}
+	}
+	if b.Deleting || b.Paused {
+		return
+	}
+	if len(b.Unknown) > 0 {
+		b.notify(model.Warning("LoadBalancerUnknownAnnotation", "%s", strings.Join(b.Unknown, ". ")))
+	}
+	b.holdSettings()
+	b.chooseScope()
+	b.chooseExposure()
+	backends := b.backends()
+	b.listeners(backends)
+	b.access(backends)
+	var vip vipLocation
+	if b.Target != nil {
+		vip = vipLocation{b.Target.VIPNetworkID, b.seen.Subnets[b.Target.VIPSubnetID]}
+		b.explainFixedSettings()
+	} else if b.Scope == model.Everything {
+		vip = b.place(backends.primary)
+	}
+	b.skipUnusableNodes(vip.subnet)
+	b.floatingIP(vip.networkID)
+}
+
+// vipLocation is where the load balancer's own address is or will be. Either field may be unknown.
+type vipLocation struct {
+	networkID string
+	subnet    neutron.Subnet
+}
+
+func (b builder) notify(notice model.Notice) { b.Notices = append(b.Notices, notice) }
+
+// limit narrows the scope because of something that the cloud or the cluster lacks.
+func (b builder) limit(scope model.Scope, format string, args ...any) {
+	b.Scope, b.Problems = max(b.Scope, scope), append(b.Problems, fmt.Errorf(format, args...))
+}
+
+// reject narrows the scope because of something that only an edit of the Service can cure.
+func (b builder) reject(format string, args ...any) {
+	b.Scope, b.Invalid = max(b.Scope, model.MembersOnly), errors.Join(b.Invalid, fmt.Errorf(format, args...))
+}
+
+func (b builder) chooseScope() {
+	switch {
+	case b.Invalid != nil && !b.Settings.MembersAreKnown():
+		b.Scope = model.RestrictionsOnly
+	case b.Invalid != nil:
+		b.Scope = model.MembersOnly
+	}
+	if b.Found.NamedMissing && !b.NamedByController() {
+		b.limit(model.MembersOnly, "%s: the project has no load balancer %s", annotation.LoadBalancerID, b.Found.Named)
+	}
+	if id := b.config.LoadBalancer.NodeSecurityGroup; id != "" && b.seen.Groups.Others[id].ID == "" {
+		b.limit(model.MembersOnly, "node-security-group %q is not the ID of a group that this project can see", id)
+	}
+}
+
+// chooseExposure goes by an existing load balancer's real provider and addresses, not by the settings.
+func (b builder) chooseExposure() {
+	if b.Target != nil {
+		b.Features, b.Exposure = b.Target.Features, b.Target.Exposure
+		return
+	}
+	b.Features = model.FeaturesOf(b.config.LoadBalancer.Provider, b.seen.Version)
+	families := b.Families()
+	if !b.Features.AdditionalVIPs || b.Settings.PortID != "" || b.rangesRuleOutDualStack() {
+		families = families[:1]
+	}
+	b.Exposure = model.Expose(b.Settings.SourceRanges, families)
+}
+
+func (b builder) rangesRuleOutDualStack() bool {
+	return b.Features.Proxies && !b.Features.DualStackRanges &&
+		model.Expose(b.Settings.SourceRanges, b.Families()).Restricted
+}
+
+// access describes the load balancer that carries the traffic: until the Service has joined the
+// one that it names, that is the one it had.
+func (b builder) access(backends selection) {
+	a, spec := &b.Access, b.Object.Spec
+	a.HealthCheckNodePort, a.Backends = int(spec.HealthCheckNodePort), backends.both
+	a.Exposure, a.KeepsClientAddress = b.Exposure, !b.Features.Proxies
+	for _, port := range spec.Ports {
+		a.Ports = append(a.Ports,
+			model.AccessPort{Protocol: protocolOf(port), Port: int(port.Port), NodePort: int(port.NodePort)})
+	}
+	switch lb := b.Target; {
+	case lb == nil:
+	case lb.Claim.Owns:
+		a.VIPPortID = lb.VIPPortID
+	case !lb.Claim.Joined() && len(b.Leftovers) > 0:
+		a.Exposure, a.KeepsClientAddress = b.Leftovers[0].Exposure, !b.Leftovers[0].Features.Proxies
+	}
+}

@@ -1,0 +1,161 @@
+package build
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/openstack/octavia"
+)
+
+// chooseTarget picks the load balancer that is to serve the Service, out of those that were found.
+func (b builder) chooseTarget() {
+	var all []*model.Use
+	for _, lb := range b.Found.Balancers {
+		if use := b.use(lb); !b.Found.ByName || b.pointsAt(use) {
+			all = append(all, use)
+		}
+	}
+	if b.Found.ByName && len(all) > 1 {
+		b.limit(model.RestrictionsOnly, "load balancers %s and %s both have this Service's name and address; "+
+			"set %s to the right one", all[0].ID, all[1].ID, annotation.LoadBalancerID)
+		all = nil
+	}
+	b.Target = b.best(all)
+	if lb := b.Target; lb != nil && !b.Deleting && !lb.Busy() && b.Invalid == nil && b.replaceable(lb) &&
+		(b.cannotRestrict(lb) || b.failedInService(lb) && b.Settings.ReplaceOnError) {
+		b.Target = nil
+	}
+	b.Leftovers = slices.DeleteFunc(all, func(lb *model.Use) bool { return lb == b.Target || !lb.Claim.Joined() })
+	for _, ip := range b.seen.FloatingIPs {
+		if b.concerns(ip) {
+			b.FloatingIPs = append(b.FloatingIPs, ip)
+		}
+	}
+}
+
+func (b builder) use(lb *model.Balancer) *model.Use {
+	use := model.UseOf(lb, b.Claim(lb.LoadBalancer, b.Adopt))
+	if use.Claim.Adopting && !b.Settings.Adopt && !b.servedThisCluster(use) {
+		use.Claim.Unproven = true
+	}
+	use.Features = model.FeaturesOf(lb.Provider, b.seen.Version)
+	use.Features.Ranges = use.Features.Ranges && len(lb.VIPGroupIDs) == 0
+	use.Exposure = model.Expose(b.Settings.SourceRanges, lb.Families())
+	// A port can have one floating IP from each external network. The published one counts.
+	for _, ip := range b.seen.FloatingIPs {
+		if ip.PortID != "" && ip.PortID == lb.VIPPortID && (use.Floating == nil || ip.ID == b.Record.FloatingIPID) {
+			use.Floating = &ip
+		}
+	}
+	return use
+}
+
+// servedThisCluster looks for evidence that cloud-provider-openstack made the listeners for this
+// very Service. Two clusters can have the same name, and a manifest can be copied with its annotations.
+func (b builder) servedThisCluster(lb *model.Use) bool {
+	marked := func(listener octavia.Listener) bool { return slices.Contains(listener.Tags, b.Owner.Tag()) }
+	if lb.Name == b.LegacyName() || slices.ContainsFunc(lb.Own, marked) ||
+		lb.Claim.Owns && slices.ContainsFunc(b.seen.FloatingIPs, func(ip neutron.FloatingIP) bool {
+			return ip.PortID == lb.VIPPortID && b.Owner.Owns(ip.Description)
+		}) {
+		return true
+	}
+	addresses := map[netip.Addr]bool{}
+	for _, node := range b.seen.Nodes {
+		for _, address := range node.Addresses {
+			addresses[address] = true
+		}
+		for _, fixed := range node.FixedIPs {
+			addresses[fixed.Address] = true
+		}
+	}
+	empty := !lb.Busy()
+	for _, pool := range lb.OwnPools {
+		for _, member := range pool.Members {
+			// Another network may use the same addresses.
+			_, ourSubnet := b.seen.Subnets[member.SubnetID]
+			if empty = false; addresses[member.Address] && (ourSubnet || member.SubnetID == "") {
+				return true
+			}
+		}
+	}
+	// A copy is younger than the load balancer whose ID it has.
+	created := b.Object.CreationTimestamp
+	return empty && !created.IsZero() && !lb.CreatedAt.Before(created.Time)
+}
+
+// pointsAt reports whether the Service was published with an address of the load balancer. The
+// legacy name needs none, since it is made from the UID.
+func (b builder) pointsAt(lb *model.Use) bool {
+	published := func(address netip.Addr) bool {
+		return address == lb.VIPAddress || lb.Floating != nil && address.String() == lb.Floating.Address
+	}
+	return lb.Claim.Owns && lb.Status != octavia.PendingDelete &&
+		(lb.Name == b.LegacyName() || slices.ContainsFunc(b.Record.Addresses, published))
+}
+
+// best prefers the load balancer that the user names, and else the best of the Service's own.
+func (b builder) best(all []*model.Use) *model.Use {
+	var own []*model.Use
+	for _, lb := range all {
+		if ours := lb.Claim.Owns && lb.Claim.Marked; !ours && lb.ID == b.Found.Named {
+			return lb
+		}
+		if lb.Claim.Owns && lb.Status != octavia.PendingDelete {
+			own = append(own, lb)
+		}
+	}
+	if len(own) == 0 {
+		return nil
+	}
+	return slices.MaxFunc(own, func(x, y *model.Use) int {
+		return cmp.Or(cmp.Compare(b.rank(x), b.rank(y)), y.CreatedAt.Compare(x.CreatedAt.Time), cmp.Compare(y.ID, x.ID))
+	})
+}
+
+// rank puts a successor above the load balancer that it replaces, even when it failed and must be
+// deleted first. Between equals, the one that clients use stays.
+func (b builder) rank(lb *model.Use) (rank int) {
+	outgoing := b.failedInService(lb) || b.cannotRestrict(lb) && b.replaceable(lb)
+	for _, merit := range []bool{!outgoing, lb.Status != octavia.Error, lb.Floating != nil, lb.ID == b.Found.Named} {
+		if rank *= 2; merit {
+			rank++
+		}
+	}
+	return rank
+}
+
+// replaceable needs the floating IP to stay, and the VIP not to be tied to one port.
+func (b builder) replaceable(lb *model.Use) bool {
+	return lb.Irreplaceable(b.Record) == "" && !b.Settings.Internal && b.Settings.PortID == "" &&
+		b.Families()[0] == v1.IPv4Protocol
+}
+
+func (b builder) failedInService(lb *model.Use) bool {
+	return lb.Status == octavia.Error && lb.Served(b.Record)
+}
+
+// cannotRestrict reports whether a dual-stack load balancer has been given source ranges that only
+// a single-stack one can enforce.
+func (b builder) cannotRestrict(lb *model.Use) bool {
+	return lb.Exposure.DualStack() && lb.Exposure.Restricted && lb.Features.Ranges && !lb.Features.DualStackRanges &&
+		!b.seen.VersionAssumed && lb.Served(b.Record) &&
+		len(model.Expose(b.Settings.SourceRanges, b.Families()[:1]).Ranges) > 0
+}
+
+// concerns picks the few floating IPs that matter to the Service out of the project's.
+func (b builder) concerns(ip neutron.FloatingIP) bool {
+	address, _ := netip.ParseAddr(ip.Address)
+	mentions := func(id string) bool { return id != "" && strings.Contains(ip.Description, id) }
+	return ip.ID == b.Record.FloatingIPID || mentions(b.Owner.UID) || address == model.AskedFloatingIP(b.Settings) ||
+		slices.Contains(b.Record.Addresses, address) || slices.ContainsFunc(b.Uses(), func(lb *model.Use) bool {
+		return ip.PortID != "" && ip.PortID == lb.VIPPortID || mentions(lb.ID) || mentions(lb.Claim.Former.UID)
+	})
+}

@@ -1,0 +1,98 @@
+package model
+
+import (
+	"net/netip"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/moorline/moorline/pkg/openstack"
+)
+
+// OVN is the provider that only rewrites packets.
+const OVN = "ovn"
+
+// Features are what one provider can do on one cloud.
+type Features struct {
+	Provider string
+	// Proxies is unset for OVN, which only rewrites packets. It also has no weights and no failover.
+	Proxies                                      bool
+	Tags, Flavors, Zones                         bool
+	UDPHealthPort, ProxyV2, SCTP, AdditionalVIPs bool
+	// Ranges are source ranges on listeners. DualStackRanges is unset where a load balancer with
+	// addresses of both families goes to ERROR on any range.
+	Ranges, DualStackRanges bool
+	// RangesAtCreation is unset where the request for a load balancer may be refused if its listeners
+	// have ranges, as in Octavia 13.0.0 and 14.0.0.
+	RangesAtCreation bool
+	// MonitorsBlockListeners is set where a listener that is added beside any monitor of its
+	// transport is never finished, as in Zed's OVN provider.
+	MonitorsBlockListeners bool
+	// Affinity is unset where the provider accepts session persistence and ignores it on every port.
+	Affinity bool
+}
+
+// FeaturesOf goes by the release in which Octavia's API gained each feature.
+func FeaturesOf(provider string, version openstack.Version) Features {
+	since := func(minor int) bool { return version.AtLeast(openstack.Version{Major: 2, Minor: minor}) }
+	proxies := provider != OVN
+	return Features{
+		Provider: provider, Proxies: proxies,
+		Tags:             since(5),
+		Flavors:          proxies && since(6),
+		Ranges:           proxies && since(12),
+		Zones:            proxies && since(14),
+		UDPHealthPort:    proxies && since(16),
+		ProxyV2:          proxies && since(22),
+		SCTP:             since(23),
+		AdditionalVIPs:   since(26),
+		DualStackRanges:  since(27),
+		RangesAtCreation: !since(27) || since(29),
+		Affinity:         proxies || since(27),
+
+		MonitorsBlockListeners: !proxies && !since(27),
+	}
+}
+
+// Exposure says who may reach a load balancer.
+type Exposure struct {
+	// Ranges are the Service's, for the families of the load balancer's addresses. They are
+	// empty if the Service admits nobody of those families.
+	Ranges     []netip.Prefix
+	Restricted bool
+	// Everyone is the whole address space of each of those families.
+	Everyone []netip.Prefix
+}
+
+// Expose applies source ranges to a load balancer that has an address of each given family.
+func Expose(ranges []netip.Prefix, families []v1.IPFamily) Exposure {
+	var exposure Exposure
+	for _, family := range families {
+		everyone := netip.PrefixFrom(netip.IPv4Unspecified(), 0)
+		if family == v1.IPv6Protocol {
+			everyone = netip.PrefixFrom(netip.IPv6Unspecified(), 0)
+		}
+		listed := slices.DeleteFunc(slices.Clone(ranges), func(p netip.Prefix) bool { return !everyone.Overlaps(p) })
+		if len(ranges) == 0 || slices.Contains(listed, everyone) {
+			listed = []netip.Prefix{everyone}
+		} else {
+			exposure.Restricted = true
+		}
+		exposure.Ranges, exposure.Everyone = append(exposure.Ranges, listed...), append(exposure.Everyone, everyone)
+	}
+	return exposure
+}
+
+// DualStack reports whether the load balancer has addresses of both families.
+func (e Exposure) DualStack() bool { return len(e.Everyone) > 1 }
+
+// Covers reports whether each range of inner lies within one of outer.
+func Covers(outer []netip.Prefix, inner ...netip.Prefix) bool {
+	for _, narrow := range inner {
+		within := func(wide netip.Prefix) bool { return wide.Bits() <= narrow.Bits() && wide.Contains(narrow.Addr()) }
+		if !slices.ContainsFunc(outer, within) {
+			return false
+		}
+	}
+	return true
+}

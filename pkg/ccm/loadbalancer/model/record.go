@@ -1,0 +1,84 @@
+package model
+
+import (
+	"encoding/json"
+	"net/netip"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
+)
+
+const (
+	// Format is the version of the state annotation that this release writes.
+	Format = 2
+
+	// maxNodeGroups bounds what an edited annotation can make us read.
+	maxNodeGroups = 8
+)
+
+// Record is the state annotation, with the addresses that the Service was published with. The
+// Service's author can edit all of it, so it points at resources and never proves that they are ours.
+type Record struct {
+	// Format is zero for a Service that we have never published.
+	Format         int    `json:"format"`
+	LoadBalancerID string `json:"loadBalancer"`
+	Guest          bool   `json:"borrowed,omitempty"`
+	FloatingIPID   string `json:"floatingIP,omitempty"`
+	// FloatingSubnet is a hash of the subnet settings under which the floating IP was first published.
+	FloatingSubnet string `json:"floatingSubnet,omitempty"`
+	// Held are hashes of the settings that have been deferred since adoption.
+	Held []string `json:"held,omitempty"`
+
+	// The rest is new in format 2.
+
+	// SecurityGroup is set while the Service may have a security group of its own.
+	SecurityGroup bool `json:"securityGroups,omitempty"`
+	// NodeGroups are the operator's groups that may hold the Service's rules.
+	NodeGroups []string `json:"nodeGroups,omitempty"`
+	Applied    Applied  `json:"applied,omitzero"`
+
+	Addresses []netip.Addr `json:"-"`
+}
+
+// Applied holds hashes of what was true when the cloud last matched the Service. After a restart
+// they tell an edit from a change of Nodes, and both from drift.
+type Applied struct {
+	Service  string `json:"service"`
+	Nodes    string `json:"nodes"`
+	Settings string `json:"settings"`
+	// Cloud is empty if the cloud must be read again to be sure.
+	Cloud string `json:"cloud,omitempty"`
+}
+
+// Exists reports whether Moorline has published the Service.
+func (r Record) Exists() bool { return r.Format > 0 }
+
+// Encode gives the annotation's value.
+func (r Record) Encode() string {
+	text, _ := json.Marshal(r) //nolint:errchkjson // Plain data always has a JSON form.
+	return string(text)
+}
+
+// RecordOf reads every format. An unreadable annotation counts as none.
+func RecordOf(service *v1.Service) Record {
+	record := Record{Format: 1}
+	if json.Unmarshal([]byte(service.Annotations[annotation.State]), &record) != nil {
+		record = Record{}
+	}
+	record.NodeGroups = record.NodeGroups[:min(len(record.NodeGroups), maxNodeGroups)]
+	texts := []string{service.Annotations[annotation.Address]}
+	for _, ingress := range service.Status.LoadBalancer.Ingress {
+		// With enable-ingress-hostname, an IPv4 address is the first four labels of the name.
+		labels := strings.Split(ingress.Hostname, ".")
+		texts = append(texts, ingress.IP, strings.Join(labels[:min(len(labels), 4)], "."))
+	}
+	for _, text := range texts {
+		if address, err := netip.ParseAddr(text); err == nil && !slices.Contains(record.Addresses, address) {
+			record.Addresses = append(record.Addresses, address)
+		}
+	}
+	return record
+}

@@ -1,0 +1,117 @@
+package observe
+
+import (
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/ccm/servercache"
+	"github.com/moorline/moorline/pkg/openstack/neutron"
+)
+
+const (
+	// portAge is generous: a Node whose address is on none of its known ports is asked about again.
+	portAge        = 10 * time.Minute
+	missingPortAge = 5 * time.Second
+)
+
+// nodeSet is one version of the Nodes with their ports. All Services share it.
+type nodeSet struct {
+	version uint64
+	servers *servercache.Cache
+	expires time.Time
+	nodes   []model.Node
+	// ports are keyed by Node name.
+	ports map[string][]neutron.Port
+}
+
+func (r *reader) readNodes(ctx context.Context) error {
+	unmarked := func(service *model.Service) bool {
+		return slices.ContainsFunc(r.found(service).Balancers, func(lb *model.Balancer) bool {
+			return !slices.Contains(lb.Tags, service.Owner.Tag())
+		})
+	}
+	if len(r.wanted()) == 0 && !slices.ContainsFunc(r.active(), unmarked) {
+		return nil
+	}
+	r.mu.Lock()
+	set := r.nodes
+	r.mu.Unlock()
+	nodes, servers := r.request.Nodes, r.settings.Load().servers
+	if set == nil || nodes.Version == 0 || set.version != nodes.Version || set.servers != servers ||
+		time.Now().After(set.expires) {
+		var err error
+		if set, err = resolveNodes(ctx, nodes, servers); err != nil {
+			return err
+		}
+		r.mu.Lock()
+		r.nodes = set
+		r.mu.Unlock()
+	}
+	r.seen.Nodes, r.nodePorts = set.nodes, set.ports
+	return nil
+}
+
+func resolveNodes(ctx context.Context, nodes model.Nodes, servers *servercache.Cache) (*nodeSet, error) {
+	set := &nodeSet{version: nodes.Version, servers: servers, expires: time.Now().Add(portAge)}
+	addressed := slices.DeleteFunc(slices.Clone(nodes.All), func(node *v1.Node) bool { return len(AddressesOf(node)) == 0 })
+	ports, err := servers.NodePorts(ctx, addressed, portAge)
+	if err != nil {
+		return nil, err
+	}
+	set.ports = maps.Clone(ports)
+	unplaced := func(node *v1.Node) bool {
+		first := AddressesOf(node)[0]
+		return !nodes.Excluded.Has(node.Name) &&
+			!slices.ContainsFunc(set.ports[node.Name], func(port neutron.Port) bool { return port.Holds(first) })
+	}
+	if doubtful := slices.DeleteFunc(slices.Clone(addressed), func(n *v1.Node) bool { return !unplaced(n) }); len(doubtful) > 0 {
+		if ports, err = servers.NodePorts(ctx, doubtful, missingPortAge); err != nil {
+			return nil, err
+		}
+		if maps.Copy(set.ports, ports); slices.ContainsFunc(doubtful, unplaced) {
+			set.expires = time.Now().Add(missingPortAge)
+		}
+	}
+	for _, object := range addressed {
+		node := model.Node{
+			Name: object.Name, Labels: object.Labels, Addresses: AddressesOf(object),
+			Excluded: nodes.Excluded.Has(object.Name), NotReady: nodes.NotReady.Has(object.Name),
+		}
+		for _, port := range set.ports[node.Name] {
+			for _, fixed := range port.FixedIPs {
+				if address, err := netip.ParseAddr(fixed.Address); err == nil {
+					node.FixedIPs = append(node.FixedIPs,
+						model.FixedIP{Address: address, SubnetID: fixed.SubnetID, PortID: port.ID, Secured: port.Secured()})
+				}
+			}
+		}
+		set.nodes = append(set.nodes, node)
+	}
+	return set, nil
+}
+
+// AddressesOf gives a Node's addresses, the internal ones first.
+func AddressesOf(node *v1.Node) []netip.Addr {
+	var addresses []netip.Addr
+	for _, kind := range []v1.NodeAddressType{v1.NodeInternalIP, v1.NodeExternalIP} {
+		for _, entry := range node.Status.Addresses {
+			if address, err := netip.ParseAddr(entry.Address); entry.Type == kind && err == nil {
+				addresses = append(addresses, address)
+			}
+		}
+	}
+	return addresses
+}
+
+// selected are the Nodes that may be the Service's members.
+func (r *reader) selected(service *model.Service) []model.Node {
+	return slices.DeleteFunc(slices.Clone(r.seen.Nodes), func(node model.Node) bool {
+		return node.Excluded || !service.Settings.NodeSelector.Matches(node.Labels)
+	})
+}

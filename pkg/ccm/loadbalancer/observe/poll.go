@@ -1,0 +1,90 @@
+package observe
+
+import (
+	"context"
+	"time"
+
+	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/poller"
+)
+
+const (
+	pollInterval = time.Second
+	// An amphora takes a minute to boot, so a create is polled less often than an update.
+	longestCreatePoll, stuckPoll, stuckAfter = 15 * time.Second, 30 * time.Second, 10 * time.Minute
+	// longestTick bounds the wait for the cloud's clock, whatever it says.
+	longestTick = 2 * time.Second
+)
+
+func (o *Observer) newPoller() *poller.Poller[balancer] {
+	return poller.New(poller.Options[balancer]{
+		Interval: pollInterval, Get: o.getBalancer, ID: func(lb balancer) string { return lb.ID },
+		List: func(ctx context.Context, _ int) (poller.Page[balancer], error) {
+			all, err := o.listBalancers(ctx)
+			return poller.Page[balancer]{Items: all}, err
+		},
+	})
+}
+
+// Await returns once the load balancer is no longer pending, a read has failed, or ctx has ended.
+// All who wait share one list.
+func (o *Observer) Await(ctx context.Context, id string) {
+	ctx = openstack.WithPriority(ctx, openstack.Polling)
+	write := copyOf(o.childrenOf(id)).write
+	ours, since, status := time.Since(write.at) < pollInterval, write.at, write.status
+	if lb, cached := o.balancers.Peek(id); cached && !ours {
+		since, status = time.Now().Add(changed(lb.LoadBalancer).Sub(o.cloudNow())), lb.Status
+	}
+	delay := o.pollDelay(status, time.Since(since))
+	if ours && status == octavia.PendingUpdate {
+		delay = max(delay, o.expectedDuration())
+	}
+	for expected := since.Add(delay); ; delay = o.pollDelay(status, time.Since(expected)) {
+		lb, err := o.poller.Get(ctx, id, delay)
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			o.balancers.Forget(id)
+			return
+		}
+		if o.balancers.Set(id, lb); lb.exists && lb.Status.Pending() {
+			continue
+		}
+		if ours && status == octavia.PendingUpdate {
+			o.noteDuration(time.Since(since))
+		}
+		if lb.exists && write.last {
+			// Reading a moment later makes that read the last that the edit needs.
+			select {
+			case <-time.After(min(changed(lb.LoadBalancer).Add(time.Second).Sub(o.cloudNow()), longestTick)):
+			case <-ctx.Done():
+			}
+		}
+		return
+	}
+}
+
+func (o *Observer) pollDelay(status octavia.Status, waited time.Duration) time.Duration {
+	switch {
+	case waited > stuckAfter:
+		return stuckPoll
+	case status == octavia.PendingCreate || waited > time.Minute:
+		return min(max(waited+pollInterval, pollInterval), longestCreatePoll)
+	}
+	return o.poller.Backoff(waited)
+}
+
+// expectedDuration is a little less than the last updates took, so that it follows a cloud that speeds up.
+func (o *Observer) expectedDuration() time.Duration {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return min(o.durations[0], o.durations[1], longestCreatePoll) * 9 / 10
+}
+
+func (o *Observer) noteDuration(took time.Duration) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.durations = [2]time.Duration{took, o.durations[0]}
+}

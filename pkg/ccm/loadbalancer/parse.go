@@ -1,0 +1,88 @@
+package loadbalancer
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/ownership"
+)
+
+// parse is the first stage. It does no I/O.
+func (s *settings) parse(in Input) model.Request {
+	request := model.Request{
+		Nodes: in.Nodes, Trigger: in.Trigger, Config: s.Config, Cluster: s.Cluster, PodRanges: s.PodRanges,
+		IsLive: s.ServiceIsLive,
+	}
+	for _, service := range in.Services {
+		object := service.Object
+		parsed := &model.Service{
+			Identity: model.Identify(object, s.Cluster), Object: object, Record: model.RecordOf(object),
+			Hash: hashOf(object), ReadyNodes: service.ReadyNodes,
+			Deleting: service.Deleting, Paused: annotation.Paused(object),
+		}
+		parsed.Settings, parsed.Unknown, parsed.Invalid = annotation.Parse(object, s.Config)
+		parsed.Adopt = s.AdoptRestored || parsed.Settings.Adopt
+		request.Services = append(request.Services, parsed)
+	}
+	return request
+}
+
+// hashOf stands for the user's inputs, without what the controller itself writes back.
+func hashOf(service *v1.Service) string {
+	annotations := map[string]string{}
+	maps.Copy(annotations, service.Annotations)
+	maps.Copy(annotations, annotation.RollbackSpellings(service))
+	for _, key := range []string{annotation.LoadBalancerID, annotation.Address, annotation.State} {
+		delete(annotations, key)
+	}
+	return ownership.Hash(string(service.UID), encode(service.Spec), encode(annotations))
+}
+
+// encode is for plain data, which always has a JSON form.
+func encode[T any](value T) string {
+	text, _ := json.Marshal(value)
+	return string(text)
+}
+
+// Links are the IDs by which a Service points at a load balancer. Services that have one in common
+// must be reconciled together. The floating IP leads a guest to its owner after a rebuild.
+func Links(service *v1.Service) []string {
+	record := model.RecordOf(service)
+	named := strings.ToLower(strings.TrimSpace(service.Annotations[annotation.LoadBalancerID]))
+	links := []string{named, strings.ToLower(record.LoadBalancerID), record.FloatingIPID}
+	slices.Sort(links)
+	return slices.DeleteFunc(slices.Compact(links), func(link string) bool { return link == "" })
+}
+
+// Groups divides Services into units of work, keeping their order within each.
+func Groups(services []Service) [][]Service {
+	leader, first := make([]int, len(services)), map[string]int{}
+	root := func(i int) int {
+		for leader[i] != i {
+			i = leader[i]
+		}
+		return i
+	}
+	for i, service := range services {
+		leader[i] = i
+		for _, link := range Links(service.Object) {
+			if other, linked := first[link]; linked {
+				a, b := root(i), root(other)
+				leader[max(a, b)] = min(a, b)
+			} else {
+				first[link] = i
+			}
+		}
+	}
+	groups := make([][]Service, len(services))
+	for i, service := range services {
+		groups[root(i)] = append(groups[root(i)], service)
+	}
+	return slices.DeleteFunc(groups, func(group []Service) bool { return group == nil })
+}
