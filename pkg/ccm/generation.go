@@ -81,6 +81,9 @@ func (p *provider) reconfigure(ctx context.Context, cfg *config.Config) error {
 		p.current.Store(p.newGeneration(cfg))
 		close(old.superseded)
 	}
+	if services := p.services.Load(); services != nil {
+		services.RetryFailed()
+	}
 	return nil
 }
 

@@ -39,6 +39,7 @@ func (p *provider) startServices(ctx context.Context, manager managerapp.Control
 	services, err := service.New(service.Options{
 		Policy: p.flags.policy, Client: p.client, Nodes: p.nodes, Recorder: p.recorder, WatchEndpoints: watchEndpoints,
 		Cloud: p.cloud, Config: g.config, Inventory: g.inventory,
+		PodRanges:    parseCIDRs(p.manager.ComponentConfig.KubeCloudShared.ClusterCIDR),
 		StatusClient: p.manager.ClientBuilder.ClientOrDie(statusClientName).CoreV1(),
 	})
 	if err != nil {

@@ -6,6 +6,7 @@ package service
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
@@ -20,6 +21,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
@@ -42,16 +44,19 @@ type Options struct {
 	Cloud     *openstack.Client
 	Config    *config.Config
 	Inventory *servercache.Cache
+	// PodRanges count as the cluster's own traffic in the Nodes' security groups.
+	PodRanges []netip.Prefix
 }
 
 // Controller keeps a load balancer for each Service that asks for one.
 type Controller struct {
 	policy    Policy
 	cloud     *openstack.Client
+	engine    *loadbalancer.Engine
 	writer    serviceWriter
 	recorder  record.EventRecorder
 	metrics   *controllerMetrics
-	deletions *deletionBudget
+	deletions *deletionLimit
 
 	services  cache.SharedIndexInformer
 	nodes     *nodeSet
@@ -59,16 +64,20 @@ type Controller struct {
 	synced    []cache.InformerSynced
 	detach    func() error
 
-	// surveying keeps a drift survey from seeing a batch of Nodes first, and calling it drift.
-	// It is held across requests, and testing/synctest stops its clock for a blocked mutex.
-	surveying chan struct{}
-	engines   *engineHolder
-	queue     workqueue.TypedDelayingInterface[types.UID]
-	lanes     *lanes
+	queue        workqueue.TypedDelayingInterface[types.UID]
+	order        *priorityQueue
+	reconfigured chan struct{}
+	running      sync.WaitGroup
 
 	mu sync.Mutex
-	// tracked is keyed by UID, so that a Service and its namesake never meet.
+	// options are what the engine is to have next. enabled is unset before the start, and while the
+	// settings turn load balancers off.
+	options loadbalancer.Options
+	enabled bool
+	// tracked is keyed by UID, so that two Services of the same name never meet.
 	tracked map[types.UID]*tracked
+	// linked holds them by the IDs that loadbalancer.Links gives.
+	linked map[string]sets.Set[*tracked]
 }
 
 // New does no I/O.
@@ -80,15 +89,20 @@ func New(options Options) (*Controller, error) {
 		writer:    serviceWriter{client: options.Client.CoreV1(), status: options.StatusClient},
 		recorder:  options.Recorder,
 		metrics:   sharedMetrics(),
-		deletions: newDeletionBudget(options.Policy),
+		deletions: newDeletionLimit(options.Policy),
 		services: coreinformers.NewServiceInformer(options.Client, metav1.NamespaceAll, 0,
 			cache.Indexers{byUID: indexByUID}),
-		nodes:     newNodeSet(nodes.GetStore()),
-		engines:   newEngineHolder(options.Config, options.Inventory),
-		surveying: make(chan struct{}, 1),
-		lanes:     &lanes{isEdited: sets.New[types.UID]()},
-		tracked:   map[types.UID]*tracked{},
+		nodes:        newNodeSet(nodes.GetStore()),
+		order:        &priorityQueue{isEdited: sets.New[types.UID]()},
+		reconfigured: make(chan struct{}, 1),
+		tracked:      map[types.UID]*tracked{},
+		linked:       map[string]sets.Set[*tracked]{},
 	}
+	c.options = loadbalancer.Options{
+		Client: options.Cloud, Inventory: options.Inventory, Config: options.Config, PodRanges: options.PodRanges,
+		AdoptRestored: options.AdoptRestored, ServiceIsLive: c.isLive,
+	}
+	c.engine = loadbalancer.New(c.options)
 	if err := c.services.SetTransform(trimService); err != nil {
 		return nil, fmt.Errorf("watching Services: %w", err)
 	}
@@ -110,7 +124,7 @@ func New(options Options) (*Controller, error) {
 	}
 	c.queue = workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[types.UID]{
 		Name:  queueName,
-		Queue: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[types.UID]{Name: queueName, Queue: c.lanes}),
+		Queue: workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[types.UID]{Name: queueName, Queue: c.order}),
 	})
 	return c, nil
 }
@@ -118,31 +132,32 @@ func New(options Options) (*Controller, error) {
 // Run works until ctx ends, and returns once all its goroutines have. Call it once.
 func (c *Controller) Run(ctx context.Context) {
 	logger := klog.FromContext(ctx)
-	var running sync.WaitGroup
 	defer func() {
 		c.queue.ShutDown()
-		running.Wait()
-		c.forgetAll()
+		c.running.Wait()
+		c.mu.Lock()
+		for _, t := range c.tracked {
+			c.untrack(t)
+		}
+		c.mu.Unlock()
 		if err := c.detach(); err != nil {
 			logger.Error(err, "Could not stop watching Nodes")
 		}
 	}()
 
-	running.Go(func() { c.services.RunWithContext(ctx) })
+	c.running.Go(func() { c.services.RunWithContext(ctx) })
 	if c.endpoints != nil {
-		running.Go(func() { c.endpoints.informer.RunWithContext(ctx) })
+		c.running.Go(func() { c.endpoints.informer.RunWithContext(ctx) })
 	}
 	if !cache.WaitForNamedCacheSyncWithContext(ctx, c.synced...) {
 		return
 	}
 	c.nodes.refresh()
-	if !c.startEngine(ctx) {
-		return
-	}
+	signal(c.reconfigured)
 	for range c.policy.Workers {
-		running.Go(func() { c.work(ctx) })
+		c.running.Go(func() { c.work(ctx) })
 	}
-	running.Go(func() { c.nodes.run(ctx, func() bool { return c.takeNodeBatch(ctx) }) })
+	c.running.Go(func() { c.nodes.run(ctx) })
 	c.supervise(ctx)
 }
 

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"fmt"
 
 	v1 "k8s.io/api/core/v1"
@@ -98,6 +99,10 @@ func (x *endpointIndex) readyNodes(service *v1.Service) sets.Set[string] {
 		slices[i] = objectOf[*discoveryv1.EndpointSlice](object)
 	}
 	return ReadyNodes(slices...)
+}
+
+func compareNames(a, b *v1.Service) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.UID, b.UID))
 }
 
 func nameOf(service *v1.Service) types.NamespacedName {

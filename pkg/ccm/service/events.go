@@ -94,7 +94,7 @@ func noticeKey(notice model.Notice) string {
 
 // failureKey is the same for failures that would tell the reader nothing new.
 func failureKey(err error) string {
-	if isOutage(err) {
+	if isOutage(err) && openstack.KindOf(err) != openstack.Fenced {
 		return outageKey
 	}
 	return requestID.ReplaceAllString(err.Error(), "")
@@ -104,7 +104,7 @@ func failureKey(err error) string {
 func isOutage(err error) bool {
 	kind := openstack.KindOf(err)
 	return kind == openstack.Unavailable || kind == openstack.Throttled || kind == openstack.Unauthorized ||
-		kind == openstack.NoService
+		kind == openstack.NoService || kind == openstack.Fenced
 }
 
 // describeSteps names the first few of total steps.

@@ -18,30 +18,30 @@ const (
 )
 
 type controllerMetrics struct {
-	passes       *metrics.CounterVec
-	passErrors   *metrics.CounterVec
-	passSeconds  *metrics.HistogramVec
-	converge     *metrics.HistogramVec
-	driftChecks  *metrics.CounterVec
-	driftRepairs *metrics.Counter
-	held         *metrics.CounterVec
-	services     *metrics.GaugeVec
+	reconciles       *metrics.CounterVec
+	reconcileErrors  *metrics.CounterVec
+	reconcileSeconds *metrics.HistogramVec
+	converge         *metrics.HistogramVec
+	driftChecks      *metrics.CounterVec
+	driftRepairs     *metrics.Counter
+	held             *metrics.CounterVec
+	services         *metrics.GaugeVec
 }
 
 // sharedMetrics registers on first use: the registry is one per process.
 var sharedMetrics = sync.OnceValue(func() *controllerMetrics {
 	m := &controllerMetrics{
-		passes: metrics.NewCounterVec(&metrics.CounterOpts{
+		reconciles: metrics.NewCounterVec(&metrics.CounterOpts{
 			Name: "cloudprovider_openstack_reconcile_total",
-			Help: "Passes over a Service's load balancer.",
+			Help: "Reconciles of a Service's load balancer.",
 		}, []string{"operation"}),
-		passErrors: metrics.NewCounterVec(&metrics.CounterOpts{
+		reconcileErrors: metrics.NewCounterVec(&metrics.CounterOpts{
 			Name: "cloudprovider_openstack_reconcile_errors_total",
-			Help: "Passes over a Service's load balancer that failed. Waiting for the cloud is not failing.",
+			Help: "Reconciles of a Service's load balancer that failed. Waiting for the cloud is not failing.",
 		}, []string{"operation"}),
-		passSeconds: metrics.NewHistogramVec(&metrics.HistogramOpts{
+		reconcileSeconds: metrics.NewHistogramVec(&metrics.HistogramOpts{
 			Name: "cloudprovider_openstack_reconcile_duration_seconds",
-			Help: "Duration of one pass over a Service's load balancer.",
+			Help: "Duration of one reconcile of a Service's load balancer.",
 			Buckets: []float64{
 				0.01, 0.05, 0.1, 0.5, 1, 2.5, 5, 7.5, 10, 12.5, 15, 17.5, 20, 22.5, 25, 27.5, 30, 50, 75, 100, 1000,
 			},
@@ -61,15 +61,15 @@ var sharedMetrics = sync.OnceValue(func() *controllerMetrics {
 		}),
 		held: metrics.NewCounterVec(&metrics.CounterOpts{
 			Name: "moorline_loadbalancer_held_total",
-			Help: "Passes that a brake stopped before a write.",
+			Help: "Reconciles that a pause, --observe-only or the deletion limit kept from writing.",
 		}, []string{"brake"}),
 		services: metrics.NewGaugeVec(&metrics.GaugeOpts{
 			Name: "moorline_loadbalancer_services",
-			Help: "Services of type LoadBalancer, by the outcome of their last pass.",
+			Help: "Services of type LoadBalancer, by the outcome of their last reconcile.",
 		}, []string{"state"}),
 	}
-	legacyregistry.MustRegister(m.passes, m.passErrors, m.passSeconds, m.converge, m.driftChecks, m.driftRepairs,
-		m.held, m.services)
+	legacyregistry.MustRegister(m.reconciles, m.reconcileErrors, m.reconcileSeconds, m.converge, m.driftChecks,
+		m.driftRepairs, m.held, m.services)
 	m.startAtZero()
 	return m
 })
@@ -77,14 +77,14 @@ var sharedMetrics = sync.OnceValue(func() *controllerMetrics {
 // startAtZero creates every series, since rate() misses the step from absent to one.
 func (m *controllerMetrics) startAtZero() {
 	for _, op := range []operation{operationEnsure, operationUpdate, operationDelete} {
-		m.passes.WithLabelValues(string(op))
-		m.passErrors.WithLabelValues(string(op))
+		m.reconciles.WithLabelValues(string(op))
+		m.reconcileErrors.WithLabelValues(string(op))
 		m.converge.WithLabelValues(string(op))
 	}
 	for _, result := range []string{checkOK, checkError} {
 		m.driftChecks.WithLabelValues(result)
 	}
-	for _, name := range []brake{brakePaused, brakeObserveOnly, brakeDeletionLimit} {
+	for _, name := range []holdReason{heldByPause, heldByObserveOnly, heldByDeletionLimit} {
 		m.held.WithLabelValues(string(name))
 	}
 	for _, name := range []state{stateReady, stateWaiting, stateFailing, stateHeld} {
@@ -92,11 +92,11 @@ func (m *controllerMetrics) startAtZero() {
 	}
 }
 
-func (m *controllerMetrics) countPass(op operation, start time.Time, err error) {
-	m.passes.WithLabelValues(string(op)).Inc()
-	m.passSeconds.WithLabelValues(string(op)).Observe(time.Since(start).Seconds())
+func (m *controllerMetrics) countReconcile(op operation, start time.Time, err error) {
+	m.reconciles.WithLabelValues(string(op)).Inc()
+	m.reconcileSeconds.WithLabelValues(string(op)).Observe(time.Since(start).Seconds())
 	if err != nil {
-		m.passErrors.WithLabelValues(string(op)).Inc()
+		m.reconcileErrors.WithLabelValues(string(op)).Inc()
 	}
 }
 

@@ -1,68 +1,92 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 )
 
 // toBeDeletedTaint is what the cluster autoscaler puts on a Node before it drains it.
 const toBeDeletedTaint = "ToBeDeletedByClusterAutoscaler"
 
-// Node changes reach the load balancers in batches, because each batch rewrites every
-// pool. A lone change waits only nodeSettleTime. While changes keep coming, the gap between
-// batches triples up to maxNodeBatchGap, so no minute of joining makes more than five.
 const (
+	// Node changes reach the load balancers in batches, because each batch rewrites every
+	// pool. A lone change waits only nodeSettleTime. While changes keep coming, the gap between
+	// batches triples up to maxNodeBatchGap, so no minute of joining makes more than five.
 	nodeSettleTime  = 2 * time.Second
 	maxNodeBatchGap = 30 * time.Second
+
+	// A Node that was Ready loses its traffic after downAfter, and gets it back after upAfter,
+	// so that one that flaps costs few writes.
+	downAfter = 10 * time.Second
+	upAfter   = time.Minute
 )
 
-// EligibleNodes returns the Nodes that load balancers may send traffic to, sorted by name.
-// Readiness does not count: health monitors follow it faster than member updates could.
-func EligibleNodes(all []*v1.Node) []*v1.Node {
-	nodes := slices.DeleteFunc(slices.Clone(all), func(node *v1.Node) bool { return !eligible(node) })
-	slices.SortFunc(nodes, func(a, b *v1.Node) int { return strings.Compare(a.Name, b.Name) })
+// NodesOf gives the Nodes as load balancers see them at this moment.
+func NodesOf(all []*v1.Node) model.Nodes {
+	nodes := model.Nodes{Version: 1, Excluded: sets.New[string](), NotReady: sets.New[string]()}
+	nodes.All = slices.SortedFunc(slices.Values(all), func(a, b *v1.Node) int { return cmp.Compare(a.Name, b.Name) })
+	for _, node := range all {
+		if excluded(node) {
+			nodes.Excluded.Insert(node.Name)
+		}
+		if !ready(node) {
+			nodes.NotReady.Insert(node.Name)
+		}
+	}
 	return nodes
 }
 
-func eligible(node *v1.Node) bool {
-	if node.DeletionTimestamp != nil {
-		return false
-	}
+func excluded(node *v1.Node) bool {
 	if value, labelled := node.Labels[v1.LabelNodeExcludeBalancers]; labelled {
-		if excluded, err := strconv.ParseBool(value); err != nil || excluded {
-			return false
+		if exclude, err := strconv.ParseBool(value); err != nil || exclude {
+			return true
 		}
 	}
-	return !slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == toBeDeletedTaint })
+	return node.DeletionTimestamp != nil ||
+		slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == toBeDeletedTaint })
 }
 
-// sameMember reports whether two versions of a Node look alike to a load balancer.
+func ready(node *v1.Node) bool {
+	return !slices.ContainsFunc(node.Status.Conditions, func(condition v1.NodeCondition) bool {
+		return condition.Type == v1.NodeReady && condition.Status != v1.ConditionTrue
+	})
+}
+
+// sameMember reports whether two versions of a Node look alike to a load balancer, readiness aside.
 func sameMember(a, b *v1.Node) bool {
-	return a.Name == b.Name && a.Spec.ProviderID == b.Spec.ProviderID &&
+	return a.Name == b.Name && a.Spec.ProviderID == b.Spec.ProviderID && excluded(a) == excluded(b) &&
 		slices.Equal(a.Status.Addresses, b.Status.Addresses) && maps.Equal(a.Labels, b.Labels)
 }
 
 // nodeSet holds the one list of Nodes that all Services are reconciled against. It trails
-// the informer on purpose: a pass that starts between two batches must not write members.
+// the informer on purpose: a reconcile between two batches must not write members.
 type nodeSet struct {
-	store   cache.Store
-	changed chan struct{}
+	store            cache.Store
+	changed, batches chan struct{}
 
-	mu      sync.Mutex
-	nodes   []*v1.Node
-	version uint64
+	mu    sync.Mutex
+	nodes model.Nodes
+	// steady is when each Node that has ever turned NotReady will have been as it is for long enough.
+	steady    map[string]time.Time
+	lastBatch time.Time
 }
 
 func newNodeSet(store cache.Store) *nodeSet {
-	return &nodeSet{store: store, changed: make(chan struct{}, 1)}
+	return &nodeSet{
+		store: store, changed: make(chan struct{}, 1), batches: make(chan struct{}, 1), steady: map[string]time.Time{},
+	}
 }
 
 func (s *nodeSet) handler() cache.ResourceEventHandler {
@@ -74,50 +98,89 @@ func (s *nodeSet) handler() cache.ResourceEventHandler {
 		},
 		UpdateFunc: func(before, after any) {
 			old, node := objectOf[*v1.Node](before), objectOf[*v1.Node](after)
-			if eligible(old) != eligible(node) || eligible(node) && !sameMember(old, node) {
+			if ready(old) != ready(node) {
+				s.readinessChanged(node)
+			}
+			if !sameMember(old, node) {
 				signal(s.changed)
 			}
 		},
-		DeleteFunc: func(any) { signal(s.changed) },
+		DeleteFunc: func(object any) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			delete(s.steady, objectOf[*v1.Node](object).Name)
+			signal(s.changed)
+		},
 	}
 }
 
-// current returns the shared, read-only list and a number that changes whenever it does.
-func (s *nodeSet) current() ([]*v1.Node, uint64) {
+// readinessChanged lets a new Node's first Ready count at once.
+func (s *nodeSet) readinessChanged(node *v1.Node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.nodes, s.version
+	delay := downAfter
+	if _, wasDown := s.steady[node.Name]; ready(node) && !wasDown {
+		signal(s.changed)
+		return
+	} else if ready(node) {
+		delay = upAfter
+	}
+	s.steady[node.Name] = time.Now().Add(delay)
+	time.AfterFunc(delay, func() { signal(s.changed) })
 }
 
-func (s *nodeSet) latest() []*v1.Node {
+func (s *nodeSet) current() model.Nodes {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.nodes
+}
+
+// latest needs s.mu.
+func (s *nodeSet) latest() model.Nodes {
 	var all []*v1.Node
 	for _, object := range s.store.List() {
 		all = append(all, objectOf[*v1.Node](object))
 	}
-	return EligibleNodes(all)
+	nodes := NodesOf(all)
+	for name, steady := range s.steady {
+		if time.Now().Before(steady) {
+			if nodes.NotReady.Delete(name); s.nodes.NotReady.Has(name) {
+				nodes.NotReady.Insert(name)
+			}
+		}
+	}
+	return nodes
 }
 
-// outdates reports whether the Nodes have changed since the list was taken.
-func (s *nodeSet) outdates(list []*v1.Node) bool {
-	return !slices.EqualFunc(list, s.latest(), sameMember)
+func sameNodes(a, b model.Nodes) bool {
+	return slices.EqualFunc(a.All, b.All, sameMember) && a.NotReady.Equal(b.NotReady)
+}
+
+// outdates reports whether the Nodes have changed since these were taken.
+func (s *nodeSet) outdates(nodes model.Nodes) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !sameNodes(nodes, s.latest())
 }
 
 // refresh catches up with the informer, and reports whether that changed anything.
 func (s *nodeSet) refresh() bool {
-	nodes := s.latest()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.version > 0 && slices.EqualFunc(s.nodes, nodes, sameMember) {
-		return false
+	nodes := s.latest()
+	if s.nodes.Version > 0 {
+		if sameNodes(s.nodes, nodes) {
+			return false
+		}
+		s.lastBatch = time.Now()
 	}
+	nodes.Version = s.nodes.Version + 1
 	s.nodes = nodes
-	s.version++
 	return true
 }
 
-// run says when it is time for a batch, until ctx ends. takeBatch calls refresh.
-func (s *nodeSet) run(ctx context.Context, takeBatch func() (changed bool)) {
-	var lastBatch time.Time
+// run signals batches when it is time for one, until ctx ends.
+func (s *nodeSet) run(ctx context.Context) {
 	gap := nodeSettleTime
 	for {
 		select {
@@ -125,26 +188,53 @@ func (s *nodeSet) run(ctx context.Context, takeBatch func() (changed bool)) {
 			return
 		case <-s.changed:
 		}
-		if time.Since(lastBatch) > maxNodeBatchGap {
+		s.mu.Lock()
+		since := time.Since(s.lastBatch)
+		s.mu.Unlock()
+		if gap = min(3*gap, maxNodeBatchGap); since > maxNodeBatchGap {
 			gap = nodeSettleTime
 		}
-		if !sleep(ctx, max(nodeSettleTime, gap-time.Since(lastBatch))) {
+		select {
+		case <-ctx.Done():
 			return
+		case <-time.After(max(nodeSettleTime, gap-since)):
 		}
 		drain(s.changed)
-		if takeBatch() {
-			lastBatch, gap = time.Now(), min(3*gap, maxNodeBatchGap)
-		}
+		signal(s.batches)
 	}
 }
 
-// sleep waits for d, and reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
+// ServicesUsing names the Services whose pools may still have the Node as a member. It makes no
+// request. A Service that is paused, or waits for a person, does not count.
+func (c *Controller) ServicesUsing(node *v1.Node) []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var names []string
+	for uid, t := range c.tracked {
+		_, listed := slices.BinarySearchFunc(t.nodes.All, node.Name,
+			func(n *v1.Node, name string) int { return cmp.Compare(n.Name, name) })
+		left := t.nodes.Version > 0 && (!listed || t.nodes.Excluded.Has(node.Name))
+		if c.enabled && !left && t.state != stateBlocked && !annotation.Paused(t.service) &&
+			c.engine.MayHaveMember(uid, node) {
+			names = append(names, nameOf(t.service).String())
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// signal never blocks: the channel holds one signal, and that stands for any number.
+func signal(signals chan struct{}) {
 	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
+	case signals <- struct{}{}:
+	default:
+	}
+}
+
+func drain(signals chan struct{}) {
+	select {
+	case <-signals:
+	default:
 	}
 }
 

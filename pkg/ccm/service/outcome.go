@@ -1,7 +1,6 @@
 package service
 
 import (
-	"context"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -9,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/cloud-provider/service/helpers"
-	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
@@ -22,81 +20,92 @@ const (
 	// maxOutageDelay is short, for a quick recovery. It adds no requests: during an outage
 	// the client lets one probe through at a time and refuses the other calls itself.
 	maxOutageDelay = 15 * time.Second
-	minPollDelay   = 200 * time.Millisecond
-	// stuckPollDelay and more is what the engine asks for when it expects no progress.
-	stuckPollDelay = 30 * time.Second
+	// blockedDelay is a fallback: the resync notices when the obstacle has gone.
+	blockedDelay = 10 * time.Minute
+	// failurePatience is how long a failure goes unreported while other steps are under way, which may cure it.
+	failurePatience = 30 * time.Second
 	// triesPerNodeBatch is how many of the first retries fit into maxNodeBatchGap.
 	triesPerNodeBatch = 4
 	retryJitter       = 0.2
 )
 
-// conclude turns a pass's result into Events, metrics and the time of the next pass.
-func (p *pass) conclude(ctx context.Context, result loadbalancer.Result, err error) {
-	for _, notice := range result.Notices {
-		p.notify(notice)
+func jittered(delay time.Duration) time.Duration { return wait.Jitter(delay, retryJitter) }
+
+func (m *member) operation() operation {
+	switch {
+	case m.job.deleting:
+		return operationDelete
+	case m.job.cause == loadbalancer.NodesChanged:
+		return operationUpdate
+	}
+	return operationEnsure
+}
+
+func (m *member) wait(out loadbalancer.Outcome) {
+	m.logger.V(4).Info("Waiting for the cloud", "for", out.Waiting)
+	if out.Err != nil && m.job.failingSince.IsZero() {
+		m.job.failingSince = time.Now()
+	}
+	if out.Err != nil && time.Since(m.job.failingSince) > failurePatience {
+		m.report(out.Err)
 	}
 	switch {
-	case err != nil:
-		p.fail(ctx, err)
-	case len(result.Held) > 0:
-		name, notice, delay := p.held(result.Held)
-		p.hold(name, notice)
-		p.queue.AddAfter(p.service.UID, wait.Jitter(delay, retryJitter))
-	case result.Waiting != "":
-		p.await(ctx, result)
+	case out.Blocked:
+		m.job.hindered = true
+		m.enter(stateBlocked)
+	case m.job.failures > 0 && len(out.Applied) == 0:
+		m.enter(stateFailing)
 	default:
-		p.tracked.events.keepOnly(result.Notices)
-		p.finish(ctx)
+		m.enter(stateWaiting)
 	}
 }
 
-func (p *pass) await(ctx context.Context, result loadbalancer.Result) {
-	klog.FromContext(ctx).V(4).Info("Waiting for the cloud", "for", result.Waiting)
-	if len(result.Applied) > 0 {
-		p.job.failures = 0
+func (m *member) fail(err error) {
+	m.enter(stateFailing)
+	m.mu.Lock()
+	backsOff := !m.tracked.retryAt.IsZero()
+	m.mu.Unlock()
+	// Another Service's reconcile neither hastens nor delays this one's next try.
+	if !backsOff {
+		m.job.failures++
+		if m.mayPass(err) {
+			m.retryAfter(firstRetryDelay << (m.job.failures - 1))
+		} else {
+			m.retryAfter(retryDelay(err, m.job.failures))
+		}
 	}
-	next := stateWaiting
-	if result.RetryAfter >= stuckPollDelay {
-		next, p.job.hindered = stateStuck, true
+	if !m.mayPass(err) {
+		m.report(err)
 	}
-	p.enter(next)
-	p.queue.AddAfter(p.service.UID, max(result.RetryAfter, minPollDelay))
+	m.logger.V(4).Info("Reconcile failed", "err", err, "failures", m.job.failures)
 }
 
-func (p *pass) fail(ctx context.Context, err error) {
-	p.job.failures++
-	p.enter(stateFailing)
-	passing, delay := p.mayPass(err), retryDelay(err, p.job.failures)
-	if passing {
-		delay = firstRetryDelay << (p.job.failures - 1)
-	}
-	p.queue.AddAfter(p.service.UID, delay)
-	if passing || !p.tracked.events.isNews(failureKey(err), v1.EventTypeWarning) {
-		klog.FromContext(ctx).V(4).Info("Pass failed", "err", err, "failures", p.job.failures)
+func (m *member) report(err error) {
+	if !m.tracked.events.isNews(failureKey(err), v1.EventTypeWarning) {
 		return
 	}
-	p.job.hindered = true
-	klog.FromContext(ctx).Error(err, "Could not reconcile the load balancer")
-	switch p.operation() {
+	m.job.hindered = true
+	m.logger.Error(err, "Could not reconcile the load balancer")
+	switch m.operation() {
 	case operationDelete:
-		p.event(model.Warning(reasonDeleteFailed, "Error deleting load balancer: %v", err))
+		m.event(model.Warning(reasonDeleteFailed, "Error deleting load balancer: %v", err))
 	case operationUpdate:
-		p.event(model.Warning(reasonUpdateFailed, "Error updating load balancer with new hosts: %v", err))
+		m.event(model.Warning(reasonUpdateFailed, "Error updating load balancer with new hosts: %v", err))
 	case operationEnsure:
-		p.event(model.Warning(reasonSyncFailed, "Error syncing load balancer: %v", err))
+		m.event(model.Warning(reasonSyncFailed, "Error syncing load balancer: %v", err))
 	}
 }
 
 // mayPass reports whether the failure may come from our trailing the cluster. If so, the
 // owner need not hear of it yet.
-func (p *pass) mayPass(err error) bool {
+func (m *member) mayPass(err error) bool {
 	if apierrors.ReasonForError(err) != metav1.StatusReasonUnknown {
 		// The API server refuses a patch of a Service that has just changed type or gone.
-		return p.job.failures == 1
+		return m.job.failures <= 1
 	}
 	// The Nodes that a new Service needs may be in the next batch.
-	return p.job.failures <= triesPerNodeBatch && !p.job.deleting && openstack.KindOf(err) == openstack.Unknown &&
-		p.nodes.outdates(p.members)
+	return m.job.failures <= triesPerNodeBatch && !m.job.deleting && openstack.KindOf(err) == openstack.Unknown &&
+		m.Controller.nodes.outdates(m.nodes)
 }
 
 func retryDelay(err error, failures int) time.Duration {
@@ -107,99 +116,119 @@ func retryDelay(err error, failures int) time.Duration {
 	case loadbalancer.IsInvalid(err):
 		return maxRetryDelay
 	}
-	return wait.Jitter(min(firstRetryDelay<<min(failures-1, 10), limit), retryJitter)
+	return jittered(min(firstRetryDelay<<min(failures-1, 10), limit))
+}
+
+func (m *member) retryAfter(delay time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.tracked.retryAt.IsZero() {
+		m.tracked.retryAt = time.Now().Add(delay)
+		m.queue.AddAfter(m.input.Object.UID, delay)
+	}
 }
 
 // pause sets no timer: removing the annotation is an edit.
-func (p *pass) pause(ctx context.Context) {
+func (m *member) pause() {
+	if !m.demanded {
+		return
+	}
 	notice := model.Normal(reasonPaused,
 		"The load balancer is neither changed nor repaired while the Service is annotated moorline.io/paused")
-	if p.job.deleting {
+	if m.job.deleting {
 		notice = model.Warning(reasonPaused,
 			"The load balancer is not deleted while the Service is annotated moorline.io/paused; remove the annotation")
 	}
-	p.hold(brakePaused, notice)
-	if p.gone {
-		klog.FromContext(ctx).Info("A paused Service is gone, and its load balancer stays")
-		p.drop()
+	if m.hold(heldByPause, notice); m.gone {
+		m.logger.Info("A paused Service is gone, and its load balancer stays")
+		m.drop()
 	}
 }
 
-func (p *pass) hold(name brake, notice model.Notice) {
-	p.job.hindered = true
-	p.metrics.held.WithLabelValues(string(name)).Inc()
-	p.notify(notice)
-	p.enter(stateHeld)
+func (m *member) hold(reason holdReason, notice model.Notice) {
+	m.job.hindered = true
+	m.metrics.held.WithLabelValues(string(reason)).Inc()
+	m.notify(notice)
+	m.enter(stateHeld)
 }
 
-// finish ends the job. A look that found nothing to do leaves no trace.
-func (p *pass) finish(ctx context.Context) {
-	job := *p.job
+// finish ends the job. One that found nothing to do leaves no trace.
+func (m *member) finish(out loadbalancer.Outcome) {
+	job := *m.job
 	if job.announced || job.writes > 0 {
 		took := time.Since(job.since)
-		p.metrics.converge.WithLabelValues(string(p.operation())).Observe(took.Seconds())
-		klog.FromContext(ctx).V(2).Info("The cloud matches the Service",
-			"operation", p.operation(), "writes", job.writes, "took", took)
+		m.metrics.converge.WithLabelValues(string(m.operation())).Observe(took.Seconds())
+		m.logger.V(2).Info("The cloud matches the Service", "operation", m.operation(), "writes", job.writes, "took", took)
 	}
 	switch {
 	case job.deleting && job.announced:
-		p.event(model.Normal(reasonDeleted, "Deleted load balancer"))
-	case job.cause == causeDrift && job.writes > 0:
-		p.metrics.driftRepairs.Inc()
-		p.event(model.Normal(reasonRepaired, "Repaired a change made outside the cluster: %s",
+		m.event(model.Normal(reasonDeleted, "Deleted load balancer"))
+	case job.cause == 0 && job.writes > 0:
+		m.metrics.driftRepairs.Inc()
+		m.event(model.Normal(reasonRepaired, "Repaired a change made outside the cluster: %s",
 			describeSteps(job.firstSteps, job.writes)))
-	case job.cause == causeNodes && job.writes > 0:
-		p.event(model.Normal(reasonUpdated, "Updated load balancer with new hosts"))
+	case job.cause == loadbalancer.NodesChanged && job.writes > 0:
+		m.event(model.Normal(reasonUpdated, "Updated load balancer with new hosts"))
 	case job.announced || job.hindered || job.writes > 0:
-		p.event(model.Normal(reasonEnsured, "Ensured load balancer"))
+		m.event(model.Normal(reasonEnsured, "Ensured load balancer"))
 	}
-	p.job.cause = causeNone
+	if job.freed {
+		m.retryFailing(time.Second)
+	}
 	if job.deleting {
-		p.drop()
+		m.drop()
 		return
 	}
-	p.enter(stateReady)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	t := m.tracked
+	t.job.active, t.retryAt, t.nodes, t.ignoresEndpoints = false, time.Time{}, m.nodes, !out.NeedsEndpoints
+	m.setState(t, stateReady)
+	if out.NeedsEndpoints && !m.input.ReadyNodes.Equal(m.endpoints.readyNodes(t.service)) {
+		m.enqueue(t, loadbalancer.NodesChanged, model.Recheck, endpointSettleTime)
+	}
 }
 
 // drop forgets a Service whose load balancer is gone, unless it asks for one again.
-func (p *pass) drop() {
-	p.engine.Forget(p.service.UID)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.setState(p.tracked, "")
-	if !p.wanted(p.tracked) {
-		delete(p.Controller.tracked, p.service.UID)
+func (m *member) drop() {
+	m.engine.Forget(m.input.Object.UID)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	t := m.tracked
+	if t.job.active, t.retryAt = false, (time.Time{}); !m.wanted(t) {
+		m.untrack(t)
 		return
 	}
-	// The watch may yet have to bring the removal of the finalizer, and the next pass must
+	m.setState(t, "")
+	// The watch may yet have to bring the removal of the finalizer, and the next reconcile must
 	// not make anything without one.
-	if helpers.HasLBFinalizer(p.tracked.service) {
-		p.tracked.service = p.tracked.service.DeepCopy()
-		p.tracked.service.Finalizers = nil
+	if helpers.HasLBFinalizer(t.service) {
+		t.service = t.service.DeepCopy()
+		t.service.Finalizers = nil
 	}
 }
 
-func (p *pass) enter(next state) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.setState(p.tracked, next)
+func (m *member) enter(next state) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.setState(m.tracked, next)
 }
 
 // announce says once that a job began.
-func (p *pass) announce(reason, message string) {
-	if !p.job.announced && !p.policy.ObserveOnly {
-		p.job.announced = true
-		p.event(model.Normal(reason, "%s", message))
+func (m *member) announce(reason, message string) {
+	if !m.job.announced && !m.policy.ObserveOnly {
+		m.job.announced = true
+		m.event(model.Normal(reason, "%s", message))
 	}
 }
 
 // notify gives a notice unless the owner has had it since it last began to hold.
-func (p *pass) notify(notice model.Notice) {
-	if p.tracked.events.isNews(noticeKey(notice), notice.Type) {
-		p.event(notice)
+func (m *member) notify(notice model.Notice) {
+	if m.tracked.events.isNews(noticeKey(notice), notice.Type) {
+		m.event(notice)
 	}
 }
 
-func (p *pass) event(notice model.Notice) {
-	p.recorder.Event(p.service, notice.Type, notice.Reason, notice.Message)
+func (m *member) event(notice model.Notice) {
+	m.recorder.Event(m.input.Object, notice.Type, notice.Reason, notice.Message)
 }

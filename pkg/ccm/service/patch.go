@@ -19,7 +19,7 @@ type servicePatch struct {
 }
 
 type metadataPatch struct {
-	// UID makes the API server refuse the patch if a namesake has replaced the Service.
+	// UID makes the API server refuse the patch if another of the same name has replaced the Service.
 	UID              types.UID          `json:"uid,omitempty"`
 	Annotations      map[string]*string `json:"annotations,omitempty"`
 	AddFinalizers    []string           `json:"finalizers,omitempty"`

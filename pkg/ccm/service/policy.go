@@ -16,7 +16,7 @@ type Policy struct {
 	ClassOnly bool
 	// DriftInterval is the time between comparisons with the cloud. Zero turns them off.
 	DriftInterval time.Duration
-	// DeletionLimit is how many load balancers may have parts deleted or replaced in one
+	// DeletionLimit is how many load balancers may have children deleted or replaced in one
 	// interval when no change in the cluster asked for it.
 	DeletionLimit int
 	// ObserveOnly reports differences in Events and writes nothing else.

@@ -11,6 +11,8 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 var (
@@ -27,59 +29,66 @@ type providerView struct {
 	controller *Controller
 }
 
-func (v providerView) GetLoadBalancerName(_ context.Context, _ string, service *v1.Service) (name string) {
-	v.controller.engines.use(func(engine *loadbalancer.Engine) { name = engine.Name(service) })
-	return name
+func (v providerView) GetLoadBalancerName(_ context.Context, _ string, service *v1.Service) string {
+	return model.Identify(service, ownership.Cluster{Name: v.controller.policy.ClusterName}).Name()
 }
 
 func (v providerView) GetLoadBalancer(
 	ctx context.Context, _ string, service *v1.Service,
 ) (*v1.LoadBalancerStatus, bool, error) {
-	var summary *loadbalancer.Summary
-	err := errNotServing
-	v.controller.engines.use(func(engine *loadbalancer.Engine) { summary, err = engine.Lookup(ctx, service) })
-	if err != nil || summary == nil {
+	in, err := v.input(loadbalancer.Service{Object: service}, v.controller.nodes.current().All)
+	if err != nil {
 		return nil, false, err
 	}
-	return summary.Status, true, nil
+	preview := v.controller.engine.Plan(ctx, in)[0]
+	if preview.Balancer == nil {
+		return nil, false, preview.Err
+	}
+	return preview.Balancer.Status, true, nil
 }
 
 func (v providerView) EnsureLoadBalancer(
 	ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node,
 ) (*v1.LoadBalancerStatus, error) {
-	return v.call(ctx, (*loadbalancer.Engine).Ensure, service, nodes)
+	return v.reconcile(ctx, loadbalancer.Service{Object: service}, nodes)
 }
 
 func (v providerView) UpdateLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) error {
-	_, err := v.call(ctx, (*loadbalancer.Engine).Ensure, service, nodes)
+	_, err := v.reconcile(ctx, loadbalancer.Service{Object: service}, nodes)
 	return err
 }
 
 func (v providerView) EnsureLoadBalancerDeleted(ctx context.Context, _ string, service *v1.Service) error {
-	_, err := v.call(ctx, (*loadbalancer.Engine).Delete, service, nil)
+	_, err := v.reconcile(ctx, loadbalancer.Service{Object: service, Deleting: true}, v.controller.nodes.current().All)
 	return err
 }
 
-type engineCall func(*loadbalancer.Engine, context.Context, loadbalancer.Request) (loadbalancer.Result, error)
-
-func (v providerView) call(
-	ctx context.Context, call engineCall, service *v1.Service, nodes []*v1.Node,
-) (*v1.LoadBalancerStatus, error) {
+func (v providerView) input(service loadbalancer.Service, nodes []*v1.Node) (loadbalancer.Input, error) {
 	c := v.controller
-	if c.policy.ObserveOnly || annotation.Paused(service) {
+	service.ReadyNodes = c.endpoints.readyNodes(service.Object)
+	in := loadbalancer.Input{Services: []loadbalancer.Service{service}, Nodes: NodesOf(nodes)}
+	in.Nodes.Version = 0
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.enabled {
+		return in, errNotServing
+	}
+	return in, nil
+}
+
+func (v providerView) reconcile(
+	ctx context.Context, service loadbalancer.Service, nodes []*v1.Node,
+) (*v1.LoadBalancerStatus, error) {
+	if v.controller.policy.ObserveOnly || annotation.Paused(service.Object) {
 		return nil, errHeld
 	}
-	request := loadbalancer.Request{
-		Service: service, Nodes: EligibleNodes(nodes), ReadyNodes: c.endpoints.readyNodes(service),
-	}
-	var result loadbalancer.Result
-	err := errNotServing
-	c.engines.use(func(engine *loadbalancer.Engine) { result, err = call(engine, ctx, request) })
-	switch {
-	case err != nil:
+	in, err := v.input(service, nodes)
+	if err != nil {
 		return nil, err
-	case result.Waiting != "":
-		return nil, api.NewRetryError("waiting for "+result.Waiting, max(result.RetryAfter, time.Second))
 	}
-	return result.Status, nil
+	out := v.controller.engine.Reconcile(ctx, in).Services[0]
+	if out.Err == nil && out.Waiting != "" {
+		return nil, api.NewRetryError("waiting for "+out.Waiting, time.Second)
+	}
+	return out.Status, out.Err
 }

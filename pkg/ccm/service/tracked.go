@@ -1,28 +1,19 @@
 package service
 
 import (
+	"context"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 )
 
-// cause is why a Service is looked at. Of several, the greatest counts.
-type cause int
-
-const (
-	causeNone cause = iota
-	// causeDrift is a periodic comparison that found something to look into.
-	causeDrift
-	// causeStart is the first look after a start or a change of configuration.
-	causeStart
-	// causeNodes is a change of the Nodes or of the Service's ready endpoints.
-	causeNodes
-	causeEdit
-)
-
-// state is the outcome of a Service's last pass.
+// state is the outcome of a Service's last reconcile.
 type state string
 
 const (
@@ -30,32 +21,46 @@ const (
 	stateWaiting state = "waiting"
 	stateFailing state = "failing"
 	stateHeld    state = "held"
-	// stateStuck is a wait that takes a person to end, such as for a load balancer in ERROR.
-	stateStuck state = "stuck"
+	// stateBlocked is a wait that takes a person to end, such as for a load balancer in ERROR.
+	stateBlocked state = "blocked"
 )
 
-// label counts a stuck Service as failing, so that one alert covers both.
+// label counts a blocked Service as failing, so that one alert covers both.
 func (s state) label() string {
-	if s == stateStuck {
+	if s == stateBlocked {
 		return string(stateFailing)
 	}
 	return string(s)
 }
 
-// backsOff reports whether the Service has a timer that a survey must not cut short.
-func (s state) backsOff() bool { return s == stateFailing || s == stateHeld }
+// demand is a reason to reconcile. Several add up to one.
+type demand struct {
+	cause   loadbalancer.Cause
+	trigger model.Trigger
+	since   time.Time
+}
 
 // tracked is all that is remembered of one Service. Nothing in it is needed after a restart.
 type tracked struct {
 	// Controller.mu guards this group.
 	service *v1.Service
+	links   []string
 	gone    bool
 	// claimed is true once the Service may have had our finalizer, and so a load balancer.
-	claimed          bool
-	pending          cause
-	pendingSince     time.Time
-	state            state
-	stateAt          time.Time
+	claimed bool
+	pending *demand
+	// retryAt is when a failed, held or blocked job is due again.
+	retryAt time.Time
+	// wait is under way for the Service's load balancer.
+	wait *groupWait
+	// running is set while a worker has the Service. requeue are those that came up meanwhile.
+	running bool
+	requeue []types.UID
+
+	state   state
+	stateAt time.Time
+	// nodes are those that its pools are known to follow.
+	nodes            model.Nodes
 	ignoresEndpoints bool
 	written          map[string]string
 	published        *v1.LoadBalancerStatus
@@ -65,28 +70,36 @@ type tracked struct {
 	events eventLog
 }
 
-// job is the work from a change until the cloud matches, which takes many passes.
+type groupWait struct{ cancel context.CancelFunc }
+
+// job is the work from a change until the cloud matches, which takes many reconciles.
 type job struct {
-	cause    cause
+	active   bool
+	cause    loadbalancer.Cause
 	since    time.Time
 	deleting bool
 	// announced is true once an Event has said that the job began.
 	announced bool
 	// mayDelete is true once the job was counted against the deletion limit.
-	mayDelete bool
-	failures  int
+	mayDelete    bool
+	failures     int
+	failingSince time.Time
 	// hindered is true if the job failed or was held, so that its end is worth an Event.
 	hindered bool
-	writes   int
+	// freed is true once the job has given up something that another Service may be waiting for.
+	freed  bool
+	writes int
 	// firstSteps are the first few writes, for the closing Event.
 	firstSteps []model.Step
 }
 
 func (j *job) add(steps []model.Step) {
-	j.writes += len(steps)
-	for _, step := range steps[:min(len(steps), stepsInEvent-len(j.firstSteps))] {
-		step.Action = nil // It can hold a member for every Node.
-		j.firstSteps = append(j.firstSteps, step)
+	for _, step := range steps {
+		j.freed = j.freed || step.Op == model.UnbindFloatingIP || step.Destructive && !step.Op.WritesMembers()
+		if j.writes++; len(j.firstSteps) < stepsInEvent {
+			// The action can hold a member for every Node.
+			j.firstSteps = append(j.firstSteps, model.Step{Summary: step.Summary, Class: step.Class})
+		}
 	}
 }
 
@@ -95,28 +108,75 @@ func (c *Controller) wanted(t *tracked) bool {
 	return !t.gone && t.service.DeletionTimestamp == nil && c.policy.Serves(t.service)
 }
 
-// trigger queues the Service after the delay. It needs c.mu.
-func (c *Controller) trigger(t *tracked, why cause, delay time.Duration) {
-	if t.pending == causeNone {
-		t.pendingSince = time.Now()
+// idle reports whether only a resync would have the Service looked at soon. It needs c.mu.
+func (t *tracked) idle() bool {
+	return (t.state == stateReady || t.state == stateBlocked) && t.pending == nil && t.wait == nil && !t.running
+}
+
+// demand adds a reason to reconcile. It needs c.mu.
+func (t *tracked) demand(cause loadbalancer.Cause, trigger model.Trigger) {
+	if t.pending == nil {
+		t.pending = &demand{trigger: trigger, since: time.Now()}
 	}
-	t.pending = max(t.pending, why)
-	if why == causeEdit {
-		c.lanes.classify(t.service.UID, true)
+	t.pending.cause, t.pending.trigger = t.pending.cause|cause, min(t.pending.trigger, trigger)
+}
+
+// enqueue has the Service reconciled after the delay. It needs c.mu.
+func (c *Controller) enqueue(t *tracked, cause loadbalancer.Cause, trigger model.Trigger, delay time.Duration) {
+	if t.demand(cause, trigger); cause&loadbalancer.Edited != 0 {
+		c.order.prioritize(t.service.UID, true)
 	}
 	c.queue.AddAfter(t.service.UID, delay)
 }
 
-// takePending folds what happened since the last pass into the job. It needs c.mu.
-func (t *tracked) takePending(deleting bool) {
-	if t.job.cause == causeNone || t.job.deleting != deleting {
-		t.job = job{since: t.pendingSince, deleting: deleting}
+// takePending folds what happened since the last reconcile into the job. It needs c.mu.
+func (t *tracked) takePending(deleting bool) (trigger model.Trigger, demanded bool) {
+	pending := demand{trigger: model.Continue, since: time.Now()}
+	if demanded = t.pending != nil; demanded {
+		pending, t.pending, t.retryAt = *t.pending, nil, time.Time{}
 	}
-	if t.pending == causeEdit {
-		t.job.failures = 0
+	if !t.job.active || t.job.deleting != deleting {
+		t.job = job{active: true, since: pending.since, deleting: deleting}
 	}
-	t.job.cause = max(t.job.cause, t.pending)
-	t.pending = causeNone
+	if t.job.cause |= pending.cause; pending.cause&loadbalancer.Edited != 0 {
+		t.job.failures, t.job.failingSince = 0, time.Time{}
+	}
+	return pending.trigger, demanded
+}
+
+// setService needs c.mu. A nil service only takes t out of the index.
+func (c *Controller) setService(t *tracked, service *v1.Service) {
+	for _, link := range t.links {
+		if c.linked[link].Delete(t).Len() == 0 {
+			delete(c.linked, link)
+		}
+	}
+	if t.links = nil; service == nil {
+		return
+	}
+	t.service, t.links = service, loadbalancer.Links(service)
+	for _, link := range t.links {
+		if c.linked[link] == nil {
+			c.linked[link] = sets.New[*tracked]()
+		}
+		c.linked[link].Insert(t)
+	}
+}
+
+// groupOf returns the Services that share a load balancer with t, and t. It needs c.mu.
+func (c *Controller) groupOf(t *tracked) []*tracked {
+	group, seen, followed := []*tracked{t}, sets.New(t), sets.New[string]()
+	for i := 0; i < len(group); i++ {
+		for _, link := range group[i].links {
+			if !followed.Has(link) {
+				followed.Insert(link)
+				group = append(group, c.linked[link].Difference(seen).UnsortedList()...)
+				seen.Insert(group...)
+			}
+		}
+	}
+	slices.SortFunc(group, func(a, b *tracked) int { return compareNames(a.service, b.service) })
+	return group
 }
 
 // setState needs c.mu.
@@ -125,11 +185,10 @@ func (c *Controller) setState(t *tracked, next state) {
 	t.state, t.stateAt = next, time.Now()
 }
 
-func (c *Controller) forgetAll() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, t := range c.tracked {
-		c.setState(t, "")
-	}
-	clear(c.tracked)
+// untrack needs c.mu.
+func (c *Controller) untrack(t *tracked) {
+	c.setState(t, "")
+	c.setService(t, nil)
+	c.order.prioritize(t.service.UID, false)
+	delete(c.tracked, t.service.UID)
 }

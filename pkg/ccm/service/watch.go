@@ -10,7 +10,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/cloud-provider/service/helpers"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 )
 
 const (
@@ -52,30 +54,33 @@ func (c *Controller) serviceHandler() cache.ResourceEventHandler {
 
 func (c *Controller) serviceSeen(service *v1.Service, initial bool) {
 	if nameOf(service).String() == clusterService {
-		c.engines.setClusterID(service.UID)
+		c.setClusterID(service.UID)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t := c.tracked[service.UID]
 	if t != nil {
 		old := t.service
-		t.service, t.claimed = service, t.claimed || helpers.HasLBFinalizer(service)
+		c.setService(t, service)
+		t.claimed = t.claimed || helpers.HasLBFinalizer(service)
 		if t.changed(old, service) {
-			c.trigger(t, causeEdit, 0)
+			c.enqueue(t, loadbalancer.Edited, model.Refresh, 0)
 		}
 		return
 	}
 	if !c.policy.concerns(service) || service.DeletionTimestamp != nil && !helpers.HasLBFinalizer(service) {
 		return
 	}
-	t = &tracked{service: service, claimed: helpers.HasLBFinalizer(service)}
+	t = &tracked{claimed: helpers.HasLBFinalizer(service)}
+	c.setService(t, service)
 	c.tracked[service.UID] = t
-	if initial && c.wanted(t) && helpers.HasLBFinalizer(service) && len(service.Status.LoadBalancer.Ingress) > 0 {
-		// It looks settled. The first survey says whether it is.
+	if initial && c.wanted(t) && helpers.HasLBFinalizer(service) && len(service.Status.LoadBalancer.Ingress) > 0 &&
+		!annotation.Paused(service) {
+		// It looks in sync. The first resync says whether it is.
 		c.setState(t, stateReady)
 		return
 	}
-	c.trigger(t, causeEdit, 0)
+	c.enqueue(t, loadbalancer.Edited, model.Refresh, 0)
 }
 
 // serviceGone matters when someone removed our finalizer: the cleanup is still owed.
@@ -83,8 +88,9 @@ func (c *Controller) serviceGone(service *v1.Service) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if t := c.tracked[service.UID]; t != nil {
-		t.service, t.gone = service, true
-		c.trigger(t, causeEdit, 0)
+		c.setService(t, service)
+		t.gone = true
+		c.enqueue(t, loadbalancer.Edited, model.Refresh, 0)
 	}
 }
 
@@ -121,7 +127,7 @@ func (c *Controller) endpointsChanged(name types.NamespacedName) {
 	defer c.mu.Unlock()
 	t := c.tracked[objectOf[*v1.Service](object).UID]
 	if t != nil && !t.ignoresEndpoints && t.service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal {
-		c.trigger(t, causeNodes, endpointSettleTime)
+		c.enqueue(t, loadbalancer.NodesChanged, model.Recheck, endpointSettleTime)
 	}
 }
 

@@ -199,7 +199,7 @@ func (r *call) checkListener(lb *LoadBalancer, listener *Listener) error {
 	err := cmp.Or(checkOneOf("protocol", listener.Protocol, protocols...),
 		checkRange("protocol_port", listener.ProtocolPort, 1, 65535),
 		checkRange("connection_limit", listener.ConnectionLimit, -1, 1<<31-1), checkOctaviaTags(listener.Tags),
-		r.checkCertificates(listener), checkSourceRanges(lb, listener))
+		r.checkCertificates(listener), r.checkSourceRanges(lb, listener))
 	switch pool := r.state.Pools.Get(string(listener.DefaultPoolID)); {
 	case err != nil:
 		return err
@@ -217,14 +217,17 @@ func (r *call) checkListener(lb *LoadBalancer, listener *Listener) error {
 	}
 }
 
-func checkSourceRanges(lb *LoadBalancer, listener *Listener) error {
+func (r *call) checkSourceRanges(lb *LoadBalancer, listener *Listener) error {
+	if len(listener.AllowedCIDRs) > 0 && len(lb.VIPGroupIDs) > 0 {
+		return errValidation("Allowed CIDRs are not allowed when using custom VIP Security Groups.")
+	}
 	for i, cidr := range listener.AllowedCIDRs {
 		prefix, err := parseRange(cidr)
 		if err != nil {
 			return invalid("Invalid input for field/attribute allowed_cidrs. Value: '%s'. "+
 				"Value should be IPv4 or IPv6 CIDR format", cidr)
 		}
-		if prefix.Addr().Is4() != netip.MustParseAddr(lb.VIPAddress).Is4() {
+		if !r.hasFamily(lb, prefix.Addr()) {
 			return errValidation("CIDR %s IP version incompatible with VIP %s IP version.", cidr, lb.VIPAddress)
 		}
 		if lb.Provider == ovn {
@@ -233,6 +236,12 @@ func checkSourceRanges(lb *LoadBalancer, listener *Listener) error {
 		listener.AllowedCIDRs[i] = prefix.Masked().String()
 	}
 	return nil
+}
+
+// hasFamily counts the additional addresses from API version 2.27.
+func (r *call) hasFamily(lb *LoadBalancer, address netip.Addr) bool {
+	same := func(vip FixedIP) bool { return netip.MustParseAddr(vip.IPAddress).Is4() == address.Is4() }
+	return same(FixedIP{IPAddress: lb.VIPAddress}) || r.since(27) && slices.ContainsFunc(lb.AdditionalVIPs, same)
 }
 
 func (r *call) checkCertificates(listener *Listener) error {
@@ -245,7 +254,7 @@ func (r *call) checkCertificates(listener *Listener) error {
 			"TERMINATED_HTTPS protocol listeners.")
 	}
 	for _, ref := range refs {
-		if r.state.Certificates.visible(r.who, path.Base(ref)) == nil {
+		if r.state.Certificates.visible(r.who, path.Base(ref)) == nil || r.options.Octavia.UnreadableCertificates {
 			return invalid("Could not retrieve certificate: ['%s']", ref)
 		}
 	}

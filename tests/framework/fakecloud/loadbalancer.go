@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// LoadBalancer is an Octavia load balancer. Any flavor and any zone are accepted.
+// LoadBalancer is an Octavia load balancer. The flavors are small and large, the zones az1 and az2.
 type LoadBalancer struct {
 	Provisioned
 	Description      string    `json:"description"`
@@ -18,6 +18,7 @@ type LoadBalancer struct {
 	VIPSubnetID      string    `json:"vip_subnet_id"`
 	VIPNetworkID     string    `json:"vip_network_id"`
 	AdditionalVIPs   []FixedIP `json:"additional_vips"`
+	VIPGroupIDs      []string  `json:"vip_sg_ids,omitempty"`
 	FlavorID         Nullable  `json:"flavor_id"`
 	AvailabilityZone Nullable  `json:"availability_zone"`
 	Listeners        []Ref     `json:"listeners"`
@@ -78,13 +79,19 @@ func (r *call) createLoadBalancer() (any, error) {
 	given, err := r.decode("loadbalancer", lb,
 		r.withCommon("description provider vip_address vip_port_id vip_subnet_id vip_network_id listeners")+
 			r.allowedSince(6, "flavor_id")+r.allowedSince(14, "availability_zone")+
-			r.allowedSince(26, "additional_vips"))
+			r.allowedSince(26, "additional_vips")+r.allowedSince(29, "vip_sg_ids"))
 	if err != nil {
 		return nil, err
 	}
 	lb.Provider, lb.Listeners, lb.Pools = cmp.Or(lb.Provider, amphora), []Ref{}, []Ref{}
 	if !slices.Contains([]string{amphora, "octavia", ovn}, lb.Provider) {
 		return nil, invalid("Provider '%s' is not enabled.", lb.Provider)
+	}
+	if lb.FlavorID != "" && !slices.Contains(octaviaFlavors(), string(lb.FlavorID)) {
+		return nil, errValidation("Invalid flavor_id.")
+	}
+	if lb.AvailabilityZone != "" && !slices.Contains(octaviaZones(), string(lb.AvailabilityZone)) {
+		return nil, errValidation("Invalid availability zone.")
 	}
 	port, err := r.planVIP(lb)
 	if err != nil {
@@ -113,6 +120,10 @@ func (r *call) planVIP(lb *LoadBalancer) (*Port, error) {
 		if port == nil || len(port.FixedIPs) == 0 {
 			return nil, invalid("Port %s not found.", lb.VIPPortID)
 		}
+		if lb.Provider == ovn {
+			// The provider makes a port of its own, with the address of the one that it is given.
+			return nil, errAddressTaken(lb, port.FixedIPs[0])
+		}
 		lb.VIPNetworkID, lb.VIPSubnetID, lb.VIPAddress = port.NetworkID, port.FixedIPs[0].SubnetID,
 			port.FixedIPs[0].IPAddress
 		lb.borrowedPort = true
@@ -130,6 +141,9 @@ func (r *call) planVIP(lb *LoadBalancer) (*Port, error) {
 	}
 	r.useDefaultGroup(port)
 	port.FixedIPs = append([]FixedIP{{subnet.ID, lb.VIPAddress}}, lb.AdditionalVIPs...)
+	if wanted := port.FixedIPs[0]; r.state.Ports.Find(func(p *Port) bool { return slices.Contains(p.FixedIPs, wanted) }) != nil {
+		return nil, errAddressTaken(lb, wanted)
+	}
 	if err := r.completeAddresses(port, nil); err != nil {
 		return nil, err
 	}
@@ -137,6 +151,11 @@ func (r *call) planVIP(lb *LoadBalancer) (*Port, error) {
 		port.FixedIPs[0].IPAddress, port.ID
 	lb.AdditionalVIPs = slices.Clone(port.FixedIPs[1:])
 	return port, nil
+}
+
+func errAddressTaken(lb *LoadBalancer, fixed FixedIP) error {
+	return fail(http.StatusInternalServerError, "Provider '%s' reports error: IP address %s already allocated in subnet %s",
+		lb.Provider, fixed.IPAddress, fixed.SubnetID)
 }
 
 func (r *call) vipSubnet(lb *LoadBalancer) (*Subnet, error) {
@@ -168,6 +187,12 @@ func (r *call) readGraph(lb *LoadBalancer, listeners json.RawMessage) (children 
 	for _, raw := range all {
 		if err := r.readListener(lb, raw, &children); err != nil {
 			return children, err
+		}
+	}
+	for _, listener := range children.listeners {
+		if r.options.Octavia.RangesSpoilCreate && len(listener.AllowedCIDRs) > 0 {
+			return children, errValidation("CIDR %s IP version incompatible with all VIPs [None] IP version.",
+				listener.AllowedCIDRs[0])
 		}
 	}
 	return children, r.checkGraphQuotas(lb.ProjectID, children)

@@ -112,8 +112,13 @@ func (r *call) checkMember(lb *LoadBalancer, member *Member) error {
 		return notFound("Subnet %s not found.", member.SubnetID)
 	case lb.Provider == ovn && (member.MonitorPort != 0 || member.MonitorAddress != ""):
 		return errUnsupported("monitor options")
-	case lb.Provider == ovn && address.Is4() != netip.MustParseAddr(lb.VIPAddress).Is4():
+	case lb.Provider == ovn && !r.hasFamily(lb, address):
 		return errUnsupported("mixing IPv4/IPv6 configuration within the same Load Balancer.")
+	case lb.Provider == ovn && member.SubnetID == "" &&
+		!netip.MustParsePrefix(r.state.Subnets.mustGet(lb.VIPSubnetID).CIDR).Contains(address):
+		return fail(http.StatusNotImplemented, "Provider 'ovn' does not support a requested option: Subnet is required, "+
+			"or Loadbalancer associated with Pool must have a subnet, for Member batch update with OVN Provider "+
+			"Driver if it is not the same as LB VIP subnet")
 	default:
 		return cmp.Or(checkRange("protocol_port", member.ProtocolPort, 1, 65535),
 			checkRange("weight", member.Weight, 0, 256))
@@ -147,7 +152,7 @@ func (r *call) createMember() (any, error) {
 			return err
 		}
 		pool.Members = append(pool.Members, member)
-		r.provision(lb, nil, &member.Provisioned)
+		r.provisionIn(pool, lb, nil, &member.Provisioned)
 		return nil
 	})(r)
 	return object{"member": member}, err
@@ -175,7 +180,7 @@ func (r *call) replaceMembers(lb *LoadBalancer, pool *Pool) error {
 		changed = append(changed, &member.Provisioned)
 	}
 	pool.Members = slices.Concat(others, members)
-	r.provision(lb, func() { pool.Members = members }, changed...)
+	r.provisionIn(pool, lb, func() { pool.Members = members }, changed...)
 	return nil
 }
 
@@ -202,10 +207,10 @@ func (r *call) actOnMember() (any, error) {
 			}
 			*member = edited
 			r.setStatus(&member.Provisioned, pendingUpdate)
-			r.provision(lb, nil, &member.Provisioned)
+			r.provisionIn(pool, lb, nil, &member.Provisioned)
 		case http.MethodDelete:
 			r.setStatus(&member.Provisioned, pendingDelete)
-			r.provision(lb, func() { pool.Members = without(pool.Members, member) }, &member.Provisioned)
+			r.provisionIn(pool, lb, func() { pool.Members = without(pool.Members, member) }, &member.Provisioned)
 		}
 		return nil
 	})

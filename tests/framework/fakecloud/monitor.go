@@ -54,6 +54,7 @@ func (r *call) createMonitor() (any, error) {
 	if err := r.addChildren(lb, children); err != nil {
 		return nil, err
 	}
+	r.touchNowAndLater(pool)
 	r.forgetParents(lb, pool)
 	return object{"healthmonitor": children.monitors[0]}, nil
 }
@@ -127,10 +128,10 @@ func (r *call) actOnMonitor() (any, error) {
 			}
 			*monitor = edited
 			r.setStatus(&monitor.Provisioned, pendingUpdate)
-			r.provision(lb, nil, &monitor.Provisioned)
+			r.provisionIn(pool, lb, nil, &monitor.Provisioned)
 		case http.MethodDelete:
 			r.setStatus(&monitor.Provisioned, pendingDelete)
-			r.provision(lb, func() {
+			r.provisionIn(pool, lb, func() {
 				pool.MonitorID = ""
 				r.state.Monitors.remove(r.now, monitor.ID)
 			}, &monitor.Provisioned)

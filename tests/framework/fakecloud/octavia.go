@@ -78,10 +78,23 @@ func (r *call) provision(lb *LoadBalancer, done func(), children ...*Provisioned
 	})
 }
 
+// provisionIn is provision for a pool's members or monitor.
+func (r *call) provisionIn(pool *Pool, lb *LoadBalancer, done func(), children ...*Provisioned) {
+	r.touchNowAndLater(pool)
+	r.provision(lb, done, children...)
+}
+
+// touchNowAndLater moves a pool's time, which Octavia does when a write under it begins and ends.
+func (r *call) touchNowAndLater(pool *Pool) {
+	touch := func() { pool.UpdatedAt = Nullable(r.timestamp(bareSeconds)) }
+	touch()
+	r.after(r.options.Delays.LoadBalancerChange, touch)
+}
+
 // verdict fails a dual-stack amphora that has source ranges, as Zed's network driver does.
-func (c *Cloud) verdict(lb *LoadBalancer) string {
+func (r *call) verdict(lb *LoadBalancer) string {
 	for _, ref := range lb.Listeners {
-		if len(lb.AdditionalVIPs) > 0 && len(c.state.Listeners.mustGet(ref.ID).AllowedCIDRs) > 0 {
+		if !r.since(27) && len(lb.AdditionalVIPs) > 0 && len(r.state.Listeners.mustGet(ref.ID).AllowedCIDRs) > 0 {
 			return statusError
 		}
 	}
@@ -150,9 +163,26 @@ func byParent[T any](parents func(*T) []Ref, names ...string) map[string]func(*T
 	return filters
 }
 
+func octaviaFlavors() []string { return []string{"small", "large"} }
+func octaviaZones() []string   { return []string{"az1", "az2"} }
+
 func octaviaRoutes() []route {
 	return slices.Concat(loadBalancerRoutes(), listenerRoutes(), poolRoutes(), memberRoutes(), monitorRoutes(), []route{
 		octaviaQuotaRoute(),
+		on("GET lbaas/flavors", http.StatusOK, func(*call) (any, error) {
+			var all []object
+			for _, id := range octaviaFlavors() {
+				all = append(all, object{"id": id, "name": id, "enabled": true})
+			}
+			return object{"flavors": all, "flavors_links": []object{}}, nil
+		}),
+		on("GET lbaas/availabilityzones", http.StatusOK, func(*call) (any, error) {
+			var all []object
+			for _, name := range octaviaZones() {
+				all = append(all, object{"name": name, "enabled": true})
+			}
+			return object{"availability_zones": all, "availability_zones_links": []object{}}, nil
+		}),
 		on("GET lbaas/providers", http.StatusOK, func(*call) (any, error) {
 			return object{"providers": []object{{"name": amphora}, {"name": "octavia"}, {"name": ovn}}}, nil
 		}),

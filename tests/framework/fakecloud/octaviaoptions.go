@@ -1,4 +1,10 @@
 package fakecloud
 
 // OctaviaOptions are the ways in which one Octavia differs from another.
-type OctaviaOptions struct{}
+type OctaviaOptions struct {
+	// RangesSpoilCreate refuses the request for a load balancer if a listener in it has allowed_cidrs,
+	// as Octavia 13.0.0 and 14.0.0 do.
+	RangesSpoilCreate bool
+	// UnreadableCertificates refuses every certificate, as under an application credential on Zed.
+	UnreadableCertificates bool
+}

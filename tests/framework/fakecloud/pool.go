@@ -168,8 +168,13 @@ func (r *call) checkPool(lb *LoadBalancer, pool *Pool) error {
 
 func (r *call) updatePool(lb *LoadBalancer, pool *Pool) error {
 	edited := *pool
-	if _, err := r.decode("pool", &edited, r.withCommon(poolAttributes)); err != nil {
+	given, err := r.decode("pool", &edited, r.withCommon(poolAttributes))
+	if err != nil {
 		return err
+	}
+	// Where OVN has session persistence, it fails on an update of that which lacks admin_state_up.
+	if lb.Provider == ovn && r.since(27) && given.has("session_persistence") && !given.has("admin_state_up") {
+		r.doomed = true
 	}
 	if err := r.checkPool(lb, &edited); err != nil {
 		return err

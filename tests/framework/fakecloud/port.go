@@ -198,6 +198,9 @@ func (r *call) checkPort(port *Port) error {
 			return err
 		}
 	}
+	if err := r.checkStatefulness(port.SecurityGroups); err != nil {
+		return err
+	}
 	if !port.PortSecurityEnabled && len(port.SecurityGroups) > 0 {
 		return neutronError(http.StatusBadRequest, "PortSecurityAndIPRequiredForSecurityGroups",
 			"Port security must be enabled and port must have an IP address in order to use security groups.")

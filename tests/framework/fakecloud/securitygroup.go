@@ -28,6 +28,8 @@ type Rule struct {
 	PortRangeMax   NullableInt `json:"port_range_max"`
 	RemoteIPPrefix Nullable    `json:"remote_ip_prefix"`
 	RemoteGroupID  Nullable    `json:"remote_group_id"`
+	// RemoteAddressGroupID is stored, and admits nobody here.
+	RemoteAddressGroupID Nullable `json:"remote_address_group_id"`
 }
 
 const (
@@ -103,7 +105,7 @@ func (c *Cloud) addRule(group *SecurityGroup, rule *Rule) {
 }
 
 func (r *call) createGroup() (any, error) {
-	var wanted SecurityGroup
+	wanted := SecurityGroup{Stateful: true}
 	if _, err := r.decode("security_group", &wanted, "name description stateful project_id tenant_id"); err != nil {
 		return nil, err
 	}
@@ -111,7 +113,7 @@ func (r *call) createGroup() (any, error) {
 		return nil, err
 	}
 	group := r.addGroup(r.newID(), r.who.projectID, wanted.Name)
-	group.Description = wanted.Description
+	group.Description, group.Stateful = wanted.Description, wanted.Stateful
 	return object{"security_group": group}, nil
 }
 
@@ -128,6 +130,17 @@ func (c *Cloud) removeGroup(group *SecurityGroup) {
 		c.state.Rules.remove(c.now, rule.ID)
 	}
 	c.state.SecurityGroups.remove(c.now, group.ID)
+}
+
+// checkStatefulness refuses a port that would have both stateful and stateless groups.
+func (r *call) checkStatefulness(groupIDs []string) error {
+	for _, id := range groupIDs {
+		if r.state.SecurityGroups.mustGet(id).Stateful != r.state.SecurityGroups.mustGet(groupIDs[0]).Stateful {
+			return neutronError(http.StatusConflict, "SecurityGroupConflict", "Error Cannot apply both stateful and "+
+				"stateless security groups on the same port at the same time while attempting the operation.")
+		}
+	}
+	return nil
 }
 
 // createRules makes one rule, or a list of them: all or none.
@@ -169,7 +182,7 @@ func (r *call) createRules() (any, error) {
 func (r *call) readRule(raw json.RawMessage, earlier []*Rule) (*Rule, error) {
 	rule := &Rule{Meta: r.newMeta(r.newID(), r.who.projectID), EtherType: "IPv4"}
 	allowed := "security_group_id direction ethertype protocol port_range_min port_range_max remote_ip_prefix " +
-		"remote_group_id description project_id tenant_id"
+		"remote_group_id remote_address_group_id description project_id tenant_id"
 	if _, err := r.merge(raw, rule, allowed); err != nil {
 		return nil, err
 	}
@@ -227,7 +240,7 @@ func (rule *Rule) sameEffect(other *Rule) bool {
 		if strings.HasSuffix(string(r.RemoteIPPrefix), "/0") {
 			return ""
 		}
-		return cmp.Or(r.RemoteIPPrefix, r.RemoteGroupID)
+		return cmp.Or(r.RemoteIPPrefix, r.RemoteGroupID, r.RemoteAddressGroupID)
 	}
 	return rule.Direction == other.Direction && rule.EtherType == other.EtherType && rule.Protocol == other.Protocol &&
 		rule.PortRangeMin == other.PortRangeMin && rule.PortRangeMax == other.PortRangeMax &&
@@ -239,7 +252,8 @@ func (rule *Rule) sameEffect(other *Rule) bool {
 func (s *State) Admits(port *Port, protocol string, number int, source netip.Addr) bool {
 	admits := func(rule *Rule) bool {
 		prefix, err := netip.ParsePrefix(string(rule.RemoteIPPrefix))
-		return rule.Direction == ingress && rule.RemoteGroupID == "" && source.Is4() == (rule.EtherType == "IPv4") &&
+		return rule.Direction == ingress && rule.RemoteGroupID+rule.RemoteAddressGroupID == "" &&
+			source.Is4() == (rule.EtherType == "IPv4") &&
 			(rule.Protocol == "" || strings.EqualFold(string(rule.Protocol), protocol)) &&
 			(rule.PortRangeMax == 0 || int(rule.PortRangeMin) <= number && number <= int(rule.PortRangeMax)) &&
 			(err != nil || prefix.Contains(source))

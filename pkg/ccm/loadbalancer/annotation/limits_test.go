@@ -56,7 +56,6 @@ func TestHostileServicesAreCheapAndGiveShortEvents(t *testing.T) {
 	for _, c := range hostileServices() {
 		t.Run(c.name, func(t *testing.T) {
 			memcap.Run(t, 16<<20, func() {
-				SelectorOf(c.service, cfg)
 				s, unknown, err := Parse(c.service, cfg)
 				texts := []string{fmt.Sprint(err), fmt.Sprint(s.RestrictionError), strings.Join(unknown, ". ")}
 				for _, text := range texts {

@@ -74,21 +74,6 @@ func Paused(service *v1.Service) bool {
 	return given && !setting.IsFalse(text)
 }
 
-// SelectorOf returns only the Service's node selector. An invalid one selects every Node.
-func SelectorOf(service *v1.Service, cfg *config.Config) Selector {
-	text, given := service.Annotations[nodeSelector]
-	if !given {
-		text = cfg.LoadBalancer.NodeSelector
-	}
-	var chosen Selector
-	// Parse reports the error.
-	_ = selector(&chosen).MaxBytes(maxValueBytes).Set(strings.TrimSpace(text))
-	return chosen
-}
-
-// IsFalse reports whether the text is one of the ways to write false.
-func IsFalse(text string) bool { return setting.IsFalse(text) }
-
 // RollbackSpellings returns the annotations to write back as "true". cloud-provider-openstack reads any other
 // spelling as false, so going back to it would expose the Service or release its address.
 func RollbackSpellings(service *v1.Service) map[string]string {

@@ -31,6 +31,7 @@ const (
 	ApplyHeldSettings = moorlinePrefix + "apply-held-settings"
 	ReplaceOnError    = moorlinePrefix + "replace-on-error"
 	FloatingIP        = moorlinePrefix + "floating-ip"
+	Retry             = moorlinePrefix + "retry"
 	ShareWith         = moorlinePrefix + "share-with"
 	KeepFloatingIP    = openstackPrefix + "keep-floatingip"
 )

@@ -158,6 +158,8 @@ func (s *Settings) controlTable() setting.Table {
 			"Apply the settings that cloud-provider-openstack ignored. After adoption they wait for this."),
 		setting.New(ReplaceOnError, setting.Bool(&s.ReplaceOnError), "false",
 			"If a working load balancer goes to ERROR, build a new one and move the floating IP to it."),
+		setting.New(Retry, setting.Text("any text", new(string)), "",
+			"Change the value to retry now, without waiting for the back-off. `kubectl openstack retry` does this."),
 	}
 }
 

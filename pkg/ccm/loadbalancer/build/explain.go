@@ -10,6 +10,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/setting"
 )
 
 const reasonIgnored = "LoadBalancerSettingIgnored"
@@ -43,7 +44,7 @@ func (b builder) explainIgnoredSettings() {
 				"Port %d has no node port, so its pool has no members", port.Port))
 		}
 	}
-	if b.config.LoadBalancer.Internal && annotation.IsFalse(b.Object.Annotations[annotation.Internal]) {
+	if b.config.LoadBalancer.Internal && setting.IsFalse(b.Object.Annotations[annotation.Internal]) {
 		b.notify(model.Normal(reasonIgnored,
 			"The Service is internal whatever its annotation says, because cloud.conf sets internal-lb"))
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/ownership"
+	"github.com/moorline/moorline/pkg/setting"
 )
 
 const (
@@ -80,7 +81,9 @@ func (b builder) recordedHolds() []string {
 	return recorded
 }
 
-func (b builder) adopting() bool { return b.Target != nil && b.Target.Claim.Adopting && !b.Record.Exists() }
+func (b builder) adopting() bool {
+	return b.Target != nil && b.Target.Claim.Adopting && !b.Record.Exists()
+}
 
 func (b builder) ignoredBefore() []string {
 	if !b.adopting() {
@@ -88,7 +91,7 @@ func (b builder) ignoredBefore() []string {
 	}
 	misread := func(key string, understood ...string) bool {
 		value, given := b.Object.Annotations[key]
-		return given && !slices.Contains(understood, value) && !annotation.IsFalse(value)
+		return given && !slices.Contains(understood, value) && !setting.IsFalse(value)
 	}
 	ignored := b.Settings.UnreadableNumbers()
 	if misread(annotation.XForwardedFor, "true") {

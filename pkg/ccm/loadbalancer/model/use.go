@@ -121,7 +121,9 @@ func (b *Balancer) Families() []v1.IPFamily {
 // Unfinished reports whether OVN is still at work on a listener or pool under an ACTIVE load
 // balancer. PENDING_UPDATE does not count, because Zed's provider leaves that behind after a write
 // to a monitor. Real work keeps the load balancer or a member pending too.
-func Unfinished(status octavia.Status) bool { return status.Pending() && status != octavia.PendingUpdate }
+func Unfinished(status octavia.Status) bool {
+	return status.Pending() && status != octavia.PendingUpdate
+}
 
 // HasPendingChild is Unfinished for a pool's members and monitor. A monitor without our mark does
 // not count: OVN never makes one that came in the load balancer's own request.

@@ -374,7 +374,9 @@ func (o *Observer) recordGroup(write model.Write) {
 		o.creates.ForgetID(ref.GroupID)
 		edit(func(group *neutron.SecurityGroup) { *group = neutron.SecurityGroup{} })
 	case model.CreateRulesAction:
-		edit(func(group *neutron.SecurityGroup) { group.Rules = append(withoutRules(*group, write.Rules...), write.Rules...) })
+		edit(func(group *neutron.SecurityGroup) {
+			group.Rules = append(withoutRules(*group, write.Rules...), write.Rules...)
+		})
 	case model.DeleteRuleAction:
 		edit(func(group *neutron.SecurityGroup) { group.Rules = withoutRules(*group, neutron.Rule{ID: action.ID}) })
 	}

@@ -175,7 +175,9 @@ func (r *reader) wanted() (services []*model.Service) {
 	return services
 }
 
-func (r *reader) found(service *model.Service) *model.Found { return r.seen.Services[service.Owner.UID] }
+func (r *reader) found(service *model.Service) *model.Found {
+	return r.seen.Services[service.Owner.UID]
+}
 
 func (o *Observer) knownOf(uid string) known {
 	o.mu.Lock()

@@ -71,7 +71,9 @@ func (p planner) looseFloatingIPs(unwanted bool) {
 	}
 }
 
-func (p planner) isBound(ip neutron.FloatingIP) bool { return ip.PortID != "" && ip.PortID == p.lb.VIPPortID }
+func (p planner) isBound(ip neutron.FloatingIP) bool {
+	return ip.PortID != "" && ip.PortID == p.lb.VIPPortID
+}
 
 // owesGuests reports whether an address that somebody unbound is one that public guests publish too.
 func (p planner) owesGuests(ip neutron.FloatingIP) bool {
