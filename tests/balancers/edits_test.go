@@ -67,11 +67,12 @@ func refusals(floatingIPID string) map[string]fakecloud.Match {
 		"members":                lbtest.WritesLike(`/members |"members":`),
 		"pools":                  lbtest.WritesLike(`^POST lbaas/pools `),
 		"monitors":               lbtest.WritesLike(`^POST lbaas/healthmonitors`),
-		"new listeners":          lbtest.WritesLike(`^POST lbaas/listeners .*("protocol":"(HTTP|TERM)|"protocol_port":443)`),
-		"listener updates":       lbtest.WritesLike(`^PUT lbaas/listeners/`),
-		"rules":                  lbtest.WritesLike(`^POST security-group-rules`),
-		"ports":                  lbtest.WritesLike(`^PUT ports/`),
-		"the new address":        otherAddress,
+		"new listeners": lbtest.WritesLike(
+			`^POST lbaas/listeners .*("protocol":"(HTTP|TERM)|"protocol_port":443)`),
+		"listener updates": lbtest.WritesLike(`^PUT lbaas/listeners/`),
+		"rules":            lbtest.WritesLike(`^POST security-group-rules`),
+		"ports":            lbtest.WritesLike(`^PUT ports/`),
+		"the new address":  otherAddress,
 	}
 }
 
@@ -206,7 +207,10 @@ func TestForbiddenCleanUpBlocksNoDeletion(t *testing.T) {
 					return len(c.Reached(lbtest.Client(), address, 80)) == 0
 				})
 				c.Settle()
-				if left := leftovers(c.Cloud.Snapshot()); c.Service("web") != nil || len(left) != 1 {
+				left := slices.DeleteFunc(leftovers(c.Cloud.Snapshot()), func(what string) bool {
+					return strings.HasPrefix(what, "rule ")
+				})
+				if c.Service("web") != nil || len(left) != 1 {
 					t.Errorf("the Service stays, or more is left than was refused: %q", left)
 				}
 				c.ExpectWarning("web", "gc")

@@ -244,7 +244,8 @@ func (w *world) partsOfService(state *fakecloud.State, record *serviceRecord) (i
 		}
 	}
 	for _, ip := range state.FloatingIPs.Where(func(ip *fakecloud.FloatingIP) bool {
-		return isOwners(ip.Description) && refused
+		// An address that only the swap of controllers took away is unbound and kept.
+		return isOwners(ip.Description) && (refused || record.slot == adoptedSlot)
 	}) {
 		ids = append(ids, ip.ID)
 	}

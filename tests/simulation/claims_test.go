@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 
 	"github.com/moorline/moorline/tests/framework/fakecloud"
@@ -189,6 +190,19 @@ func (w *world) resetStuckVolumes(state *fakecloud.State) {
 			stored.Status = rest
 		}
 	}
+}
+
+// blockingReservations deletes a half-done attach that holds up a snapshot or a clone. The driver
+// clears one only for a pod that wants the volume, and its error tells a person what to do.
+func (w *world) blockingReservations(state *fakecloud.State) (edits []edit) {
+	w.eachDisk(func(c *claim, d *disk) {
+		for _, a := range state.Attachments.All() {
+			if a.VolumeID == d.id && a.Status == "reserved" && d.node == nil && !c.idle && !d.deleting {
+				edits = append(edits, edit{fakecloud.BlockStorage, http.MethodDelete, "attachments/" + a.ID, ""})
+			}
+		}
+	})
+	return edits
 }
 
 func (w *world) claimDifferences(state *fakecloud.State) (found []string) {

@@ -128,7 +128,9 @@ func (w *world) correctServices() {
 		if len(w.eligibleNodes(record)) == 0 {
 			delete(service.Annotations, selectorKey)
 		}
-		if len(service.Annotations) != count {
+		if len(service.Annotations) != count || record.needsRetry {
+			metav1.SetMetaDataAnnotation(&service.ObjectMeta, "moorline.io/retry", fmt.Sprint(w.next()))
+			record.needsRetry = false
 			w.journal.note("Service %s is corrected", serviceName(slot))
 			record.latest.Annotations = service.Annotations
 			w.check(w.api.core.Update(servicesResource(), service, service.Namespace))

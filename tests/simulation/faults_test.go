@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/moorline/moorline/tests/framework/fakecloud"
@@ -131,7 +132,7 @@ func (w *world) administer() {
 			}
 		}
 		w.resetStuckVolumes(state)
-		leftovers = w.abandonedParts(state)
+		leftovers = slices.Concat(w.abandonedParts(state), w.blockingReservations(state))
 	})
 	w.tamper(leftovers, 0)
 	for _, id := range failedOver {

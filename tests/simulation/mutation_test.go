@@ -20,21 +20,15 @@ var withMutations = flag.Bool("mutations", false, "run TestChecksCanFail, which 
 // mutation breaks the product by running a statement ahead of one function's body.
 type mutation struct {
 	name, folder, function, statement string
-	// declarations are added to the function's file.
-	declarations string
-	caughtBy     guarantee
+	caughtBy                          guarantee
+	// only, if set, is a rare step without which a scenario cannot show it.
+	only string
 }
 
 func mutations() []mutation {
 	return []mutation{{
-		name: "own by name", folder: "ccm/loadbalancer", function: "findByMarkOrID", caughtBy: onlyOurs,
-		statement: "return p.findByName(ctx)",
-	}, {
-		name: "create without a lookup", folder: "ccm/loadbalancer", function: "findByMarkOrID", caughtBy: converges,
-		statement: "real := p.source; p.source = blind{real}; defer func() { p.source = real }()",
-		declarations: "type blind struct{ source }\n" +
-			"func (blind) loadBalancers(context.Context, octavia.Filter) ([]octavia.LoadBalancer, " +
-			"error) { return nil, nil }",
+		name: "adopt by name", folder: "ccm/loadbalancer/build", function: "pointsAt", caughtBy: onlyOurs,
+		statement: "return true",
 	}, {
 		name: "take an error for absence", folder: "ccm/instances", function: "InstanceExists", caughtBy: nothingLost,
 		statement: "_, err := i.servers.Confirm(ctx, provenServerID(node), 0); return err == nil, nil",
@@ -42,9 +36,22 @@ func mutations() []mutation {
 		name: "drop source ranges", folder: "ccm/loadbalancer/plan", function: "allowedCIDRs", caughtBy: neverOpen,
 		statement: "return nil",
 	}, {
-		name: "forget an unbound address", folder: "ccm/loadbalancer/plan", function: "candidates",
-		caughtBy:  addressStable,
-		statement: "return nil",
+		name: "leave the security group", folder: "ccm/loadbalancer/plan", function: "cleanUpAll", caughtBy: converges,
+		statement: "return",
+	}, {
+		name: "forget an unbound address", folder: "ccm/loadbalancer/plan", function: "formerAddresses",
+		caughtBy: addressStable, statement: "return nil",
+	}, {
+		name: "close the old way first", folder: "ccm/loadbalancer/plan", function: "cleanUpAll",
+		caughtBy:  keepsServing,
+		statement: "after = nil", only: "refused-edit",
+	}, {
+		name: "always start at the first pool", folder: "ccm/loadbalancer/plan", function: "ordered", caughtBy: keepsUp,
+		statement: "return g.steps", only: "churn",
+	}, {
+		name: "give up on a refused restriction", folder: "ccm/loadbalancer/plan", function: "refused",
+		caughtBy:  shutsOut,
+		statement: "return false", only: "refused-edit",
 	}}
 }
 
@@ -62,7 +69,7 @@ func TestChecksCanFail(t *testing.T) {
 	for _, m := range mutations() {
 		t.Run(m.name, func(t *testing.T) {
 			run := exec.CommandContext(t.Context(), program, "-test.run=TestSimulation$", "-runs=1000", "-steps=32",
-				"-until="+string(m.caughtBy))
+				"-until="+string(m.caughtBy), "-only="+m.only)
 			run.Env = append(os.Environ(), "MUTATION="+m.name)
 			output, err := run.CombinedOutput()
 			_, rest, caught := strings.Cut(string(output), "guarantee "+string(m.caughtBy))
@@ -126,8 +133,8 @@ func (m mutation) apply(t *testing.T, folder string, contents map[string]string)
 		for _, declaration := range file.Decls {
 			if function, is := declaration.(*ast.FuncDecl); is && function.Name.Name == m.function {
 				body := files.Position(function.Body.Lbrace).Offset + 1
-				contents[path] = fmt.Sprintf("%s\nif mutated(%q) { %s };%s\n%s\n",
-					text[:body], m.name, m.statement, text[body:], m.declarations)
+				contents[path] = fmt.Sprintf("%s\nif mutated(%q) { %s };%s",
+					text[:body], m.name, m.statement, text[body:])
 				return true
 			}
 		}

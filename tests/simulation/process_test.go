@@ -122,6 +122,7 @@ func (w *world) runManager(p *process) {
 	w.check(err)
 	p.reconfigure = func(settings *config.Config) {
 		services.Reconfigure(settings, servercache.New(p.cloud, servercache.Options{}))
+		services.RetryFailed()
 	}
 	groups := instancegroup.New(instancegroup.Options{
 		Client: client, Groups: dynamic, Nodes: nodes, Recorder: w.journal, Cloud: p.cloud, Config: w.config,

@@ -117,6 +117,10 @@ func scenarioFor(seed uint64, maxSteps int) scenario {
 
 const churnOdds = 20
 
+func (s scenario) includes(action string) bool {
+	return slices.ContainsFunc(s.steps, func(s step) bool { return s.action == action })
+}
+
 func pick[T any](random *rand.Rand, items []T) T { return items[random.IntN(len(items))] }
 
 // String gives the text that parseScenario reads.

@@ -57,6 +57,8 @@ type serviceRecord struct {
 	endpoints []string
 	// mustServe holds the ports that no write may cut off.
 	mustServe []v1.ServicePort
+	// needsRetry says that an edit was undone, which the product does not risk again for an hour.
+	needsRetry bool
 }
 
 func serviceName(slot int) string {

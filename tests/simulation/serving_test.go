@@ -58,6 +58,7 @@ func (w *world) playRefusedEdit(target, variant int) {
 	w.settle()
 	var record *serviceRecord
 	var served []v1.ServicePort
+	var endRefusal func()
 	w.locked(func() {
 		if record = w.services[reservingSlot]; !record.wanted() || w.journal.failed() {
 			record = nil
@@ -66,20 +67,23 @@ func (w *world) playRefusedEdit(target, variant int) {
 		var match fakecloud.Match
 		w.cloud.Edit(func(state *fakecloud.State) { match = w.refusedWrites(state, record, edit.writes) })
 		w.journal.note("the cloud refuses %s", edit.writes)
-		w.cloud.Inject(fakecloud.Fault{Match: match, Status: http.StatusForbidden})
+		endRefusal = w.cloud.Inject(fakecloud.Fault{Match: match, Status: http.StatusForbidden})
 		if crashAfter := target + variant/16*4; crashAfter > 0 {
 			w.crashAfterWrite(0, crashAfter-1)
 		}
-		if !edit.restricts && !w.unenforceable(record) {
+		// On OVN the Nodes that a Local Service moves to may have no pod.
+		losesPods := edit.action == "selector" && w.provider == "ovn" && record.isLocal()
+		if !edit.restricts && !w.unenforceable(record) && !losesPods {
 			served = record.latest.Spec.Ports
 		}
-		if !edit.gap {
+		if record.needsRetry = edit.gap; !edit.gap {
 			record.mustServe = served
 		}
 	})
 	if record == nil {
 		return
 	}
+	defer endRefusal()
 	edit.pause = 3 * time.Minute
 	w.take(edit.step)
 	// A later try of the edit may be in its gap, so one of several looks is enough.

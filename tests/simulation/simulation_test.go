@@ -28,6 +28,7 @@ var (
 	maxSteps    = flag.Int("steps", 20, "the most steps in a scenario; the fewest is a quarter of that")
 	maxFailures = flag.Uint64("failures", 3, "how many failures end TestSimulation early")
 	until       = flag.String("until", "", "end TestSimulation once this guarantee is broken, and shrink nothing")
+	only        = flag.String("only", "", "skip the scenarios that lack this step")
 )
 
 func TestMain(m *testing.M) {
@@ -77,6 +78,9 @@ func TestSimulation(t *testing.T) {
 			for run := taken.Add(1); run <= *runs && failed.Load() < *maxFailures; run = taken.Add(1) {
 				seed := *firstSeed + run - 1
 				s := scenarioFor(seed, *maxSteps)
+				if *only != "" && !s.includes(*only) {
+					continue
+				}
 				result := simulate(t, s)
 				finished.Add(1)
 				switch {

@@ -99,7 +99,7 @@ func newWorld(s scenario) *world {
 	w.certificate = w.cloud.AddCertificateContainer("site")
 	w.addNode(0)
 	w.addNode(1)
-	if slices.ContainsFunc(s.steps, func(s step) bool { return s.action == "adopt" }) {
+	if s.includes("adopt") {
 		w.addPreviousService()
 	}
 	// All that has been there for long enough to be in a stale list.
@@ -108,6 +108,10 @@ func newWorld(s scenario) *world {
 	w.cloud.OnWrite(w.afterWrite)
 	w.running.Go(func() { w.supervise("manager", w.runManager) })
 	w.running.Go(func() { w.supervise("plugin", w.runPlugin) })
+	if w.previous != nil {
+		// Where another controller has run, the Nodes are initialised already.
+		time.Sleep(5 * time.Second)
+	}
 	return w
 }
 

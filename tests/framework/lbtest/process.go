@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"reflect"
 	"regexp"
 	"strings"
 	"sync"
@@ -31,6 +32,7 @@ type process struct {
 	kill       context.CancelFunc
 	running    sync.WaitGroup
 	cloud      *openstack.Client
+	settings   *config.Config
 	controller *service.Controller
 }
 
@@ -44,7 +46,7 @@ func LoadConfig(cloud *fakecloud.Cloud, settings string) (*config.Config, error)
 	return loaded, err
 }
 
-// Configure replaces the settings. A running controller reloads them.
+// Configure replaces the settings. A running controller reloads them, as in package ccm.
 func (c *Cluster) Configure(settings string) {
 	c.t.Helper()
 	c.settings = settings
@@ -52,7 +54,11 @@ func (c *Cluster) Configure(settings string) {
 		loaded, err := LoadConfig(c.Cloud, settings)
 		c.Must(err)
 		c.Must(p.cloud.Reconfigure(p.life, loaded.Cloud))
-		p.controller.Reconfigure(loaded, servercache.New(p.cloud, servercache.Options{}))
+		if loaded.Cloud, loaded.Clouds = p.settings.Cloud, p.settings.Clouds; !reflect.DeepEqual(loaded, p.settings) {
+			p.settings = loaded
+			p.controller.Reconfigure(loaded, servercache.New(p.cloud, servercache.Options{}))
+		}
+		p.controller.RetryFailed()
 	}
 }
 
@@ -62,7 +68,7 @@ func (c *Cluster) Start() {
 	c.Stop()
 	settings, err := LoadConfig(c.Cloud, c.settings)
 	c.Must(err)
-	p := &process{cluster: c}
+	p := &process{cluster: c, settings: settings}
 	p.life, p.kill = context.WithCancel(klog.NewContext(c.t.Context(), logr.Discard()))
 	p.cloud, err = openstack.NewClient(settings.Cloud, openstack.Options{Transport: p})
 	c.Must(err)

@@ -39,7 +39,10 @@ func UseOf(lb *Balancer, claim Claim) *Use {
 	for _, pool := range lb.Pools {
 		serving := slices.ContainsFunc(u.Own, func(l octavia.Listener) bool { return l.PoolID == pool.ID })
 		inherited := claim.Adopting && len(ownership.Owners(pool.Tags, ownership.Service)) == 0
-		if slices.ContainsFunc(pool.Tags, claim.IsTag) ||
+		// Once somebody deletes its listener, only its name says whose an adopted pool is.
+		stranded := claim.Joined() && len(pool.Listeners) == 0 && claim.OwnsChild("pool", pool.Name, pool.Tags) &&
+			strings.HasSuffix(pool.Name, "_"+claim.Name())
+		if slices.ContainsFunc(pool.Tags, claim.IsTag) || stranded ||
 			serving && (inherited || claim.OwnsChild("pool", pool.Name, pool.Tags)) {
 			u.OwnPools = append(u.OwnPools, pool)
 		} else {

@@ -139,8 +139,10 @@ func (r *reader) noteDoubts(service *model.Service, found *model.Found) {
 	}
 	created := service.Object.CreationTimestamp
 	inherited := !created.IsZero() && !created.After(r.started)
+	cfg, record := r.request.Config.LoadBalancer, service.Record
+	getsGroup := cfg.ManageSecurityGroups && cfg.NodeSecurityGroup == "" && record.Format > 1 && !record.SecurityGroup
 	r.learn(uid, func(k *known) {
-		k.halfMade = k.halfMade || inherited && len(service.Record.Addresses) == 0
+		k.halfMade = k.halfMade || inherited && (len(record.Addresses) == 0 || getsGroup)
 		if k.halfMade || inherited && service.Deleting {
 			found.Inherited = r.creates.Inherited().Expires
 		}

@@ -158,13 +158,15 @@ func (r *reader) own(ctx context.Context) (err error) {
 	return nil
 }
 
-// nodeGroups reads the operator's groups that may hold our rules. Format 1 did not record them, so
-// those rules are looked for by their description.
+// nodeGroups reads the operator's groups that may hold our rules. Format 1 did not record them, and
+// neither has a Service that was never published, so those rules are looked for by their description.
 func (r *reader) nodeGroups(ctx context.Context) error {
 	all := sets.New[string]()
 	for _, service := range r.active() {
 		ids := sets.New(service.Record.NodeGroups...).Insert(r.request.Config.LoadBalancer.NodeSecurityGroup)
-		if format := service.Record.Format; !r.resync && (format == 1 || format == 0 && service.Deleting) {
+		ids = ids.Union(r.knownOf(service.Owner.UID).nodeGroups)
+		if format := service.Record.Format; !r.resync &&
+			(format == 1 || format == 0 && (service.Deleting || r.knownOf(service.Owner.UID).halfMade)) {
 			rules, err := r.neutron.RulesDescribed(ctx, service.RuleDescription(model.NodeRule))
 			if err != nil {
 				return err
@@ -177,6 +179,7 @@ func (r *reader) nodeGroups(ctx context.Context) error {
 			}
 		}
 		r.found(service).NodeGroups = sets.List(ids.Delete(""))
+		r.learn(service.Owner.UID, func(k *known) { k.nodeGroups = ids })
 		all = all.Union(ids)
 	}
 	return r.others(ctx, all, r.maxAge, true)

@@ -82,6 +82,8 @@ type known struct {
 	doubted bool
 	// allIPs is set from when its floating IP is in question until it is in sync.
 	allIPs bool
+	// nodeGroups may have got its rules since it was last in sync. A stored set is never changed.
+	nodeGroups sets.Set[string]
 }
 
 // New does no I/O. Call Configure before the first read.
@@ -194,7 +196,9 @@ func (o *Observer) learn(uid string, edit func(*known)) {
 }
 
 // InSync says that the cloud matches the Service.
-func (o *Observer) InSync(uid string) { o.learn(uid, func(k *known) { k.allIPs = false }) }
+func (o *Observer) InSync(uid string) {
+	o.learn(uid, func(k *known) { k.allIPs, k.nodeGroups = false, nil })
+}
 
 // Forget drops what is known of a Service that is gone.
 func (o *Observer) Forget(uid string) {

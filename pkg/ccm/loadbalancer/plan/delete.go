@@ -108,6 +108,11 @@ func (p planner) leave() model.Key {
 	case !lb.Claim.Joined():
 	case lb.Busy():
 		p.awaitLoadBalancer()
+	case lb.Claim.Adopting && lb.Status == octavia.Active &&
+		!(p.isLastUser() && p.Request.Config.LoadBalancer.CascadeDelete):
+		// Its members are the evidence that it is ours, and they are the first to go.
+		p.mark()
+		return p.key(model.TagLoadBalancer, lb.ID)
 	case p.isLastUser():
 		return p.deleteLoadBalancer()
 	default:
