@@ -7,10 +7,12 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/ownership"
@@ -22,14 +24,15 @@ func TestInternalAndBack(t *testing.T) {
 		web := w.service("web")
 		w.ensure(web)
 		public := address(web)
-		w.ensure(annotate(web, annotation.Internal, "True")).wrote("release floating IP")
+		w.ensure(annotate(web, annotation.Internal, "True")).wrote(model.UnbindFloatingIP, model.ReleaseFloatingIP)
+		expect(w, "the value for the way back", web.Annotations[annotation.Internal], "true")
 		expect(w, "the address", address(web), w.loadBalancer(web).VIPAddress.String())
 		w.expectFloatingIP(public, "released")
 
-		w.ensure(annotate(web, annotation.Internal, "false", "keep-floatingip", "true")).wrote("allocate")
+		w.ensure(annotate(web, annotation.Internal, "false", "keep-floatingip", "true")).wrote(model.AllocateFloatingIP)
 		public = address(web)
-		w.ensure(annotate(web, annotation.Internal, "true")).wrote("unbind")
-		w.ensure(annotate(web, annotation.Internal, "false")).wrote("bind floating IP " + public)
+		w.ensure(annotate(web, annotation.Internal, "true")).wrote(model.UnbindFloatingIP)
+		w.ensure(annotate(web, annotation.Internal, "false")).wrote(on(model.BindFloatingIP, public))
 		kept, _ := w.floatingIP(public)
 		expect(w, "mark.Kept", ownership.Kept(kept.Description), true)
 
@@ -65,13 +68,13 @@ func TestARequestedAddressIsSwappedInAndNeverReleased(t *testing.T) {
 		w.expectFloatingIP(allocated, "bound")
 
 		web.Spec.LoadBalancerIP = mine.Address
-		w.ensure(web).wrote("unbind floating IP "+allocated, "bind floating IP "+mine.Address,
-			"release floating IP "+allocated)
+		w.ensure(web).wrote(on(model.UnbindFloatingIP, allocated), on(model.BindFloatingIP, mine.Address),
+			on(model.ReleaseFloatingIP, allocated))
 		expect(w, "the address", address(web), mine.Address)
 
 		web.Spec.LoadBalancerIP = ""
 		w.ensure(web).wrote()
-		w.ensure(annotate(web, annotation.FloatingIP, other.Address)).wrote("unbind", "bind")
+		w.ensure(annotate(web, annotation.FloatingIP, other.Address)).wrote(model.UnbindFloatingIP, model.BindFloatingIP)
 		w.delete(web)
 		for _, ip := range []neutron.FloatingIP{mine, other} {
 			now, _ := w.floatingIP(ip.Address)
@@ -146,6 +149,7 @@ func TestAFailedNetworkSearchPublishesNothing(t *testing.T) {
 		w.try(web).failed("500").said("LoadBalancerExternalNetworkSearchFailed", "")
 		expect(w, "the address", address(web), "")
 		heal()
+		time.Sleep(time.Minute)
 		w.cloud.Edit(func(s *fakecloud.State) { s.Networks.Get(fakecloud.PublicNetworkID).External = false })
 		w.ensure(web).said("LoadBalancerForcedInternal", "")
 		expect(w, "the address", address(web), w.loadBalancer(web).VIPAddress.String())
@@ -188,10 +192,13 @@ func TestOVNLeavesRangesToSecurityGroups(t *testing.T) {
 		w.ensure(web)
 		web.Spec.LoadBalancerSourceRanges, web.Spec.Ports = []string{"192.0.2.0/24"},
 			[]v1.ServicePort{tcp(80), tcp(443)}
-		w.ensure(web).wrote().said("LoadBalancerSourceRangesIgnored", "manage-security-groups")
+		w.try(web).wrote(on(model.CloseListener, "TCP:80")).said("LoadBalancerClosed", "manage-security-groups").
+			said("LoadBalancerSourceRangesIgnored", "closed")
+		expect(w, "the listener is enabled", w.served(web)[0].Enabled, false)
 		w.configure(func(c *config.LoadBalancer) { c.ManageSecurityGroups = true })
 		w.ensure(web).quiet()
 		w.has(web, "80 TCP>TCP 2", "443 TCP>TCP 2")
+		expect(w, "the listener is enabled", w.served(web)[0].Enabled, true)
 	})
 }
 
@@ -205,8 +212,8 @@ func TestDualStack(t *testing.T) {
 
 		web.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24"}
 		out := w.ensure(web).said("LoadBalancerSingleStack", "source ranges")
-		expect(w, "the step before the last",
-			out.steps[len(out.steps)-2].Summary, "move floating IP "+public+" to the new load balancer")
+		expect(w, "the first step, and the one before the last",
+			out.steps[0].Op+out.steps[len(out.steps)-2].Op, model.CloseListener+model.BindFloatingIP)
 		expect(w, "the address", address(web), public)
 		expect(w, "the ranges", fmt.Sprint(w.served(web)[0].AllowedCIDRs), "[192.0.2.0/24]")
 	})
@@ -245,8 +252,8 @@ func TestMembersUseTheChosenSubnet(t *testing.T) {
 		w.addNode(server.ID, server.Address())
 		web := w.service("web")
 		w.ensure(web)
-		w.ensure(annotate(web, "member-subnet-id", back.Subnets[0])).seamless().wrote("create TCP pool",
-			"set the members", "switch listener", "delete pool")
+		w.ensure(annotate(web, "member-subnet-id", back.Subnets[0])).seamless().wrote(model.CreatePool,
+			model.SetMembers, model.SwitchPool, model.DeletePool)
 		member := w.served(web)[0].members[0]
 		expect(w, "the member", member.Address.String()+member.SubnetID, second.FixedIPs[0].IPAddress+back.Subnets[0])
 	})
@@ -331,7 +338,7 @@ func TestInternalServicesWorkOnACloudWithoutRouters(t *testing.T) {
 		db := annotate(w.service("db"), annotation.Internal, "true")
 		w.ensure(db).quiet()
 		expect(w, "the address", address(db), w.loadBalancer(db).VIPAddress.String())
-		expect(w, "Services that the survey returns", len(w.survey()), 0)
+		expect(w, "Services that the resync returns", len(w.resync()), 0)
 		w.delete(db)
 		expect(w, "load balancers left", len(w.loadBalancers()), 0)
 	})

@@ -68,7 +68,7 @@ func (w *world) onlyMarks() {
 // canGoBack checks what cloud-provider-openstack needs in order to take over again.
 func (w *world) canGoBack(service *v1.Service, owner bool) {
 	w.t.Helper()
-	name, lb := w.engine.Name(service), w.loadBalancer(service)
+	name, lb := w.nameOf(service), w.loadBalancer(service)
 	expect(w, service.Name+" names its load balancer", lb.Name == name, owner)
 	expect(w, service.Name+" is tagged", slices.Contains(lb.Tags, name), true)
 	for _, tag := range lb.Tags {
@@ -94,7 +94,7 @@ func (w *world) canGoBack(service *v1.Service, owner bool) {
 func TestAdoptionOnlyAddsMarks(t *testing.T) {
 	inherited(t, func(w *world, _ map[string]*v1.Service) {
 		before := w.inventory()
-		expect(w, "Services that the survey returns", len(w.survey()), len(w.services))
+		expect(w, "Services that the resync returns", len(w.resync()), len(w.services))
 		for _, service := range w.services {
 			id, public := idOf(service), address(service)
 			w.ensure(service).seamless().quiet()
@@ -187,16 +187,13 @@ func TestANeighbourOnThePreviousControllerIsLeftAlone(t *testing.T) {
 
 func TestIgnoredSettingsAreHeldUntilEdited(t *testing.T) {
 	inherited(t, func(w *world, named map[string]*v1.Service) {
-		web, edge, stale := named["web"], named["edge"], w.reserveFloatingIP()
+		web, stale := named["web"], w.reserveFloatingIP()
 		annotate(web, "proxy-protocol", "True", "timeout-client-data", "soon")
-		annotate(edge, annotation.Internal, "True")
-		web.Spec.LoadBalancerIP, edge.Spec.LoadBalancerSourceRanges = stale.Address, []string{"192.0.2.0/24"}
+		web.Spec.LoadBalancerIP = stale.Address
 		w.cloud.ResetRequests()
 		public := address(web)
 		w.ensure(web).said("LoadBalancerSettingsHeld", "proxy-protocol=True").said("LoadBalancerSettingsHeld",
 			stale.Address)
-		w.ensure(edge).said("LoadBalancerSettingsHeld", "internal-load-balancer=True").said("LoadBalancerSettingsHeld",
-			"192.0.2.0/24")
 		w.onlyMarks()
 
 		unannotate(web, annotation.State)
@@ -205,7 +202,20 @@ func TestIgnoredSettingsAreHeldUntilEdited(t *testing.T) {
 		w.has(web, "53 UDP>UDP 2 UDP-CONNECT", "80 TCP>PROXY 2 TCP", "8080 TCP>TCP 2 TCP")
 		expect(w, "the address", address(web), public)
 
-		w.ensure(annotate(edge, annotation.ApplyHeldSettings, "true")).quiet()
+		unannotate(web, "timeout-client-data")
+		w.ensure(annotate(web, annotation.ApplyHeldSettings, "true")).quiet()
+		expect(w, "the address", address(web), stale.Address)
+	})
+}
+
+func TestAdoptionHoldsNoRestrictionAndReleasesNoAddress(t *testing.T) {
+	inherited(t, func(w *world, named map[string]*v1.Service) {
+		edge := annotate(named["edge"], annotation.Internal, "True")
+		public := address(edge)
+		edge.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24"}
+		w.ensure(edge).quiet()
+		w.ensure(edge).wrote()
+		w.expectFloatingIP(public, "unbound")
 		expect(w, "the address", address(edge), w.loadBalancer(edge).VIPAddress.String())
 		expect(w, "the ranges", fmt.Sprint(w.served(edge)[0].AllowedCIDRs), "[192.0.2.0/24]")
 	})
@@ -232,10 +242,12 @@ func TestAdoptionStopsAtAnError(t *testing.T) {
 func TestAFewAreAdoptedAtATime(t *testing.T) {
 	inherited(t, func(w *world, named map[string]*v1.Service) {
 		for i, name := range []string{"db", "edge", "shop", "web"} {
-			first := must(w.engine.Ensure(w.t.Context(), w.request(named[name])))
-			expect(w, name+" waits its turn", strings.Contains(first.Waiting, "its turn"), i == 3)
+			in, _ := w.input(named[name], false)
+			result := w.engine.Reconcile(w.t.Context(), in)
+			if expect(w, name+" waits its turn", strings.Contains(result.Services[0].Waiting, "its turn"), i == 3); i == 3 {
+				w.spent("waiting", 0, func() { result.Wait(w.t.Context()) })
+			}
 		}
-		w.spent("waiting", 0, func() { must(w.engine.Ensure(w.t.Context(), w.request(named["web"]))) })
 		w.ensure(named["db"])
 		w.ensure(named["web"])
 	})
@@ -251,6 +263,7 @@ func TestRestoreFromBackup(t *testing.T) {
 		id, public, old := idOf(web), address(web), string(web.UID)
 
 		w.options.Cluster.ID = string(uuid.NewUUID())
+		clear(w.known)
 		for _, service := range w.services {
 			service.UID, service.Status = uuid.NewUUID(), v1.ServiceStatus{}
 		}
@@ -276,13 +289,13 @@ func TestClusterRename(t *testing.T) {
 		w.ensure(guest)
 		w.options.Cluster.Name, w.options.Cluster.ID = "prod_eu", string(uuid.NewUUID())
 		w.restart()
-		w.ensure(guest).seamless()
 		w.ensure(web).seamless().said("LoadBalancerRename", "kube_service_prod_eu_default_web")
+		w.ensure(guest).seamless()
 		w.canGoBack(web, true)
 		w.canGoBack(guest, false)
 
 		// Unmarked and under another cluster's name, it may be that cluster's.
-		w.try(edge).wrote().failed("taken")
+		w.try(edge).wrote().failed("share-with")
 		w.ensure(annotate(edge, annotation.Adopt, "true"))
 		w.canGoBack(edge, true)
 		expect(w, "the protocol", w.served(edge)[0].pool.Protocol, octavia.ProxyV2)

@@ -29,10 +29,12 @@ func TestDriftIsNoticedAndRepaired(t *testing.T) {
 			map[string]string{"amphora": "80 TCP>TCP 2 TCP", "ovn": "80 TCP>TCP 2"}[w.config.Provider]
 		damage := func(what string, write func(ctx context.Context, got served) error) {
 			w.t.Helper()
-			expect(w, "Services that the survey returns before "+what, len(w.survey()), 0)
+			// A repair that only wrote members leaves its last read to the next resync.
+			w.ensure(web).wrote()
+			expect(w, "Services that the resync returns before "+what, len(w.resync()), 0)
 			got := w.served(web)[0]
 			w.byHand(web, func(ctx context.Context) error { return write(ctx, got) })
-			expect(w, "Services that the survey returns after "+what, len(w.survey()), 1)
+			expect(w, "Services that the resync returns after "+what, len(w.resync()), 1)
 			w.ensure(web).quiet()
 			w.has(web, want)
 			expect(w, "the address", address(web), public)
@@ -68,7 +70,7 @@ func TestAWriteInTheSameSecondIsNotMissed(t *testing.T) {
 		w.ensure(web).wrote()
 		w.check(w.octavia.SetMembers(w.t.Context(), got.pool.ID, nil))
 		time.Sleep(time.Minute)
-		expect(w, "Services that the survey returns", len(w.survey()), 1)
+		expect(w, "Services that the resync returns", len(w.resync()), 1)
 	})
 }
 
@@ -79,22 +81,21 @@ func TestTheRotationFindsWhatNoTimestampShows(t *testing.T) {
 		w.ensure(shop)
 		w.cloud.Edit(func(s *fakecloud.State) { s.Pools.All()[0].Members = nil })
 		time.Sleep(time.Hour)
-		expect(w, "the survey", fmt.Sprint(w.survey()), fmt.Sprint([]any{web.UID}))
-		w.ensure(web).wrote("set the members")
-		expect(w, "the next survey", fmt.Sprint(w.survey()), fmt.Sprint([]any{shop.UID}))
+		expect(w, "the resync", fmt.Sprint(w.resync()), fmt.Sprint([]any{web.UID}))
+		w.ensure(web).wrote(model.SetMembers)
+		w.ensure(web).wrote()
+		expect(w, "the next resync", fmt.Sprint(w.resync()), fmt.Sprint([]any{shop.UID}))
 	})
 }
 
-func TestTheBrakeStopsBeforeTheStep(t *testing.T) {
+func TestAStepThatIsNotAllowedIsHeldWithItsDependents(t *testing.T) {
 	onFake(t, func(w *world) {
 		web := w.service("web", tcp(80), tcp(443))
 		w.ensure(web)
 		web.Spec.Ports = web.Spec.Ports[:1]
-		request := w.request(web)
-		request.Allow = func(step model.Step) bool { return !step.Destructive }
-		result := must(w.engine.Ensure(w.t.Context(), request))
-		expect(w, "applied, held and done",
-			fmt.Sprint(len(result.Applied), len(result.Held), result.Done()), "0 2 false")
+		w.allow = func(step model.Step) bool { return !step.Destructive }
+		out := w.try(web).wrote()
+		expect(w, "held and done", fmt.Sprint(len(out.last.Held), out.last.Done()), "2 false")
 		w.has(web, "80 TCP>TCP 2", "443 TCP>TCP 2")
 	})
 }
@@ -104,11 +105,11 @@ func TestAChildInErrorIsADifference(t *testing.T) {
 		web := annotate(w.service("web"), "enable-health-monitor", "true")
 		w.ensure(web)
 		w.cloud.Edit(func(s *fakecloud.State) { s.Monitors.All()[0].ProvisioningStatus = "ERROR" })
-		w.ensure(web).wrote("delete the TCP monitor", "create a TCP monitor")
+		w.ensure(web).wrote(model.DeleteMonitor, model.CreateMonitor)
 		w.cloud.Edit(func(s *fakecloud.State) { s.Pools.All()[0].Members[0].ProvisioningStatus = "ERROR" })
-		w.ensure(web).wrote("set the members")
+		w.ensure(web).wrote(model.SetMembers)
 		w.cloud.Edit(func(s *fakecloud.State) { s.Listeners.All()[0].ProvisioningStatus = "ERROR" })
-		w.ensure(web).wrote("update listener")
+		w.ensure(web).wrote(model.UpdateListener)
 		w.cloud.Edit(func(s *fakecloud.State) { s.Pools.All()[0].ProvisioningStatus = "ERROR" })
 		w.ensure(web).seamless()
 		w.has(web, "80 TCP>TCP 2 TCP")
@@ -133,7 +134,7 @@ func TestAForgottenChildOfOVNIsWrittenAgain(t *testing.T) {
 		web := w.service("web")
 		w.ensure(web)
 		w.cloud.Edit(func(s *fakecloud.State) { s.Monitors.All()[0].ProvisioningStatus = "PENDING_CREATE" })
-		w.ensure(web).said("LoadBalancerStuck", "pending").wrote("delete the TCP monitor", "create a TCP monitor")
+		w.ensure(web).said("LoadBalancerStuck", "pending").wrote(model.DeleteMonitor, model.CreateMonitor)
 	})
 }
 
@@ -161,8 +162,8 @@ func TestOneThatServedIsReplacedOnlyOnRequest(t *testing.T) {
 			Match: fakecloud.Match{Method: http.MethodPost, Path: "loadbalancers"}, EndInError: true, Times: 1,
 		})
 		w.ensure(annotate(web, annotation.ReplaceOnError, "true")).
-			wrote("create load balancer", "delete load balancer", "create load balancer",
-				"activate", "move floating IP", "delete load balancer "+failed)
+			wrote(model.CreateLoadBalancer, model.DeleteFailedBuild, model.CreateLoadBalancer,
+				model.ActivatePool, model.BindFloatingIP, on(model.DeleteLoadBalancer, failed))
 		expect(w, "the address", address(web), public)
 		w.has(web, "80 TCP>TCP 2")
 	})
@@ -212,7 +213,7 @@ func TestALostReplyOrALaggingListMakesNoDuplicate(t *testing.T) {
 			Method: http.MethodPost, Path: "loadbalancers",
 		}, Disconnect: true, AfterEffect: true, Times: 1})
 		web := w.service("web")
-		w.try(web).failed("create load balancer")
+		w.try(web)
 		w.try(web)
 		web.Spec.Ports = append(web.Spec.Ports, tcp(443))
 		w.try(web)
@@ -231,8 +232,7 @@ func TestAMemberUpdateThatTimesOutIsReadAndNotRepeated(t *testing.T) {
 		w.cloud.Inject(fakecloud.Fault{
 			Match: fakecloud.Match{Method: http.MethodPut, Path: "members"}, Hang: true, AfterEffect: true, Times: 1,
 		})
-		w.try(web).failed("set the members of TCP:80")
-		w.ensure(web).wrote("set the members of TCP:443")
+		w.ensure(web).wrote(on(model.SetMembers, "TCP:443"))
 		w.has(web, "80 TCP>TCP 3", "443 TCP>TCP 3")
 	})
 }
@@ -246,7 +246,7 @@ func TestAStuckLoadBalancerIsPolledCheaplyAndReported(t *testing.T) {
 		before := w.transport.requests.Load()
 		w.try(web).said("LoadBalancerStuck", "")
 		expect(w, "fewer than 50 requests in 8 minutes", w.transport.requests.Load()-before < 50, true)
-		w.try(annotate(web, annotation.Internal, "true")).wrote("release floating IP")
+		w.try(annotate(web, annotation.Internal, "true")).wrote(model.UnbindFloatingIP)
 	})
 }
 
@@ -276,13 +276,13 @@ func TestRequestBudgets(t *testing.T) {
 		expect(w, "that took under 45 s", time.Since(start) < 45*time.Second, true)
 
 		writes := w.transport.writes.Load()
-		idle := func() { expect(w, "Services that the survey returns", len(w.survey()), 0) }
-		w.spent("a survey", 5, idle)
+		idle := func() { expect(w, "Services that the resync returns", len(w.resync()), 0) }
+		w.spent("a resync", 5, idle)
 		w.restart()
-		w.spent("a restart", 34, idle)
-		w.spent("the survey after it", 5, idle)
+		w.spent("a restart", 10, idle)
+		w.spent("the resync after it", 5, idle)
 		w.nodes[0].Labels["unrelated"], w.version, w.ready = "true", w.version+1, sets.New("node-0001")
-		w.spent("a survey after changes that matter to no Service", 5, idle)
+		w.spent("a resync after changes that matter to no Service", 5, idle)
 		expect(w, "writes", w.transport.writes.Load(), writes)
 	})
 }

@@ -22,48 +22,70 @@ import (
 	"github.com/moorline/moorline/pkg/ownership"
 )
 
-// outcome sums up the passes until a Service was done, failed or was blocked.
+// outcome sums up the reconciles until a Service was done, failed or was blocked.
 type outcome struct {
 	t       tester
-	last    loadbalancer.Result
+	last    loadbalancer.Outcome
 	err     error
 	steps   []model.Step
 	notices []model.Notice
 }
 
-type engineCall func(*loadbalancer.Engine, context.Context, loadbalancer.Request) (loadbalancer.Result, error)
-
-func (w *world) request(service *v1.Service) loadbalancer.Request {
-	return loadbalancer.Request{
-		Service: service.DeepCopy(), Nodes: w.nodes, NodesVersion: w.version, ReadyNodes: w.ready,
-	}
+func (w *world) currentNodes() model.Nodes {
+	return model.Nodes{Version: w.version, All: w.nodes, NotReady: w.notReady}
 }
 
-func writeBack(service *v1.Service, result loadbalancer.Result) {
-	maps.Copy(service.Annotations, result.Annotations)
-	for key, value := range result.Annotations {
-		if value == "" {
+// input holds the Service first, and then those that share its load balancer and have been reconciled.
+func (w *world) input(service *v1.Service, deleting bool) (loadbalancer.Input, []*v1.Service) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.known[service.UID] = service
+	all := []loadbalancer.Service{{Object: service.DeepCopy(), Deleting: deleting, ReadyNodes: w.ready}}
+	for _, uid := range slices.Sorted(maps.Keys(w.known)) {
+		if uid != service.UID {
+			all = append(all, loadbalancer.Service{Object: w.known[uid].DeepCopy(), ReadyNodes: w.ready})
+		}
+	}
+	in := loadbalancer.Input{Services: loadbalancer.Groups(all)[0], Nodes: w.currentNodes()}
+	var originals []*v1.Service
+	for _, member := range in.Services {
+		originals = append(originals, w.known[member.Object.UID])
+	}
+	return in, originals
+}
+
+func (w *world) writeBack(service *v1.Service, out loadbalancer.Outcome) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for key, value := range out.Annotations {
+		if service.Annotations[key] = value; value == "" {
 			delete(service.Annotations, key)
 		}
 	}
-	if result.Status != nil {
-		service.Status.LoadBalancer = *result.Status
+	if out.Status != nil {
+		service.Status.LoadBalancer = *out.Status
 	}
 }
 
-func (w *world) drive(ctx context.Context, service *v1.Service, call engineCall) outcome {
+func (w *world) drive(ctx context.Context, service *v1.Service, deleting bool, trigger model.Trigger) outcome {
 	w.t.Helper()
 	out := outcome{t: w.t}
-	for deadline := time.Now().Add(8 * time.Minute); time.Now().Before(deadline); time.Sleep(out.last.RetryAfter) {
-		out.last, out.err = call(w.engine, ctx, w.request(service))
+	for deadline := time.Now().Add(8 * time.Minute); time.Now().Before(deadline); trigger = model.Continue {
+		in, group := w.input(service, deleting)
+		in.Trigger, in.Allow = trigger, w.allow
+		result := w.engine.Reconcile(ctx, in)
 		if ctx.Err() != nil {
 			return out
 		}
-		writeBack(service, out.last)
+		for i, member := range group {
+			w.writeBack(member, result.Services[i])
+		}
+		out.last, out.err = result.Services[0], result.Services[0].Err
 		out.steps, out.notices = append(out.steps, out.last.Applied...), append(out.notices, out.last.Notices...)
-		if out.err != nil || out.last.Waiting == "" || out.last.RetryAfter > 5*time.Minute {
+		if result.Wait == nil || deleting && out.last.Done() {
 			return out
 		}
+		result.Wait(ctx)
 	}
 	out.err = fmt.Errorf("still waiting for %s", out.last.Waiting)
 	return out
@@ -71,7 +93,17 @@ func (w *world) drive(ctx context.Context, service *v1.Service, call engineCall)
 
 func (w *world) try(service *v1.Service) outcome {
 	w.t.Helper()
-	return w.drive(w.t.Context(), service, (*loadbalancer.Engine).Ensure)
+	return w.drive(w.t.Context(), service, false, model.Refresh)
+}
+
+func (w *world) tryDelete(service *v1.Service) outcome {
+	w.t.Helper()
+	return w.drive(w.t.Context(), service, true, model.Refresh)
+}
+
+func (w *world) preview(service *v1.Service, deleting bool) loadbalancer.Preview {
+	in, _ := w.input(service, deleting)
+	return loadbalancer.New(w.options).Plan(w.t.Context(), in)[0]
 }
 
 // ensure also shows that a new controller would then write nothing.
@@ -81,11 +113,9 @@ func (w *world) ensure(service *v1.Service) outcome {
 	if out.err != nil || !out.last.Done() {
 		w.t.Fatalf("%s: error %v, waiting for %q, after %v", service.Name, out.err, out.last.Waiting, out.steps)
 	}
-	writes := w.transport.writes.Load()
-	again, err := loadbalancer.New(w.options).Ensure(w.t.Context(), w.request(service))
-	if err != nil || !again.Done() || w.transport.writes.Load() != writes {
-		w.t.Fatalf("%s: a second pass gave error %v, waits for %q and applied %v",
-			service.Name, err, again.Waiting, again.Applied)
+	if again := w.preview(service, false); again.Err != nil || again.Waiting != "" || len(again.Steps) > 0 {
+		w.t.Fatalf("%s: a second plan has error %v, waits for %q and would %v",
+			service.Name, again.Err, again.Waiting, again.Steps)
 	}
 	return out
 }
@@ -93,14 +123,25 @@ func (w *world) ensure(service *v1.Service) outcome {
 func (w *world) delete(service *v1.Service) outcome {
 	w.t.Helper()
 	w.gone.Store(string(service.UID), true)
-	out := w.drive(w.t.Context(), service, (*loadbalancer.Engine).Delete)
+	out := w.tryDelete(service)
 	if out.err != nil || !out.last.Done() {
 		w.t.Fatalf("delete %s: error %v, waiting for %q, after %v", service.Name, out.err, out.last.Waiting, out.steps)
 	}
 	service.Status = v1.ServiceStatus{}
-	w.engine.Forget(service.UID)
+	w.forget(service)
 	w.gone.Delete(string(service.UID))
 	return out
+}
+
+func (w *world) forget(service *v1.Service) {
+	w.engine.Forget(service.UID)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.known, service.UID)
+}
+
+func (w *world) nameOf(service *v1.Service) string {
+	return model.Identify(service, w.options.Cluster).Name()
 }
 
 // deleteAll also checks that nothing with the cluster's mark is left.
@@ -128,26 +169,30 @@ func (w *world) deleteAll() {
 	}
 }
 
-func (w *world) survey() []types.UID {
+func (w *world) resync() (drifted []types.UID) {
 	w.t.Helper()
-	var requests []loadbalancer.Request
+	var services []loadbalancer.Service
 	for _, service := range w.services {
-		requests = append(requests, w.request(service))
+		services = append(services, loadbalancer.Service{Object: service.DeepCopy(), ReadyNodes: w.ready})
 	}
-	suspects, err := w.engine.Survey(w.t.Context(), requests)
-	w.check(err)
-	return suspects
+	for _, drift := range must(w.engine.Resync(w.t.Context(), services, w.currentNodes())) {
+		drifted = append(drifted, drift.UID)
+	}
+	return drifted
 }
 
-// wrote wants exactly these steps, each given by the start of its summary.
-func (o outcome) wrote(want ...string) outcome {
+// wrote wants exactly these steps. Each is an operation, which " target" may follow.
+func (o outcome) wrote(want ...model.Op) outcome {
 	o.t.Helper()
-	if !slices.EqualFunc(o.steps, want,
-		func(step model.Step, prefix string) bool { return strings.HasPrefix(step.Summary, prefix) }) {
+	if !slices.EqualFunc(o.steps, want, func(step model.Step, want model.Op) bool {
+		return step.Op == want || on(step.Op, step.Target) == want
+	}) {
 		o.t.Errorf("applied %q\nwant    %q", o.steps, want)
 	}
 	return o
 }
+
+func on(op model.Op, target string) model.Op { return op + model.Op(" "+target) }
 
 func (o outcome) seamless() outcome {
 	o.t.Helper()

@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
@@ -57,22 +58,22 @@ func TestOVNGetsAMonitorOnlyOnceItsPoolServes(t *testing.T) {
 	onFake(t, func(w *world) {
 		w.monitorOnOVN()
 		web := w.service("web")
-		w.ensure(web).wrote("create load balancer", "create TCP pool", "set the members", "create listener",
-			"create a TCP monitor", "allocate")
+		w.ensure(web).wrote(model.CreateLoadBalancer, model.CreatePool, model.SetMembers, model.CreateListener,
+			model.CreateMonitor, model.AllocateFloatingIP)
 
 		w.cloud.Edit(func(s *fakecloud.State) { s.Pools.All()[0].ProvisioningStatus = "ERROR" })
-		w.ensure(web).wrote("create TCP pool", "set the members", "switch listener", "delete pool",
-			"create a TCP monitor")
+		w.ensure(web).wrote(model.CreatePool, model.SetMembers, model.SwitchPool, model.DeletePool,
+			model.CreateMonitor)
 	})
 }
 
 func TestOnlyAnEarlyOVNLosesItsMonitorsWhileAPortIsAdded(t *testing.T) {
-	for version, want := range map[string][]string{
+	for version, want := range map[string][]model.Op{
 		"2.26": {
-			"create TCP pool", "set the members", "delete monitor", "create listener", "create a TCP monitor",
-			"create a TCP monitor",
+			model.CreatePool, model.SetMembers, model.DeleteMonitor, model.CreateListener, model.CreateMonitor,
+			model.CreateMonitor,
 		},
-		"2.27": {"create TCP pool", "set the members", "create listener", "create a TCP monitor"},
+		"2.27": {model.CreatePool, model.SetMembers, model.CreateListener, model.CreateMonitor},
 	} {
 		t.Run(version, func(t *testing.T) {
 			onFake(t, func(w *world) {
@@ -84,7 +85,7 @@ func TestOnlyAnEarlyOVNLosesItsMonitorsWhileAPortIsAdded(t *testing.T) {
 				web := w.service("web", tcp(80), udp(53))
 				w.ensure(web)
 				web.Spec.Ports = append(web.Spec.Ports, tcp(443))
-				outcome{t: w.t, steps: must(w.engine.Plan(w.t.Context(), w.request(web))).Steps}.wrote(want...)
+				outcome{t: w.t, steps: w.preview(web, false).Steps}.wrote(want...)
 				w.ensure(web).wrote(want...).seamless()
 			})
 		})
@@ -119,7 +120,7 @@ func TestANodeThatJoinsOnOVNCostsNoRuleAndNoLaterWrite(t *testing.T) {
 		rules := w.cloud.Snapshot().Rules.Len()
 
 		w.addNodes(1)
-		w.ensure(web).quiet().wrote("put security group", "set the members of TCP:80 (1 added, 0 changed")
+		w.ensure(web).quiet().wrote(model.AttachGroup, on(model.SetMembers, "TCP:80"))
 		expect(w, "the number of rules", w.cloud.Snapshot().Rules.Len(), rules)
 	})
 }

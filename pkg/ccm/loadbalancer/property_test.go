@@ -16,8 +16,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
@@ -28,8 +28,8 @@ const (
 	editsPerSeed = 10
 )
 
-// TestRandomEdits shows that, whatever the Services, edits and node changes, a pass cut after
-// any write is finished by the next, a second pass writes nothing, the address stays unless the
+// TestRandomEdits shows that, whatever the Services, edits and node changes, a reconcile cut after
+// any write is finished by the next, a second one writes nothing, the address stays unless the
 // edit was about it, and a neighbour's resources are untouched. MOORLINE_SEEDS runs more seeds.
 func TestRandomEdits(t *testing.T) {
 	seeds, _ := strconv.Atoi(os.Getenv("MOORLINE_SEEDS"))
@@ -79,7 +79,8 @@ func (r *randomRun) run() {
 	}
 	r.dice.Shuffle(len(r.services), func(i, j int) { r.services[i], r.services[j] = r.services[j], r.services[i] })
 	for _, service := range r.services {
-		r.crashing(service, (*loadbalancer.Engine).Delete)
+		r.crashing(service, true)
+		r.forget(service)
 	}
 	r.ports = nil
 	r.deleteAll()
@@ -115,8 +116,8 @@ func (r *randomRun) step(service *v1.Service, shared bool) {
 	}
 }
 
-// crashing makes the call until it is done, killing the controller after some of its writes.
-func (r *randomRun) crashing(service *v1.Service, call engineCall) {
+// crashing reconciles until it is done, killing the controller after some of its writes.
+func (r *randomRun) crashing(service *v1.Service, deleting bool) {
 	for range 100 {
 		ctx, kill := context.WithCancel(r.t.Context())
 		var writesLeft atomic.Int64
@@ -126,7 +127,7 @@ func (r *randomRun) crashing(service *v1.Service, call engineCall) {
 				kill()
 			}
 		})
-		out := r.drive(ctx, service, call)
+		out := r.drive(ctx, service, deleting, model.Refresh)
 		remove()
 		killed := ctx.Err() != nil
 		kill()
@@ -140,7 +141,7 @@ func (r *randomRun) crashing(service *v1.Service, call engineCall) {
 }
 
 func (r *randomRun) reach(service *v1.Service) {
-	r.crashing(service, (*loadbalancer.Engine).Ensure)
+	r.crashing(service, false)
 	r.ensure(service).wrote()
 	r.matches(service)
 }
@@ -209,7 +210,7 @@ func (r *randomRun) matches(service *v1.Service) {
 	var got, want []string
 	all := r.served(service)
 	for _, one := range all {
-		if slices.Contains(one.Tags, r.engine.Name(service)) {
+		if slices.Contains(one.Tags, r.nameOf(service)) {
 			var members []string
 			for _, member := range one.members {
 				members = append(members, fmt.Sprint(member.Address, ":", member.Port))
@@ -251,8 +252,6 @@ func (r *randomRun) expected(service *v1.Service, port v1.ServicePort) string {
 	ranges := service.Spec.LoadBalancerSourceRanges
 	if r.config.Provider == "ovn" {
 		ranges = nil
-	} else if ranges == nil {
-		ranges = []string{"0.0.0.0/0"}
 	}
 	return fmt.Sprint(port.Port, " ",
 		listener, ">", pool, members, ranges, service.Spec.SessionAffinity == v1.ServiceAffinityClientIP)
@@ -266,7 +265,7 @@ func TestAdoptionSurvivesACrashAfterEachWrite(t *testing.T) {
 			for killed := true; killed; w.restart() {
 				ctx, kill := context.WithCancel(w.t.Context())
 				remove := w.cloud.OnWrite(func(fakecloud.Request) { kill() })
-				out := w.drive(ctx, service, (*loadbalancer.Engine).Ensure).quiet()
+				out := w.drive(ctx, service, false, model.Refresh).quiet()
 				remove()
 				if killed = ctx.Err() != nil; !killed {
 					w.check(out.err)

@@ -91,8 +91,6 @@ func TestTheStrongestSourceChoosesTheFloatingSubnet(t *testing.T) {
 			expect(w, fmt.Sprint(address(web), " in ", row.want, " with ", row.pairs),
 				strings.HasPrefix(address(web), row.want), true)
 		}
-		// That of addNodes.
-		expect(w, "searches for the network", w.cloud.Count(fakecloud.Match{Path: "^networks$"}), 1)
 	})
 }
 

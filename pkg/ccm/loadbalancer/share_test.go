@@ -7,13 +7,12 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
@@ -21,6 +20,12 @@ import (
 
 func (w *world) guestOf(owner *v1.Service, name string, ports ...v1.ServicePort) *v1.Service {
 	return annotate(w.service(name, ports...), "load-balancer-id", idOf(owner))
+}
+
+const consent = "moorline.io:share-with=default"
+
+func (w *world) consent(id string) {
+	w.cloud.Edit(func(s *fakecloud.State) { s.LoadBalancers.Get(id).Tags = append(s.LoadBalancers.Get(id).Tags, consent) })
 }
 
 func TestTheLastUserDeletesASharedLoadBalancer(t *testing.T) {
@@ -32,7 +37,7 @@ func TestTheLastUserDeletesASharedLoadBalancer(t *testing.T) {
 		w.ensure(owner).wrote()
 		expect(w, "the guest's address", address(guest), public)
 
-		w.try(annotate(owner, annotation.Internal, "true")).wrote().failed("still public")
+		w.try(annotate(owner, annotation.Internal, "true")).wrote(model.CloseListener).said("LoadBalancerClosed", "internal")
 		w.delete(owner)
 		w.ensure(guest).wrote()
 		w.has(guest, "8080 TCP>TCP 2")
@@ -99,7 +104,6 @@ func TestAGuestFollowsItsOwnersRebuild(t *testing.T) {
 			address(owner)
 		w.ensure(guest)
 		w.byHand(owner, func(ctx context.Context) error { return w.octavia.DeleteLoadBalancer(ctx, idOf(owner), true) })
-		w.try(guest).wrote().failed("no load balancer")
 		w.ensure(owner)
 		w.ensure(guest)
 		w.has(guest, "80 TCP>TCP 2", "81 TCP>TCP 2")
@@ -135,17 +139,19 @@ func TestGuestsComeAndGoAtOnce(t *testing.T) {
 		w.cloud.Configure(func(o *fakecloud.Options) { o.Delays = fakecloud.Delays{} })
 		owner := w.service("owner")
 		w.ensure(owner)
-		var all sync.WaitGroup
 		for i := range int32(6) {
-			guest := w.guestOf(owner, fmt.Sprint("guest", i), tcp(81+i))
-			all.Go(func() { w.try(guest) })
+			w.input(w.guestOf(owner, fmt.Sprint("guest", i), tcp(81+i/2)), false)
 		}
-		all.Wait()
-		expect(w, "the number of listeners", len(w.served(owner)), 4)
-		for _, service := range w.services {
-			all.Go(func() { w.delete(service) })
+		w.try(owner).said("LoadBalancerShared", "default/guest0")
+		w.has(owner, "80 TCP>TCP 2", "81 TCP>TCP 2", "82 TCP>TCP 2", "83 TCP>TCP 2")
+		in, _ := w.input(owner, true)
+		for i := range in.Services {
+			in.Services[i].Deleting = true
 		}
-		all.Wait()
+		for result := w.engine.Reconcile(w.t.Context(), in); result.Wait != nil; result = w.engine.Reconcile(w.t.Context(), in) {
+			result.Wait(w.t.Context())
+			in.Trigger = model.Continue
+		}
 		expect(w, "what is left", len(w.loadBalancers())+w.cloud.Snapshot().FloatingIPs.Len(), 0)
 	})
 }
@@ -174,13 +180,15 @@ func TestAHandMadeLoadBalancerIsOnlyBorrowed(t *testing.T) {
 		id := must(w.octavia.CreateLoadBalancer(w.t.Context(),
 			octavia.NewLoadBalancer{Name: "by-hand", VIPSubnetID: fakecloud.PrivateSubnetID}))
 		web := annotate(w.service("web"), "load-balancer-id", id)
+		w.try(web).wrote().failed("--tag " + consent)
+		w.consent(id)
 		w.try(web).wrote().failed("no floating IP")
 		ip := w.cloud.AddFloatingIP("by hand", w.loadBalancer(web).VIPPortID)
 		w.ensure(web)
-		expect(w, "Services that the survey returns", len(w.survey()), 0)
+		expect(w, "Services that the resync returns", len(w.resync()), 0)
 		w.delete(web)
 		lb := w.loadBalancer(web)
-		expect(w, "what is left", fmt.Sprint(lb.Name, lb.Tags, lb.Listeners, lb.Pools), "by-hand[] [] []")
+		expect(w, "what is left", fmt.Sprint(lb.Name, lb.Tags, lb.Listeners, lb.Pools), "by-hand["+consent+"] [] []")
 		w.expectFloatingIP(ip.Address, "bound")
 	})
 }
@@ -193,6 +201,7 @@ func TestTwoClustersOfOneNameDoNotMeet(t *testing.T) {
 		w.configure(func(c *config.LoadBalancer) { c.ManageSecurityGroups = true })
 		other.configure(func(c *config.LoadBalancer) { c.ManageSecurityGroups = true })
 		other.ensure(theirs)
+		w.consent(idOf(theirs))
 		before := other.loadBalancer(theirs)
 		w.ensure(ours)
 
@@ -231,7 +240,7 @@ func TestAnotherProjectsLoadBalancerBlocksNoService(t *testing.T) {
 
 		// To the Service that it serves, it looks as if the login were for the wrong project.
 		w.try(theirs).wrote().failed("403")
-		w.drive(w.t.Context(), theirs, (*loadbalancer.Engine).Delete).wrote().failed("403")
+		w.tryDelete(theirs).wrote().failed("403")
 
 		guest := w.guestOf(theirs, "guest", tcp(81))
 		w.try(guest).wrote().failed("no load balancer")
@@ -242,8 +251,8 @@ func TestAnotherProjectsLoadBalancerBlocksNoService(t *testing.T) {
 		w.ensure(copied)
 		expect(w, "the copied manifest has the same load balancer", idOf(copied) == idOf(theirs), false)
 
-		w.delete(annotate(copied, "load-balancer-id", idOf(theirs))).wrote("release floating IP",
-			"delete load balancer")
+		w.delete(annotate(copied, "load-balancer-id", idOf(theirs))).wrote(model.ReleaseFloatingIP,
+			model.DeleteLoadBalancer)
 	})
 }
 
@@ -268,7 +277,7 @@ func TestWhatTheOperatorMadeStays(t *testing.T) {
 		w.ensure(web).wrote()
 
 		w.addNodes(1)
-		w.ensure(web).wrote("set the members")
+		w.ensure(web).wrote(model.SetMembers)
 		expect(w, "the monitor", w.served(web)[1].monitor.Name, "mine")
 		w.ensure(annotate(web, "x-forwarded-for", "true"))
 		got = w.served(web)[1]
@@ -297,7 +306,7 @@ func TestAnUnknownVersionTakesNoSharedLoadBalancerAway(t *testing.T) {
 		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{
 			Service: fakecloud.LoadBalancing, Path: "^$",
 		}, Status: http.StatusBadGateway, Times: 3})
-		w.drive(w.t.Context(), owner, (*loadbalancer.Engine).Delete).wrote().failed("version")
+		w.tryDelete(owner).wrote().failed("version")
 		w.has(owner, "80 TCP>TCP 2", "81 TCP>TCP 2")
 	})
 }

@@ -15,10 +15,12 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
@@ -49,15 +51,20 @@ type world struct {
 	octavia *octavia.Client
 	neutron *neutron.Client
 
-	options  loadbalancer.Options
-	config   *config.LoadBalancer
-	engine   *loadbalancer.Engine
-	nodes    []*v1.Node
-	version  uint64
-	ready    sets.Set[string]
-	services []*v1.Service
-	gone     sync.Map
-	ports    []string
+	options         loadbalancer.Options
+	config          *config.LoadBalancer
+	engine          *loadbalancer.Engine
+	nodes           []*v1.Node
+	version         uint64
+	ready, notReady sets.Set[string]
+	allow           func(model.Step) bool
+	services        []*v1.Service
+	gone            sync.Map
+	ports           []string
+
+	// mu guards the Services while they are reconciled, and known, which holds those that have been.
+	mu    sync.Mutex
+	known map[types.UID]*v1.Service
 }
 
 // counter counts the engine's requests, logins aside.
@@ -90,6 +97,7 @@ func (w *world) check(err error) {
 
 func newWorld(t tester, cloud *fakecloud.Cloud, login config.Cloud, transport http.RoundTripper) *world {
 	w := &world{t: t, cloud: cloud, login: login, transport: &counter{next: transport}}
+	w.known = map[types.UID]*v1.Service{}
 	w.api = must(openstack.NewClient(login, openstack.Options{Transport: transport}))
 	w.octavia, w.neutron = octavia.New(w.api), neutron.New(w.api)
 	w.options = loadbalancer.Options{

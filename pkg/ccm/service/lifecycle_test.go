@@ -45,7 +45,7 @@ func TestCreateEditDelete(t *testing.T) {
 		w.wait(settleTime)
 		w.wantInCloud(0, 0, 0)
 		w.wantEvents("web Normal DeletingLoadBalancer", "web Normal DeletedLoadBalancer")
-		if helpers.HasLBFinalizer(w.service("web")) || len(w.controller.wantedServices()) > 0 {
+		if helpers.HasLBFinalizer(w.service("web")) || len(w.controller.tracked) > 0 {
 			t.Error("the Service keeps its finalizer, or is still tracked")
 		}
 		for _, action := range w.client.Actions() {
@@ -96,7 +96,7 @@ func TestToNodePortAndBack(t *testing.T) {
 	}
 }
 
-func TestNamesakeOfAServiceThatWasRemovedByForce(t *testing.T) {
+func TestNewServiceWithTheNameOfOneRemovedByForce(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(t *testing.T, w *world) {
 		w.serve("web")
 		first := w.service("web").Annotations[annotation.LoadBalancerID]
@@ -192,13 +192,13 @@ func TestSlowLoadBalancersShareOneWorker(t *testing.T) {
 func TestABadValueIsToldOnceAnHour(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(_ *testing.T, w *world) {
 		w.serve("web")
-		w.edit("web", annotated(annotation.Internal, "ture"))
+		w.edit("web", annotated(annotation.ProxyProtocol, "ture"))
 		w.wait(55 * time.Minute)
 		w.wantEvents("web Normal EnsuringLoadBalancer", "web Warning SyncLoadBalancerFailed")
 		w.wait(15 * time.Minute)
 		w.wantEvents("web Warning SyncLoadBalancerFailed")
 		w.wantNoCloudWrites()
-		w.edit("web", annotated(annotation.Internal, "false"))
+		w.edit("web", annotated(annotation.ProxyProtocol, "false"))
 		w.wait(time.Second)
 		w.wantEvents("web Normal EnsuredLoadBalancer")
 	})
@@ -284,7 +284,7 @@ func TestTheFrameworksInterface(t *testing.T) {
 			w.create("web", func(s *v1.Service) { s.Spec.LoadBalancerClass = new("example.com/by-hand") })
 			w.wait(time.Second)
 			view, service := w.controller.LoadBalancer(), w.service("web")
-			nodes, _ := w.controller.nodes.current()
+			nodes := w.controller.nodes.current().All
 			untilDone := func(call func() error) {
 				t.Helper()
 				err := call()

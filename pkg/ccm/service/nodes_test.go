@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
-	"github.com/moorline/moorline/pkg/ccm/loadbalancer/plan"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
@@ -31,7 +30,7 @@ func TestWhichNodesAreMembers(t *testing.T) {
 		"scaled down":       {func(n *v1.Node) { n.Spec.Taints = []v1.Taint{{Key: toBeDeletedTaint}} }, false},
 		"being deleted":     {func(n *v1.Node) { n.DeletionTimestamp = new(metav1.Now()) }, false},
 		"cordoned":          {func(n *v1.Node) { n.Spec.Unschedulable = true }, true},
-		"not ready": {func(n *v1.Node) {
+		"just turned NotReady": {func(n *v1.Node) {
 			n.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionFalse}}
 		}, true},
 		"lost its address": {func(n *v1.Node) { n.Status.Addresses = nil }, false},
@@ -185,9 +184,25 @@ func TestANewServiceDoesNotWaitBehindABatchOfNodes(t *testing.T) {
 	})
 }
 
+func TestServicesUsingFollowsThePools(t *testing.T) {
+	inWorld(t, fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerChange: 5 * time.Second}}, func(t *testing.T, w *world) {
+		w.serve("web")
+		node := w.controller.nodes.current().All[1]
+		w.start()
+		w.editNode(node.Name, labelled(v1.LabelNodeExcludeBalancers, ""))
+		for _, want := range []string{"[shop/web]", "[]"} {
+			w.wait(3 * time.Second)
+			if got := fmt.Sprint(w.controller.ServicesUsing(node)); got != want {
+				t.Errorf("it is used by %s, want %s", got, want)
+			}
+			w.wait(10 * time.Second)
+		}
+	})
+}
+
 func TestAJobDoesNotKeepTheMembersThatItWrote(t *testing.T) {
 	var j job
-	j.add([]model.Step{{Summary: "set the members", Action: plan.SetMembers{}}})
+	j.add([]model.Step{{Summary: "set the members", Action: model.SetMembersAction{}}})
 	if len(j.firstSteps) != 1 || j.firstSteps[0].Action != nil {
 		t.Errorf("it keeps %#v", j.firstSteps)
 	}

@@ -258,7 +258,7 @@ func (r *reader) floatingSource(ctx context.Context, service *model.Service) {
 		return level.FloatingSubnetID+level.FloatingSubnet+level.FloatingSubnetTags != ""
 	})
 	lacksAsked := r.lacksAskedAddress(service, bound)
-	if s.Internal || len(bound) > 0 && !namesNetwork && !namesSubnet && !lacksAsked {
+	if s.Internal || len(bound) > 0 && !namesNetwork && !namesSubnet && !lacksAsked && !r.mayCreate(service) {
 		return
 	}
 	r.seen.External = listing(r.external.Get(ctx, r.offerAge()))

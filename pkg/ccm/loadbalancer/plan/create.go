@@ -79,18 +79,21 @@ func (p planner) needsFloatingIP() bool {
 		p.lb.ID == "" && slices.Contains(p.want.Families()[:len(p.want.Exposure.Everyone)], v1.IPv4Protocol))
 }
 
-// create plans a new load balancer. The steps after it show what will follow, and are planned
-// again once it exists.
-func (p planner) create() {
-	p = p.unbuilt()
-	after := p.keys(model.CreateGroup, model.AddRules)
-	// Only an attempt shows whether the project may allocate a given address.
-	if asked := p.want.Floating.Address; p.needsFloatingIP() && asked.IsValid() && len(p.formerAddresses()) == 0 {
+// allocateAsked comes before any other write for a new Service that names an address which is not in the
+// project. Only an attempt shows whether the project may have it.
+func (p planner) allocateAsked() model.Key {
+	if p.needsFloatingIP() && p.want.Floating.Address.IsValid() && len(p.formerAddresses()) == 0 {
 		if ip, _ := p.nextAddress(); ip == nil {
-			after = append(after, p.allocate(false))
+			return p.allocate(false)
 		}
 	}
+	return model.Key{}
+}
 
+// create plans a new load balancer. The steps after it show what will follow, and are planned
+// again once it exists.
+func (p planner) create(allocation model.Key) {
+	after := append(p.keys(model.CreateGroup, model.AddRules), allocation)
 	cfg := p.Request.Config.LoadBalancer
 	// OVN loses children of a populated request, and an unnamed provider may turn out to be OVN.
 	populated := !cfg.ProviderRequiresSerialAPICalls && p.lb.Features.Proxies && cfg.Provider != "" &&

@@ -108,12 +108,28 @@ func (p planner) leave() model.Key {
 	case !lb.Claim.Joined():
 	case lb.Busy():
 		p.awaitLoadBalancer()
+	case p.losesEvidence():
+		p.markLoadBalancer(p.markChildren())
+		p.Wait = Wait{For: "load balancer " + lb.ID + " to be marked", LoadBalancerID: lb.ID}
 	case p.isLastUser():
 		return p.deleteLoadBalancer()
 	default:
 		return p.leaveShared()
 	}
 	return model.Key{}
+}
+
+// losesEvidence reports whether leaving piece by piece would delete the members that prove an
+// unmarked load balancer to be this cluster's.
+func (p planner) losesEvidence() bool {
+	atOnce := p.isLastUser() && p.cascades()
+	return p.lb.Claim.Adopting && p.lb.Status != octavia.Error && !atOnce
+}
+
+// cascades is always true for one in ERROR, which refuses every write to its children, and where a
+// user that is gone may have left pools.
+func (p planner) cascades() bool {
+	return p.Request.Config.LoadBalancer.CascadeDelete || p.lb.Status == octavia.Error || len(p.lb.OtherUsers()) > 0
 }
 
 func (p planner) isLastUser() bool {
@@ -158,8 +174,7 @@ func (p planner) deleteLoadBalancer() model.Key {
 	if ip := lb.Floating; ip != nil {
 		after = append(after, p.takeAddressAway(*ip))
 	}
-	// One in ERROR refuses every write to its children, and a user that is gone may have left pools.
-	cascade := p.Request.Config.LoadBalancer.CascadeDelete || lb.Status == octavia.Error || len(lb.OtherUsers()) > 0
+	cascade := p.cascades()
 	if !cascade {
 		after = append(after, p.deleteChildren()...)
 	}

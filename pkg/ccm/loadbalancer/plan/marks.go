@@ -13,11 +13,18 @@ import (
 // mark ends with the load balancer: until it is marked, its old marks vouch for its children,
 // so an interrupted adoption is taken up again.
 func (p planner) mark() {
-	lb := p.lb
 	if p.want.Scope != model.Everything {
 		return
 	}
-	children := p.markFloatingIP()
+	children := p.markChildren()
+	if p.lb.Claim.Marked {
+		children = nil
+	}
+	p.markLoadBalancer(children)
+}
+
+func (p planner) markChildren() []model.Key {
+	lb, children := p.lb, p.markFloatingIP()
 	for _, pool := range lb.OwnPools {
 		if !lb.Claim.OwnsChild("pool", pool.Name, pool.Tags) {
 			children = append(children, p.tagPool(pool, with(pool.Tags, p.want.Owner.Tag())))
@@ -30,10 +37,7 @@ func (p planner) mark() {
 			children = append(children, p.add(p.step(model.TagListener, slot, action, "mark listener %s", slot)))
 		}
 	}
-	if lb.Claim.Marked {
-		children = nil
-	}
-	p.markLoadBalancer(children)
+	return children
 }
 
 func (p planner) markLoadBalancer(after []model.Key) model.Key {

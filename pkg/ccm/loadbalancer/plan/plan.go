@@ -163,8 +163,12 @@ func (p planner) ensure() {
 	p.Groups = securitygroup.For(p.Request, p.want.Access, p.Input.Groups)
 	joined := lb != nil && lb.Claim.Joined()
 	creates := lb == nil && p.mayCreate()
+	var allocation model.Key
+	if creates {
+		allocation = p.unbuilt().allocateAsked()
+	}
 	if joined || creates || len(p.want.Leftovers) > 0 {
-		p.openGroups()
+		p.waitingFor(allocation, p.openGroups)
 	}
 	for _, old := range p.want.Leftovers {
 		p.on(old).restrict()
@@ -176,7 +180,7 @@ func (p planner) ensure() {
 	serves := false
 	switch {
 	case creates:
-		p.create()
+		p.unbuilt().create(allocation)
 	case lb == nil:
 	case lb.Busy():
 		p.awaitLoadBalancer()

@@ -66,8 +66,8 @@ func (p planner) join() {
 func (p planner) waitingFor(earlier model.Key, plan func()) {
 	first := len(p.steps)
 	plan()
-	for i := range p.steps[first:] {
-		step := &p.steps[first+i]
+	for i := first; i < len(p.steps) && earlier.Op != ""; i++ {
+		step := &p.steps[i]
 		step.After, step.Blocked = append(step.After, earlier), step.Blocked || p.blocked(earlier)
 	}
 }

@@ -17,8 +17,8 @@ const (
 	freeAttempts = 3
 	// persistentFailures without an answer count as a refusal where a restriction is at stake.
 	persistentFailures = 5
-	// undoneDelay is how long a refused change that had to be undone is left untried, since each try costs a gap.
-	undoneDelay = time.Hour
+	// refusedListenerDelay is long, because each try at replacing a listener drops its connections.
+	refusedListenerDelay = time.Hour
 )
 
 var errNoEffect = errors.New("the cloud has accepted this several times, but it had no effect or ended in ERROR; " +
@@ -111,8 +111,8 @@ func (p planner) refused(key model.Key) bool {
 func (p planner) undone(key model.Key) error {
 	attempt := p.History[key]
 	delay := pause(attempt.Failures)
-	if kind := openstack.KindOf(attempt.Err); model.IsRefusal(attempt.Err) && kind != openstack.Quota {
-		delay = undoneDelay
+	if key.Op == model.CreateListener && model.IsRefusal(attempt.Err) && openstack.KindOf(attempt.Err) != openstack.Quota {
+		delay = refusedListenerDelay
 	}
 	if attempt.Due && p.Now.After(attempt.At.Add(delay)) {
 		return nil
