@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/diskfs/go-diskfs/backend"
@@ -16,6 +17,7 @@ import (
 	"github.com/diskfs/go-diskfs/filesystem/fat16"
 	"github.com/diskfs/go-diskfs/filesystem/fat32"
 	"github.com/diskfs/go-diskfs/filesystem/iso9660"
+	"github.com/google/uuid"
 )
 
 const driveLabel = "config-2"
@@ -24,27 +26,47 @@ func (r *Reader) fromConfigDrive() (Instance, error) {
 	if path := r.settings.ConfigDrivePath; path != "" {
 		return readDrive(path, false)
 	}
-	// Optical drives go first: they need no udev link, and a pod's volume, which could take
-	// over the link by carrying the same label, is never one of them.
-	candidates, err := filepath.Glob(filepath.Join(r.devRoot, "sr[0-9]*"))
+	// Optical drives go first: they need no udev link, and a pod's volume is never one of them.
+	optical, err := filepath.Glob(filepath.Join(r.devRoot, "sr[0-9]*"))
 	if err != nil {
 		return Instance{}, err
 	}
 	byLabel := filepath.Join(r.devRoot, "disk", "by-label")
-	candidates = append(candidates, filepath.Join(byLabel, driveLabel),
-		filepath.Join(byLabel, strings.ToUpper(driveLabel)))
+	labelled := []string{filepath.Join(byLabel, driveLabel), filepath.Join(byLabel, strings.ToUpper(driveLabel))}
 	failure := fmt.Errorf("no readable device labelled %s in %s", driveLabel, r.devRoot)
-	for _, path := range candidates {
+	for _, path := range slices.Concat(optical, labelled) {
 		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
 		instance, err := readDrive(path, true)
+		if err == nil && slices.Contains(labelled, path) {
+			err = r.checkSystemUUID(path, instance.UUID)
+		}
 		if err == nil {
 			return instance, nil
 		}
 		failure = fmt.Errorf("%w (%w)", failure, err)
 	}
 	return Instance{}, failure
+}
+
+// checkSystemUUID fails unless a drive describes this machine. Any pod can give its volume the label.
+func (r *Reader) checkSystemUUID(path, serverID string) error {
+	const remedy = "if it is the config drive, set [Metadata] config-drive-path"
+	content, err := os.ReadFile(filepath.Join(r.devRoot, "../sys/class/dmi/id/product_uuid"))
+	if err != nil {
+		return fmt.Errorf("%s cannot be checked against the system UUID (%w); %s", path, err, remedy)
+	}
+	system, _ := uuid.Parse(strings.TrimSpace(string(content)))
+	// Before SMBIOS 2.6, firmware and kernel disagree about the byte order of the first three fields.
+	swapped := system
+	slices.Reverse(swapped[0:4])
+	slices.Reverse(swapped[4:6])
+	slices.Reverse(swapped[6:8])
+	if server, _ := uuid.Parse(serverID); server == uuid.Nil || server != system && server != swapped {
+		return fmt.Errorf("%s describes server %s, but the system UUID is %s; %s", path, serverID, system, remedy)
+	}
+	return nil
 }
 
 // readDrive reads the device in user space, so it needs no kernel module and no right to mount.

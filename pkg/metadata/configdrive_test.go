@@ -67,6 +67,14 @@ func settings(url string, order ...string) config.Metadata {
 	return s
 }
 
+// devOf returns the dev folder of a machine with the given system UUID.
+func devOf(t *testing.T, systemUUID string) string {
+	t.Helper()
+	root := t.TempDir()
+	write(t, filepath.Join(root, "sys/class/dmi/id/product_uuid"), []byte(systemUUID+"\n"))
+	return filepath.Join(root, "dev")
+}
+
 func fromDrive(t *testing.T, dev string) (Instance, error) {
 	return New(settings("", config.ConfigDrive), dev).Instance(t.Context())
 }
@@ -87,7 +95,7 @@ func TestConfigDriveFormats(t *testing.T) {
 			for _, size := range []int{0, 700, 2048, 9001} {
 				document := documentFor(serverUUID)
 				document = strings.Repeat(" ", max(0, size-len(document))) + document
-				dev := t.TempDir()
+				dev := devOf(t, serverUUID)
 				build(t, filepath.Join(dev, "disk/by-label", driveLabel), document)
 				got, err := fromDrive(t, dev)
 				if err != nil || got.UUID != serverUUID || got.Name != "worker-1" || got.AvailabilityZone != "az1" {
@@ -99,7 +107,7 @@ func TestConfigDriveFormats(t *testing.T) {
 }
 
 func TestConfigDriveIsFoundWithoutUdevAndBeforeALookalikeVolume(t *testing.T) {
-	dev := t.TempDir()
+	dev := devOf(t, serverUUID)
 	makeISO(t, filepath.Join(dev, "sr0"), "installer", documentFor("other-disc"), "-r")
 	makeISO(t, filepath.Join(dev, "sr1"), driveLabel, documentFor(serverUUID), "-J", "-r")
 	makeVFAT(t, filepath.Join(dev, "disk/by-label", driveLabel), documentFor("a-pods-volume"), 2)
@@ -109,7 +117,7 @@ func TestConfigDriveIsFoundWithoutUdevAndBeforeALookalikeVolume(t *testing.T) {
 }
 
 func TestConfigDriveWithAnUpperCaseLabel(t *testing.T) {
-	dev := t.TempDir()
+	dev := devOf(t, serverUUID)
 	makeVFAT(t, filepath.Join(dev, "disk/by-label/CONFIG-2"), documentFor(serverUUID), 2)
 	if got, err := fromDrive(t, dev); err != nil || got.UUID != serverUUID {
 		t.Errorf("got %+v, %v", got, err)
@@ -126,7 +134,7 @@ func TestConfigDrivePathSetting(t *testing.T) {
 }
 
 func TestDamagedDriveIsAnError(t *testing.T) {
-	dev := t.TempDir()
+	dev := devOf(t, serverUUID)
 	image := filepath.Join(dev, "disk/by-label", driveLabel)
 	makeISO(t, image, driveLabel, documentFor(serverUUID), "-J", "-r")
 	whole, err := os.ReadFile(image)
@@ -142,6 +150,23 @@ func TestDamagedDriveIsAnError(t *testing.T) {
 		write(t, image, content)
 		if _, err := fromDrive(t, dev); err == nil || !strings.Contains(err.Error(), image) {
 			t.Errorf("%s: got %v, want an error that names the device", name, err)
+		}
+	}
+}
+
+func TestALabelledDiskMustDescribeThisMachine(t *testing.T) {
+	const server = "00112233-4455-6677-8899-aabbccddeeff"
+	for system, believed := range map[string]bool{
+		strings.ToUpper(server):                true,
+		"33221100-5544-7766-8899-aabbccddeeff": true,
+		"00112233-4455-6677-8899-aabbccddee00": false,
+		"":                                     false,
+	} {
+		dev := devOf(t, system)
+		makeVFAT(t, filepath.Join(dev, "disk/by-label", driveLabel), documentFor(server), 2)
+		_, err := fromDrive(t, dev)
+		if believed != (err == nil) || err != nil && !strings.Contains(err.Error(), "config-drive-path") {
+			t.Errorf("system UUID %q: got %v", system, err)
 		}
 	}
 }

@@ -44,7 +44,8 @@ type Reader struct {
 	cached   atomic.Pointer[Instance]
 }
 
-// New does no I/O. devRoot is the folder that holds the host's devices, normally /dev.
+// New does no I/O. devRoot is the folder that holds the host's devices, normally /dev. The
+// host's sys is beside it.
 func New(settings config.Metadata, devRoot string) *Reader {
 	return &Reader{settings: settings, devRoot: devRoot}
 }
