@@ -14,22 +14,15 @@ ARG TARGETARCH
 ARG VERSION=unknown
 RUN GOARCH=$TARGETARCH make build VERSION=$VERSION
 
-# Gathers the programs that pkg/csi/host runs, with their libraries and licences.
 FROM $DEBIAN_IMAGE AS filesystem-programs
 RUN apt-get update && apt-get install --yes --no-install-recommends btrfs-progs e2fsprogs mount util-linux xfsprogs
-RUN set -eu; \
-    mkdir -p /out/usr/sbin /out/etc /out/licenses /out/run/mount /out/tmp; \
-    for name in mount blkid mkfs.ext2 mkfs.ext3 mkfs.ext4 e2fsck resize2fs dumpe2fs mkfs.xfs xfs_growfs mkfs.btrfs btrfs; do \
-        cp --dereference --no-preserve=mode "$(command -v $name)" /out/usr/sbin/$name; \
-    done; \
-    chmod 755 /out/usr/sbin/*; \
-    ldd /out/usr/sbin/* | grep -oE '[[:space:]]/[^ ]+' | sort -u | xargs cp --dereference --parents --target-directory=/out; \
-    for package in btrfs-progs e2fsprogs libc6 util-linux xfsprogs; do cp /usr/share/doc/$package/copyright /out/licenses/$package; done; \
-    cp /etc/mke2fs.conf /out/etc/; \
-    ln -s /proc/self/mounts /out/etc/mtab
+COPY cmd/cinder-csi-plugin/gather-programs.sh /
+RUN sh /gather-programs.sh /out
 
 FROM scratch AS base
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+# Still there when a host's folder, perhaps of dangling links, is mounted over /etc/ssl/certs.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/cert.pem
 COPY LICENSE /licenses/moorline
 LABEL org.opencontainers.image.source=https://github.com/moorline/moorline
 

@@ -55,7 +55,7 @@ const (
 )
 
 // BlankMetadata is the key of Cinder metadata behind Blank. It is written when an empty volume is
-// created, and removed before its first detach. Its value is the volume's name, so that a copy
+// created, and emptied before its first detach. Its value is the volume's name, so that a copy
 // which inherits the metadata does not count as blank.
 const BlankMetadata = "moorline.io/blank"
 

@@ -5,16 +5,11 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
+	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
-	// endBytes covers every common signature at either end of a disk.
-	endBytes = 1 << 20
-
 	// xfsInProgress is the offset of the flag that mkfs.xfs sets first and clears last.
 	xfsInProgress = 126
 
@@ -22,7 +17,7 @@ const (
 	blkidFoundSeveral = 8
 )
 
-// Content is what a disk holds. The zero value is a blank disk.
+// Content is the signature that a disk shows. The zero value is none, which does not make it blank.
 type Content struct {
 	// Filesystem is its type, such as ext4.
 	Filesystem string
@@ -40,7 +35,7 @@ func (h *Host) Inspect(ctx context.Context, disk Disk) (Content, error) {
 	if err != nil {
 		return Content{}, err
 	}
-	head, err := readEnds(path, disk.Bytes)
+	head, err := h.readEnds(disk)
 	if err != nil {
 		return Content{}, fmt.Errorf("the disk cannot be read: %w", err)
 	}
@@ -61,28 +56,21 @@ func (h *Host) Inspect(ctx context.Context, disk Disk) (Content, error) {
 	return content, nil
 }
 
-// readEnds reads both ends of a disk past the page cache, and returns the first.
-func readEnds(path string, size int64) ([]byte, error) {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECT, 0)
+// readEnds reads both ends of a disk, where all common signatures are, and returns the first.
+func (h *Host) readEnds(disk Disk) (head []byte, err error) {
+	if disk.Bytes < chunkBytes {
+		return nil, fmt.Errorf("it has only %d bytes: %w", disk.Bytes, io.ErrUnexpectedEOF)
+	}
+	first, last := extent{0, chunkBytes}, extent{disk.Bytes - chunkBytes, chunkBytes}
+	_, err = h.search(disk, slices.Values([]extent{last}), func([]byte) bool { return false })
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
-	// Direct reads need aligned memory, which a mapping always is.
-	buffer, err := unix.Mmap(-1, 0, endBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Munmap(buffer) //nolint:errcheck // It fails only for memory that was not mapped.
-	if size < endBytes {
-		return nil, fmt.Errorf("it has only %d bytes: %w", size, io.ErrUnexpectedEOF)
-	}
-	for _, offset := range []int64{size - endBytes, 0} {
-		if _, err := file.ReadAt(buffer, offset); err != nil {
-			return nil, fmt.Errorf("at byte %d: %w", offset, err)
-		}
-	}
-	return bytes.Clone(buffer), nil
+	_, err = h.search(disk, slices.Values([]extent{first}), func(data []byte) bool {
+		head = bytes.Clone(data)
+		return true
+	})
+	return head, err
 }
 
 // signature is a second opinion on the formats that volumes usually hold.

@@ -3,6 +3,7 @@ package host
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -31,18 +32,36 @@ const (
 // DeviceNumber is the kernel's "major:minor" for a block device.
 type DeviceNumber string
 
+// State says whether a disk can be used.
+type State int
+
+const (
+	// Running means that the disk has just reported its serials itself.
+	Running State = iota
+	// Offline means that the kernel has stopped sending the disk requests.
+	Offline
+	// Unresponsive means that the disk did not report its serials in time.
+	Unresponsive
+	// Unplugged means that the volume was detached, and the kernel missed the event.
+	Unplugged
+	// Replaced is like Unplugged, but another disk now answers at the same address.
+	Replaced
+)
+
+// Stale reports whether the kernel still lists a device whose volume has been detached.
+func (s State) Stale() bool { return s == Unplugged || s == Replaced }
+
 // Disk is a whole block device as the kernel describes it.
 type Disk struct {
 	// Name is the kernel's name, such as vdb.
 	Name   string
 	Number DeviceNumber
 	Bus    Bus
-	// Serials are the identifiers that the device itself reports.
+	State  State
+	// Serials are the disk's identifiers. Unless it is Running, they are the last ones known.
 	Serials  []string
 	Bytes    int64
 	ReadOnly bool
-	// Offline is true if the kernel has stopped sending the device requests.
-	Offline bool
 }
 
 func (d Disk) String() string {
@@ -52,28 +71,34 @@ func (d Disk) String() string {
 	return fmt.Sprintf("/dev/%s (serial %q)", d.Name, strings.Join(d.Serials, ", "))
 }
 
-// Link is a name that udev made for a disk.
-type Link struct {
-	Path string
-	// Disk is the kernel name that it points to. That disk need not exist.
-	Disk string
-}
-
-// Disks lists the machine's disks in name order.
+// Disks lists the machine's disks in name order. It does not wait long for a slow one, so confirm
+// a choice with DiskNumbered.
 func (h *Host) Disks() ([]Disk, error) {
-	return h.disks(func(DeviceNumber) bool { return true })
+	disks, err := h.listDisks()
+	asked := make([]*query, len(disks))
+	for i, disk := range disks {
+		asked[i] = h.ask(disk)
+	}
+	for i, query := range asked {
+		disks[i].State, disks[i].Serials = query.wait(query.started.Add(listTimeout))
+	}
+	return disks, err
 }
 
-// DiskNumbered finds one disk, without asking the others for their serials.
+// DiskNumbered asks one disk who it is now.
 func (h *Host) DiskNumbered(number DeviceNumber) (Disk, bool, error) {
-	disks, err := h.disks(func(n DeviceNumber) bool { return n == number })
-	if len(disks) == 0 {
+	disks, err := h.listDisks()
+	at := slices.IndexFunc(disks, func(d Disk) bool { return d.Number == number })
+	if at < 0 {
 		return Disk{}, false, err
 	}
-	return disks[0], true, nil
+	disk := disks[at]
+	disk.State, disk.Serials = h.askAfresh(disk)
+	return disk, true, nil
 }
 
-func (h *Host) disks(wanted func(DeviceNumber) bool) ([]Disk, error) {
+// listDisks reads only what the kernel knows, so no disk can block it.
+func (h *Host) listDisks() ([]Disk, error) {
 	entries, err := os.ReadDir(h.path("sys/block"))
 	if err != nil {
 		return nil, fmt.Errorf("list disks: %w", err)
@@ -84,23 +109,23 @@ func (h *Host) disks(wanted func(DeviceNumber) bool) ([]Disk, error) {
 		if bus == "" {
 			continue
 		}
-		// The hidden paths of a multipath NVMe namespace have no number.
-		number := DeviceNumber(attribute(dir, "dev"))
-		if number == "" || !wanted(number) {
-			continue
-		}
 		if bus == SCSI && attribute(dir, "device/vendor") == "VMware" {
 			bus = ESXi
 		}
-		sectors, _ := strconv.ParseInt(attribute(dir, "size"), 10, 64)
-		disks = append(disks, Disk{
-			Name: entry.Name(), Number: number, Bus: bus, Serials: serials(dir),
-			Bytes:    sectors * sectorBytes,
-			ReadOnly: attribute(dir, "ro") == "1",
-			Offline:  slices.Contains([]string{"offline", "transport-offline", "dead"}, attribute(dir, "device/state")),
-		})
+		// The hidden paths of a multipath NVMe namespace have no number.
+		if disk := readDisk(dir, bus); disk.Number != "" {
+			disks = append(disks, disk)
+		}
 	}
 	return disks, nil
+}
+
+func readDisk(dir string, bus Bus) Disk {
+	sectors, _ := strconv.ParseInt(attribute(dir, "size"), 10, 64)
+	return Disk{
+		Name: filepath.Base(dir), Number: DeviceNumber(attribute(dir, "dev")), Bus: bus,
+		Bytes: sectors * sectorBytes, ReadOnly: attribute(dir, "ro") == "1",
+	}
 }
 
 func busOf(name string) Bus {
@@ -112,54 +137,34 @@ func busOf(name string) Bus {
 	return ""
 }
 
-func serials(dir string) []string {
-	page, _ := os.ReadFile(filepath.Join(dir, "device/vpd_pg80"))
-	return slices.DeleteFunc([]string{
-		attribute(dir, "serial"),        // virtio-blk
-		unitSerial(page),                // SCSI
-		attribute(dir, "device/wwid"),   // ESXi
-		attribute(dir, "device/serial"), // NVMe controller
-		attribute(dir, "wwid"),          // NVMe namespace
-	}, func(serial string) bool { return serial == "" })
-}
-
-// Links lists the links in /dev/disk/by-id that claim to lead to the volume.
-func (h *Host) Links(volumeID string) []Link {
-	var links []Link
-	for _, name := range linkNames(volumeID) {
-		links = h.appendLink(links, "by-id", name)
-	}
-	return links
-}
-
-// LinksAt lists the links in /dev/disk/by-path for an address on a bus.
-func (h *Host) LinksAt(bus, address string) []Link {
-	entries, _ := os.ReadDir(h.path("dev/disk/by-path")) // Without udev there is no such folder.
-	var links []Link
-	for _, entry := range entries {
-		if strings.HasSuffix("-"+entry.Name(), "-"+bus+"-"+address) {
-			links = h.appendLink(links, "by-path", entry.Name())
+// DisksAt returns the names of the disks that udev has seen at an address on a bus.
+func (h *Host) DisksAt(bus, address string) []string {
+	links, _ := os.ReadDir(h.path("dev/disk/by-path")) // Without udev there is no such folder.
+	var names []string
+	for _, link := range links {
+		if !strings.HasSuffix("-"+link.Name(), "-"+bus+"-"+address) {
+			continue
+		}
+		if target, err := os.Readlink(h.path("dev/disk/by-path", link.Name())); err == nil {
+			names = append(names, filepath.Base(target))
 		}
 	}
-	return links
+	return names
 }
 
-func (h *Host) appendLink(links []Link, folder, name string) []Link {
-	if name != filepath.Base(name) {
-		return links
-	}
-	path := filepath.Join("/dev/disk", folder, name)
-	target, err := os.Readlink(h.path(path))
+// Hold opens the disk. Until it is closed, the kernel gives its name and number to no other disk,
+// so a program that is given its path reaches this device or none.
+func (h *Host) Hold(disk Disk) (io.Closer, error) {
+	return h.open(disk, unix.O_NONBLOCK)
+}
+
+// open opens the disk for reading.
+func (h *Host) open(disk Disk, flags int) (*os.File, error) {
+	path, err := h.device(disk)
 	if err != nil {
-		return links
+		return nil, err
 	}
-	return append(links, Link{Path: path, Disk: filepath.Base(target)})
-}
-
-// CheckDevice fails unless the disk's file in /dev is the device whose serial was read.
-func (h *Host) CheckDevice(disk Disk) error {
-	_, err := h.device(disk)
-	return err
+	return os.OpenFile(path, os.O_RDONLY|flags, 0)
 }
 
 // device is the only way to a disk's path, so nothing is run on a stale file in /dev.
@@ -183,18 +188,17 @@ func deviceNumber(path string) (DeviceNumber, error) {
 	if stat.Mode&unix.S_IFMT != unix.S_IFBLK {
 		return "", fmt.Errorf("%s is not a block device", path)
 	}
-	rdev := uint64(stat.Rdev) //nolint:unconvert // Narrower on some platforms.
-	return DeviceNumber(fmt.Sprintf("%d:%d", unix.Major(rdev), unix.Minor(rdev))), nil
+	return numberOf(uint64(stat.Rdev)), nil //nolint:unconvert // Narrower on some platforms.
+}
+
+func numberOf(device uint64) DeviceNumber {
+	return DeviceNumber(fmt.Sprintf("%d:%d", unix.Major(device), unix.Minor(device)))
 }
 
 // InUse reports whether the disk or one of its partitions is mounted, swapped on or part of
 // another device. It also sees mounts outside the plugin's container.
 func (h *Host) InUse(disk Disk) (bool, error) {
-	path, err := h.device(disk)
-	if err != nil {
-		return false, err
-	}
-	file, err := os.OpenFile(path, os.O_RDONLY|os.O_EXCL, 0)
+	file, err := h.open(disk, unix.O_EXCL)
 	if errors.Is(err, unix.EBUSY) {
 		return true, nil
 	}

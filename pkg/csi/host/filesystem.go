@@ -8,18 +8,23 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
+	"k8s.io/mount-utils"
+	utilexec "k8s.io/utils/exec"
 )
 
 // e2fsck exits with a sum of bits, of which the lower two mean that it repaired something.
 const (
 	fsckRepaired    = 1 | 2
 	fsckUncorrected = 4
+	fsckCannotRun   = 8
 )
 
 var (
 	extSize   = regexp.MustCompile(`(?ms)^Block count:\s+(\d+)$.*^Block size:\s+(\d+)$`)
+	extClean  = regexp.MustCompile(`(?m)^Filesystem state:\s+clean$`)
 	xfsSize   = regexp.MustCompile(`(?m)^data\s+=\s+bsize=(\d+)\s+blocks=(\d+),`)
 	btrfsSize = regexp.MustCompile(`(?m)^\s*Device size:\s+(\d+)$`)
 )
@@ -38,6 +43,8 @@ func Manages(fsType string) bool {
 type Format struct {
 	Type    string
 	Options []string
+	// UUID becomes the UUID of ext and XFS, and the label of btrfs.
+	UUID uuid.UUID
 	// Overwrite turns off mkfs.xfs's own refusal of a disk that has a signature.
 	Overwrite bool
 }
@@ -57,6 +64,17 @@ func ParseMkfsOptions(text string) ([]string, error) {
 	return options, nil
 }
 
+// Traceable reports whether HasTraceOf will find UUID. The options can set another in its place.
+func (f Format) Traceable() bool {
+	flags := []string{"-U", "uuid="}
+	if f.Type == "btrfs" {
+		flags = []string{"-L", "--label"}
+	}
+	return !slices.ContainsFunc(f.Options, func(option string) bool {
+		return slices.ContainsFunc(flags, func(flag string) bool { return strings.Contains(option, flag) })
+	})
+}
+
 // Format makes a filesystem on the whole disk.
 func (h *Host) Format(ctx context.Context, disk Disk, format Format) error {
 	path, err := h.device(disk)
@@ -71,6 +89,16 @@ func (h *Host) Format(ctx context.Context, disk Disk, format Format) error {
 		return fmt.Errorf("cannot make a filesystem of type %q", format.Type)
 	case format.Overwrite:
 		defaults = []string{"-f"}
+	}
+	switch {
+	case !format.Traceable():
+	case format.Type == "btrfs":
+		// Given a UUID, mkfs.btrfs reads every disk of the node, and would wait for one that hangs.
+		defaults = append(defaults, "-L", format.UUID.String())
+	case format.Type == "xfs":
+		defaults = append(defaults, "-m", "uuid="+format.UUID.String())
+	default:
+		defaults = append(defaults, "-U", format.UUID.String())
 	}
 	_, err = run(ctx, "mkfs."+format.Type, slices.Concat(defaults, format.Options, []string{path})...)
 	return err
@@ -91,7 +119,12 @@ func (h *Host) checkExt(ctx context.Context, disk Disk, flags string) error {
 		return err
 	}
 	_, err = run(ctx, "e2fsck", flags, path)
-	switch code := exitCode(err); {
+	code := exitCode(err)
+	// For a feature that it does not know, e2fsck also reports errors that it has not looked for.
+	if code == fsckCannotRun|fsckUncorrected && markedClean(ctx, path) {
+		code = fsckCannotRun
+	}
+	switch {
 	case err == nil:
 	case code < 0 || code&fsckUncorrected != 0:
 		return fmt.Errorf("the filesystem needs a check by hand: %w", err)
@@ -102,6 +135,12 @@ func (h *Host) checkExt(ctx context.Context, disk Disk, flags string) error {
 		klog.FromContext(ctx).Error(err, "Could not check a filesystem", "disk", disk.Name)
 	}
 	return nil
+}
+
+// markedClean reports whether the kernel has recorded no error in an ext filesystem.
+func markedClean(ctx context.Context, device string) bool {
+	superblock, err := run(ctx, "dumpe2fs", "-fh", device)
+	return err == nil && extClean.MatchString(superblock)
 }
 
 // GrowsMounted is false for a filesystem that the kernel will not let this process grow
@@ -121,22 +160,23 @@ func (h *Host) Grow(ctx context.Context, disk Disk, fsType, mountPath string) er
 	if err != nil {
 		return err
 	}
-	switch {
-	case IsExt(fsType):
-		if mountPath == "" {
-			if err := h.checkExt(ctx, disk, "-fp"); err != nil {
-				return err
-			}
+	if mountPath == "" {
+		if err := h.checkExt(ctx, disk, "-fp"); err != nil {
+			return err
 		}
-		_, err = run(ctx, "resize2fs", path)
-	case fsType == "xfs":
-		_, err = run(ctx, "xfs_growfs", "-d", mountPath)
-	case fsType == "btrfs":
-		_, err = run(ctx, "btrfs", "filesystem", "resize", "max", mountPath)
-	default:
-		err = fmt.Errorf("cannot grow a filesystem of type %q", fsType)
+	}
+	if IsExt(fsType) && isExt2(ctx, path) {
+		_, err = run(ctx, "resize2fs", path) // mount-utils refuses this type.
+	} else {
+		_, err = mount.NewResizeFs(utilexec.New()).Resize(path, mountPath)
 	}
 	return err
+}
+
+// isExt2 asks the disk, because an ext2 filesystem is usually mounted as ext4.
+func isExt2(ctx context.Context, device string) bool {
+	output, _ := run(ctx, "blkid", "-p", "-o", "export", device) // The resize reports a disk that cannot be read.
+	return parseProbe(output).Filesystem == "ext2"
 }
 
 // FilesystemBytes is how much of its disk the filesystem covers, its own records included.
@@ -147,7 +187,7 @@ func (h *Host) FilesystemBytes(ctx context.Context, disk Disk, fsType, mountPath
 	}
 	switch {
 	case IsExt(fsType):
-		return measure(ctx, extSize, "dumpe2fs", "-h", path)
+		return measure(ctx, extSize, "dumpe2fs", "-fh", path)
 	case fsType == "xfs":
 		return measure(ctx, xfsSize, "xfs_growfs", "-n", mountPath)
 	case fsType == "btrfs":

@@ -1,5 +1,5 @@
 // Package host reads and changes the disks, filesystems and mounts of a Linux machine.
-// It reports facts and carries out orders; package node decides what is safe.
+// Package node decides what is safe to do.
 package host
 
 import (
@@ -12,8 +12,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"k8s.io/klog/v2"
+	"k8s.io/mount-utils"
 )
 
 // maxOutput bounds how much of a program's output goes into an error, and so into an Event.
@@ -29,13 +31,21 @@ type Options struct {
 
 // Host is the machine that the process runs on.
 type Host struct {
-	root    string
-	mounter string
+	root string
+	// mounter is made at its first use, because making it runs umount.
+	mounter func() mount.Interface
+	queries queries
 }
 
 // New does no I/O.
 func New(options Options) *Host {
-	return &Host{root: cmp.Or(options.Root, "/"), mounter: cmp.Or(options.MounterPath, "mount")}
+	return &Host{root: cmp.Or(options.Root, "/"), mounter: sync.OnceValue(func() mount.Interface {
+		standard := mount.NewWithoutSystemd("")
+		if options.MounterPath == "" {
+			return standard
+		}
+		return customMounter{Interface: standard, program: options.MounterPath}
+	})}
 }
 
 func (h *Host) path(parts ...string) string {

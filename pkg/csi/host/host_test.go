@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/uuid"
 )
 
 const volume = "0a1b2c3d-1111-4aaa-8aaa-aaaaaaaaaaaa"
@@ -60,11 +61,12 @@ func TestDisks(t *testing.T) {
 		"sys/block/nvme0c0n1/wwid": "uuid.34\n",
 		"sys/block/loop0/dev":      "7:0\n", "sys/block/sr0/dev": "11:0\n", "sys/block/dm-0/dev": "253:0\n",
 	})
+	// No device is there to ask, so only virtio, whose sysfs file asks the device, is Running.
 	got, err := h.Disks()
 	want := []Disk{
-		{Name: "nvme0n1", Number: "259:0", Bus: NVMe, Serials: []string{"short", "uuid.34"}},
-		{Name: "sda", Number: "8:0", Bus: SCSI, Serials: []string{"abc"}, Offline: true},
-		{Name: "sdb", Number: "8:16", Bus: ESXi, Serials: []string{"naa.12"}},
+		{Name: "nvme0n1", Number: "259:0", Bus: NVMe, State: Unresponsive, Serials: []string{"short", "uuid.34"}},
+		{Name: "sda", Number: "8:0", Bus: SCSI, Serials: []string{"abc"}, State: Offline},
+		{Name: "sdb", Number: "8:16", Bus: ESXi, State: Unresponsive, Serials: []string{"naa.12"}},
 		{Name: "vda", Number: "252:0", Bus: Virtio, Serials: []string{}, Bytes: 1 << 20, ReadOnly: true},
 	}
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
@@ -74,11 +76,13 @@ func TestDisks(t *testing.T) {
 
 func TestRescansTouchOnlyWhatIsNeeded(t *testing.T) {
 	want := map[string]string{
-		"sys/class/scsi_host/host0/scan": "", "sys/class/scsi_host/host1/scan": "- - -",
-		"sys/block/sda/device/rescan": "", "sys/block/sdb/device/rescan": "1",
+		"sys/class/scsi_host/host0/scan": "", "sys/class/scsi_host/host1/scan": "0 0 -",
+		"sys/class/scsi_host/host2/scan": "- - -",
+		"sys/block/sda/device/rescan":    "", "sys/block/sdb/device/rescan": "1",
 	}
 	files := map[string]string{
 		"sys/class/scsi_host/host0/proc_name": "ata_piix\n", "sys/class/scsi_host/host1/proc_name": "virtio_scsi\n",
+		"sys/class/scsi_host/host2/proc_name": "vmw_pvscsi\n",
 	}
 	for name := range want {
 		files[name] = ""
@@ -98,28 +102,44 @@ func TestRescansTouchOnlyWhatIsNeeded(t *testing.T) {
 	}
 }
 
-func TestLinksStayInTheirFolders(t *testing.T) {
-	h := hostWith(t, map[string]string{"dev/disk/by-id/virtio-x/keep": "", "dev/disk/by-path/keep": ""})
-	for _, name := range []string{
-		"dev/outside", "dev/disk/by-path/acpi-VMBUS:01-scsi-0:0:0:1", "dev/disk/by-path/acpi-VMBUS:01-scsi-0:0:0:11",
-	} {
-		if err := os.Symlink("../../sdb", h.path(name)); err != nil {
+func TestDisksAtMatchesTheWholeAddress(t *testing.T) {
+	h := hostWith(t, map[string]string{"dev/disk/by-path/keep": ""})
+	for _, name := range []string{"acpi-VMBUS:01-scsi-0:0:0:1", "acpi-VMBUS:01-scsi-0:0:0:11"} {
+		if err := os.Symlink("../../sdb", h.path("dev/disk/by-path", name)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if links := append(h.Links("x/../../../outside"), h.LinksAt("scsi", "*")...); len(links) > 0 {
-		t.Errorf("found %v", links)
+	if names := h.DisksAt("scsi", "*"); len(names) > 0 {
+		t.Errorf("found %v", names)
 	}
-	if links := h.LinksAt("scsi", "0:0:0:1"); len(links) != 1 || links[0].Disk != "sdb" {
-		t.Errorf("found %v, want one link to sdb", links)
+	if names := h.DisksAt("scsi", "0:0:0:1"); len(names) != 1 || names[0] != "sdb" {
+		t.Errorf("found %v, want sdb", names)
 	}
 }
 
-func FuzzUnitSerial(f *testing.F) {
+// qemu can give a disk neither of these identifiers.
+func TestIdentifiersOfESXiAndNVMeNamespaces(t *testing.T) {
+	id := uuid.MustParse(volume)
+	hex := strings.ReplaceAll(volume, "-", "")
+	page := "\x00\x83\x00\x28" + "\x02\x01\x00\x04text" + "\x01\x03\x00\x10" + string(id[:]) +
+		"\x61\x93\x00\x08the port"
+	list := "\x01\x08\x00\x00an EUI64" + "\x02\x10\x00\x00" + string(id[:]) + "\x03\x10\x00\x00" + string(id[:])
+	got := append(worldWideNames([]byte(page)), namespaceIDs([]byte(list+"\x00\x00\x00\x00"))...)
+	if diff := cmp.Diff([]string{"naa." + hex, "eui." + hex, "uuid." + volume}, got); diff != "" {
+		t.Error(diff)
+	}
+	if !lostVolumeSerial([]string{"naa." + hex}, nil) || lostVolumeSerial([]string{"eui." + hex, "root"}, nil) {
+		t.Error("only an identifier that is asked for and names a volume can make a device stale")
+	}
+}
+
+func FuzzDeviceReplies(f *testing.F) {
 	f.Add([]byte("\x00\x80\x00\x03abc"))
 	f.Add([]byte("\x00\x80\xff\xffabc"))
 	f.Add([]byte("\x00\x80"))
 	f.Fuzz(func(t *testing.T, page []byte) {
+		worldWideNames(page) // These two must not panic.
+		namespaceIDs(page)
 		if serial := unitSerial(page); serial != "" && !strings.Contains(string(page[4:]), serial) {
 			t.Errorf("%q is not in the page %q", serial, page)
 		}

@@ -14,10 +14,10 @@ import (
 	"github.com/moorline/moorline/pkg/csi/host"
 )
 
-// slack is how far short of a size still counts as reaching it. An encrypted volume loses
+// sizeTolerance is how far short of a size still counts as reaching it. An encrypted volume loses
 // its header, and a filesystem leaves out a last group that is too small. Cinder's sizes
 // are whole GiB, so a missed expansion is always far more.
-const slack = 32 << 20
+const sizeTolerance = 32 << 20
 
 // NodeExpandVolume succeeds once the disk, and the filesystem on it, have the new size.
 func (s *Server) NodeExpandVolume(
@@ -33,16 +33,16 @@ func (s *Server) NodeExpandVolume(
 		return nil, status.Errorf(codes.OutOfRange, "%d to %d bytes is not a range of sizes", required, limit)
 	}
 	response := &csi.NodeExpandVolumeResponse{}
-	err = s.alone(volumeID, func() error {
+	err = s.withVolumeLock(volumeID, func() error {
 		mount, disk, err := s.awaitSize(ctx, volumeID, path, required)
 		if err != nil {
 			return err
 		}
 		response.CapacityBytes = max(disk.Bytes, required)
 		if mount.Filesystem == "" {
-			return nil
+			return s.machine.GrowBinds(disk)
 		}
-		return s.fillMounted(ctx, disk, mount.Filesystem)
+		return s.growMounted(ctx, disk, mount.Filesystem)
 	})
 	if err != nil {
 		return nil, err
@@ -57,7 +57,7 @@ func (s *Server) awaitSize(ctx context.Context, volumeID, path string, required 
 	for start := time.Now(); ; {
 		mount, disk, err := s.mounted(volumeID, path, codes.NotFound)
 		// With no size given, only a rescan can tell whether the disk has grown.
-		if err != nil || disk.Bytes+slack >= required && (required > 0 || !rescanned.IsZero()) {
+		if err != nil || disk.Bytes+sizeTolerance >= required && (required > 0 || !rescanned.IsZero()) {
 			return mount, disk, err
 		}
 		if time.Since(rescanned) >= scanInterval {
@@ -76,8 +76,8 @@ func (s *Server) awaitSize(ctx context.Context, volumeID, path string, required 
 	}
 }
 
-// fillMounted works through a writable mount, since the pod's own may be read-only.
-func (s *Server) fillMounted(ctx context.Context, disk host.Disk, fsType string) error {
+// growMounted works through a writable mount, since the pod's own may be read-only.
+func (s *Server) growMounted(ctx context.Context, disk host.Disk, fsType string) error {
 	if !host.Manages(fsType) {
 		return refuse("a filesystem of type %s must be grown by hand", fsType)
 	}
@@ -89,19 +89,19 @@ func (s *Server) fillMounted(ctx context.Context, disk host.Disk, fsType string)
 	if at < 0 {
 		return refuse("it is mounted read-only, so its filesystem cannot grow")
 	}
-	return s.fill(ctx, disk, fsType, mounts[at].Path)
+	return s.growFilesystem(ctx, disk, fsType, mounts[at].Path)
 }
 
-// fill grows a filesystem that is smaller than its disk, and confirms the result.
-func (s *Server) fill(ctx context.Context, disk host.Disk, fsType, mountPath string) error {
+// growFilesystem grows a filesystem that is smaller than its disk, and confirms the result.
+func (s *Server) growFilesystem(ctx context.Context, disk host.Disk, fsType, mountPath string) error {
 	before, err := s.machine.FilesystemBytes(ctx, disk, fsType, mountPath)
-	if err != nil || before+slack >= disk.Bytes {
+	if err != nil || before+sizeTolerance >= disk.Bytes {
 		return err
 	}
 	if mountPath != "" && !s.machine.GrowsMounted(fsType) {
 		return refuse("growing a mounted %s needs CAP_SYS_RESOURCE, which the node plugin lacks", fsType)
 	}
-	if err := s.recheck(disk); err != nil {
+	if err := s.confirm(disk); err != nil {
 		return err
 	}
 	if err := s.machine.Grow(ctx, disk, fsType, mountPath); err != nil {
@@ -111,7 +111,7 @@ func (s *Server) fill(ctx context.Context, disk host.Disk, fsType, mountPath str
 	if err != nil {
 		return err
 	}
-	if after+slack < disk.Bytes {
+	if after+sizeTolerance < disk.Bytes {
 		return fmt.Errorf("after growing, the filesystem covers only %d of the %d bytes of %s", after, disk.Bytes, disk)
 	}
 	klog.FromContext(ctx).V(2).Info("Grew a filesystem", "disk", disk.Name, "from", before, "to", after)

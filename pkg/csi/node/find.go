@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"io"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -24,56 +25,129 @@ const (
 	scanAfter = time.Second
 	// scanInterval is shared by all waiting volumes, since one scan serves them all.
 	scanInterval = 5 * time.Second
-	// trustAfter gives a disk with the right serial time to appear before the last resort.
+	// trustAfter gives a disk with the right serial time to appear before the device path is trusted.
 	trustAfter = 5 * time.Second
 )
 
-// find waits for the volume's disk.
-func (s *Server) find(ctx context.Context, u use) (host.Disk, error) {
+// find waits for the volume's disk and holds it open. The caller closes it.
+func (s *Server) find(ctx context.Context, u volumeUse) (host.Disk, io.Closer, error) {
 	var addresses []metadata.Device
 	var askedCloud bool
 	for start := time.Now(); ; {
-		disks, err := s.machine.Disks()
+		disks, err := s.currentDisks(ctx)
 		if err != nil {
-			return host.Disk{}, err
+			return host.Disk{}, nil, err
 		}
 		waited := time.Since(start)
-		disk, found, err := s.bySerial(u.volumeID, disks)
+		disk, found, err := bySerial(u.volumeID, disks)
 		if !found && err == nil && waited >= trustAfter && s.options.Settings().TrustDevicePath {
 			if !askedCloud {
 				addresses, askedCloud = s.diskAddresses(ctx), true
 			}
-			disk, found, err = s.byCloudsWord(u, addresses, disks)
+			disk, found, err = s.byDevicePath(u, addresses, disks)
 		}
 		if err != nil {
-			return host.Disk{}, err
+			return host.Disk{}, nil, err
 		}
-		// The kernel lists a disk a moment before it has a size and a file in /dev.
-		missing := status.Error(codes.NotFound, "no disk on this node has the volume's serial; it has "+list(disks))
+		notYet := status.Error(codes.NotFound, "no disk on this node has the volume's serial; it has "+list(disks))
 		if found {
-			if missing = s.checkReady(disk); missing == nil {
-				return disk, nil
+			// The kernel lists a disk a moment before it has a size and a file in /dev.
+			var held io.Closer
+			if disk, held, notYet = s.hold(disk); notYet == nil {
+				return disk, held, nil
 			}
 		}
-		if waited >= scanAfter && !found && s.scans.Allow() {
-			if err := s.machine.ScanForDisks(); err != nil {
-				klog.FromContext(ctx).Error(err, "Could not scan for new disks")
-			}
+		if waited >= scanAfter && (!found || disk.State == host.Offline) && s.scans.Allow() {
+			s.inBackground(ctx, "scan for new disks", s.machine.ScanForDisks)
 		}
 		if waited >= diskWait || !pause(ctx) {
-			return host.Disk{}, missing
+			return host.Disk{}, nil, notYet
 		}
 	}
 }
 
-func (s *Server) checkReady(disk host.Disk) error {
-	if disk.Bytes == 0 || disk.Offline {
-		return status.Errorf(codes.Unavailable, "%s is offline or has no size", disk)
+// currentDisks lists the disks that are attached, and has the stale ones removed: each hides the
+// next volume at its address.
+func (s *Server) currentDisks(ctx context.Context) ([]host.Disk, error) {
+	disks, err := s.machine.Disks()
+	for _, disk := range disks {
+		if disk.State.Stale() {
+			s.inBackground(ctx, "remove the stale device "+disk.Name, func() error {
+				return s.machine.RemoveStale(disk)
+			})
+		}
 	}
-	return s.machine.CheckDevice(disk)
+	return slices.DeleteFunc(disks, func(d host.Disk) bool { return d.State.Stale() }), err
 }
 
-// pause waits for the next look, and is false if the caller has given up.
+// inBackground starts a job unless it is running. A job can block for as long as an adapter is busy.
+func (s *Server) inBackground(ctx context.Context, job string, work func() error) {
+	end, ok := s.jobs.Begin(job)
+	if !ok {
+		return
+	}
+	go func() {
+		defer end()
+		if err := work(); err != nil {
+			klog.FromContext(ctx).Error(err, "Could not "+job)
+		}
+	}()
+}
+
+// hold opens the disk, and returns it as it is while open.
+func (s *Server) hold(disk host.Disk) (host.Disk, io.Closer, error) {
+	if disk.State == host.Offline {
+		return disk, nil, status.Errorf(codes.Unavailable, "the kernel has taken %s offline", disk)
+	}
+	held, err := s.machine.Hold(disk)
+	if err != nil {
+		return disk, nil, err
+	}
+	if disk, err = s.withCurrentSize(disk); err != nil {
+		_ = held.Close()
+		return disk, nil, err
+	}
+	return disk, held, nil
+}
+
+// withCurrentSize rescans the disk, since the volume may have grown with no event.
+func (s *Server) withCurrentSize(disk host.Disk) (host.Disk, error) {
+	// A rescan overwrites the serial that the kernel cached, and with it the sign of a stale device.
+	if err := s.confirm(disk); err != nil {
+		return disk, err
+	}
+	// Where sysfs is read-only, the size that the kernel has is the best there is.
+	rescanErr := s.machine.RescanSize(disk)
+	now, err := s.reread(disk)
+	switch {
+	case err != nil || now.Bytes > 0:
+		return now, err
+	case rescanErr != nil:
+		return now, status.Errorf(codes.Unavailable, "%s has no size, and the rescan failed: %v", disk, rescanErr)
+	}
+	return now, status.Errorf(codes.Unavailable, "%s has no size", disk)
+}
+
+// confirm fails unless the device still says that it is the same disk.
+func (s *Server) confirm(disk host.Disk) error {
+	_, err := s.reread(disk)
+	return err
+}
+
+func (s *Server) reread(disk host.Disk) (host.Disk, error) {
+	now, found, err := s.machine.DiskNumbered(disk.Number)
+	switch {
+	case err != nil:
+		return disk, err
+	case found && (now.State == host.Unresponsive || now.State == host.Offline):
+		return disk, status.Errorf(codes.Unavailable, "%s does not answer; see the node's kernel log", disk)
+	case !found || now.State.Stale() || now.Name != disk.Name || !slices.Equal(now.Serials, disk.Serials):
+		return disk, status.Errorf(codes.Aborted, "%s was detached during the operation", disk)
+	}
+	return now, nil
+}
+
+// pause waits for the next poll, and is false if the caller has given up.
 func pause(ctx context.Context) bool {
 	select {
 	case <-ctx.Done():
@@ -83,28 +157,20 @@ func pause(ctx context.Context) bool {
 	}
 }
 
-// bySerial picks the one disk that says it is the volume. Links never choose it, but one
-// that leads to another disk shows that udev and the kernel disagree about this node.
-func (s *Server) bySerial(volumeID string, disks []host.Disk) (host.Disk, bool, error) {
-	for _, link := range s.machine.Links(volumeID) {
-		if disk, ok := named(disks, link.Disk); ok && !disk.Holds(volumeID) && !s.trusts(disk) {
-			return host.Disk{}, false, refuse("the link %s is stale: it leads to %s. "+
-				`Run "udevadm trigger --subsystem-match=block" on the node, or remove the link`, link.Path, disk)
-		}
-	}
-	// A SCSI disk that was unplugged can linger, offline, beside its successor.
+// bySerial picks the one disk that has the volume's serial.
+func bySerial(volumeID string, disks []host.Disk) (host.Disk, bool, error) {
 	holders := slices.DeleteFunc(slices.Clone(disks), func(d host.Disk) bool { return !d.Holds(volumeID) })
-	if online := slices.DeleteFunc(slices.Clone(holders),
-		func(d host.Disk) bool { return d.Offline }); len(online) > 0 {
-		holders = online
-	}
-	switch len(holders) {
-	case 0:
+	// A disk that was unplugged can linger beside its successor, offline or silent.
+	running := slices.DeleteFunc(slices.Clone(holders), func(d host.Disk) bool { return d.State != host.Running })
+	switch {
+	case len(holders) == 0:
 		return host.Disk{}, false, nil
-	case 1:
-		return holders[0], true, nil
+	case len(running) == 0:
+		return holders[len(holders)-1], true, nil // hold refuses it unless it answers by then.
+	case len(running) == 1:
+		return running[0], true, nil
 	}
-	return host.Disk{}, false, refuse("several disks have the volume's serial: %s", list(holders))
+	return host.Disk{}, false, refuse("several disks have the volume's serial: %s", list(running))
 }
 
 // trusts reports whether the operator allows this disk to pass for a volume without proof.
@@ -120,26 +186,26 @@ func (s *Server) diskAddresses(ctx context.Context) []metadata.Device {
 	return devices
 }
 
-// byCloudsWord is the last resort: the bus address in instance metadata, or else the device
-// name of the attachment.
-func (s *Server) byCloudsWord(u use, addresses []metadata.Device, disks []host.Disk) (host.Disk, bool, error) {
+// byDevicePath is the last resort: the bus address in instance metadata, or else the device name of
+// the attachment.
+func (s *Server) byDevicePath(u volumeUse, addresses []metadata.Device, disks []host.Disk) (host.Disk, bool, error) {
 	name := filepath.Base(u.publishContext[contract.DevicePath])
 	for _, at := range addresses {
 		if at.Type != "disk" || at.Serial != u.volumeID {
 			continue
 		}
-		if links := s.machine.LinksAt(at.Bus, at.Address); len(links) == 1 {
-			name = links[0].Disk
+		if names := s.machine.DisksAt(at.Bus, at.Address); len(names) == 1 {
+			name = names[0]
 		}
 	}
-	disk, ok := named(disks, name)
-	if !ok {
+	at := slices.IndexFunc(disks, func(d host.Disk) bool { return d.Name == name })
+	if at < 0 {
 		return host.Disk{}, false, nil
 	}
-	if disk.NamesAVolume() {
-		return host.Disk{}, false, refuse("the cloud names %s, which is another volume", disk)
+	if disks[at].NamesAVolume() {
+		return host.Disk{}, false, refuse("the cloud names %s, which is another volume", disks[at])
 	}
-	return disk, true, nil
+	return disks[at], true, nil
 }
 
 // checkUnused keeps a disk that has no proof of identity from being the node's root disk,
@@ -153,45 +219,6 @@ func (s *Server) checkUnused(volumeID string, disk host.Disk) error {
 		return refuse("the cloud names %s, which this node already uses", disk)
 	}
 	return err
-}
-
-// diskBehind returns the disk of a mount. If that is not the volume, wrong says what it is.
-func (s *Server) diskBehind(volumeID string, mount host.Mount) (disk host.Disk, wrong string, err error) {
-	disk, found, err := s.machine.DiskNumbered(mount.Device)
-	switch {
-	case err != nil:
-		return disk, "", err
-	case !found:
-		return disk, mount.Path + " holds no attached disk", nil
-	case !disk.Holds(volumeID) && !s.trusts(disk):
-		return disk, mount.Path + " holds " + disk.String() + ", which is not this volume", nil
-	}
-	return disk, "", nil
-}
-
-// mounted returns what is mounted at path, or an error with the given code if that is not
-// the volume.
-func (s *Server) mounted(volumeID, path string, code codes.Code) (host.Mount, host.Disk, error) {
-	mount, found, err := s.machine.MountAt(path)
-	if err != nil {
-		return mount, host.Disk{}, err
-	}
-	if !found {
-		return mount, host.Disk{}, status.Errorf(code, "nothing is mounted at %s", path)
-	}
-	disk, wrong, err := s.diskBehind(volumeID, mount)
-	if wrong != "" {
-		err = status.Error(code, wrong)
-	}
-	return mount, disk, err
-}
-
-func named(disks []host.Disk, name string) (host.Disk, bool) {
-	at := slices.IndexFunc(disks, func(d host.Disk) bool { return d.Name == name })
-	if at < 0 {
-		return host.Disk{}, false
-	}
-	return disks[at], true
 }
 
 // list describes a few disks, briefly enough for an Event.

@@ -64,7 +64,7 @@ func TestTwoDisksWithOneSerial(t *testing.T) {
 		g.Attach(volumeB, gib, func(d *host.Disk) { d.Serials = []string{volumeA} })
 		wantError(t, g.stage(claim{id: volumeA}), codes.FailedPrecondition, "several disks")
 
-		g.Attach(volumeB, gib, func(d *host.Disk) { d.Offline = true })
+		g.Attach(volumeB, gib, func(d *host.Disk) { d.State = host.Offline })
 		must(t, g.stage(claim{id: volumeA}))
 		equal(t, "formats of the offline disk", g.store.Volume(volumeB).Formats, 0)
 	})
@@ -146,7 +146,7 @@ func TestABusAddressBeatsTheDeviceName(t *testing.T) {
 	inGuest(t, func(t *testing.T, g *guest) {
 		scratch := g.Attach("scratch", gib, noSerial)
 		g.Attach(volumeA, gib, noSerial)
-		g.Link("scsi-0:0:0:1", "vdc")
+		g.SetAddress("scsi", "0:0:0:1", "vdc")
 		g.metadata.Attached = []metadata.Device{{Type: "disk", Serial: volumeA, Bus: "scsi", Address: "0:0:0:1"}}
 		c := claim{id: volumeA, publish: cloudNames(scratch)}
 		wantError(t, g.stage(c), codes.NotFound, "no disk")
@@ -154,5 +154,50 @@ func TestABusAddressBeatsTheDeviceName(t *testing.T) {
 		g.settings.TrustDevicePath = true
 		must(t, g.stage(c))
 		equal(t, "formats", g.store.Volume(volumeA).Formats, 1)
+	})
+}
+
+func TestAStaleDeviceIsRemovedAndNeverUsed(t *testing.T) {
+	for state, reason := range map[host.State]string{host.Unplugged: "DiskMissing", host.Replaced: "WrongDisk"} {
+		inGuest(t, func(t *testing.T, g *guest) {
+			stale := func(d *host.Disk) { d.State = state }
+			c := claim{id: volumeA}
+			g.Attach(volumeA, gib, stale)
+			wantError(t, g.stage(c), codes.NotFound, "no disk")
+			equal(t, "formats", g.store.Volume(volumeA).Formats, 0)
+
+			g.Attach(volumeA, gib)
+			g.start(c)
+			g.Attach(volumeA, gib, stale)
+			equal(t, "health", g.health(c), reason)
+			disks, err := g.Disks()
+			must(t, err)
+			equal(t, "disks left", len(disks), 1)
+		})
+	}
+}
+
+func TestADiskThatDoesNotAnswerIsNotUsed(t *testing.T) {
+	for state, reason := range map[host.State]string{
+		host.Unresponsive: "DiskUnresponsive", host.Offline: "DiskOffline",
+	} {
+		inGuest(t, func(t *testing.T, g *guest) {
+			c := claim{id: volumeA}
+			g.Attach(volumeA, gib)
+			g.start(c)
+			g.Attach(volumeA, gib, func(d *host.Disk) { d.State = state })
+			equal(t, "health", g.health(c), reason)
+			g.stop(c)
+			wantError(t, g.stage(c), codes.Unavailable, "/dev/vdb")
+		})
+	}
+}
+
+func TestADeviceThatCarriesAnotherVolumesMountIsRefused(t *testing.T) {
+	inGuest(t, func(t *testing.T, g *guest) {
+		g.Attach(volumeA, gib)
+		g.start(claim{id: volumeA})
+		g.Attach(volumeA, gib, func(d *host.Disk) { d.Serials = []string{volumeB} })
+		wantError(t, g.stage(claim{id: volumeB}), codes.FailedPrecondition, "staged as another volume")
 	})
 }

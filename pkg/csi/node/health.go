@@ -21,7 +21,7 @@ func (s *Server) NodeGetVolumeHealth(
 	}
 	found, err := s.diagnose(volumeID, request.GetVolumePublishPath(), request.GetStagingTargetPath())
 	if err != nil {
-		return nil, about(volumeID, err)
+		return nil, withVolumeID(volumeID, err)
 	}
 	health := &csi.VolumeHealth{VolumeId: volumeID}
 	if found != nil {
@@ -52,30 +52,28 @@ func (s *Server) diagnose(volumeID string, paths ...string) (*problem, error) {
 	if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(disks, func(d host.Disk) bool { return !d.Offline && (d.Holds(volumeID) || s.trusts(d)) }) {
+	if slices.ContainsFunc(disks, func(d host.Disk) bool {
+		return d.State == host.Running && (d.Holds(volumeID) || s.trusts(d))
+	}) {
 		return nil, nil
 	}
-	return inaccessible("DiskMissing", "No working disk on this node has the volume's serial."), nil
+	return inaccessible(diskMissing, "No working disk on this node has the volume's serial."), nil
 }
 
 func (s *Server) diagnoseMount(volumeID string, mount host.Mount) (*problem, error) {
-	disk, wrong, err := s.diskBehind(volumeID, mount)
+	_, fault, err := s.diskBehind(volumeID, mount)
 	switch {
 	case err != nil:
 		return nil, err
-	case wrong != "" && disk.Name == "":
-		return inaccessible("DiskMissing", wrong), nil
-	case wrong != "":
-		return inaccessible("WrongDisk", wrong), nil
-	case disk.Offline:
-		return inaccessible("DiskOffline", "The kernel has taken "+disk.String()+" offline."), nil
+	case fault != nil:
+		return inaccessible(fault.reason, fault.message), nil
 	case mount.Filesystem == "":
 		return nil, nil
 	}
 	if _, _, err := s.machine.Usage(mount.Path); err != nil {
 		return inaccessible("FilesystemFailed", err.Error()), nil
 	}
-	if mount.Halted {
+	if mount.WritesStopped {
 		return &problem{
 			Status: csi.VolumeHealthErrorType_DEGRADED, Reason: "FilesystemReadOnly",
 			Message: "The filesystem has stopped taking writes; the node's kernel log says why.",

@@ -62,7 +62,7 @@ func (s *Server) attachLimit() (int, error) {
 		limit = busLimit(bus)
 	}
 	for _, disk := range disks {
-		if disk.Bus != bus {
+		if disk.Bus != bus || disk.State.Stale() {
 			continue
 		}
 		ours, err := s.isOurs(disk)
@@ -111,7 +111,8 @@ func (s *Server) isOurs(disk host.Disk) (bool, error) {
 	if slices.ContainsFunc(mounts, func(m host.Mount) bool { return strings.Contains(m.Path, "/kubernetes.io/csi/") }) {
 		return true, nil
 	}
-	if !disk.NamesAVolume() {
+	// A disk that does not run cannot be opened, and must not keep the node from registering.
+	if !disk.NamesAVolume() || disk.State != host.Running {
 		return false, nil
 	}
 	used, err := s.machine.InUse(disk)

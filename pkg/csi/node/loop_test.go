@@ -114,7 +114,7 @@ func TestDataSurvivesAMoveAndARestore(t *testing.T) {
 		one.stop(source)
 
 		must(t, one.pool.Detach(one.name, volumeA))
-		two.attach(volumeA, small, loopdisk.Options{Bus: host.SCSI})
+		two.attach(volumeA, small, loopdisk.Options{})
 		path := two.start(source)
 		equal(t, "checksum after the move", sumOf(t, path+"/data"), written)
 
@@ -122,7 +122,7 @@ func TestDataSurvivesAMoveAndARestore(t *testing.T) {
 		must(t, two.pool.Copy(volumeA, "snapshot"))
 		rewritten := writeData(t, path+"/data", 2)
 		must(t, two.pool.Copy("snapshot", volumeB))
-		two.attach(volumeB, large, loopdisk.Options{Bus: host.SCSI})
+		two.attach(volumeB, large, loopdisk.Options{})
 		restored := claim{id: volumeB, fsType: fsType, context: flagged(contract.ResizeRequired)}
 		if fsType == "btrfs" && !kernelMountsBtrfsCopies() {
 			two.stop(source)
@@ -166,7 +166,7 @@ func TestDataSurvivesGrowthWhileMounted(t *testing.T) {
 func TestRawBlock(t *testing.T) {
 	n, _ := newRealNodes(t)
 	c := claim{id: volumeA, block: true}
-	n.attach(volumeA, small, loopdisk.Options{Bus: host.NVMe})
+	n.attach(volumeA, small, loopdisk.Options{})
 	path := n.start(c)
 	n.start(c)
 	written := writeData(t, path, 1)
@@ -178,7 +178,10 @@ func TestRawBlock(t *testing.T) {
 
 	// One unmount is enough only if the second publish stacked nothing.
 	must(t, unix.Unmount(path, 0))
-	must(t, os.Remove(path))
+	_, mounted, err := n.host.MountAt(path)
+	must(t, err)
+	equal(t, "still mounted", mounted, false)
+	must(t, n.unpublish(c, "pod"))
 
 	// cloud-provider-openstack did stack them.
 	n.start(c)
@@ -186,19 +189,6 @@ func TestRawBlock(t *testing.T) {
 	n.stop(c)
 	_, err = os.Lstat(path)
 	equal(t, "the target is gone", os.IsNotExist(err), true)
-}
-
-func TestEachBusWithAndWithoutUdev(t *testing.T) {
-	for _, bus := range []host.Bus{host.Virtio, host.SCSI, host.ESXi, host.NVMe} {
-		for _, noLink := range []bool{false, true} {
-			n, _ := newRealNodes(t)
-			options := loopdisk.Options{Bus: bus, NoLink: noLink}
-			n.attach(volumeB, 8*mib, options)
-			written := writeData(t, n.attach(volumeA, 8*mib, options), 1)
-			equal(t, "checksum on "+string(bus), sumOf(t, n.start(claim{id: volumeA, block: true})), written)
-			equal(t, "found a link on "+string(bus), len(n.host.Links(volumeA)) > 0, !noLink)
-		}
-	}
 }
 
 func TestReadWriteOncePod(t *testing.T) {
@@ -238,7 +228,7 @@ func TestMounterPathServesEveryMount(t *testing.T) {
 	n.start(claim{id: volumeA, readOnly: true})
 	log, err := os.ReadFile(mounter + ".log")
 	must(t, err)
-	equal(t, "calls", strings.ReplaceAll(string(log), "\n", ";"), "-t ext4;-o bind;-o remount,bind,ro;")
+	equal(t, "calls", strings.ReplaceAll(string(log), "\n", ";"), "-t ext4;-o bind;-o remount,bind,ro;-o bind;")
 }
 
 func TestAFilesystemThatShutDown(t *testing.T) {

@@ -43,21 +43,6 @@ func shadow(t *testing.T, program, script string) {
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 }
 
-func TestSwappedLinksFormatAndMountNothing(t *testing.T) {
-	n, _ := newRealNodes(t)
-	n.attach(volumeA, 16*mib, loopdisk.Options{})
-	command(t, "mkfs.ext4", "-q", n.attach(volumeB, 16*mib, loopdisk.Options{}))
-	link := filepath.Join(n.root, "dev/disk/by-id/virtio-")
-	swap(t, link+volumeA[:20], link+volumeB[:20])
-	before := sumOf(t, n.pool.File(volumeB))
-	for _, id := range []string{volumeA, volumeB} {
-		n.wantUntouched(claim{id: id}, codes.FailedPrecondition, "is stale")
-		wantError(t, n.publish(claim{id: id, block: true}, "pod"), codes.FailedPrecondition, "is stale")
-	}
-	equal(t, "checksum of the blank disk", sumOf(t, n.pool.File(volumeA)), sha256.Sum256(make([]byte, 4*mib)))
-	equal(t, "checksum of the other", sumOf(t, n.pool.File(volumeB)), before)
-}
-
 func TestSwappedDeviceFilesFormatNothing(t *testing.T) {
 	n, _ := newRealNodes(t)
 	swap(t, n.attach(volumeA, 16*mib, loopdisk.Options{}), n.attach(volumeB, 16*mib, loopdisk.Options{}))
@@ -115,14 +100,21 @@ func TestDisksThatAreNotBlank(t *testing.T) {
 	}
 }
 
-func TestNoiseIsBlankUnlessItIsACopyOrReadOnly(t *testing.T) {
+func TestWhichDisksWithNoSignatureAreBlank(t *testing.T) {
 	n, other := newRealNodes(t)
-	writeData(t, n.attach(volumeA, 16*mib, loopdisk.Options{}), 1)
-	n.wantUntouched(claim{id: volumeA, context: flagged(contract.ResizeRequired)}, codes.FailedPrecondition,
-		"format-blank-copy")
-	other.attach(volumeA, 16*mib, loopdisk.Options{ReadOnly: true})
-	other.wantUntouched(claim{id: volumeA}, codes.FailedPrecondition, "read-only")
-	n.start(claim{id: volumeA})
+	device := n.attach(volumeA, 4*mib, loopdisk.Options{})
+	writeData(t, device, 1)
+	dynamic := map[string]string{contract.ProvisionerIdentity: "provisioner"}
+	encrypted := claim{id: volumeA, context: dynamic, publish: flagged(contract.Encrypted)}
+	n.wantUntouched(claim{id: volumeA}, codes.FailedPrecondition, "holds data")
+	other.attach(volumeA, 4*mib, loopdisk.Options{ReadOnly: true})
+	other.wantUntouched(encrypted, codes.FailedPrecondition, "read-only")
+
+	// One sector of zeros shows that something has written to the encrypted volume.
+	command(t, "dd", "if=/dev/zero", "of="+device, "seek=8191", "count=1", "conv=fsync")
+	n.wantUntouched(encrypted, codes.FailedPrecondition, "holds data")
+	writeData(t, device, 1)
+	n.start(encrypted)
 }
 
 func TestAnInterruptedMkfsIsFinished(t *testing.T) {

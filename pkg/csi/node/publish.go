@@ -1,10 +1,9 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"path/filepath"
-	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -15,7 +14,7 @@ import (
 
 // publication is one pod's view of a volume.
 type publication struct {
-	use
+	volumeUse
 	staging, target string
 	forReading      bool
 }
@@ -28,7 +27,7 @@ func (s *Server) NodePublishVolume(
 	if err != nil {
 		return nil, err
 	}
-	p := publication{use: u, forReading: request.GetReadonly() || u.readOnly()}
+	p := publication{volumeUse: u, forReading: request.GetReadonly() || u.readOnly()}
 	if p.target, err = cleanPath("target path", request.GetTargetPath()); err != nil {
 		return nil, err
 	}
@@ -38,7 +37,7 @@ func (s *Server) NodePublishVolume(
 	if p.staging, err = cleanPath("staging target path", request.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
-	if err := s.alone(u.volumeID, func() error { return s.publish(ctx, p) }); err != nil {
+	if err := s.withVolumeLock(u.volumeID, func() error { return s.publish(ctx, p) }); err != nil {
 		return nil, err
 	}
 	return &csi.NodePublishVolumeResponse{}, nil
@@ -48,94 +47,91 @@ func (s *Server) NodePublishVolume(
 func (s *Server) NodeUnpublishVolume(
 	_ context.Context, request *csi.NodeUnpublishVolumeRequest,
 ) (*csi.NodeUnpublishVolumeResponse, error) {
-	if err := s.release(request.GetVolumeId(), "target path", request.GetTargetPath()); err != nil {
+	if err := s.releaseRequested(request.GetVolumeId(), "target path", request.GetTargetPath()); err != nil {
 		return nil, err
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, nil
 }
 
 func (s *Server) publish(ctx context.Context, p publication) error {
-	_, published, err := s.machine.MountAt(p.target)
+	if published, err := s.alreadyPublished(p); err != nil || published {
+		return err
+	}
+	err := s.bind(ctx, p)
+	if err == nil {
+		_, _, err = s.mounted(p.volumeID, p.target, codes.Internal)
+	}
 	if err != nil {
-		return err
+		return errors.Join(err, s.release(p.volumeID, p.target))
 	}
-	if published {
-		return s.finishPublishing(ctx, p)
-	}
-	if err := s.bind(ctx, p); err != nil {
-		return err
-	}
-	s.writable.Delete(p.target)
-	if err := s.finishPublishing(ctx, p); err != nil {
-		return errors.Join(err, s.machine.Release(p.target))
+	if !p.forReading {
+		s.writable.Store(p.target, struct{}{})
 	}
 	return nil
+}
+
+// alreadyPublished checks a mounted target against the request.
+func (s *Server) alreadyPublished(p publication) (bool, error) {
+	if mounted, err := s.stillMounted(p.volumeID, p.target); err != nil || !mounted {
+		return false, err
+	}
+	mount, disk, err := s.mounted(p.volumeID, p.target, codes.AlreadyExists)
+	if err != nil {
+		return false, err
+	}
+	_, publishedWritable := s.writable.Load(p.target)
+	switch {
+	case p.block != (mount.Filesystem == ""),
+		p.forReading && publishedWritable,
+		!p.forReading && mount.ReadOnly && !disk.ReadOnly:
+		return false, status.Errorf(codes.AlreadyExists, "it is already published at %s in another way (read-only: %t)",
+			p.target, mount.ReadOnly)
+	case p.forReading && !mount.ReadOnly:
+		// Older drivers left read-only targets writable on the node. Only a new mount changes that there.
+		return false, s.machine.Release(p.target)
+	case !p.forReading:
+		s.writable.Store(p.target, struct{}{})
+	}
+	return true, nil
 }
 
 func (s *Server) bind(ctx context.Context, p publication) error {
-	disk, err := s.source(ctx, p)
+	if p.block {
+		return s.bindDisk(ctx, p)
+	}
+	// Without this check, an empty folder on the node's root disk could be bound.
+	_, disk, err := s.mounted(p.volumeID, p.staging, codes.FailedPrecondition)
 	if err != nil {
 		return err
 	}
-	if p.mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER {
-		if err := s.checkSoleUser(disk, p.staging); err != nil {
-			return err
-		}
+	if err := s.checkSoleUser(p, disk); err != nil {
+		return err
 	}
-	if p.block {
-		return s.machine.BindDisk(ctx, disk, p.target)
-	}
-	return s.machine.BindFolder(ctx, p.staging, p.target)
+	return s.machine.BindFolder(p.staging, p.target, p.forReading)
 }
 
-// source proves that what is about to be bound is the volume, and not, say, an empty folder
-// on the node's root disk.
-func (s *Server) source(ctx context.Context, p publication) (host.Disk, error) {
-	if p.block {
-		disk, err := s.find(ctx, p.use)
-		if err != nil {
-			return disk, err
-		}
-		return disk, s.checkUnused(p.volumeID, disk)
+func (s *Server) bindDisk(ctx context.Context, p publication) error {
+	disk, held, err := s.find(ctx, p.volumeUse)
+	if err != nil {
+		return err
 	}
-	_, disk, err := s.mounted(p.volumeID, p.staging, codes.FailedPrecondition)
-	return disk, err
+	defer held.Close()
+	if err := cmp.Or(s.checkUnused(p.volumeID, disk), s.checkSoleUser(p, disk)); err != nil {
+		return err
+	}
+	return s.machine.BindDisk(disk, p.target, p.forReading)
 }
 
 // checkSoleUser enforces ReadWriteOncePod.
-func (s *Server) checkSoleUser(disk host.Disk, staging string) error {
-	mounts, err := s.machine.MountsOf(disk)
-	if err != nil {
-		return err
+func (s *Server) checkSoleUser(p publication, disk host.Disk) error {
+	if p.mode != csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER {
+		return nil
 	}
-	// The staging mount can show under several prefixes, through links and bound parents.
-	ending := "/" + filepath.Base(staging)
+	mounts, err := s.machine.MountsOf(disk)
 	for _, mount := range mounts {
-		if mount.Filesystem == "" || !strings.HasSuffix(mount.Path, ending) {
+		if !isStagingMount(mount, p.staging) {
 			return refuse("it allows a single writer, and is already published at %s", mount.Path)
 		}
 	}
-	return nil
-}
-
-// finishPublishing checks a mounted target against the request and does what is left.
-func (s *Server) finishPublishing(ctx context.Context, p publication) error {
-	mount, disk, err := s.mounted(p.volumeID, p.target, codes.AlreadyExists)
-	if err != nil {
-		return err
-	}
-	_, promisedWritable := s.writable.Load(p.target)
-	switch {
-	case p.block != (mount.Filesystem == ""),
-		p.forReading && promisedWritable,
-		!p.forReading && mount.ReadOnly && !disk.ReadOnly:
-		return status.Errorf(codes.AlreadyExists, "it is already published at %s in another way (read-only: %t)",
-			p.target, mount.ReadOnly)
-	case !p.forReading:
-		s.writable.Store(p.target, struct{}{})
-	case !mount.ReadOnly:
-		// Also reached after a restart: the flag stayed in the old container's mount namespace.
-		return s.machine.MakeReadOnly(ctx, p.target)
-	}
-	return nil
+	return err
 }

@@ -36,13 +36,13 @@ func TestAReadOnlyTargetIsNeverLeftWritable(t *testing.T) {
 		c := claim{id: volumeA, readOnly: true}
 		g.Attach(volumeA, gib)
 		must(t, g.stage(c))
-		g.Before = func(string) error { return errors.New("no remount") }
-		wantError(t, g.publish(c, "pod"), codes.Internal, "no remount")
+		g.Before = func(string) error { return errors.New("no mount") }
+		wantError(t, g.publish(c, "pod"), codes.Internal, "no mount")
 		equal(t, "mounts", len(g.Mounts()), 1)
 
-		// A process that died between the two steps left this.
+		// The last release left this.
 		g.Before = nil
-		must(t, g.BindFolder(t.Context(), g.staging(c), g.target(c, "pod")))
+		must(t, g.BindFolder(g.staging(c), g.target(c, "pod"), false))
 		g.restart()
 		must(t, g.publish(c, "pod"))
 		equal(t, "writable", g.Write(g.target(c, "pod"), "x") == nil, false)

@@ -21,8 +21,8 @@ var (
 	fsTypeForm   = regexp.MustCompile(`^[a-z0-9]{0,32}$`)
 )
 
-// use is a volume with the way in which a pod wants it.
-type use struct {
+// volumeUse is a volume with the way in which a pod wants it.
+type volumeUse struct {
 	volumeID string
 	block    bool
 	// fsType is empty if the request leaves it open.
@@ -41,32 +41,32 @@ type useRequest interface {
 	GetPublishContext() map[string]string
 }
 
-func parseUse(request useRequest) (use, error) {
+func parseUse(request useRequest) (volumeUse, error) {
 	if contract.IsSet(request.GetVolumeContext(), contract.Ephemeral) {
-		return use{}, status.Error(codes.Unimplemented,
+		return volumeUse{}, status.Error(codes.Unimplemented,
 			"inline CSI volumes are not supported; use a generic ephemeral volume")
 	}
 	if err := checkVolumeID(request.GetVolumeId()); err != nil {
-		return use{}, err
+		return volumeUse{}, err
 	}
 	capability := request.GetVolumeCapability()
 	if capability.GetBlock() == nil && capability.GetMount() == nil {
-		return use{}, invalid("a volume capability with a block or mount access type is required")
+		return volumeUse{}, invalid("a volume capability with a block or mount access type is required")
 	}
-	u := use{
+	u := volumeUse{
 		volumeID: request.GetVolumeId(), block: capability.GetBlock() != nil,
 		fsType:        strings.ToLower(strings.TrimSpace(capability.GetMount().GetFsType())),
 		mode:          capability.GetAccessMode().GetMode(),
 		volumeContext: request.GetVolumeContext(), publishContext: request.GetPublishContext(),
 	}
 	if !fsTypeForm.MatchString(u.fsType) {
-		return use{}, invalid("%.40q is not a filesystem type such as ext4, xfs or btrfs", u.fsType)
+		return volumeUse{}, invalid("%.40q is not a filesystem type such as ext4, xfs or btrfs", u.fsType)
 	}
 	for _, entry := range capability.GetMount().GetMountFlags() {
 		for flag := range strings.SplitSeq(entry, ",") {
 			flag = strings.TrimSpace(flag)
 			if slices.Contains([]string{"bind", "rbind", "move", "remount"}, flag) {
-				return use{}, invalid("the mount option %q does not apply to a volume", flag)
+				return volumeUse{}, invalid("the mount option %q does not apply to a volume", flag)
 			}
 			if flag != "" {
 				u.flags = append(u.flags, flag)
@@ -77,17 +77,21 @@ func parseUse(request useRequest) (use, error) {
 }
 
 // readOnly reports whether the disk must not be formatted, repaired or grown.
-func (u use) readOnly() bool {
+func (u volumeUse) readOnly() bool {
 	return u.mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY ||
 		u.mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY ||
 		slices.Contains(u.flags, "ro")
 }
 
 // shared reports whether another node may have the disk mounted too.
-func (u use) shared() bool {
+func (u volumeUse) shared() bool {
 	return u.mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY ||
 		u.mode == csi.VolumeCapability_AccessMode_MULTI_NODE_SINGLE_WRITER ||
 		u.mode == csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
+}
+
+func (u volumeUse) isCopy() bool {
+	return contract.IsCopy(u.volumeContext, u.publishContext)
 }
 
 func checkVolumeID(id string) error {

@@ -1,13 +1,15 @@
-// Package node is the CSI node service. It needs no cloud: a disk is identified by its own
-// serial, which is read again before each format, mount and resize.
+// Package node is the CSI node service. It needs no cloud: the disk itself is asked for its serial,
+// and again before each format, check, mount and resize.
 package node
 
 import (
 	"context"
 	"fmt"
+	"io"
 	"sync"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/google/uuid"
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -22,14 +24,18 @@ import (
 type Machine interface {
 	Disks() ([]host.Disk, error)
 	DiskNumbered(number host.DeviceNumber) (host.Disk, bool, error)
-	Links(volumeID string) []host.Link
-	LinksAt(bus, address string) []host.Link
-	CheckDevice(disk host.Disk) error
+	DisksAt(bus, address string) []string
+	Hold(disk host.Disk) (io.Closer, error)
 	InUse(disk host.Disk) (bool, error)
 	ScanForDisks() error
 	RescanSize(disk host.Disk) error
+	RemoveStale(disk host.Disk) error
 
 	Inspect(ctx context.Context, disk host.Disk) (host.Content, error)
+	ReadsAs(disk host.Disk, pattern host.Pattern) (bool, error)
+	HasTraceOf(disk host.Disk, filesystem uuid.UUID) (bool, error)
+	FormatRecord(folder string) string
+	SetFormatRecord(folder, text string) error
 	Format(ctx context.Context, disk host.Disk, format host.Format) error
 	Repair(ctx context.Context, disk host.Disk, fsType string) error
 	GrowsMounted(fsType string) bool
@@ -38,10 +44,10 @@ type Machine interface {
 
 	MountAt(path string) (host.Mount, bool, error)
 	MountsOf(disk host.Disk) ([]host.Mount, error)
-	MountDisk(ctx context.Context, disk host.Disk, path, fsType string, options []string) error
-	BindFolder(ctx context.Context, source, path string) error
-	BindDisk(ctx context.Context, disk host.Disk, path string) error
-	MakeReadOnly(ctx context.Context, path string) error
+	MountDisk(disk host.Disk, path, fsType string, options []string) error
+	BindFolder(source, path string, readOnly bool) error
+	BindDisk(disk host.Disk, path string, readOnly bool) error
+	GrowBinds(disk host.Disk) error
 	Release(path string) error
 	Usage(path string) (space, inodes host.Usage, err error)
 }
@@ -69,8 +75,9 @@ type Server struct {
 
 	options Options
 	machine Machine
-	busy    inflight.Set
-	scans   *rate.Limiter
+	// busy holds the IDs of volumes, and jobs the names of background jobs.
+	busy, jobs inflight.Set
+	scans      *rate.Limiter
 	// writable holds the target paths that this process has published for writing.
 	writable sync.Map
 }
@@ -102,19 +109,20 @@ func (s *Server) NodeGetCapabilities(
 	return response, nil
 }
 
-// alone runs work unless another call is working on the volume. An error that has no gRPC
+// withVolumeLock runs work unless another call is working on the volume. An error that has no gRPC
 // code yet is a failure of the host.
-func (s *Server) alone(volumeID string, work func() error) error {
+func (s *Server) withVolumeLock(volumeID string, work func() error) error {
 	end, ok := s.busy.Begin(volumeID)
 	if !ok {
-		return status.Errorf(codes.Aborted, "another operation on volume %s is still running", volumeID)
+		return status.Errorf(codes.Aborted, "another operation on volume %s is still running. "+
+			"Checking, formatting or growing a large volume can take long", volumeID)
 	}
 	defer end()
-	return about(volumeID, work())
+	return withVolumeID(volumeID, work())
 }
 
-// about names the volume in an error, and keeps its code if it has one.
-func about(volumeID string, err error) error {
+// withVolumeID names the volume in an error, and keeps its code if it has one.
+func withVolumeID(volumeID string, err error) error {
 	if err == nil {
 		return nil
 	}

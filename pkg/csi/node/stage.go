@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -13,6 +14,12 @@ import (
 	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/csi/host"
 )
+
+// staging is a request to stage a volume.
+type staging struct {
+	volumeUse
+	path string
+}
 
 // NodeStageVolume finds the volume's disk and mounts its filesystem, making one if it is blank.
 func (s *Server) NodeStageVolume(
@@ -26,7 +33,7 @@ func (s *Server) NodeStageVolume(
 	if err != nil {
 		return nil, err
 	}
-	if err := s.alone(u.volumeID, func() error { return s.stage(ctx, u, path) }); err != nil {
+	if err := s.withVolumeLock(u.volumeID, func() error { return s.stage(ctx, staging{u, path}) }); err != nil {
 		return nil, err
 	}
 	return &csi.NodeStageVolumeResponse{}, nil
@@ -36,15 +43,14 @@ func (s *Server) NodeStageVolume(
 func (s *Server) NodeUnstageVolume(
 	_ context.Context, request *csi.NodeUnstageVolumeRequest,
 ) (*csi.NodeUnstageVolumeResponse, error) {
-	if err := s.release(request.GetVolumeId(), "staging target path", request.GetStagingTargetPath()); err != nil {
+	if err := s.releaseRequested(request.GetVolumeId(), "staging target path",
+		request.GetStagingTargetPath()); err != nil {
 		return nil, err
 	}
 	return &csi.NodeUnstageVolumeResponse{}, nil
 }
 
-// release does not ask what is mounted: a disk that has vanished, or a wrong one that another
-// driver mounted, must not keep a pod from ending.
-func (s *Server) release(volumeID, field, path string) error {
+func (s *Server) releaseRequested(volumeID, field, path string) error {
 	if err := checkVolumeID(volumeID); err != nil {
 		return err
 	}
@@ -52,48 +58,73 @@ func (s *Server) release(volumeID, field, path string) error {
 	if err != nil {
 		return err
 	}
-	return s.alone(volumeID, func() error {
-		s.writable.Delete(path)
-		return s.machine.Release(path)
-	})
+	return s.withVolumeLock(volumeID, func() error { return s.release(volumeID, path) })
 }
 
-func (s *Server) stage(ctx context.Context, u use, path string) error {
-	_, staged, err := s.machine.MountAt(path)
+func (s *Server) stage(ctx context.Context, st staging) error {
+	staged, err := s.stillMounted(st.volumeID, st.path)
 	if err != nil {
 		return err
 	}
 	if staged {
-		return s.finishStaging(ctx, u, path)
+		return s.finishStaging(ctx, st, codes.AlreadyExists)
 	}
-	disk, err := s.find(ctx, u)
+	disk, held, err := s.find(ctx, st.volumeUse)
 	if err != nil {
 		return err
 	}
-	if err := s.checkUnused(u.volumeID, disk); err != nil || u.block {
+	defer held.Close()
+	if err := s.checkUnused(st.volumeID, disk); err != nil || st.block {
 		return err
 	}
-	fsType, err := s.prepare(ctx, u, disk)
+	if err := s.checkNotStagedElsewhere(disk, st.path); err != nil {
+		return err
+	}
+	fsType, err := s.prepare(ctx, st, disk)
 	if err != nil {
 		return err
 	}
-	if err := s.recheck(disk); err != nil {
+	if err := s.machine.SetFormatRecord(st.path, ""); err != nil {
 		return err
 	}
-	if err := s.machine.MountDisk(ctx, disk, path, fsType, mountOptions(u, disk, fsType)); err != nil {
+	if err := s.confirm(disk); err != nil {
 		return err
 	}
-	// btrfs picks its device by UUID, which a copy shares with its source.
-	if _, _, err := s.mounted(u.volumeID, path, codes.Internal); err != nil {
-		return errors.Join(err, s.machine.Release(path))
+	if err := s.machine.MountDisk(disk, st.path, fsType, mountOptions(st.volumeUse, disk, fsType)); err != nil {
+		return err
 	}
-	klog.FromContext(ctx).V(2).Info("Staged a volume", "volume", u.volumeID, "disk", disk.Name, "type", fsType)
-	return s.finishStaging(ctx, u, path)
+	// The mount is checked too, since btrfs picks its device by a UUID that a copy shares with its
+	// source. After a failure kubelet does not unstage, so nothing may be left.
+	if err := s.finishStaging(ctx, st, codes.Internal); err != nil {
+		return errors.Join(err, s.release(st.volumeID, st.path))
+	}
+	klog.FromContext(ctx).V(2).Info("Staged a volume", "volume", st.volumeID, "disk", disk.Name, "type", fsType)
+	return nil
+}
+
+// checkNotStagedElsewhere catches a device that still carries the mount of the volume before. A
+// second mount of it would show that volume's files.
+func (s *Server) checkNotStagedElsewhere(disk host.Disk, path string) error {
+	mounts, err := s.machine.MountsOf(disk)
+	for _, mount := range mounts {
+		if isStagingMount(mount, path) {
+			return refuse("%s is still staged as another volume, at %s. Delete the pods that use that one",
+				disk, mount.Path)
+		}
+	}
+	return err
+}
+
+// isStagingMount goes by the last part of kubelet's staging paths, because one mount can show under
+// several prefixes, through links and bound parents.
+func isStagingMount(mount host.Mount, stagingPath string) bool {
+	return mount.Filesystem != "" && filepath.Base(mount.Path) == filepath.Base(stagingPath)
 }
 
 // finishStaging checks a mounted staging path against the request and does what is left.
-func (s *Server) finishStaging(ctx context.Context, u use, path string) error {
-	mount, disk, err := s.mounted(u.volumeID, path, codes.AlreadyExists)
+func (s *Server) finishStaging(ctx context.Context, st staging, mismatch codes.Code) error {
+	u, path := st.volumeUse, st.path
+	mount, disk, err := s.mounted(u.volumeID, path, mismatch)
 	if err != nil {
 		return err
 	}
@@ -106,28 +137,16 @@ func (s *Server) finishStaging(ctx context.Context, u use, path string) error {
 	if !growsAtStage(u, disk, mount.Filesystem) || !s.machine.GrowsMounted(mount.Filesystem) {
 		return nil
 	}
-	return s.fill(ctx, disk, mount.Filesystem, path)
+	return s.growFilesystem(ctx, disk, mount.Filesystem, path)
 }
 
 // growsAtStage is true for a copy, which may be larger than its source.
-func growsAtStage(u use, disk host.Disk, fsType string) bool {
+func growsAtStage(u volumeUse, disk host.Disk, fsType string) bool {
 	return contract.IsSet(u.volumeContext, contract.ResizeRequired) &&
 		!u.readOnly() && !disk.ReadOnly && host.Manages(fsType)
 }
 
-// recheck guards against a disk that was swapped for another during a slow step.
-func (s *Server) recheck(disk host.Disk) error {
-	now, found, err := s.machine.DiskNumbered(disk.Number)
-	if err != nil {
-		return err
-	}
-	if !found || now.Name != disk.Name || !slices.Equal(now.Serials, disk.Serials) {
-		return status.Errorf(codes.Aborted, "%s was detached during the operation", disk)
-	}
-	return nil
-}
-
-func mountOptions(u use, disk host.Disk, fsType string) []string {
+func mountOptions(u volumeUse, disk host.Disk, fsType string) []string {
 	options := slices.Clone(u.flags)
 	if fsType == "xfs" {
 		options = append(options, "nouuid") // A copy has its source's UUID.

@@ -63,6 +63,77 @@ func TestWhenADiskIsFormatted(t *testing.T) {
 	}
 }
 
+func TestADiskWithNoSignatureIsFormattedOnlyOnEvidence(t *testing.T) {
+	noise := func(v *memdisk.Volume) { v.Unwritten = host.Noise }
+	data := func(v *memdisk.Volume) { v.Data = "raw" }
+	dynamic, isNew := flagged(contract.ProvisionerIdentity), flagged(contract.Blank)
+	encrypted := flagged(contract.Encrypted)
+	for name, tc := range map[string]struct {
+		content          func(*memdisk.Volume)
+		context, publish map[string]string
+		formatted        bool
+	}{
+		"raw data":             {data, dynamic, nil, false},
+		"noise":                {noise, dynamic, nil, false},
+		"new":                  {noise, nil, isNew, true},
+		"new, with a set UUID": {noise, map[string]string{contract.MkfsOptions: "-U random"}, isNew, false},
+		"encrypted":            {noise, dynamic, encrypted, true},
+		"encrypted data":       {data, dynamic, encrypted, false},
+		"encrypted and static": {noise, nil, encrypted, false},
+		"a copy that opted in": {data, flagged(contract.ResizeRequired, contract.FormatBlankCopy), isNew, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inGuest(t, func(t *testing.T, g *guest) {
+				g.Attach(volumeA, gib)
+				g.store.Edit(volumeA, tc.content)
+				if err := g.stage(claim{id: volumeA, context: tc.context, publish: tc.publish}); tc.formatted {
+					must(t, err)
+				} else {
+					wantError(t, err, codes.FailedPrecondition, "holds data")
+				}
+			})
+		})
+	}
+}
+
+func TestANewVolumeIsNotReadWholeAndIsFormattedOnce(t *testing.T) {
+	inGuest(t, func(t *testing.T, g *guest) {
+		c := claim{id: volumeA, publish: flagged(contract.Blank)}
+		g.Attach(volumeA, gib)
+		g.Before = func(method string) error {
+			if method == "ReadsAs" {
+				t.Error("the whole volume was read")
+			}
+			return nil
+		}
+		must(t, g.Write(g.start(c), "data"))
+		g.Reboot()
+		g.store.Edit(volumeA, func(v *memdisk.Volume) { v.Content = host.Content{} })
+		wantError(t, g.stage(c), codes.FailedPrecondition, "damaged")
+	})
+}
+
+func TestAnInterruptedMkfsIsResumedOnlyInItsAttachment(t *testing.T) {
+	inGuest(t, func(t *testing.T, g *guest) {
+		in := func(attachment string) claim {
+			return claim{id: volumeA, publish: map[string]string{contract.AttachmentID: attachment}}
+		}
+		g.Attach(volumeA, gib)
+		g.Before = func(method string) error {
+			if method != "Format" {
+				return nil
+			}
+			g.store.Edit(volumeA, func(v *memdisk.Volume) { v.Unwritten = host.Noise })
+			return errors.New("killed")
+		}
+		wantError(t, g.stage(in("first")), codes.Internal, "killed")
+		g.Before = nil
+		g.restart()
+		wantError(t, g.stage(in("second")), codes.FailedPrecondition, "holds data")
+		must(t, g.stage(in("first")))
+	})
+}
+
 func TestAFailedProbeFormatsNothing(t *testing.T) {
 	inGuest(t, func(t *testing.T, g *guest) {
 		g.Attach(volumeA, gib)
@@ -102,6 +173,7 @@ func TestAFailedStepIsFinishedByTheRetry(t *testing.T) {
 				}
 				c := claim{id: volumeA, context: flagged(contract.ResizeRequired)}
 				wantError(t, g.stage(c), codes.Internal, "killed")
+				equal(t, "mounts after the failure", len(g.Mounts()), 0)
 				g.Before = nil
 				must(t, g.stage(c))
 				equal(t, "filesystem size", g.store.Volume(volumeA).FilesystemBytes, 2*gib)
@@ -149,12 +221,12 @@ func TestAnotherMountIsNotTakenForTheVolume(t *testing.T) {
 		g.Attach(volumeA, gib)
 		g.Attach(volumeB, gib)
 		must(t, g.stage(b))
-		must(t, g.BindFolder(t.Context(), g.staging(b), g.staging(a)))
+		must(t, g.BindFolder(g.staging(b), g.staging(a), false))
 		wantError(t, g.stage(a), codes.AlreadyExists, "not this volume")
 		wantError(t, g.publish(a, "pod"), codes.FailedPrecondition, "not this volume")
 		equal(t, "health", g.health(a), "WrongDisk")
 
-		must(t, g.BindFolder(t.Context(), g.staging(b), g.target(a, "pod")))
+		must(t, g.BindFolder(g.staging(b), g.target(a, "pod"), false))
 		_, err := g.expand(a, gib)
 		wantError(t, err, codes.NotFound, "not this volume")
 

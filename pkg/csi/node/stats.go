@@ -20,7 +20,7 @@ func (s *Server) NodeGetVolumeStats(
 	}
 	mount, disk, err := s.mounted(volumeID, path, codes.NotFound)
 	if err != nil {
-		return nil, about(volumeID, err)
+		return nil, withVolumeID(volumeID, err)
 	}
 	if mount.Filesystem == "" {
 		return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{
@@ -29,7 +29,7 @@ func (s *Server) NodeGetVolumeStats(
 	}
 	space, inodes, err := s.machine.Usage(path)
 	if err != nil {
-		return nil, about(volumeID, err)
+		return nil, withVolumeID(volumeID, err)
 	}
 	return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{
 		usage(csi.VolumeUsage_BYTES, space), usage(csi.VolumeUsage_INODES, inodes),

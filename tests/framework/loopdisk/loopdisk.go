@@ -1,6 +1,6 @@
 // Package loopdisk backs volumes with sparse files and attaches them as real loop devices.
-// Each server gets a folder with the dev and sys entries that a guest's kernel and udev
-// would make, for the node service's host root. It touches only the devices that it made.
+// Each server gets a folder with the dev and sys entries of virtio-blk disks, for the node
+// service's host root. Other buses need a real guest. It touches only the devices that it made.
 package loopdisk
 
 import (
@@ -16,8 +16,6 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
-
-	"github.com/moorline/moorline/pkg/csi/host"
 )
 
 // Available says why loop devices cannot be used here, if they cannot.
@@ -53,12 +51,9 @@ type attachment struct {
 	entries []string
 }
 
-// Options change how a disk is attached. The zero value is a writable virtio-blk disk.
+// Options change how a disk is attached.
 type Options struct {
-	Bus      host.Bus
 	ReadOnly bool
-	// NoLink is a guest without udev.
-	NoLink bool
 }
 
 // New keeps its files in dir. Close also unmounts whatever is mounted below dir.
@@ -73,9 +68,7 @@ func New(dir string) (*Pool, error) {
 // Root makes and returns a server's host root.
 func (p *Pool) Root(serverID string) (string, error) {
 	root := filepath.Join(p.dir, "servers", serverID)
-	return root, errors.Join(
-		os.MkdirAll(filepath.Join(root, "sys/block"), 0o750),
-		os.MkdirAll(filepath.Join(root, "dev/disk/by-id"), 0o750))
+	return root, layOut(root)
 }
 
 // File is where a volume, snapshot or backup is stored.
@@ -113,7 +106,7 @@ func (p *Pool) AttachWith(serverID, volumeID string, bytes int64, options Option
 	}
 	a := &attachment{serverID: serverID, volumeID: volumeID, loop: loop}
 	p.attached = append(p.attached, a)
-	err = a.show(root, options)
+	err = a.show(root)
 	return a.name, err
 }
 
@@ -192,6 +185,15 @@ func (p *Pool) Close() error {
 			return mount.Source == a.loop || mount.FSType == "devtmpfs" && "/dev"+mount.Root == a.loop
 		}) {
 			errs = append(errs, unix.Unmount(mount.Mountpoint, unix.MNT_DETACH))
+		}
+	}
+	// The node service's own loop devices would keep ours open.
+	holders, _ := filepath.Glob("/sys/block/loop*/loop/backing_file")
+	for _, holder := range holders {
+		backing, _ := os.ReadFile(holder)
+		if slices.ContainsFunc(p.attached, func(a *attachment) bool { return a.loop+"\n" == string(backing) }) {
+			_, err := run("losetup", "--detach", "/dev/"+strings.Split(holder, "/")[3])
+			errs = append(errs, err)
 		}
 	}
 	for _, a := range p.attached {

@@ -3,7 +3,10 @@ package memdisk
 import (
 	"context"
 	"fmt"
+	"io"
 	"slices"
+
+	"github.com/google/uuid"
 
 	"github.com/moorline/moorline/pkg/csi/host"
 	"github.com/moorline/moorline/pkg/csi/node"
@@ -15,15 +18,16 @@ const rootVolume = "root-disk"
 type Machine struct {
 	// RealPaths makes and removes mount points on the real filesystem, as csi-sanity expects.
 	RealPaths bool
-	// Before runs ahead of Inspect, Format, Repair, Grow, MountDisk and MakeReadOnly, with the
-	// method's name. It may change the machine, and its error is the method's.
+	// Before runs ahead of Inspect, ReadsAs, Format, Repair, Grow, MountDisk and BindFolder, with
+	// the method's name. It may change the machine, and its error is the method's.
 	Before func(method string) error
 
-	store    *Store
-	attached []*attachment
-	links    map[string][]host.Link
-	mounts   []mount
-	scans    int
+	store     *Store
+	attached  []*attachment
+	addresses map[string][]string
+	records   map[string]string
+	mounts    []mount
+	scans     int
 }
 
 var _ node.Machine = (*Machine)(nil)
@@ -34,7 +38,7 @@ type attachment struct {
 }
 
 func newMachine(store *Store) *Machine {
-	m := &Machine{store: store, links: map[string][]host.Link{}}
+	m := &Machine{store: store, addresses: map[string][]string{}, records: map[string]string{}}
 	*store.volume(rootVolume) = Volume{
 		Bytes: 20 << 30, Content: host.Content{Other: "a gpt partition table"}, Data: "the system",
 	}
@@ -92,10 +96,10 @@ func (m *Machine) Detach(volumeID string) {
 	m.attached = slices.DeleteFunc(m.attached, func(a *attachment) bool { return a.volumeID == volumeID })
 }
 
-// Link makes a by-id link for a volume, or a by-path link for "bus-address", lead to a disk.
-func (m *Machine) Link(key, diskName string) {
+// SetAddress says where on a bus udev has seen a disk.
+func (m *Machine) SetAddress(bus, address, diskName string) {
 	defer m.lock()()
-	m.links[key] = []host.Link{{Path: "/dev/disk/by-id/" + key, Disk: diskName}}
+	m.addresses[bus+"-"+address] = []string{diskName}
 }
 
 // Scans counts the scans for new disks.
@@ -159,20 +163,24 @@ func (m *Machine) DiskNumbered(number host.DeviceNumber) (host.Disk, bool, error
 	return host.Disk{}, false, nil
 }
 
-// Links implements node.Machine.
-func (m *Machine) Links(volumeID string) []host.Link {
+// DisksAt implements node.Machine.
+func (m *Machine) DisksAt(bus, address string) []string {
 	defer m.lock()()
-	return m.links[volumeID]
+	return m.addresses[bus+"-"+address]
 }
 
-// LinksAt implements node.Machine.
-func (m *Machine) LinksAt(bus, address string) []host.Link {
-	return m.Links(bus + "-" + address)
+// Hold implements node.Machine. It keeps no number taken, so tests can swap a disk at any step.
+func (m *Machine) Hold(disk host.Disk) (io.Closer, error) {
+	return io.NopCloser(nil), m.onDisk("", disk, func(*attachment, *Volume) error { return nil })
 }
 
-// CheckDevice implements node.Machine.
-func (m *Machine) CheckDevice(disk host.Disk) error {
-	return m.onDisk("", disk, func(*attachment, *Volume) error { return nil })
+// RemoveStale implements node.Machine.
+func (m *Machine) RemoveStale(disk host.Disk) error {
+	defer m.lock()()
+	m.attached = slices.DeleteFunc(m.attached, func(a *attachment) bool {
+		return a.disk.Number == disk.Number && a.disk.State.Stale()
+	})
+	return nil
 }
 
 // InUse implements node.Machine.
@@ -209,6 +217,37 @@ func (m *Machine) Inspect(_ context.Context, disk host.Disk) (content host.Conte
 		return nil
 	})
 	return content, err
+}
+
+// ReadsAs implements node.Machine.
+func (m *Machine) ReadsAs(disk host.Disk, pattern host.Pattern) (matches bool, err error) {
+	err = m.onDisk("ReadsAs", disk, func(_ *attachment, v *Volume) error {
+		matches = v.Data == "" && v.FilesystemUUID == uuid.Nil && v.Unwritten == pattern
+		return nil
+	})
+	return matches, err
+}
+
+// HasTraceOf implements node.Machine.
+func (m *Machine) HasTraceOf(disk host.Disk, filesystem uuid.UUID) (found bool, err error) {
+	err = m.onDisk("", disk, func(_ *attachment, v *Volume) error {
+		found = v.FilesystemUUID == filesystem
+		return nil
+	})
+	return found, err
+}
+
+// FormatRecord implements node.Machine.
+func (m *Machine) FormatRecord(folder string) string {
+	defer m.lock()()
+	return m.records[folder]
+}
+
+// SetFormatRecord implements node.Machine.
+func (m *Machine) SetFormatRecord(folder, text string) error {
+	defer m.lock()()
+	m.records[folder] = text
+	return nil
 }
 
 // Format implements node.Machine.

@@ -1,7 +1,6 @@
 package memdisk
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -112,7 +111,7 @@ func (m *Machine) MountsOf(disk host.Disk) ([]host.Mount, error) {
 }
 
 // MountDisk implements node.Machine.
-func (m *Machine) MountDisk(_ context.Context, disk host.Disk, path, fsType string, options []string) error {
+func (m *Machine) MountDisk(disk host.Disk, path, fsType string, options []string) error {
 	return m.onDisk("MountDisk", disk, func(_ *attachment, v *Volume) error {
 		if v.Unfinished || v.Filesystem != fsType && (!host.IsExt(v.Filesystem) || fsType != "ext4") {
 			return fmt.Errorf("mount: /dev/%s holds no %s", disk.Name, fsType)
@@ -124,38 +123,34 @@ func (m *Machine) MountDisk(_ context.Context, disk host.Disk, path, fsType stri
 }
 
 // BindFolder implements node.Machine. Like the kernel, it binds an empty folder just as gladly.
-func (m *Machine) BindFolder(_ context.Context, source, path string) error {
+func (m *Machine) BindFolder(source, path string, readOnly bool) error {
+	if err := m.before("BindFolder"); err != nil {
+		return err
+	}
 	defer m.lock()()
 	bound := mount{Mount: host.Mount{Device: "252:1", Filesystem: "ext4"}}
 	if mt := m.top(source); mt != nil {
 		bound = *mt
 	}
-	bound.Path = path
+	bound.Path, bound.ReadOnly = path, bound.ReadOnly || readOnly
 	return m.add(bound)
 }
 
 // BindDisk implements node.Machine.
-func (m *Machine) BindDisk(_ context.Context, disk host.Disk, path string) error {
+func (m *Machine) BindDisk(disk host.Disk, path string, readOnly bool) error {
 	return m.onDisk("", disk, func(*attachment, *Volume) error {
-		return m.add(mount{Mount: host.Mount{Path: path, Device: disk.Number}})
+		return m.add(mount{Mount: host.Mount{Path: path, Device: disk.Number, ReadOnly: readOnly}})
 	})
 }
 
-// MakeReadOnly implements node.Machine.
-func (m *Machine) MakeReadOnly(_ context.Context, path string) error {
-	if err := m.before("MakeReadOnly"); err != nil {
-		return err
-	}
-	return m.onPath(path, func(mt *mount, _ *Volume) error {
-		mt.ReadOnly = true
-		return nil
-	})
-}
+// GrowBinds implements node.Machine. A bind here has no size of its own.
+func (*Machine) GrowBinds(host.Disk) error { return nil }
 
 // Release implements node.Machine.
 func (m *Machine) Release(path string) error {
 	defer m.lock()()
 	m.mounts = slices.DeleteFunc(m.mounts, func(mt mount) bool { return mt.Path == path })
+	delete(m.records, path)
 	if !m.RealPaths {
 		return nil
 	}

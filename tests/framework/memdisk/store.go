@@ -1,11 +1,13 @@
 // Package memdisk is a machine with disks and mounts in memory, so that the real node service
-// runs without root. It starts no goroutine and works under testing/synctest.
+// runs without root. It works under testing/synctest.
 package memdisk
 
 import (
 	"fmt"
 	"slices"
 	"sync"
+
+	"github.com/google/uuid"
 
 	"github.com/moorline/moorline/pkg/csi/host"
 )
@@ -15,6 +17,9 @@ type Volume struct {
 	Bytes int64
 	host.Content
 	FilesystemBytes int64
+	FilesystemUUID  uuid.UUID
+	// Unwritten is what the volume reads as before its first write.
+	Unwritten host.Pattern
 	// Data stands for the files or raw bytes that a pod wrote.
 	Data string
 	// Formats, Repairs and Grows count what machines did to the volume.
@@ -71,6 +76,7 @@ func (s *Store) Copy(fromID, toID string) {
 	from := s.Volume(fromID)
 	s.Edit(toID, func(to *Volume) {
 		to.Content, to.FilesystemBytes, to.Data = from.Content, from.FilesystemBytes, from.Data
+		to.FilesystemUUID, to.Unwritten = from.FilesystemUUID, from.Unwritten
 		to.Bytes = max(to.Bytes, from.Bytes)
 	})
 }
@@ -94,6 +100,6 @@ func (s *Store) format(id string, format host.Format) {
 		s.losses = append(s.losses, fmt.Sprintf("volume %s was formatted while it held %q", id, v.Data))
 	}
 	v.Content, v.FilesystemBytes, v.Data = host.Content{Filesystem: format.Type}, v.Bytes, ""
-	v.MkfsOptions = format.Options
+	v.MkfsOptions, v.FilesystemUUID = format.Options, format.UUID
 	v.Formats++
 }
