@@ -14,6 +14,9 @@ linters:
   enable: [bodyclose, copyloopvar, depguard, durationcheck, errorlint, funlen, lll, misspell, nolintlint, unconvert, usestdlibvars, wastedassign]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # controller-gen reads a marker from one line.
+      - {linters: [lll], source: '^\s*// \+kubebuilder:'}
   settings:
     funlen:
       lines: 80

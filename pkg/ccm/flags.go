@@ -21,6 +21,8 @@ type flags struct {
 	framework  *options.CloudControllerManagerOptions
 	userAgents []string
 	policy     service.Policy
+
+	autoscalerAddress, autoscalerTLSDir string
 }
 
 func newFlags(framework *options.CloudControllerManagerOptions) *flags {
@@ -49,6 +51,10 @@ func (f *flags) sets() cliflag.NamedFlagSets {
 	set.BoolVar(&p.AdoptRestored, "adopt-restored-load-balancers", p.AdoptRestored,
 		"Let Services that were restored from a backup take over the load balancers that they point at. "+
 			"The old cluster must be gone.")
+	set.StringVar(&f.autoscalerAddress, "autoscaler-address", "",
+		"Serve the cluster autoscaler's externalgrpc protocol on this host:port, for instance groups.")
+	set.StringVar(&f.autoscalerTLSDir, "autoscaler-tls-dir", "",
+		"Folder with tls.crt and tls.key for --autoscaler-address, and ca.crt, which must have signed its clients.")
 	return sets
 }
 
@@ -73,6 +79,9 @@ func (f *flags) complete() error {
 		"--drift-interval is %s: it must be 0 or at least %s", p.DriftInterval, minDriftInterval)
 	require(p.DeletionLimit >= 0, "--drift-deletion-limit is %d: it must be 0 or more", p.DeletionLimit)
 	require(!p.ClassOnly || p.Class != "", "--load-balancer-class-only needs --load-balancer-class")
+	require(f.autoscalerAddress == "" || f.autoscalerTLSDir != "", "--autoscaler-address needs --autoscaler-tls-dir")
+	require(f.autoscalerAddress == "" || f.runsInstanceGroups(),
+		"--autoscaler-address needs instance-group in --controllers, and cannot go with --observe-only")
 	return errors.Join(problems...)
 }
 

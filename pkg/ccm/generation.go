@@ -37,7 +37,7 @@ func (p *provider) newGeneration(cfg *config.Config) *generation {
 		Client:     p.cloud,
 		Inventory:  g.inventory,
 		Networking: cfg.Networking,
-		Regional:   os.Getenv("OS_CCM_REGIONAL") == "true",
+		Regional:   regionalProviderIDs(),
 		Nodes:      p.nodes.Lister(),
 		Recorder:   p.recorder,
 		Self: func(ctx context.Context) (instances.Self, error) {
@@ -57,6 +57,8 @@ func (p *provider) newGeneration(cfg *config.Config) *generation {
 	}
 	return g
 }
+
+func regionalProviderIDs() bool { return os.Getenv("OS_CCM_REGIONAL") == "true" }
 
 // parseCIDRs skips what it cannot read: the framework refuses to start routes with that.
 func parseCIDRs(list string) []netip.Prefix {

@@ -3,6 +3,7 @@ package ccm
 import (
 	"context"
 	"errors"
+	"net"
 	"sync"
 	"sync/atomic"
 
@@ -17,6 +18,7 @@ import (
 	appconfig "k8s.io/cloud-provider/app/config"
 	"k8s.io/klog/v2"
 
+	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	"github.com/moorline/moorline/pkg/ccm/service"
 	"github.com/moorline/moorline/pkg/clone"
 	"github.com/moorline/moorline/pkg/config"
@@ -43,7 +45,7 @@ const (
 
 var errObserveOnly = errors.New("not writing to the cloud: --observe-only is set")
 
-// provider is the cloud as the framework sees it. It comes to life in three steps, none of
+// provider is the cloud as the framework sees it. It starts in three steps, none of
 // which calls the cloud or the metadata service, so the process starts during an outage:
 // load reads the files, attach joins the framework, and Initialize follows the election.
 type provider struct {
@@ -52,6 +54,8 @@ type provider struct {
 	cloud   *openstack.Client
 	fence   *leaseFence
 	clone   clone.Guard
+	// autoscalerListener is nil unless --autoscaler-address is set.
+	autoscalerListener net.Listener
 
 	manager  *appconfig.CompletedConfig
 	nodes    coreinformers.NodeInformer
@@ -61,6 +65,7 @@ type provider struct {
 
 	initialize sync.Once
 	client     kubernetes.Interface
+	groupNodes *instancegroup.NodeInitializer
 	services   atomic.Pointer[service.Controller]
 }
 
@@ -73,6 +78,10 @@ func (p *provider) load(ctx context.Context, own *flags) error {
 	p.cloud, err = openstack.NewClient(cfg.Cloud, openstack.Options{
 		UserAgent: own.userAgent(), Timeout: cfg.Metadata.RequestTimeout, MayWrite: p.mayWrite,
 	})
+	if err != nil {
+		return err
+	}
+	p.autoscalerListener, err = own.listenForAutoscaler(ctx)
 	return err
 }
 
@@ -92,6 +101,9 @@ func (p *provider) attach(ctx context.Context, manager *appconfig.CompletedConfi
 	p.recorder = p.events.NewRecorder(scheme.Scheme, v1.EventSource{Component: eventSource})
 	p.current.Store(p.newGeneration(p.initial))
 	go reload.Watch(ctx, p.flags.source(), p.initial, p.reconfigure)
+	if p.autoscalerListener != nil {
+		go p.serveAutoscaler(ctx)
+	}
 }
 
 // trimNode drops the two fields that make up most of a Node and that no controller here reads.
@@ -122,6 +134,9 @@ func (p *provider) Initialize(builder cloudprovider.ControllerClientBuilder, sto
 		p.events.StartRecordingToSink(&typedcorev1.EventSinkImpl{
 			Interface: builder.ClientOrDie(clientName).CoreV1().Events(""),
 		})
+		if p.flags.runsInstanceGroups() {
+			p.groupNodes = instancegroup.NewNodeInitializer(p.client, p.groupsClient(), p.cloud)
+		}
 		if !p.flags.policy.ObserveOnly {
 			p.clone.Start(wait.ContextForChannel(stop), clone.Options{
 				Nodes: p.client.CoreV1(), Leases: p.client.CoordinationV1(), Clouds: []*openstack.Client{p.cloud},
@@ -137,7 +152,7 @@ func (p *provider) Routes() (cloudprovider.Routes, bool) {
 }
 
 func (p *provider) InstancesV2() (cloudprovider.InstancesV2, bool) {
-	return p.current.Load().instances, true
+	return p.withGroupSettings(p.current.Load().instances), true
 }
 
 func (p *provider) Instances() (cloudprovider.Instances, bool) {

@@ -20,7 +20,7 @@ import (
 	"github.com/moorline/moorline/tests/framework/cloudproxy"
 )
 
-// groupScene is a stage on which the chart has enabled instance groups.
+// groupScene is a scenario in which the chart has enabled instance groups.
 type groupScene struct {
 	*framework.Framework
 	t *testing.T
@@ -53,9 +53,13 @@ func (g groupScene) kubectl(args ...string) string {
 
 // manifest is the group "workers", with more of its spec in YAML's flow style.
 func (g groupScene) manifest(flavor, spec string) string {
-	return fmt.Sprintf("apiVersion: moorline.io/v1alpha1\nkind: InstanceGroup\nmetadata: {name: workers}\n"+
+	return g.manifestOf("workers", flavor, spec)
+}
+
+func (g groupScene) manifestOf(name, flavor, spec string) string {
+	return fmt.Sprintf("apiVersion: moorline.io/v1alpha1\nkind: InstanceGroup\nmetadata: {name: %s}\n"+
 		"spec: {flavor: %q, image: %q, zones: [%s], networks: [%q], %s}\n",
-		flavor, g.Seed.Image.Name, strings.Join(g.Seed.Zones, ", "), g.Seed.Network.Name, spec)
+		name, flavor, g.Seed.Image.Name, strings.Join(g.Seed.Zones, ", "), g.Seed.Network.Name, spec)
 }
 
 func (g groupScene) get(name string) (*v1alpha1.InstanceGroup, error) {
@@ -142,8 +146,8 @@ func TestInstanceGroupScalesAcrossZones(t *testing.T) {
 		}
 		// A server, a port and a floating IP for each, and one server group.
 		g.wantLeft(3*replicas + min(replicas, 1))
-		if row, want := g.kubectl("get", "ig", "--no-headers"), fmt.Sprintf("workers %d %[1]d 0 0 %s",
-			replicas, allRunning); !strings.HasPrefix(strings.Join(strings.Fields(row), " "), want) {
+		if row, want := g.kubectl("get", "ig", "--no-headers"), fmt.Sprintf("workers %d 0 %[1]d 0 0 ",
+			replicas); !strings.HasPrefix(strings.Join(strings.Fields(row), " "), want) {
 			t.Errorf("kubectl get shows %q, want %q", row, want)
 		}
 	}
@@ -202,7 +206,7 @@ func TestInstanceGroupPageExamples(t *testing.T) {
 		}
 	}
 	g.kubectl("delete", "instancegroups", "--all", "--timeout=5m")
-	g.kubectl("delete", "secret", "kubeadm-join", "--namespace=kube-system")
+	g.kubectl("delete", "secret", "kubeadm-join", "--namespace=moorline-user-data")
 	g.wantLeft(0)
 	g.awaitVolumeGone(edge.Volumes[0].ID)
 }
@@ -210,11 +214,16 @@ func TestInstanceGroupPageExamples(t *testing.T) {
 func (g groupScene) schemaRefusesBadSpecs() {
 	t := g.t
 	for spec, text := range map[string]string{
-		"replicas: -1":                                "spec.replicas",
-		"replicas: 1, serverGroupPolicy: spread":      "spec.serverGroupPolicy",
-		"replicas: 1, bootVolume: {type: fast}":       "spec.bootVolume.sizeGiB",
-		"replicas: 1, userDataSecret: default/secret": "spec.userDataSecret",
-		"replicas: 1, serverGroupPolicy: affinity":    "only one zone",
+		"replicas: -1":                                 "spec.replicas",
+		"replicas: 1, serverGroupPolicy: spread":       "spec.serverGroupPolicy",
+		"replicas: 1, bootVolume: {type: fast}":        "spec.bootVolume.sizeGiB",
+		"replicas: 1, userDataSecret: default/secret":  "spec.userDataSecret",
+		"replicas: 1, serverGroupPolicy: affinity":     "only one zone",
+		"replicas: 1, rollingUpdate: {maxSurge: 0}":    "cannot both be 0",
+		"replicas: 1, rollingUpdate: {maxSurge: -1}":   "must not be negative",
+		"replicas: 1, rollingUpdate: {maxSurge: many}": "spec.rollingUpdate.maxSurge",
+		"replicas: 1, repair: {notReadyFor: soon}":     "spec.repair.notReadyFor",
+		"replicas: 1, autoscaling: {min: 3, max: 2}":   "min must not exceed max",
 	} {
 		manifest := strings.Replace(g.manifest("any", spec), "zones: [", "zones: [another, ", 1)
 		if err := g.Cluster.Apply(t.Context(), "", manifest); err == nil || !strings.Contains(err.Error(), text) {

@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -73,7 +74,10 @@ func (g groupScene) detachedPortIsAttachedAgain() {
 	t := g.t
 	before := g.await("workers", allRunning).Status.Members[0]
 	start := len(g.Proxy.Writes())
-	g.check(g.Nova.DetachInterface(t.Context(), before.ServerID, before.PortIDs[0]))
+	g.check(g.API.Do(t.Context(), openstack.Request{
+		Service: openstack.Compute, Op: "server_interface_detach", Method: http.MethodDelete,
+		Path: openstack.Path("servers", before.ServerID, "os-interface", before.PortIDs[0]),
+	}, nil))
 	g.Eventually("the port is attached again", func() error {
 		port, err := g.Neutron.GetPort(t.Context(), before.PortIDs[0])
 		if len(g.Proxy.Writes()) == start || port.DeviceID != before.ServerID {
@@ -155,7 +159,8 @@ func (g groupScene) budgetHoldsTheDrainOf(node string) {
 	g.Apply(fmt.Sprintf(guardedPod, node))
 	for object, status := range map[string]string{
 		"pod/web": `{"phase":"Running","conditions":[{"type":"Ready","status":"True"}]}`,
-		"pdb/web": `{"observedGeneration":1,"disruptionsAllowed":0,"currentHealthy":1,"desiredHealthy":1,"expectedPods":1}`,
+		"pdb/web": `{"observedGeneration":1,"disruptionsAllowed":0,"currentHealthy":1,` +
+			`"desiredHealthy":1,"expectedPods":1}`,
 	} {
 		g.kubectl("patch", object, "--namespace", g.Namespace, "--subresource=status", "--type=merge", "--patch",
 			`{"status":`+status+`}`)

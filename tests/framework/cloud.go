@@ -64,7 +64,7 @@ func NewRealCloud(t T) *Cloud {
 	t.Helper()
 	path := filepath.Join(tempDir(t), "cloud.conf")
 	check(t, os.WriteFile(path, []byte("[Global]\nuse-clouds = true\n"), 0o600))
-	loaded, _, err := config.Load(path)
+	loaded, _, err := config.Source{Paths: []string{path}, Clouds: []string{""}}.Load()
 	check(t, err)
 	c := connect(t, loaded.Cloud, transportTo(t, loaded.Cloud))
 	t.Cleanup(c.sweep)
@@ -148,7 +148,7 @@ func pick[Item any](t T, all []Item, nameOf func(Item) string, name string) Item
 	t.Helper()
 	at := slices.IndexFunc(all, func(item Item) bool { return nameOf(item) == name })
 	if at < 0 {
-		t.Fatalf("the project has nothing called %q: see stage.Seed for the variables that name another", name)
+		t.Fatalf("the project has nothing called %q: see framework.Seed for the variables that name another", name)
 	}
 	return all[at]
 }

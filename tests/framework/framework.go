@@ -1,4 +1,4 @@
-// Package framework sets the scene for an end-to-end scenario, a benchmark or the demo: a cluster
+// Package framework sets up an end-to-end scenario, a benchmark or the demo: a cluster
 // with Moorline installed, a fake or real cloud behind a recording proxy, and our real programs.
 //
 // When a scenario ends, its programs are stopped, and what it left in the cluster and the cloud
@@ -99,7 +99,7 @@ func (s *Framework) finish(forbiddenEarlier int) {
 	}
 }
 
-// Apply applies YAML objects, by default in the stage's namespace.
+// Apply applies YAML objects, by default in the scenario's namespace.
 func (s *Framework) Apply(manifest string) {
 	s.t.Helper()
 	check(s.t, s.Cluster.Apply(s.t.Context(), s.Namespace, manifest))

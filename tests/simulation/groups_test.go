@@ -10,6 +10,7 @@ import (
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakekube"
 )
 
 const groupName = "workers"
@@ -36,8 +37,7 @@ func (w *world) changeGroup(replicas, variant int) {
 	}
 	group.Spec.Replicas, group.Generation = []int32{1, 2, 3, 0}[replicas%4], group.Generation+1
 	w.journal.note("the instance group is %s", encode(group.Spec))
-	object, err := v1alpha1.Encode(group)
-	w.check(err)
+	object := fakekube.Unstructured(group)
 	if isNew {
 		w.api.groups.add(v1alpha1.Resource(), object)
 	} else {

@@ -9,48 +9,49 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
-	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 )
 
-// sideBySide is how many members are worked on at once.
-const sideBySide = 5
+// concurrentMembers is how many members are worked on at once.
+const concurrentMembers = 5
 
-// pass applies one plan. It records what it makes in the plan's status.
-type pass struct {
+// executor applies one plan. It records what it makes in the plan's status.
+type executor struct {
 	*Engine
 	plan.Plan
-	group    *v1alpha1.InstanceGroup
-	marks    plan.Marks
-	ids      resolved
-	userData config.Secret
+	group *v1alpha1.InstanceGroup
+	marks plan.Marks
+	ids   resolved
 
-	drain func(ctx context.Context, node string) error
+	client        kubernetes.Interface
+	loadBalancers LoadBalancers
 	// save stores the status, and fails if the group has changed since it was read.
-	save   func(ctx context.Context) error
-	notify func(reason, message string)
+	save  func(ctx context.Context) error
+	event func(kind, reason, message string)
 
 	wrote atomic.Bool
 }
 
-// apply runs each member's steps. One member's trouble never stops another.
-func (p *pass) apply(ctx context.Context) error {
+// apply runs each member's steps. One member's error never stops another.
+func (p *executor) apply(ctx context.Context) error {
 	shared := p.run(ctx, &v1alpha1.Member{}, func(step plan.Step) bool { return step.Action == plan.CreateServerGroup })
 	if shared != nil {
-		p.Steps = slices.DeleteFunc(p.Steps, plan.Step.Creates)
+		p.DropCreates()
 	}
 	errs := make([]error, len(p.Status.Members))
 	p.eachMember(func(i int, member *v1alpha1.Member) {
 		errs[i] = p.run(ctx, member, func(step plan.Step) bool { return step.Action != plan.CreateServer })
 	})
-	journal := p.createServers(ctx, errs)
+	saveErr := p.createServers(ctx, errs)
 	for i, err := range errs {
 		if err != nil {
 			p.Status.Members[i].Message = err.Error()
@@ -60,12 +61,12 @@ func (p *pass) apply(ctx context.Context) error {
 	cleanup := p.run(ctx, &v1alpha1.Member{}, func(step plan.Step) bool {
 		return step.Action == plan.DeleteServerGroup
 	})
-	return worst(append(errs, shared, journal, cleanup))
+	return mostSerious(append(errs, shared, saveErr, cleanup))
 }
 
 // createServers first notes each create in the status: Nova takes no idempotency key, and a
 // successor must know that a server may be about to appear.
-func (p *pass) createServers(ctx context.Context, errs []error) error {
+func (p *executor) createServers(ctx context.Context, errs []error) error {
 	due, now := map[string]bool{}, metav1.Now()
 	for i := range p.Status.Members {
 		member := &p.Status.Members[i]
@@ -89,9 +90,9 @@ func (p *pass) createServers(ctx context.Context, errs []error) error {
 	return err
 }
 
-func (p *pass) eachMember(work func(int, *v1alpha1.Member)) {
+func (p *executor) eachMember(work func(int, *v1alpha1.Member)) {
 	var workers errgroup.Group
-	workers.SetLimit(sideBySide)
+	workers.SetLimit(concurrentMembers)
 	for i := range p.Status.Members {
 		workers.Go(func() error {
 			work(i, &p.Status.Members[i])
@@ -101,8 +102,8 @@ func (p *pass) eachMember(work func(int, *v1alpha1.Member)) {
 	_ = workers.Wait()
 }
 
-// worst picks the error to report: a real failure before a wait.
-func worst(errs []error) error {
+// mostSerious picks the error to report: a real failure before a wait.
+func mostSerious(errs []error) error {
 	var found error
 	for _, err := range errs {
 		if err != nil && (found == nil || isWait(found) && !isWait(err)) {
@@ -117,7 +118,7 @@ func isWait(err error) bool {
 	return draining || openstack.KindOf(err) == openstack.Busy
 }
 
-func (p *pass) run(ctx context.Context, member *v1alpha1.Member, wanted func(plan.Step) bool) error {
+func (p *executor) run(ctx context.Context, member *v1alpha1.Member, wanted func(plan.Step) bool) error {
 	for _, step := range p.Steps {
 		if step.Member != member.Name || !wanted(step) {
 			continue
@@ -125,7 +126,7 @@ func (p *pass) run(ctx context.Context, member *v1alpha1.Member, wanted func(pla
 		if err := p.step(ctx, member, step); err != nil {
 			return fmt.Errorf("%s: %w", step, err)
 		}
-		if step.Action != plan.DrainNode {
+		if !step.OnNode() {
 			p.wrote.Store(true)
 			klog.FromContext(ctx).V(2).Info("Applied a step", "step", step.String())
 		}
@@ -133,12 +134,12 @@ func (p *pass) run(ctx context.Context, member *v1alpha1.Member, wanted func(pla
 	return nil
 }
 
-func (p *pass) step(ctx context.Context, member *v1alpha1.Member, step plan.Step) error {
+func (p *executor) step(ctx context.Context, member *v1alpha1.Member, step plan.Step) error {
 	switch step.Action {
 	case plan.CreateServerGroup:
 		return p.createServerGroup(ctx, step.Name)
 	case plan.DeleteServerGroup:
-		p.fresh = slices.DeleteFunc(p.fresh, func(g freshServerGroup) bool { return g.ID == step.ID })
+		p.newServerGroups.ForgetID(step.ID)
 		return openstack.IgnoreNotFound(p.nova.DeleteServerGroup(ctx, step.ID))
 	case plan.CreatePort:
 		return p.createPort(ctx, member, step)
@@ -158,44 +159,53 @@ func (p *pass) step(ctx context.Context, member *v1alpha1.Member, step plan.Step
 		return openstack.IgnoreNotFound(p.neutron.DeleteFloatingIP(ctx, step.ID))
 	case plan.CreateServer:
 		return p.createServer(ctx, member)
+	case plan.UpdateNode:
+		return updateNode(ctx, p.client, step.Name, p.group)
 	case plan.DrainNode:
-		return p.drain(ctx, step.Name)
+		return p.drain(ctx, member, step)
+	case plan.AwaitPools:
+		return p.awaitPools(ctx, step)
 	case plan.DeleteServer:
 		err := p.nova.DeleteServer(ctx, step.ID)
 		if err == nil {
-			p.notify("DeletingServer", fmt.Sprintf("Deleting server %s (%s)", step.Name, step.ID))
+			p.event(corev1.EventTypeNormal, "DeletingServer",
+				fmt.Sprintf("Deleting server %s (%s)", step.Name, step.ID))
 		}
 		return openstack.IgnoreNotFound(err)
 	}
 	return errors.ErrUnsupported
 }
 
-func (p *pass) createServerGroup(ctx context.Context, name string) error {
-	group, err := p.nova.CreateServerGroup(ctx, name, plan.Policy(p.group))
-	if err != nil {
-		return err
+func (p *executor) createServerGroup(ctx context.Context, name string) error {
+	p.serverGroupLock.Lock()
+	defer p.serverGroupLock.Unlock()
+	key, sent := serverGroupKey{name, plan.Policy(p.group)}, time.Now()
+	if p.ServerGroupID = p.newServerGroups.Get(key).ID; p.ServerGroupID != "" {
+		return nil
 	}
-	now := time.Now()
-	p.fresh = slices.DeleteFunc(p.fresh, func(g freshServerGroup) bool { return now.After(g.until) })
-	p.ServerGroupID, p.fresh = group.ID, append(p.fresh, freshServerGroup{group, now.Add(plan.ConfirmWithin)})
-	return nil
+	group, err := p.nova.CreateServerGroup(ctx, name, key.policy)
+	if err == nil {
+		p.ServerGroupID = group.ID
+		p.newServerGroups.Expect(key, group.ID, sent)
+	}
+	return err
 }
 
-// noteDoubt holds back the member's next create if this one may have taken effect.
-func noteDoubt(member *v1alpha1.Member, err error) error {
+// noteUnknownOutcome delays the member's next create if this one may have taken effect.
+func noteUnknownOutcome(member *v1alpha1.Member, err error) error {
 	if kind := openstack.KindOf(err); kind == openstack.Unavailable || kind == openstack.Unknown {
 		member.UnconfirmedSince = new(metav1.Now())
 	}
 	return err
 }
 
-func (p *pass) createPort(ctx context.Context, member *v1alpha1.Member, step plan.Step) error {
+func (p *executor) createPort(ctx context.Context, member *v1alpha1.Member, step plan.Step) error {
 	port, err := p.neutron.CreatePort(ctx, neutron.NewPort{
 		Name: step.Name, Description: p.marks.PortDescription(),
 		NetworkID: p.ids.networkIDs[step.Network], SecurityGroups: p.ids.securityGroupIDs,
 	})
 	if err != nil {
-		return noteDoubt(member, err)
+		return noteUnknownOutcome(member, err)
 	}
 	network := p.Networks[member.Name]
 	for len(network.Ports) <= step.Network {
@@ -206,7 +216,7 @@ func (p *pass) createPort(ctx context.Context, member *v1alpha1.Member, step pla
 }
 
 // addTags leaves the tags that others have added.
-func (p *pass) addTags(ctx context.Context, kind neutron.Resource, step plan.Step) error {
+func (p *executor) addTags(ctx context.Context, kind neutron.Resource, step plan.Step) error {
 	for _, tag := range step.Tags {
 		if err := p.neutron.AddTag(ctx, kind, step.ID, tag); err != nil {
 			return err
@@ -217,7 +227,7 @@ func (p *pass) addTags(ctx context.Context, kind neutron.Resource, step plan.Ste
 
 var errNoTarget = errors.New("the first port has no fixed IPv4 address for a floating IP")
 
-func (p *pass) createFloatingIP(ctx context.Context, member *v1alpha1.Member) error {
+func (p *executor) createFloatingIP(ctx context.Context, member *v1alpha1.Member) error {
 	network := p.Networks[member.Name]
 	portID, address := network.Target()
 	if portID == "" {
@@ -228,13 +238,13 @@ func (p *pass) createFloatingIP(ctx context.Context, member *v1alpha1.Member) er
 		Description: p.marks.FloatingIPDescription(member.Name),
 	})
 	if err != nil {
-		return noteDoubt(member, err)
+		return noteUnknownOutcome(member, err)
 	}
 	network.FloatingIP, member.FloatingIPID = ip, ip.ID
 	return p.neutron.SetTags(ctx, neutron.FloatingIPs(), ip.ID, p.marks.Tags(member.Name))
 }
 
-func (p *pass) bindFloatingIP(ctx context.Context, member *v1alpha1.Member) error {
+func (p *executor) bindFloatingIP(ctx context.Context, member *v1alpha1.Member) error {
 	network := p.Networks[member.Name]
 	portID, address := network.Target()
 	if portID == "" {
@@ -245,9 +255,9 @@ func (p *pass) bindFloatingIP(ctx context.Context, member *v1alpha1.Member) erro
 	return err
 }
 
-func (p *pass) createServer(ctx context.Context, member *v1alpha1.Member) error {
+func (p *executor) createServer(ctx context.Context, member *v1alpha1.Member) error {
 	network, template := p.Networks[member.Name], p.group.Spec.Template
-	userData, err := plan.UserData(p.userData, p.group.Name, *member, *network)
+	userData, err := plan.UserData(p.ids.userData, p.group.Name, *member, *network)
 	if err != nil {
 		return badSpec("spec.userDataSecret: %v", err)
 	}
@@ -261,9 +271,10 @@ func (p *pass) createServer(ctx context.Context, member *v1alpha1.Member) error 
 		server.BootVolume = &nova.BootVolume{SizeGiB: int(volume.SizeGiB), Type: volume.Type}
 	}
 	if member.ServerID, err = p.nova.CreateServer(ctx, server); err != nil {
-		return noteDoubt(member, err)
+		return noteUnknownOutcome(member, err)
 	}
 	member.Phase, member.Message, member.Addresses = v1alpha1.Building, "", network.AllAddresses()
-	p.notify("CreatedServer", fmt.Sprintf("Created server %s (%s)", member.Name, member.ServerID))
+	p.event(corev1.EventTypeNormal, "CreatedServer",
+		fmt.Sprintf("Created server %s (%s)", member.Name, member.ServerID))
 	return nil
 }

@@ -17,57 +17,83 @@ import (
 
 const maxMessage = 2048
 
-// verdict is the reason and message of a group's conditions.
-type verdict struct {
+// Reasons of the condition Ready.
+const (
+	ReasonInvalidSpec  = "InvalidSpec"
+	ReasonServerFailed = "ServerFailed"
+
+	reasonRunning         = "AllServersRunning"
+	reasonQuota           = "QuotaExceeded"
+	reasonServerGroupFull = "ServerGroupFull"
+	reasonRepairStopped   = "RepairStopped"
+)
+
+// summary is the reason and message of the conditions Ready and Progressing.
+type summary struct {
 	reason, message string
 	// warn is true if somebody may have to act.
 	warn bool
+	// mistake is true if the message lists mistakes in the spec, and so changes only with them.
+	mistake bool
+	// unobserved is true if the servers were not read, so the status' counts may be stale.
+	unobserved bool
 }
 
-const reasonRunning = "AllServersRunning"
-
-// judge sums up a status and the trouble that the pass met, if any.
-func judge(group *v1alpha1.InstanceGroup, status v1alpha1.Status, trouble error) verdict {
-	if trouble != nil && !isWait(trouble) {
-		return blame(trouble)
+// summarize describes a plan that was applied, and the error that it met, if any.
+func summarize(group *v1alpha1.InstanceGroup, applied plan.Plan, err error) summary {
+	status, wanted := applied.Status, plan.Wanted(group)
+	if err != nil && !isWait(err) {
+		return summarizeError(err)
+	}
+	if backoff := status.QuotaBackoff; backoff != nil {
+		return summary{reason: backoff.Reason, message: backoff.Message, warn: true}
 	}
 	if m, ok := firstIn(status, v1alpha1.Failed); ok {
-		return verdict{"ServerFailed",
-			fmt.Sprintf("%d of %d servers failed, on try %d: %s. One is kept for inspection; "+
+		return summary{reason: ReasonServerFailed, warn: true, message: fmt.Sprintf(
+			"%d of %d servers failed, on try %d: %s. One is kept for inspection; "+
 				"change the spec or delete that server to try again",
-				status.FailedReplicas, plan.Wanted(group), m.Attempt, strings.TrimRight(m.Message, ". ")), true}
+			status.FailedReplicas, wanted, m.Attempt, strings.TrimRight(m.Message, ". "))}
 	}
-	if _, draining := errors.AsType[*drainingError](trouble); draining {
-		return verdict{reason: "Draining", message: trouble.Error()}
+	if applied.Stalled != "" {
+		return summary{reason: "RollingUpdateStalled", message: applied.Stalled, warn: true}
 	}
-	count := fmt.Sprintf("%d of %d servers are running", status.ReadyReplicas, plan.Wanted(group))
+	if _, draining := errors.AsType[*drainingError](err); draining {
+		return summary{reason: "Draining", message: err.Error()}
+	}
+	count := fmt.Sprintf("%d of %d servers are running", status.ReadyReplicas, wanted)
 	if group.DeletionTimestamp != nil {
-		return verdict{reason: "Deleting", message: fmt.Sprintf("%d servers are left", status.Replicas)}
+		return summary{reason: "Deleting", message: fmt.Sprintf("%d servers are left", status.Replicas)}
 	}
 	if m, ok := firstIn(status, v1alpha1.Impaired); ok {
-		return verdict{reason: "ServerImpaired", message: fmt.Sprintf("%s; %s: %s", count, m.Name, m.Message)}
+		return summary{reason: "ServerImpaired", message: fmt.Sprintf("%s; %s: %s", count, m.Name, m.Message)}
 	}
-	if int(status.ReadyReplicas) != len(status.Members) || plan.Wanted(group) == 0 && len(status.ServerGroups) > 0 {
-		return verdict{reason: "Scaling", message: count}
+	if applied.ToReplace > 0 {
+		return summary{reason: "RollingUpdate", message: fmt.Sprintf("%d servers are still to be replaced",
+			applied.ToReplace)}
 	}
-	return verdict{reason: reasonRunning, message: count}
+	if int(status.ReadyReplicas) != wanted || len(status.Members) != wanted ||
+		wanted == 0 && len(status.ServerGroups) > 0 {
+		return summary{reason: "Scaling", message: count}
+	}
+	return summary{reason: reasonRunning, message: count}
 }
 
-func blame(trouble error) verdict {
-	_, mistake := errors.AsType[*specError](trouble)
-	switch kind := openstack.KindOf(trouble); {
-	case mistake || kind == openstack.Invalid:
-		return verdict{"InvalidSpec", trouble.Error(), true}
+func summarizeError(err error) summary {
+	s := summary{reason: "SyncFailed", message: err.Error(), warn: true}
+	_, s.mistake = errors.AsType[*specError](err)
+	switch kind := openstack.KindOf(err); {
+	case s.mistake || kind == openstack.Invalid:
+		s.reason = ReasonInvalidSpec
 	// Nova tells this quota from the others only in words.
-	case strings.Contains(strings.ToLower(trouble.Error()), "too many servers in group"),
-		strings.Contains(trouble.Error(), "server_group_members"):
-		return verdict{"ServerGroupFull",
-			"Nova's quota server_group_members (10 by default) is used up. Have it raised, " +
-				"split the group, or set spec.serverGroupPolicy to none. " + trouble.Error(), true}
+	case strings.Contains(strings.ToLower(s.message), "too many servers in group"),
+		strings.Contains(s.message, "server_group_members"):
+		s.reason = reasonServerGroupFull
+		s.message = "Nova's quota server_group_members (10 by default) is used up. Have it raised, " +
+			"split the group, or set spec.serverGroupPolicy to none. " + s.message
 	case kind == openstack.Quota:
-		return verdict{"QuotaExceeded", trouble.Error(), true}
+		s.reason = reasonQuota
 	}
-	return verdict{"SyncFailed", trouble.Error(), true}
+	return s
 }
 
 func firstIn(status v1alpha1.Status, phase v1alpha1.Phase) (v1alpha1.Member, bool) {
@@ -78,25 +104,54 @@ func firstIn(status v1alpha1.Status, phase v1alpha1.Phase) (v1alpha1.Member, boo
 	return status.Members[at], true
 }
 
-func setConditions(status *v1alpha1.Status, generation int64, v verdict, progressing bool) {
-	for _, c := range []struct {
-		kind string
-		is   bool
-	}{{v1alpha1.Ready, v.reason == reasonRunning}, {v1alpha1.Progressing, progressing}} {
-		condition := metav1.Condition{
-			Type: c.kind, Status: metav1.ConditionFalse, ObservedGeneration: generation,
-			Reason: v.reason, Message: ownership.Cut(v.message, maxMessage),
-		}
-		if c.is {
-			condition.Status = metav1.ConditionTrue
-		}
-		meta.SetStatusCondition(&status.Conditions, condition)
+func setConditions(status *v1alpha1.Status, group *v1alpha1.InstanceGroup, s summary, progressing bool) {
+	set := func(kind string, is metav1.ConditionStatus, reason, message string) {
+		meta.SetStatusCondition(&status.Conditions, metav1.Condition{
+			Type: kind, Status: is, ObservedGeneration: group.Generation,
+			Reason: reason, Message: ownership.Cut(message, maxMessage),
+		})
 	}
+	count := fmt.Sprintf("%d of %d Nodes are Ready", status.AvailableReplicas, group.Spec.Replicas)
+	switch {
+	case s.unobserved:
+		set(v1alpha1.Available, metav1.ConditionUnknown, s.reason, s.message)
+	case status.AvailableReplicas >= group.Spec.Replicas:
+		set(v1alpha1.Available, metav1.ConditionTrue, "AllNodesReady", count)
+	case status.RepairStopped != "":
+		set(v1alpha1.Available, metav1.ConditionFalse, reasonRepairStopped, count+"; "+status.RepairStopped)
+	default:
+		set(v1alpha1.Available, metav1.ConditionFalse, "NodesNotReady", count+firstUnhealthy(*status))
+	}
+	set(v1alpha1.Ready, conditionStatus(s.reason == reasonRunning), s.reason, s.message)
+	set(v1alpha1.Progressing, conditionStatus(progressing), s.reason, s.message)
 }
 
-func readyReason(status v1alpha1.Status) string {
-	if ready := meta.FindStatusCondition(status.Conditions, v1alpha1.Ready); ready != nil {
-		return ready.Reason
+func firstUnhealthy(status v1alpha1.Status) string {
+	for _, m := range status.Members {
+		switch {
+		case m.UnhealthySince == nil || m.Phase == v1alpha1.Removing:
+		case m.Phase == v1alpha1.Impaired:
+			return fmt.Sprintf("; %s: %s", m.Name, m.Message)
+		case m.Node == "":
+			return fmt.Sprintf("; server %s has not joined the cluster", m.Name)
+		default:
+			return fmt.Sprintf("; Node %s is not Ready", m.Node)
+		}
 	}
 	return ""
+}
+
+func conditionStatus(is bool) metav1.ConditionStatus {
+	if is {
+		return metav1.ConditionTrue
+	}
+	return metav1.ConditionFalse
+}
+
+// isNews reports whether a summary deserves a new Event. A lasting fault raises one, but each set of
+// mistakes in the spec raises its own.
+func isNews(s summary, before v1alpha1.Status) bool {
+	ready := meta.FindStatusCondition(before.Conditions, v1alpha1.Ready)
+	return ready == nil || ready.Reason != s.reason ||
+		s.mistake && ready.Message != ownership.Cut(s.message, maxMessage)
 }

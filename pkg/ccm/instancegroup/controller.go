@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -26,12 +27,18 @@ import (
 )
 
 const (
-	// A group that waits or fails is looked at again after a delay that doubles between these.
-	firstRetry = 250 * time.Millisecond
-	lastRetry  = 30 * time.Second
+	workers = 4
+	// A group that waits or fails is reconciled again after a delay that doubles between these.
+	minRetryDelay = 250 * time.Millisecond
+	maxRetryDelay = 30 * time.Second
+	// nodeEventDelay merges the events of Nodes that change together.
+	nodeEventDelay = time.Second
 
 	defaultInterval = time.Minute
 	jitter          = 0.2
+
+	// byMember indexes groups by the names and server IDs of their members.
+	byMember = "member"
 )
 
 // Options are what the controller works with.
@@ -41,18 +48,26 @@ type Options struct {
 	// Nodes is started by the caller.
 	Nodes    coreinformers.NodeInformer
 	Recorder record.EventRecorder
+	// LoadBalancers may be nil, and then no server waits for its Node to leave the pools.
+	LoadBalancers LoadBalancers
 
 	Cloud       *openstack.Client
 	Config      *config.Config
 	ClusterName string
-	// Interval is how often a settled group is compared with the cloud. Zero means a minute.
+	// Interval is how often an unchanged group is compared with the cloud. Zero means a minute.
 	Interval time.Duration
 }
 
-// Controller keeps every InstanceGroup.
+// Controller reconciles every InstanceGroup.
 type Controller struct {
 	Options
-	engine *Engine
+	informer cache.SharedIndexInformer
+	queue    workqueue.TypedRateLimitingInterface[string]
+	// leaving is held while a group leaves a server group.
+	leaving sync.Mutex
+
+	engineLock sync.Mutex
+	engine     *Engine
 }
 
 // New does no I/O.
@@ -61,74 +76,135 @@ func New(options Options) *Controller {
 	return &Controller{Options: options}
 }
 
-// Run works until ctx ends. It takes one group at a time, so groups that share a server
-// group cannot race to make it; a group's members are worked on side by side.
+// Run works until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
 	var background sync.WaitGroup
 	defer background.Wait()
-	queue := workqueue.NewTypedRateLimitingQueueWithConfig(
-		workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry),
+	c.queue = workqueue.NewTypedRateLimitingQueueWithConfig(
+		workqueue.NewTypedItemExponentialFailureRateLimiter[string](minRetryDelay, maxRetryDelay),
 		workqueue.TypedRateLimitingQueueConfig[string]{Name: "instance-group"})
-	defer queue.ShutDown()
-	defer context.AfterFunc(ctx, queue.ShutDown)()
+	defer c.queue.ShutDown()
 
-	informer := dynamicinformer.NewFilteredDynamicInformer(c.Groups, v1alpha1.Resource(), "", 0, nil, nil).Informer()
-	if _, err := informer.AddEventHandler(enqueueEdits(queue)); err != nil {
+	c.informer = dynamicinformer.NewFilteredDynamicInformer(c.Groups, v1alpha1.Resource(), "", 0,
+		cache.Indexers{byMember: memberKeys}, nil).Informer()
+	err1 := c.informer.SetTransform(decodeGroup)
+	_, err2 := c.informer.AddEventHandler(c.groupHandler())
+	registration, err3 := c.Nodes.Informer().AddEventHandler(c.nodeHandler())
+	if err := cmp.Or(err1, err2, err3); err != nil {
 		klog.FromContext(ctx).Error(err, "Cannot watch instance groups")
 		return
 	}
-	background.Go(func() { informer.RunWithContext(ctx) })
+	defer func() { _ = c.Nodes.Informer().RemoveEventHandler(registration) }()
+	background.Go(func() { c.informer.RunWithContext(ctx) })
 	// Without the Nodes, a server would be deleted undrained.
-	if !cache.WaitForCacheSync(ctx.Done(), c.Nodes.Informer().HasSynced) {
+	if !cache.WaitForCacheSync(ctx.Done(), c.Nodes.Informer().HasSynced, c.informer.HasSynced) {
 		return
 	}
-	for {
-		name, stopped := queue.Get()
-		if stopped || ctx.Err() != nil {
-			return
-		}
-		c.work(ctx, queue, name)
-		queue.Done(name)
+	for range workers {
+		background.Go(func() {
+			for c.processNext(ctx) {
+			}
+		})
 	}
+	<-ctx.Done()
 }
 
-func (c *Controller) work(ctx context.Context, queue workqueue.TypedRateLimitingInterface[string], name string) {
+func (c *Controller) processNext(ctx context.Context) bool {
+	name, stopped := c.queue.Get()
+	if stopped || ctx.Err() != nil {
+		return false
+	}
+	defer c.queue.Done(name)
 	logger := klog.FromContext(ctx).WithValues("instanceGroup", name)
-	result, err := c.sync(klog.NewContext(ctx, logger), name)
-	if err != nil {
-		if ctx.Err() == nil && !apierrors.IsConflict(err) {
-			logger.Error(err, "Could not bring an instance group up to date")
-		}
-		result = waiting
+	r, err := c.reconcile(klog.NewContext(ctx, logger), name)
+	if err != nil && ctx.Err() == nil && !apierrors.IsConflict(err) {
+		logger.Error(err, "Could not reconcile an instance group")
 	}
-	if result != waiting {
-		queue.Forget(name)
+	if err == nil && (r.wrote || !r.inProgress) {
+		c.queue.Forget(name)
 	}
-	switch result {
-	case settled:
-		queue.AddAfter(name, wait.Jitter(c.Interval, jitter))
-	case waiting, advanced:
-		queue.AddRateLimited(name)
-	case gone:
+	switch {
+	case err != nil, r.inProgress:
+		c.queue.AddRateLimited(name)
+	case !r.gone:
+		c.queue.AddAfter(name, wait.Jitter(c.Interval, jitter))
 	}
+	if !r.recheckAt.IsZero() {
+		c.queue.AddAfter(name, time.Until(r.recheckAt))
+	}
+	return true
 }
 
-// enqueueEdits ignores changes of status, which are our own.
-func enqueueEdits(queue workqueue.TypedRateLimitingInterface[string]) cache.ResourceEventHandler {
-	enqueue := func(object any) {
-		if group, ok := object.(*unstructured.Unstructured); ok {
-			queue.Forget(group.GetName())
-			queue.Add(group.GetName())
+// getEngine makes the engine once the cluster's ID could be read.
+func (c *Controller) getEngine(ctx context.Context) (*Engine, error) {
+	c.engineLock.Lock()
+	defer c.engineLock.Unlock()
+	if c.engine == nil {
+		cluster, err := clusterOf(ctx, c.Client, c.ClusterName)
+		if err != nil {
+			return nil, err
 		}
+		c.engine = NewEngine(c.Cloud, c.Config, cluster)
+	}
+	return c.engine, nil
+}
+
+func (c *Controller) cachedGroups() (groups []*v1alpha1.InstanceGroup) {
+	for _, object := range c.informer.GetStore().List() {
+		groups = append(groups, object.(*v1alpha1.InstanceGroup))
+	}
+	return groups
+}
+
+func decodeGroup(object any) (any, error) {
+	if raw, ok := object.(*unstructured.Unstructured); ok {
+		return v1alpha1.Decode(raw)
+	}
+	return object, nil
+}
+
+func memberKeys(object any) (keys []string, _ error) {
+	for _, member := range object.(*v1alpha1.InstanceGroup).Status.Members {
+		keys = append(keys, member.Name, member.ServerID)
+	}
+	return keys, nil
+}
+
+// groupHandler ignores changes of status, which are our own.
+func (c *Controller) groupHandler() cache.ResourceEventHandler {
+	enqueue := func(object any) {
+		name := object.(*v1alpha1.InstanceGroup).Name
+		c.queue.Forget(name)
+		c.queue.Add(name)
 	}
 	return cache.ResourceEventHandlerFuncs{AddFunc: enqueue, UpdateFunc: func(oldObject, newObject any) {
-		before, ok1 := oldObject.(*unstructured.Unstructured)
-		after, ok2 := newObject.(*unstructured.Unstructured)
-		if !ok1 || !ok2 || before.GetUID() != after.GetUID() ||
-			!reflect.DeepEqual(before.Object["spec"], after.Object["spec"]) ||
-			!maps.Equal(before.GetAnnotations(), after.GetAnnotations()) ||
-			!before.GetDeletionTimestamp().Equal(after.GetDeletionTimestamp()) {
-			enqueue(newObject)
+		before, after := oldObject.(*v1alpha1.InstanceGroup), newObject.(*v1alpha1.InstanceGroup)
+		if before.UID != after.UID || !reflect.DeepEqual(before.Spec, after.Spec) ||
+			!maps.Equal(before.Annotations, after.Annotations) ||
+			!before.DeletionTimestamp.Equal(after.DeletionTimestamp) {
+			enqueue(after)
 		}
 	}}
+}
+
+// nodeHandler ignores heartbeats and whatever else no plan reads.
+func (c *Controller) nodeHandler() cache.ResourceEventHandler {
+	enqueue := func(object any) {
+		if deleted, ok := object.(cache.DeletedFinalStateUnknown); ok {
+			object = deleted.Obj
+		}
+		node := object.(*corev1.Node)
+		names, _ := c.informer.GetIndexer().IndexKeys(byMember, cmp.Or(serverOf(node), node.Name)) // The index exists.
+		for _, name := range names {
+			c.queue.AddAfter(name, nodeEventDelay)
+		}
+	}
+	return cache.ResourceEventHandlerFuncs{AddFunc: enqueue, DeleteFunc: enqueue,
+		UpdateFunc: func(oldObject, newObject any) {
+			before, after := oldObject.(*corev1.Node), newObject.(*corev1.Node)
+			if isReady(before) != isReady(after) || !reflect.DeepEqual(before.Spec, after.Spec) ||
+				!maps.Equal(before.Labels, after.Labels) || !maps.Equal(before.Annotations, after.Annotations) {
+				enqueue(after)
+			}
+		}}
 }

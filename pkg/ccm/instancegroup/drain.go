@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,64 +14,114 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
+
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
+	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 )
 
-// evictionPatience cuts short the waits that client-go makes on a refusal with Retry-After,
+// evictionTimeout cuts short the waits that client-go makes on a refusal with Retry-After,
 // which a disruption budget gives until its controller has caught up.
-const evictionPatience = 5 * time.Second
+const evictionTimeout = 5 * time.Second
 
-// drainingError says that pods are still on the Node. It is a wait, not a failure.
-type drainingError struct {
-	left int
-	why  string
+// LoadBalancers is what instance groups need to know of the Service controller.
+type LoadBalancers interface {
+	// ServicesUsing names the Services whose pools may still hold the Node.
+	ServicesUsing(node *corev1.Node) []string
 }
 
-func (e *drainingError) Error() string { return fmt.Sprintf("pods left: %d; %s", e.left, e.why) }
+// drainingError says that a Node is still in use. It is a wait, not a failure.
+type drainingError struct{ why string }
 
-// drain cordons a Node and asks its pods to leave. It returns nil once they all have.
-func drain(ctx context.Context, client kubernetes.Interface, name string) error {
-	node, err := client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+func (e *drainingError) Error() string { return e.why }
+
+// drain cordons a Node and evicts its pods. Once they have left, it takes the Node out of the load balancers.
+func (p *executor) drain(ctx context.Context, member *v1alpha1.Member, step plan.Step) error {
+	node, err := p.client.CoreV1().Nodes().Get(ctx, step.Name, metav1.GetOptions{})
 	if err == nil && !node.Spec.Unschedulable {
-		err = patchNode(ctx, client, name, `{"spec":{"unschedulable":true}}`)
+		if err = patchNode(ctx, p.client, node.Name, `{"spec":{"unschedulable":true}}`); err == nil {
+			p.event(corev1.EventTypeNormal, "CordonedNode", "Cordoned Node "+node.Name+", and evicting its pods")
+		}
 	}
+	if err != nil {
+		return ignoreNotFound(err)
+	}
+	left := evictPods(ctx, p.client, node)
+	if left != nil && !step.Overdue {
+		return left
+	}
+	const exclude = `{"metadata":{"labels":{"` + corev1.LabelNodeExcludeBalancers + `":""}}}`
+	if err := patchNode(ctx, p.client, node.Name, exclude); err != nil {
+		return ignoreNotFound(err)
+	}
+	if member.DrainedAt = new(metav1.Now()); left == nil {
+		p.event(corev1.EventTypeNormal, "DrainedNode", "Drained Node "+node.Name)
+	} else {
+		p.event(corev1.EventTypeWarning, "DrainTimedOut", fmt.Sprintf(
+			"Node %s was not drained within spec.rollingUpdate.drainTimeout, and is removed anyway: %v",
+			node.Name, left))
+	}
+	return nil
+}
+
+func (p *executor) awaitPools(ctx context.Context, step plan.Step) error {
+	if p.loadBalancers == nil {
+		return nil
+	}
+	node, err := p.client.CoreV1().Nodes().Get(ctx, step.Name, metav1.GetOptions{})
+	if err != nil {
+		return ignoreNotFound(err)
+	}
+	services := p.loadBalancers.ServicesUsing(node)
+	if len(services) == 0 {
+		return nil
+	}
+	why := fmt.Sprintf("load balancers left: %d; that of Service %s still has the Node",
+		len(services), slices.Min(services))
+	if !step.Overdue {
+		return &drainingError{why}
+	}
+	p.event(corev1.EventTypeWarning, "DrainTimedOut", fmt.Sprintf(
+		"Node %s did not leave its pools within %s, and is removed anyway: %s", node.Name, plan.PoolsTimeout, why))
+	return nil
+}
+
+func ignoreNotFound(err error) error {
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
-	if err != nil {
-		return err
-	}
+	return err
+}
+
+// evictPods returns nil once no pod holds the Node.
+func evictPods(ctx context.Context, client kubernetes.Interface, node *corev1.Node) error {
 	pods, err := client.CoreV1().Pods("").List(ctx, metav1.ListOptions{
-		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String(),
+		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node.Name).String(),
 	})
 	if err != nil {
 		return err
 	}
-	waiting := &drainingError{}
+	left, why := 0, ""
 	for i := range pods.Items {
 		pod := &pods.Items[i]
 		if !holdsNode(pod, node) {
 			continue
 		}
-		waiting.left++
+		left++
 		switch err := evict(ctx, client, pod); {
 		case apierrors.IsTooManyRequests(err):
-			waiting.why = fmt.Sprintf("a disruption budget holds pod %s/%s", pod.Namespace, pod.Name)
+			why = fmt.Sprintf("a disruption budget holds pod %s/%s", pod.Namespace, pod.Name)
 		case errors.Is(err, context.DeadlineExceeded):
-			waiting.why = fmt.Sprintf("the eviction of pod %s/%s is put off", pod.Namespace, pod.Name)
+			why = fmt.Sprintf("the eviction of pod %s/%s is delayed", pod.Namespace, pod.Name)
 		case err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err):
 			return fmt.Errorf("evict pod %s/%s: %w", pod.Namespace, pod.Name, err)
-		case waiting.why == "":
-			waiting.why = fmt.Sprintf("pod %s/%s is stopping", pod.Namespace, pod.Name)
+		case why == "":
+			why = fmt.Sprintf("pod %s/%s is stopping", pod.Namespace, pod.Name)
 		}
 	}
-	if waiting.left > 0 {
-		return waiting
+	if left > 0 {
+		return &drainingError{fmt.Sprintf("pods left: %d; %s", left, why)}
 	}
-	// Load balancers would otherwise keep the Node until its server is found to be gone.
-	if _, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]; !excluded {
-		err = patchNode(ctx, client, name, `{"metadata":{"labels":{"`+corev1.LabelNodeExcludeBalancers+`":""}}}`)
-	}
-	return err
+	return nil
 }
 
 func patchNode(ctx context.Context, client kubernetes.Interface, name, patch string) error {
@@ -92,7 +143,7 @@ func evict(ctx context.Context, client kubernetes.Interface, pod *corev1.Pod) er
 	if pod.DeletionTimestamp != nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, evictionPatience)
+	ctx, cancel := context.WithTimeout(ctx, evictionTimeout)
 	defer cancel()
 	return client.CoreV1().Pods(pod.Namespace).EvictV1(ctx, &policyv1.Eviction{
 		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},

@@ -74,7 +74,8 @@ func TestShrinkingDrainsFirst(t *testing.T) {
 		node, err := w.client.CoreV1().Nodes().Get(t.Context(), leaving, metav1.GetOptions{})
 		must(t, err)
 		equal(t, "cordoned", node.Spec.Unschedulable, true)
-		equal(t, "labels while pods remain", len(node.Labels), 0)
+		equal(t, "taken out of load balancers while pods remain",
+			metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers), false)
 		equal(t, "warnings", len(w.warnings()), 0)
 
 		allow.Store(true)

@@ -1,5 +1,5 @@
 // Package instancegroup keeps the servers of each InstanceGroup: it observes, lets package
-// plan decide, and applies the steps. No pass waits for the cloud.
+// plan decide, and applies the steps. No reconcile waits for the cloud.
 package instancegroup
 
 import (
@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 
@@ -18,11 +20,13 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/ccm/providerid"
 	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/expectations"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/glance"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
 	"github.com/moorline/moorline/pkg/ownership"
+	"github.com/moorline/moorline/pkg/setting"
 )
 
 // Engine is the cloud's side of instance groups.
@@ -33,20 +37,19 @@ type Engine struct {
 	glance  *glance.Client
 	config  *config.Config
 	cluster ownership.Cluster
-	// fresh holds the server groups that were just made, which a stale list may lack.
-	fresh []freshServerGroup
+
+	// serverGroupLock keeps groups that share a server group from each creating one.
+	serverGroupLock sync.Mutex
+	newServerGroups *expectations.Store[serverGroupKey]
 }
 
-type freshServerGroup struct {
-	nova.ServerGroup
-	until time.Time
-}
+type serverGroupKey struct{ name, policy string }
 
 // NewEngine does no I/O.
 func NewEngine(cloud *openstack.Client, cfg *config.Config, cluster ownership.Cluster) *Engine {
 	return &Engine{
 		cloud: cloud, nova: nova.New(cloud), neutron: neutron.New(cloud), glance: glance.New(cloud),
-		config: cfg, cluster: cluster,
+		config: cfg, cluster: cluster, newServerGroups: expectations.New[serverGroupKey](plan.ConfirmWithin),
 	}
 }
 
@@ -65,7 +68,7 @@ func List(ctx context.Context, client dynamic.Interface) ([]*v1alpha1.InstanceGr
 	return groups, nil
 }
 
-// Plan is a dry run of the next pass over group, which is one of all. If the spec names
+// Plan is a dry run of the next reconcile of group, which is one of all. If the spec names
 // something that the cloud lacks, it returns the plan beside the error.
 func (e *Engine) Plan(
 	ctx context.Context, group *v1alpha1.InstanceGroup, all []*v1alpha1.InstanceGroup, nodes []*corev1.Node,
@@ -74,30 +77,46 @@ func (e *Engine) Plan(
 	if err != nil {
 		return next, err
 	}
-	_, err = e.resolve(ctx, group, next)
+	_, err = e.resolve(ctx, group, next, nil)
 	return next, err
 }
 
 func (e *Engine) decide(
 	ctx context.Context, group *v1alpha1.InstanceGroup, all []*v1alpha1.InstanceGroup, nodes []*corev1.Node,
 ) (plan.Plan, error) {
-	seen, err := e.observe(ctx, group)
+	observed, err := e.observe(ctx, group)
 	if err != nil {
 		return plan.Plan{}, err
 	}
-	seen.Now = time.Now()
+	observed.Now = time.Now()
 	for _, other := range all {
 		if other.UID != group.UID {
-			seen.OthersServerGroups = append(seen.OthersServerGroups, other.Status.ServerGroups...)
+			observed.OthersServerGroups = append(observed.OthersServerGroups, other.Status.ServerGroups...)
 		}
+	}
+	servers := sets.New[string]()
+	for _, server := range observed.Servers {
+		servers.Insert(server.ID)
 	}
 	for _, node := range nodes {
-		id, err := providerid.Parse(node.Spec.ProviderID)
-		if err == nil || node.Spec.ProviderID == "" {
-			seen.Nodes = append(seen.Nodes, plan.Node{Name: node.Name, ServerID: id.Server, Ready: isReady(node)})
-		}
+		observed.Nodes = append(observed.Nodes, describeNode(node, group, servers))
 	}
-	return plan.Make(group, e.cluster, seen), nil
+	return plan.Make(group, e.cluster, observed), nil
+}
+
+func describeNode(node *corev1.Node, group *v1alpha1.InstanceGroup, servers sets.Set[string]) plan.Node {
+	n := plan.Node{Name: node.Name, ServerID: serverOf(node), ProviderID: node.Spec.ProviderID, Ready: isReady(node)}
+	n.Replace, _ = setting.ParseBool(node.Annotations[v1alpha1.ReplaceAnnotation])
+	n.NeedsUpdate = (n.ServerID == "" || servers.Has(n.ServerID)) && patchFor(node, group) != nil
+	return n
+}
+
+// serverOf is empty until the Node has a provider ID. One that is not ours is kept whole, and matches no server.
+func serverOf(node *corev1.Node) string {
+	if id, err := providerid.Parse(node.Spec.ProviderID); err == nil {
+		return id.Server
+	}
+	return node.Spec.ProviderID
 }
 
 func isReady(node *corev1.Node) bool {

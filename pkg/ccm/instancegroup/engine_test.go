@@ -25,23 +25,21 @@ func TestADryRunWritesNothing(t *testing.T) {
 	})
 }
 
-func TestOrphansAreOnlyThoseOfAVanishedGroup(t *testing.T) {
+func TestResourcesAreOnlyThoseOfTheCluster(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
-		newWorld(t, w.cloud, "neighbour").create("vanished", 1, withFloatingIP)
-		w.create("alive", 1, withFloatingIP)
-		w.create("vanished", 2, withFloatingIP)
+		newWorld(t, w.cloud, "neighbour").create("workers", 1, withFloatingIP)
+		w.create("workers", 2, withFloatingIP)
 		w.settle()
-		must(t, w.groups.Resource(v1alpha1.Resource()).Delete(t.Context(), "vanished", metav1.DeleteOptions{}))
+		must(t, w.groups.Resource(v1alpha1.Resource()).Delete(t.Context(), "workers", metav1.DeleteOptions{}))
 
 		engine := instancegroup.NewEngine(w.connect(), config.Default(), w.cluster)
-		orphans, err := engine.Orphans(t.Context(), w.groups)
+		resources, err := engine.Resources(t.Context())
 		must(t, err)
-		equal(t, "orphans", len(orphans), 7)
-		for _, orphan := range orphans {
-			must(t, engine.Delete(t.Context(), orphan))
+		equal(t, "resources", len(resources), 7)
+		for _, resource := range resources {
+			must(t, engine.Delete(t.Context(), resource))
 		}
 		w.settle()
-		w.wantCloud(2, 2, 2, 2)
-		equal(t, "servers made", w.cloud.Count(serverCreates()), 4)
+		w.wantCloud(1, 1, 1, 1)
 	})
 }

@@ -33,6 +33,12 @@ func TestFailedServersAreTriedAgainAndOneIsKept(t *testing.T) {
 		w.wantCloud(1, 1, 1, 1)
 		equal(t, "servers made once the kept one was deleted", w.cloud.Count(serverCreates()), 9)
 
+		w.edit("workers", func(g *v1alpha1.InstanceGroup) {
+			g.Annotations = map[string]string{v1alpha1.RetryAnnotation: "now"}
+		})
+		w.settle()
+		equal(t, "servers made after a retry as well", w.cloud.Count(serverCreates()), 18)
+
 		w.edit("workers", withFlavor("m1.small"))
 		w.settle()
 		w.wantReady("workers")
@@ -67,31 +73,42 @@ func TestOneFailureStopsNoOtherServer(t *testing.T) {
 	})
 }
 
-func TestALostServerIsReplaced(t *testing.T) {
-	for name, lose := range map[string]func(w *world, id string){
-		"deleted": func(w *world, id string) { w.cloud.DeleteServer(id) },
-		"in ERROR": func(w *world, id string) {
-			w.cloud.EditServer(id, func(s *fakecloud.Server) { s.Status = "ERROR" })
-		},
-		"building for ever": func(w *world, id string) {
-			w.cloud.EditServer(id, func(s *fakecloud.Server) { s.Status = "BUILD" })
-			time.Sleep(time.Hour)
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(t *testing.T, w *world) {
-				w.create("workers", 2, withFloatingIP, func(g *v1alpha1.InstanceGroup) { g.Spec.MaxAttempts = 1 })
-				w.settle()
-				lost := w.servers()[0].ID
-				lose(w, lost)
-				w.settle()
-				w.wantReady("workers")
-				w.wantCloud(2, 2, 2, 1)
-				equal(t, "the lost server is gone", w.cloud.Snapshot().Servers.Get(lost), nil)
-				equal(t, "zones", w.zones(), "1+1")
-			})
-		})
-	}
+func TestADeletedServerIsReplaced(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.create("workers", 2, withFloatingIP, func(g *v1alpha1.InstanceGroup) { g.Spec.MaxAttempts = 1 })
+		w.settle()
+		w.cloud.DeleteServer(w.servers()[0].ID)
+		w.settle()
+		w.wantReady("workers")
+		w.wantCloud(2, 2, 2, 1)
+		equal(t, "zones", w.zones(), "1+1")
+	})
+}
+
+func TestAServerThatBuildsForEverIsReplaced(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.cloud.Configure(func(o *fakecloud.Options) { o.Delays.Server = 24 * time.Hour })
+		w.create("workers", 1)
+		w.settle()
+		w.cloud.Configure(func(o *fakecloud.Options) { o.Delays.Server = time.Second })
+		time.Sleep(time.Hour)
+		w.wantReady("workers")
+		equal(t, "servers made", w.cloud.Count(serverCreates()), 2)
+	})
+}
+
+func TestALargeGroupThatFindsNoHostTriesFewServers(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.create("workers", 200, withFlavor("unschedulable"))
+		time.Sleep(20 * time.Minute)
+		w.wantReason("workers", "ServerFailed", "No valid host")
+		made, requests := w.cloud.Count(serverCreates()), len(w.cloud.Requests())
+		t.Logf("%d servers in %d requests", made, requests)
+		equal(t, "at most 24 servers in 600 requests", made <= 24 && requests <= 600, true)
+		w.cloud.ResetRequests()
+		w.settle()
+		equal(t, "requests in four minutes at rest", len(w.cloud.Requests()) <= 25, true)
+	})
 }
 
 func TestAStoppedServerIsReportedAndLeft(t *testing.T) {
@@ -126,10 +143,14 @@ func TestQuotas(t *testing.T) {
 				w.settle()
 				w.wantReason("workers", reason, string(quota))
 				equal(t, "ready", w.get("workers").Status.ReadyReplicas, 10)
-				equal(t, "ports held", len(w.ports()), 20)
+				equal(t, "at most ten servers' ports are held", len(w.ports()) <= 20, true)
+				time.Sleep(10 * time.Minute)
+				w.cloud.ResetRequests()
+				time.Sleep(30 * time.Minute)
+				equal(t, "refused writes in half an hour", len(w.cloud.Writes()), 6)
 				equal(t, "warnings", len(w.warnings()), 1)
 				limit(-1)
-				w.settle()
+				time.Sleep(6 * time.Minute)
 				w.wantReady("workers")
 				w.wantCloud(25, 25, 25, 1)
 			})

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
@@ -22,13 +21,13 @@ type observation struct {
 	marks plan.Marks
 }
 
-// observe returns all of it or an error, so that no plan is made from half a picture.
+// observe returns all of it or an error, so that no plan is made from a partial read.
 func (e *Engine) observe(ctx context.Context, group *v1alpha1.InstanceGroup) (plan.Observed, error) {
 	o := &observation{Engine: e, group: group, marks: plan.MarksOf(group, e.cluster)}
 	o.Gone = map[string]bool{}
 	// Servers come before ports, so that a server seen ACTIVE is seen with its ports bound.
 	for _, read := range []func(context.Context) error{
-		o.servers, o.ports, o.strangersPorts, o.floatingIPs, o.serverGroups,
+		o.servers, o.ports, o.foreignPorts, o.floatingIPs, o.serverGroups,
 	} {
 		if err := read(ctx); err != nil {
 			return plan.Observed{}, err
@@ -124,8 +123,8 @@ func (o *observation) lacksPorts(server nova.Server) bool {
 		!slices.ContainsFunc(o.Ports, func(port neutron.Port) bool { return port.DeviceID == server.ID })
 }
 
-// strangersPorts reads the ports that a server with none of ours falls back to.
-func (o *observation) strangersPorts(ctx context.Context) error {
+// foreignPorts reads the ports that a server with none of ours falls back to.
+func (o *observation) foreignPorts(ctx context.Context) error {
 	bare := []string{}
 	for _, server := range o.Servers {
 		if o.lacksPorts(server) {
@@ -172,16 +171,16 @@ func (o *observation) serverGroups(ctx context.Context) (err error) {
 	if len(recorded) == 0 && (plan.Wanted(o.group) == 0 || plan.Policy(o.group) == v1alpha1.NoServerGroup) {
 		return nil
 	}
+	key := serverGroupKey{plan.ServerGroupName(o.group, o.cluster), plan.Policy(o.group)}
+	made := o.newServerGroups.Get(key)
 	if o.ServerGroups, err = o.nova.ListServerGroups(ctx); err != nil {
 		return err
 	}
-	for _, made := range o.fresh {
-		if time.Now().Before(made.until) &&
-			!slices.ContainsFunc(o.ServerGroups, func(g nova.ServerGroup) bool { return g.ID == made.ID }) {
-			o.ServerGroups = append(o.ServerGroups, made.ServerGroup)
-		}
+	if made.ID != "" && !slices.ContainsFunc(o.ServerGroups, func(g nova.ServerGroup) bool { return g.ID == made.ID }) {
+		o.ServerGroups = append(o.ServerGroups,
+			nova.ServerGroup{ID: made.ID, Name: key.name, Policies: []string{key.policy}})
 	}
-	// This is the last chance to delete a group, so a member that is long gone must not save it.
+	// This is the last chance to delete a group, so a member that is long gone must not keep it.
 	for _, group := range o.ServerGroups {
 		for _, id := range group.Members {
 			if !slices.Contains(recorded, group.Name) || len(o.Servers) > 0 {

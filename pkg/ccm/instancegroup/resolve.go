@@ -3,14 +3,19 @@ package instancegroup
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
+	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/cinder"
 	"github.com/moorline/moorline/pkg/openstack/glance"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/openstack/nova"
 	"github.com/moorline/moorline/pkg/suggest"
 )
 
@@ -27,6 +32,7 @@ func badSpec(format string, args ...any) error {
 type resolved struct {
 	flavorID, imageID, externalID string
 	networkIDs, securityGroupIDs  []string
+	userData                      config.Secret
 }
 
 // choice is a thing that a spec can name.
@@ -37,30 +43,45 @@ type resolver struct {
 	*Engine
 	resolved
 	specError
-	template v1alpha1.Template
+	spec       v1alpha1.Spec
+	members    []v1alpha1.Member
+	readSecret secretReader
 }
 
-// resolve looks up what the plan's creates need and no more, so that a settled group costs
-// nothing and a deleted image does not keep a port from being repaired.
-func (e *Engine) resolve(ctx context.Context, group *v1alpha1.InstanceGroup, next plan.Plan) (resolved, error) {
-	r := &resolver{Engine: e, template: group.Spec.Template}
-	if next.Conflict != "" {
-		r.problems = []string{next.Conflict}
+// secretReader returns the user data in a Secret, or a *specError.
+type secretReader func(ctx context.Context, name string) (config.Secret, error)
+
+// resolve looks up what the plan's creates need and no more, so that an unchanged group costs
+// nothing and a deleted image does not keep a port from being repaired. A dry run has no readSecret.
+func (e *Engine) resolve(
+	ctx context.Context, group *v1alpha1.InstanceGroup, next plan.Plan, readSecret secretReader,
+) (resolved, error) {
+	r := &resolver{Engine: e, spec: group.Spec, members: next.Status.Members, readSecret: readSecret}
+	if r.problems = checkNodeSettings(group.Spec); next.Conflict != "" {
+		r.problems = append(r.problems, next.Conflict)
 	}
+	builds := next.Has(plan.CreateServer)
 	for _, lookup := range []struct {
 		needed bool
 		run    func(context.Context) error
 	}{
-		{next.Has(plan.CreateServer), r.flavor},
-		{next.Has(plan.CreateServer), r.image},
+		{builds, r.flavor},
+		{builds, r.image},
 		{next.Has(plan.CreatePort, plan.CreateFloatingIP), r.networks},
-		{next.Has(plan.CreatePort) && len(r.template.SecurityGroups) > 0, r.securityGroups},
+		{next.Has(plan.CreatePort) && len(r.spec.SecurityGroups) > 0, r.securityGroups},
 		{next.Has(plan.CreateFloatingIP), r.external},
+		{builds && len(r.spec.Zones) > 0, r.zones},
+		{builds && r.spec.KeyPair != "", r.keyPair},
+		{builds && r.spec.BootVolume != nil && r.spec.BootVolume.Type != "", r.volumeType},
+		{builds && r.spec.UserDataSecret != "" && readSecret != nil, r.secret},
 	} {
 		if !lookup.needed {
 			continue
 		}
-		if err := lookup.run(ctx); err != nil {
+		err := lookup.run(ctx)
+		if mistakes, ok := errors.AsType[*specError](err); ok {
+			r.problems = append(r.problems, mistakes.problems...)
+		} else if err != nil {
 			return resolved{}, err
 		}
 	}
@@ -70,12 +91,12 @@ func (e *Engine) resolve(ctx context.Context, group *v1alpha1.InstanceGroup, nex
 	return r.resolved, nil
 }
 
-func (r *resolver) note(format string, args ...any) {
-	r.problems = append(r.problems, fmt.Sprintf(format, args...))
+func (e *specError) note(format string, args ...any) {
+	e.problems = append(e.problems, fmt.Sprintf(format, args...))
 }
 
 // pick takes text as an ID, or else as a name that only one thing has.
-func (r *resolver) pick(field, text string, choices []choice) string {
+func (e *specError) pick(field, text string, choices []choice) string {
 	var matches, names []string
 	for _, c := range choices {
 		if c.id == text {
@@ -90,27 +111,41 @@ func (r *resolver) pick(field, text string, choices []choice) string {
 	case len(matches) == 1:
 		return matches[0]
 	case len(matches) > 1:
-		r.note("%s: %q is the name of %s; give one ID", field, text, strings.Join(matches, " and "))
+		e.note("%s: %q is the name of %s; give one ID", field, text, strings.Join(matches, " and "))
 	case nearest != "":
-		r.note("%s: the cloud has no %q; did you mean %q?", field, text, nearest)
+		e.note("%s: the cloud has no %q; did you mean %q?", field, text, nearest)
 	default:
-		r.note("%s: the cloud has no %q", field, text)
+		e.note("%s: the cloud has no %q", field, text)
 	}
 	return ""
 }
 
-func (r *resolver) flavor(ctx context.Context) error {
-	flavors, err := r.nova.ListFlavors(ctx)
+// FindFlavor looks up spec.flavor.
+func FindFlavor(ctx context.Context, client *nova.Client, nameOrID string) (nova.Flavor, error) {
+	flavors, err := client.ListFlavors(ctx)
+	if err != nil {
+		return nova.Flavor{}, err
+	}
 	var choices []choice
 	for _, flavor := range flavors {
 		choices = append(choices, choice{flavor.ID, flavor.Name})
 	}
-	r.flavorID = r.pick("spec.flavor", r.template.Flavor, choices)
+	mistakes := &specError{}
+	id := mistakes.pick("spec.flavor", nameOrID, choices)
+	if id == "" {
+		return nova.Flavor{}, mistakes
+	}
+	return flavors[slices.IndexFunc(flavors, func(f nova.Flavor) bool { return f.ID == id })], nil
+}
+
+func (r *resolver) flavor(ctx context.Context) error {
+	flavor, err := FindFlavor(ctx, r.nova, r.spec.Flavor)
+	r.flavorID = flavor.ID
 	return err
 }
 
 func (r *resolver) image(ctx context.Context) error {
-	images, err := r.glance.FindImages(ctx, r.template.Image)
+	images, err := r.glance.FindImages(ctx, r.spec.Image)
 	var choices []choice
 	for _, image := range images {
 		if image.Status == glance.StatusActive {
@@ -118,11 +153,66 @@ func (r *resolver) image(ctx context.Context) error {
 		}
 	}
 	if len(choices) == 0 && len(images) > 0 {
-		r.note("spec.image: %q is %s, not active", r.template.Image, images[0].Status)
+		r.note("spec.image: %q is %s, not active", r.spec.Image, images[0].Status)
 		return err
 	}
-	r.imageID = r.pick("spec.image", r.template.Image, choices)
+	r.imageID = r.pick("spec.image", r.spec.Image, choices)
 	return err
+}
+
+func (r *resolver) zones(ctx context.Context) error {
+	names, err := r.nova.Zones(ctx)
+	for _, zone := range r.spec.Zones {
+		// An administrator may name a host, as in zone:host.
+		name, _, _ := strings.Cut(zone, ":")
+		// A zone whose hosts are down is not listed, and must not keep servers out of the others.
+		known := slices.Contains(names, name) || slices.ContainsFunc(r.members, func(m v1alpha1.Member) bool {
+			return m.Zone == zone && m.ServerID != ""
+		})
+		if err == nil && name != "" && !known {
+			r.note("spec.zones: the cloud has no available zone %q; it offers %s", name, strings.Join(names, ", "))
+		}
+	}
+	return ignoreForbidden(err)
+}
+
+func (r *resolver) keyPair(ctx context.Context) error {
+	err := r.nova.CheckKeyPair(ctx, r.spec.KeyPair)
+	if openstack.IsNotFound(err) {
+		r.note("spec.keyPair: the user that the controller logs in as has no key pair %q", r.spec.KeyPair)
+		return nil
+	}
+	return ignoreForbidden(err)
+}
+
+func (r *resolver) volumeType(ctx context.Context) error {
+	types, err := cinder.New(r.cloud).VolumeTypes(ctx)
+	var choices []choice
+	for _, volumeType := range types {
+		choices = append(choices, choice{volumeType.ID, volumeType.Name})
+	}
+	if err == nil {
+		r.pick("spec.bootVolume.type", r.spec.BootVolume.Type, choices)
+	}
+	return ignoreForbidden(err)
+}
+
+// ignoreForbidden is for a check that only gives an earlier answer than Nova's own.
+func ignoreForbidden(err error) error {
+	if openstack.KindOf(err) == openstack.Forbidden {
+		return nil
+	}
+	return err
+}
+
+func (r *resolver) secret(ctx context.Context) (err error) {
+	if r.userData, err = r.readSecret(ctx, r.spec.UserDataSecret); err != nil {
+		return err
+	}
+	if _, err := plan.UserData(r.userData, "", v1alpha1.Member{}, plan.Network{}); err != nil {
+		r.note("spec.userDataSecret: %v", err)
+	}
+	return nil
 }
 
 func (r *resolver) networkChoices(ctx context.Context, filter neutron.NetworkFilter) ([]choice, error) {
@@ -136,7 +226,7 @@ func (r *resolver) networkChoices(ctx context.Context, filter neutron.NetworkFil
 
 func (r *resolver) networks(ctx context.Context) error {
 	choices, err := r.networkChoices(ctx, neutron.NetworkFilter{})
-	for _, text := range r.template.Networks {
+	for _, text := range r.spec.Networks {
 		r.networkIDs = append(r.networkIDs, r.pick("spec.networks", text, choices))
 	}
 	return err
@@ -148,7 +238,7 @@ func (r *resolver) securityGroups(ctx context.Context) error {
 		return err
 	}
 	groups, err := r.neutron.ListSecurityGroups(ctx, neutron.SecurityGroupFilter{})
-	for _, text := range r.template.SecurityGroups {
+	for _, text := range r.spec.SecurityGroups {
 		// Every project has a "default", and an administrator sees them all.
 		ownExists := slices.ContainsFunc(groups, func(g neutron.SecurityGroup) bool {
 			return g.Name == text && g.ProjectID == identity.ProjectID
@@ -171,7 +261,7 @@ func (r *resolver) securityGroups(ctx context.Context) error {
 func (r *resolver) external(ctx context.Context) error {
 	const field = "spec.floatingIP.network"
 	choices, err := r.networkChoices(ctx, neutron.NetworkFilter{OnlyExternal: true})
-	switch text := r.template.FloatingIP.Network; {
+	switch text := r.spec.FloatingIP.Network; {
 	case err != nil:
 		return err
 	case text != "":

@@ -31,7 +31,7 @@ func TestScalingLeavesNothing(t *testing.T) {
 	})
 }
 
-func TestASettledGroupCostsLittle(t *testing.T) {
+func TestAnUnchangedGroupCostsLittle(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.create("workers", 35, withFloatingIP, func(g *v1alpha1.InstanceGroup) {
 			g.Spec.ServerGroupPolicy = "anti-affinity"
@@ -44,11 +44,11 @@ func TestASettledGroupCostsLittle(t *testing.T) {
 		w.cloud.ResetRequests()
 		w.groups.ClearActions()
 		time.Sleep(10 * time.Minute)
-		passes := len(w.groups.Actions())
+		reconciles := len(w.groups.Actions())
 		equal(t, "writes", len(w.cloud.Writes()), 0)
-		equal(t, "requests", len(w.cloud.Requests()), 4*passes)
-		if passes < 8 || passes > 10 {
-			t.Errorf("%d requests to Kubernetes in ten minutes, want one for each pass", passes)
+		equal(t, "requests", len(w.cloud.Requests()), 4*reconciles)
+		if reconciles < 8 || reconciles > 10 {
+			t.Errorf("%d requests to Kubernetes in ten minutes, want one for each reconcile", reconciles)
 		}
 	})
 }
@@ -70,7 +70,7 @@ func TestAServerIsMadeFromTheWholeTemplate(t *testing.T) {
 		firewall := w.cloud.AddSecurityGroup("nodes")
 		must(t, w.cloud.Do(fakecloud.Compute, "POST", "os-keypairs",
 			map[string]any{"keypair": map[string]string{"name": "ops"}}, nil))
-		w.addSecret("kube-system", v1alpha1.UserDataKey,
+		w.addSecret(userDataNamespace, v1alpha1.UserDataKey,
 			"${MOORLINE_NAME} ${MOORLINE_ZONE} ${MOORLINE_ADDRESSES} ${HOME} {{ v1.id }}")
 		w.create("workers", 1, withFloatingIP, withUserData, func(g *v1alpha1.InstanceGroup) {
 			g.Spec.Flavor, g.Spec.Image, g.Spec.KeyPair = "3", fakecloud.ImageID, "ops"
@@ -116,20 +116,20 @@ func TestAMistakeMakesNothing(t *testing.T) {
 		"spec.floatingIP.network": func(_ *world, g *v1alpha1.InstanceGroup) {
 			g.Spec.FloatingIP = &v1alpha1.FloatingIP{Network: "private"}
 		},
-		"no Secret kube-system/join": func(w *world, g *v1alpha1.InstanceGroup) {
+		"no Secret " + userDataNamespace + "/join": func(w *world, g *v1alpha1.InstanceGroup) {
 			w.addSecret("default", v1alpha1.UserDataKey, "x")
 			withUserData(g)
 		},
 		"nothing under the key user-data": func(w *world, g *v1alpha1.InstanceGroup) {
-			w.addSecret("kube-system", "cloud.conf", "password")
+			w.addSecret(userDataNamespace, "cloud.conf", "password")
 			withUserData(g)
 		},
 		"use ${MOORLINE_NAME}": func(w *world, g *v1alpha1.InstanceGroup) {
-			w.addSecret("kube-system", v1alpha1.UserDataKey, "${MOORLINE_NAEM}")
+			w.addSecret(userDataNamespace, v1alpha1.UserDataKey, "${MOORLINE_NAEM}")
 			withUserData(g)
 		},
 		"Nova takes 49149": func(w *world, g *v1alpha1.InstanceGroup) {
-			w.addSecret("kube-system", v1alpha1.UserDataKey, strings.Repeat("x", 50000))
+			w.addSecret(userDataNamespace, v1alpha1.UserDataKey, strings.Repeat("x", 50000))
 			withUserData(g)
 		},
 	} {
@@ -174,7 +174,7 @@ func TestPause(t *testing.T) {
 		w.create("workers", 1)
 		w.settle()
 		w.edit("workers", func(g *v1alpha1.InstanceGroup) {
-			g.Annotations = map[string]string{v1alpha1.PausedAnnotation: "Yes"}
+			g.Annotations = map[string]string{v1alpha1.PausedAnnotation: ""}
 		})
 		w.scale("workers", 0)
 		w.wantReason("workers", "Paused", "")
@@ -198,5 +198,24 @@ func TestAGroupWithoutItsStatusFindsItsServers(t *testing.T) {
 		equal(t, "outdated", w.get("workers").Status.OutdatedReplicas, 0)
 		w.scale("workers", 4)
 		equal(t, "the new name's end", strings.HasSuffix(w.servers()[3].Name, "-4"), true)
+	})
+}
+
+func TestMistakesAreReportedTogetherAndEachSetOnce(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.create("workers", 1, withUserData, withFlavor("huge"), func(g *v1alpha1.InstanceGroup) {
+			g.Spec.Zones, g.Spec.KeyPair = []string{"az1", "az9"}, "nobody"
+			g.Spec.BootVolume = &v1alpha1.BootVolume{SizeGiB: 10, Type: "fsat"}
+			g.Spec.Labels = map[string]string{"a b": "c"}
+		})
+		w.settle()
+		for _, field := range []string{"flavor", "zones", "keyPair", "bootVolume.type", "userDataSecret", "labels"} {
+			w.wantReason("workers", "InvalidSpec", "spec."+field+":")
+		}
+		equal(t, "warnings", len(w.warnings()), 1)
+		w.edit("workers", withFlavor("m1.small"))
+		w.settle()
+		equal(t, "warnings once one is mended", len(w.warnings()), 1)
+		equal(t, "writes", len(w.cloud.Writes()), 0)
 	})
 }

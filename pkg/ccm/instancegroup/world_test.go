@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -29,6 +30,7 @@ import (
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/fakekube"
 )
 
 // world is one cluster with a running controller, on a fake clock.
@@ -39,9 +41,27 @@ type world struct {
 	client  *fake.Clientset
 	groups  *dynamicfake.FakeDynamicClient
 	events  *record.FakeRecorder
+	pools   pools
 	// cancel tells the controller to stop, and running waits for it.
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+}
+
+var userDataNamespace = config.Default().InstanceGroups.UserDataNamespace
+
+// pools stands for load balancers that drop an excluded Node after a delay.
+type pools struct {
+	delay atomic.Int64
+	asked sync.Map
+}
+
+func (p *pools) ServicesUsing(node *corev1.Node) []string {
+	first, _ := p.asked.LoadOrStore(node.Name, time.Now())
+	if metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers) &&
+		time.Since(first.(time.Time)) >= time.Duration(p.delay.Load()) {
+		return nil
+	}
+	return []string{"default/web"}
 }
 
 func inWorld(t *testing.T, test func(*testing.T, *world)) {
@@ -79,7 +99,7 @@ func (w *world) start() {
 	nodes := informers.NewSharedInformerFactory(w.client, 0).Core().V1().Nodes()
 	informer := nodes.Informer()
 	controller := instancegroup.New(instancegroup.Options{
-		Client: w.client, Groups: w.groups, Nodes: nodes, Recorder: w.events,
+		Client: w.client, Groups: w.groups, Nodes: nodes, Recorder: w.events, LoadBalancers: &w.pools,
 		Cloud: w.connect(), Config: config.Default(), ClusterName: w.cluster.Name,
 	})
 	w.running.Go(func() { informer.RunWithContext(ctx) })
@@ -111,9 +131,8 @@ func (w *world) create(name string, replicas int32, edits ...func(*v1alpha1.Inst
 	for _, edit := range edits {
 		edit(group)
 	}
-	object, err := v1alpha1.Encode(group)
-	must(w.t, err)
-	_, err = w.groups.Resource(v1alpha1.Resource()).Create(w.t.Context(), object, metav1.CreateOptions{})
+	object := fakekube.Unstructured(group)
+	_, err := w.groups.Resource(v1alpha1.Resource()).Create(w.t.Context(), object, metav1.CreateOptions{})
 	must(w.t, err)
 }
 
@@ -137,9 +156,8 @@ func (w *world) edit(name string, change func(*v1alpha1.InstanceGroup)) {
 	synctest.Wait()
 	group := w.get(name)
 	change(group)
-	object, err := v1alpha1.Encode(group)
-	must(w.t, err)
-	_, err = w.groups.Resource(v1alpha1.Resource()).Update(w.t.Context(), object, metav1.UpdateOptions{})
+	object := fakekube.Unstructured(group)
+	_, err := w.groups.Resource(v1alpha1.Resource()).Update(w.t.Context(), object, metav1.UpdateOptions{})
 	must(w.t, err)
 }
 
@@ -203,15 +221,16 @@ func (w *world) zones() string {
 	return fmt.Sprint(counts["az1"], "+", counts["az2"])
 }
 
-// warnings takes the Warning events since the last call.
-func (w *world) warnings() []string {
-	var found []string
+// takeEvents returns the Events since the last call.
+func (w *world) takeEvents() (found []string) {
 	for len(w.events.Events) > 0 {
-		if event := <-w.events.Events; strings.HasPrefix(event, "Warning") {
-			found = append(found, event)
-		}
+		found = append(found, <-w.events.Events)
 	}
 	return found
+}
+
+func (w *world) warnings() []string {
+	return slices.DeleteFunc(w.takeEvents(), func(event string) bool { return !strings.HasPrefix(event, "Warning") })
 }
 
 func (w *world) outside(service fakecloud.Service, method, path string) {

@@ -3,6 +3,8 @@ package status
 import (
 	"context"
 	"fmt"
+	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,7 +26,8 @@ func (i inspector) groups(ctx context.Context) ([]Object, error) {
 
 func (i inspector) group(ctx context.Context, group *v1alpha1.InstanceGroup) Object {
 	o := newObject(v1alpha1.Kind, group)
-	o.State = fmt.Sprintf("%d of %d ready", group.Status.ReadyReplicas, group.Spec.Replicas)
+	o.State = fmt.Sprintf("%d of %d available, %d running",
+		group.Status.AvailableReplicas, group.Spec.Replicas, group.Status.ReadyReplicas)
 	switch ready := meta.FindStatusCondition(group.Status.Conditions, v1alpha1.Ready); {
 	case ready == nil || group.Status.ObservedGeneration < group.Generation:
 		o.because(Waiting, "the controller has not seen this version yet; --controllers must name instance-group")
@@ -33,6 +36,13 @@ func (i inspector) group(ctx context.Context, group *v1alpha1.InstanceGroup) Obj
 		o.because(Waiting, "%s", ready.Message)
 	default:
 		o.because(Failing, "%s", ready.Message)
+	}
+	switch available := meta.FindStatusCondition(group.Status.Conditions, v1alpha1.Available); {
+	case available == nil || available.Status != metav1.ConditionFalse:
+	case group.Status.RepairStopped != "" || slices.ContainsFunc(group.Status.Members, overdue):
+		o.because(Failing, "%s", available.Message)
+	default:
+		o.because(Waiting, "%s", available.Message)
 	}
 	if i.query.Name != "" {
 		for _, member := range group.Status.Members {
@@ -44,6 +54,12 @@ func (i inspector) group(ctx context.Context, group *v1alpha1.InstanceGroup) Obj
 	}
 	i.explain(ctx, &o, group)
 	return o
+}
+
+// overdue is true once a member has been without a Ready Node for longer than a boot takes.
+func overdue(m v1alpha1.Member) bool {
+	return m.UnhealthySince != nil && m.Phase != v1alpha1.Removing &&
+		time.Since(m.UnhealthySince.Time) > v1alpha1.DefaultNotReadyFor
 }
 
 func (i inspector) member(ctx context.Context, o *Object, member v1alpha1.Member) Resource {
@@ -67,7 +83,11 @@ func (i inspector) member(ctx context.Context, o *Object, member v1alpha1.Member
 		o.because(r.Health, "server %s is %s", member.Name, r.State)
 	}
 	if member.Node != "" {
-		r.Children = append(r.Children, Resource{Kind: "Node", Name: member.Node, State: "registered", Health: Healthy})
+		node := Resource{Kind: "Node", Name: member.Node, State: "Ready", Health: Healthy}
+		if member.UnhealthySince != nil {
+			node.State, node.Health = "NotReady", Failing
+		}
+		r.Children = append(r.Children, node)
 	}
 	return r
 }

@@ -13,6 +13,8 @@ import (
 const (
 	createWithTagsMicroversion       = 52
 	createWithVolumeTypeMicroversion = 67
+	// Below this, Nova refuses a port that has a minimum bandwidth. The request is the same.
+	createWithQoSPortMicroversion = 72
 )
 
 // NewServer describes a server to build on ports that already exist.
@@ -77,7 +79,7 @@ func (c *Client) CreateServer(ctx context.Context, server NewServer) (string, er
 	}
 	create := request("server_create", http.MethodPost, "servers")
 	var err error
-	if create.Microversion, err = c.upTo(ctx, needed); err != nil {
+	if create.Microversion, err = c.upTo(ctx, createWithQoSPortMicroversion); err != nil {
 		return "", err
 	}
 	if create.Microversion.Minor < needed {
@@ -111,15 +113,26 @@ func (s NewServer) body() createRequest {
 	return body
 }
 
+// CheckKeyPair gives a NotFound error if the user has no key pair of that name.
+func (c *Client) CheckKeyPair(ctx context.Context, name string) error {
+	return c.api.Do(ctx, query("keypair_get", openstack.Path("os-keypairs", name), nil), nil)
+}
+
+// FlavorSize is what a flavor gives a server.
+type FlavorSize struct {
+	CPUs      int64 `json:"vcpus"`
+	MemoryMiB int64 `json:"ram"`
+	DiskGiB   int64 `json:"disk"`
+}
+
+// GetFlavorSize reads a flavor by its ID.
+func (c *Client) GetFlavorSize(ctx context.Context, id string) (FlavorSize, error) {
+	return openstack.Fetch[FlavorSize](ctx, c.api, query("flavor_get", openstack.Path("flavors", id), nil), "flavor")
+}
+
 // AttachInterface joins a port to a server.
 func (c *Client) AttachInterface(ctx context.Context, serverID, portID string) error {
 	attach := request("server_interface_attach", http.MethodPost, openstack.Path("servers", serverID, "os-interface"))
 	attach.Body = openstack.Wrap("interfaceAttachment", openstack.Wrap("port_id", portID))
 	return c.api.Do(ctx, attach, nil)
-}
-
-// DetachInterface starts to take a port off a server.
-func (c *Client) DetachInterface(ctx context.Context, serverID, portID string) error {
-	path := openstack.Path("servers", serverID, "os-interface", portID)
-	return c.api.Do(ctx, request("server_interface_detach", http.MethodDelete, path), nil)
 }

@@ -46,6 +46,10 @@ func sourceOf(name string) (source, bool) {
 		return source{
 			conda: "golangci-lint=2.12", goPackage: "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2",
 		}, true
+	case ControllerGen:
+		return source{goPackage: "sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0", unoptimised: true}, true
+	case Actionlint:
+		return source{conda: "actionlint", goPackage: "github.com/rhysd/actionlint/cmd/actionlint@v1.7.12"}, true
 	case Promtool:
 		return source{debian: "prometheus"}, true
 	case Ruff:

@@ -23,6 +23,8 @@ const (
 	Kubectl               = "kubectl"
 	Helm                  = "helm"
 	GolangciLint          = "golangci-lint"
+	ControllerGen         = "controller-gen"
+	Actionlint            = "actionlint"
 	Promtool              = "promtool"
 	Ruff                  = "ruff"
 	CSIProvisioner        = "csi-provisioner"

@@ -19,26 +19,47 @@ type member struct {
 	Network
 	server *nova.Server
 	node   *Node
-	// borrowed is true if Ports are all of a server's ports, because none is ours.
-	borrowed bool
+	// foreignPorts is true if Ports are all of a server's ports, because none is ours.
+	foreignPorts bool
 
-	// Spares are duplicates, left by a create that was repeated after all.
-	spareServers []nova.Server
-	sparePorts   []neutron.Port
-	spareIPs     []neutron.FloatingIP
+	// Duplicates are left by a create that was repeated after all.
+	duplicateServers []nova.Server
+	duplicatePorts   []neutron.Port
+	duplicateIPs     []neutron.FloatingIP
 }
 
-type roster []*member
+type memberList []*member
 
-func (r roster) find(match func(*member) bool) *member {
+func (r memberList) find(match func(*member) bool) *member {
 	if at := slices.IndexFunc(r, match); at >= 0 {
 		return r[at]
 	}
 	return nil
 }
 
+func (r memberList) where(match func(*member) bool) memberList {
+	return slices.DeleteFunc(slices.Clone(r), func(m *member) bool { return !match(m) })
+}
+
+func (r memberList) in(phases ...v1alpha1.Phase) memberList {
+	return r.where(func(m *member) bool { return slices.Contains(phases, m.Phase) })
+}
+
+// live leaves out the members that are being removed.
+func (r memberList) live() memberList {
+	return r.where(func(m *member) bool { return m.Phase != v1alpha1.Removing })
+}
+
+func (r memberList) perZone() map[string]int {
+	counts := map[string]int{}
+	for _, m := range r {
+		counts[m.Zone]++
+	}
+	return counts
+}
+
 // named finds a member, or adds one for a resource that the status does not list.
-func (r *roster) named(name string, lastOrdinal int64) *member {
+func (r *memberList) named(name string, lastOrdinal int64) *member {
 	if m := r.find(func(m *member) bool { return m.Name == name }); m != nil {
 		return m
 	}
@@ -53,11 +74,11 @@ func (r *roster) named(name string, lastOrdinal int64) *member {
 }
 
 // gather sorts the group's resources by member.
-func (p planner) gather() roster {
-	var members roster
+func (p planner) gather() memberList {
+	var members memberList
 	for _, recorded := range p.group.Status.Members {
-		m := &member{Member: recorded}
-		if m.UnconfirmedSince != nil && p.seen.Now.Sub(m.UnconfirmedSince.Time).Abs() >= ConfirmWithin {
+		m := &member{Member: *recorded.DeepCopy()}
+		if m.UnconfirmedSince != nil && p.observed.Now.Sub(m.UnconfirmedSince.Time).Abs() >= ConfirmWithin {
 			m.UnconfirmedSince = nil
 		}
 		members = append(members, m)
@@ -67,18 +88,18 @@ func (p planner) gather() roster {
 	p.gatherFloatingIPs(&members)
 	for _, m := range members {
 		if m.server != nil {
-			p.borrowPorts(m)
+			p.addForeignPorts(m)
 			m.node = p.nodeOf(m)
 		}
 	}
 	return members
 }
 
-func (p planner) gatherServers(members *roster) {
-	servers := slices.Clone(p.seen.Servers)
+func (p planner) gatherServers(members *memberList) {
+	servers := slices.Clone(p.observed.Servers)
 	slices.SortStableFunc(servers, func(a, b nova.Server) int { return a.Created.Compare(b.Created.Time) })
 	for _, server := range servers {
-		if !p.marks.OwnsServer(server) || p.seen.Gone[server.ID] {
+		if !p.marks.OwnsServer(server) || p.observed.Gone[server.ID] {
 			continue
 		}
 		m := members.find(func(m *member) bool { return m.ServerID == server.ID })
@@ -92,14 +113,14 @@ func (p planner) gatherServers(members *roster) {
 		if m.ServerID == server.ID {
 			m.server = &server
 		} else {
-			m.spareServers = append(m.spareServers, server)
+			m.duplicateServers = append(m.duplicateServers, server)
 		}
 	}
 }
 
-func (p planner) gatherPorts(members *roster) {
-	for _, port := range p.seen.Ports {
-		if !p.marks.Owns(port.Standard) || p.lent(port) {
+func (p planner) gatherPorts(members *memberList) {
+	for _, port := range p.observed.Ports {
+		if !p.marks.Owns(port.Standard) || p.usedElsewhere(port) {
 			continue
 		}
 		name, number := splitNumber(port.Name)
@@ -113,8 +134,8 @@ func (p planner) gatherPorts(members *roster) {
 			m = members.named(name, p.group.Status.LastOrdinal)
 		}
 		// Nova cannot attach a port that still names a deleted server.
-		if network < 0 || network >= maxNetworks || p.seen.Gone[port.DeviceID] {
-			m.sparePorts = append(m.sparePorts, port)
+		if network < 0 || network >= maxNetworks || p.observed.Gone[port.DeviceID] {
+			m.duplicatePorts = append(m.duplicatePorts, port)
 			continue
 		}
 		m.Ports = append(m.Ports, make([]neutron.Port, max(0, network+1-len(m.Ports)))...)
@@ -123,22 +144,22 @@ func (p planner) gatherPorts(members *roster) {
 			port, *place = *place, port
 		}
 		if port.ID != "" {
-			m.sparePorts = append(m.sparePorts, port)
+			m.duplicatePorts = append(m.duplicatePorts, port)
 		}
 	}
 }
 
-// lent reports whether somebody has put a port of ours to another use. It is theirs until
+// usedElsewhere reports whether somebody has put a port of ours to another use. It is theirs until
 // they let go of it.
-func (p planner) lent(port neutron.Port) bool {
-	return port.DeviceID != "" && !p.seen.Gone[port.DeviceID] &&
-		!slices.ContainsFunc(p.seen.Servers, func(s nova.Server) bool {
+func (p planner) usedElsewhere(port neutron.Port) bool {
+	return port.DeviceID != "" && !p.observed.Gone[port.DeviceID] &&
+		!slices.ContainsFunc(p.observed.Servers, func(s nova.Server) bool {
 			return s.ID == port.DeviceID && p.marks.OwnsServer(s)
 		})
 }
 
-func (p planner) gatherFloatingIPs(members *roster) {
-	for _, ip := range p.seen.FloatingIPs {
+func (p planner) gatherFloatingIPs(members *memberList) {
+	for _, ip := range p.observed.FloatingIPs {
 		if !p.marks.Owns(ip.Standard) {
 			continue
 		}
@@ -155,18 +176,18 @@ func (p planner) gatherFloatingIPs(members *roster) {
 			ip, m.FloatingIP = m.FloatingIP, ip
 		}
 		if ip.ID != "" {
-			m.spareIPs = append(m.spareIPs, ip)
+			m.duplicateIPs = append(m.duplicateIPs, ip)
 		}
 	}
 }
 
-func (p planner) borrowPorts(m *member) {
+func (p planner) addForeignPorts(m *member) {
 	if len(m.Ports) > 0 {
 		return
 	}
-	for _, port := range p.seen.Ports {
+	for _, port := range p.observed.Ports {
 		if port.DeviceID == m.server.ID && !p.marks.Owns(port.Standard) {
-			m.Ports, m.borrowed = append(m.Ports, port), true
+			m.Ports, m.foreignPorts = append(m.Ports, port), true
 		}
 	}
 	slices.SortFunc(m.Ports, func(a, b neutron.Port) int {
@@ -175,22 +196,28 @@ func (p planner) borrowPorts(m *member) {
 }
 
 func (p planner) nodeOf(m *member) *Node {
-	for _, node := range p.seen.Nodes {
-		if node.ServerID == m.server.ID || node.ServerID == "" && node.Name == m.Name {
-			return &node
-		}
+	at := slices.IndexFunc(p.observed.Nodes, func(node Node) bool { return node.ServerID == m.server.ID })
+	if at < 0 {
+		at = slices.IndexFunc(p.observed.Nodes, func(node Node) bool {
+			return node.ServerID == "" && node.Name == m.Name
+		})
 	}
-	return nil
+	if at < 0 {
+		return nil
+	}
+	return &p.observed.Nodes[at]
 }
 
 // ownPorts lists the existing ports that were made for the member.
 func (m *member) ownPorts() []neutron.Port {
-	return slices.DeleteFunc(slices.Clone(m.Ports), func(port neutron.Port) bool { return port.ID == "" || m.borrowed })
+	return slices.DeleteFunc(slices.Clone(m.Ports), func(port neutron.Port) bool {
+		return port.ID == "" || m.foreignPorts
+	})
 }
 
 func (m *member) empty() bool {
 	return m.server == nil && m.FloatingIP.ID == "" &&
-		len(m.ownPorts())+len(m.spareServers)+len(m.sparePorts)+len(m.spareIPs) == 0
+		len(m.ownPorts())+len(m.duplicateServers)+len(m.duplicatePorts)+len(m.duplicateIPs) == 0
 }
 
 // FixedAddresses lists the ports' addresses in the order of the networks, IPv4 first in each.

@@ -134,5 +134,9 @@ func templateHash(group *v1alpha1.InstanceGroup) string {
 	template := group.Spec.Template
 	template.ServerGroupPolicy = Policy(group)
 	content, _ := json.Marshal(template) // It holds only strings and numbers.
-	return ownership.Hash(string(content), strings.TrimSpace(group.Annotations[v1alpha1.ServerGroupAnnotation]))
+	parts := []string{string(content), strings.TrimSpace(group.Annotations[v1alpha1.ServerGroupAnnotation])}
+	if restart := group.Annotations[v1alpha1.RestartedAtAnnotation]; restart != "" {
+		parts = append(parts, restart)
+	}
+	return ownership.Hash(parts...)
 }

@@ -15,9 +15,9 @@ func (p planner) start(m *member) []Step {
 	return append(steps, Step{Action: CreateServer, Name: m.Name})
 }
 
-// repair gives a running server back what it has lost. What is missing altogether can be
+// restoreNetwork gives a running server back what it has lost. What is missing altogether can be
 // made again only while the spec still says how.
-func (p planner) repair(m *member) []Step {
+func (p planner) restoreNetwork(m *member) []Step {
 	steps := p.tagPorts(m)
 	for _, port := range m.ownPorts() {
 		if port.DeviceID == "" {
@@ -50,7 +50,7 @@ func (p planner) repair(m *member) []Step {
 }
 
 func (p planner) createPorts(m *member) []Step {
-	if m.borrowed || m.Template != p.template {
+	if m.foreignPorts || m.Template != p.template {
 		return nil
 	}
 	var steps []Step
@@ -80,7 +80,7 @@ func (p planner) planFloatingIP(m *member) []Step {
 	ip := m.FloatingIP
 	target, _ := m.Target()
 	// An address holds one floating IP, and one that somebody else put there stays.
-	taken := target != "" && slices.ContainsFunc(p.seen.FloatingIPs, func(other neutron.FloatingIP) bool {
+	taken := target != "" && slices.ContainsFunc(p.observed.FloatingIPs, func(other neutron.FloatingIP) bool {
 		return other.PortID == target && !p.marks.Owns(other.Standard)
 	})
 	if ip.ID == "" {
@@ -99,42 +99,17 @@ func (p planner) planFloatingIP(m *member) []Step {
 	return steps
 }
 
-// tearDown deletes the server, and once that is gone what it used.
-func (m *member) tearDown() []Step {
+func (m *member) deleteDuplicates() []Step {
 	var steps []Step
-	if m.server != nil {
-		if m.deleting() {
-			return nil
-		}
-		// Nothing runs on a failed server whose Node has gone quiet, so no budget protects anything.
-		if m.node != nil && (m.node.Ready || m.server.Status != nova.StatusError) {
-			steps = append(steps, Step{Action: DrainNode, Name: m.node.Name})
-		}
-		return append(steps, Step{Action: DeleteServer, Name: m.Name, ID: m.server.ID})
-	}
-	if len(m.spareServers) > 0 {
-		return nil
-	}
-	if m.FloatingIP.ID != "" {
-		steps = append(steps, Step{Action: DeleteFloatingIP, Name: m.FloatingIP.Address, ID: m.FloatingIP.ID})
-	}
-	for _, port := range m.ownPorts() {
-		steps = append(steps, Step{Action: DeletePort, Name: port.Name, ID: port.ID})
-	}
-	return steps
-}
-
-func (m *member) dropSpares() []Step {
-	var steps []Step
-	for _, server := range m.spareServers {
+	for _, server := range m.duplicateServers {
 		if !beingDeleted(server) {
 			steps = append(steps, Step{Action: DeleteServer, Name: server.Name, ID: server.ID})
 		}
 	}
-	for _, ip := range m.spareIPs {
+	for _, ip := range m.duplicateIPs {
 		steps = append(steps, Step{Action: DeleteFloatingIP, Name: ip.Address, ID: ip.ID})
 	}
-	for _, port := range m.sparePorts {
+	for _, port := range m.duplicatePorts {
 		if m.server == nil || port.DeviceID != m.server.ID {
 			steps = append(steps, Step{Action: DeletePort, Name: port.Name, ID: port.ID})
 		}
@@ -143,17 +118,17 @@ func (m *member) dropSpares() []Step {
 }
 
 // report adds the member to the status.
-func (p planner) report(m *member, status *v1alpha1.Status) {
-	record := m.Member
-	record.Node, record.PortIDs = "", nil
+func (p planner) report(m *member) {
+	status, record := &p.plan.Status, m.Member
+	record.Node, record.ProviderID, record.PortIDs = "", "", nil
 	record.FloatingIPID, record.Addresses = m.FloatingIP.ID, m.AllAddresses()
-	if !m.borrowed {
+	if !m.foreignPorts {
 		for _, port := range m.Ports {
 			record.PortIDs = append(record.PortIDs, port.ID)
 		}
 	}
 	if m.node != nil {
-		record.Node = m.node.Name
+		record.Node, record.ProviderID = m.node.Name, m.node.ProviderID
 		status.Nodes++
 	}
 	if m.server != nil {
@@ -164,6 +139,9 @@ func (p planner) report(m *member, status *v1alpha1.Status) {
 	}
 	if m.Phase == v1alpha1.Running {
 		status.ReadyReplicas++
+	}
+	if m.available() && m.Phase != v1alpha1.Removing {
+		status.AvailableReplicas++
 	}
 	if m.Phase == v1alpha1.Failed {
 		status.FailedReplicas++

@@ -29,26 +29,26 @@ func newGroup(replicas int32) *v1alpha1.InstanceGroup {
 
 // running returns a group whose servers, s0 and so on, all run.
 func running(replicas int32) (*v1alpha1.InstanceGroup, plan.Observed) {
-	group, seen := newGroup(replicas), plan.Observed{}
+	group, observed := newGroup(replicas), plan.Observed{}
 	marks := plan.MarksOf(group, ownership.Cluster{})
-	group.Status = plan.Make(group, ownership.Cluster{}, seen).Status
+	group.Status = plan.Make(group, ownership.Cluster{}, observed).Status
 	for i, member := range group.Status.Members {
 		id := fmt.Sprint("s", i)
-		seen.Servers = append(seen.Servers,
+		observed.Servers = append(observed.Servers,
 			nova.Server{ID: id, Status: nova.StatusActive, Metadata: marks.Metadata(member)})
-		seen.Ports = append(seen.Ports, neutron.Port{
+		observed.Ports = append(observed.Ports, neutron.Port{
 			Standard: neutron.Standard{ID: fmt.Sprint("p", i), Tags: marks.Tags(member.Name)},
 			Name:     plan.PortName(member.Name, 0), DeviceID: id, FixedIPs: []neutron.FixedIP{{Address: "10.0.0.1"}},
 		})
 	}
-	group.Status = plan.Make(group, ownership.Cluster{}, seen).Status
-	return group, seen
+	group.Status = plan.Make(group, ownership.Cluster{}, observed).Status
+	return group, observed
 }
 
-func wantSteps(t *testing.T, group *v1alpha1.InstanceGroup, seen plan.Observed, want ...string) {
+func wantSteps(t *testing.T, group *v1alpha1.InstanceGroup, observed plan.Observed, want ...string) {
 	t.Helper()
 	var got []string
-	for _, step := range plan.Make(group, ownership.Cluster{}, seen).Steps {
+	for _, step := range plan.Make(group, ownership.Cluster{}, observed).Steps {
 		got = append(got, string(step.Action)+" "+step.ID)
 	}
 	if !slices.Equal(got, want) {
@@ -57,25 +57,26 @@ func wantSteps(t *testing.T, group *v1alpha1.InstanceGroup, seen plan.Observed, 
 }
 
 func TestOfDuplicatesTheRecordedOnesStay(t *testing.T) {
-	group, seen := running(1)
-	wantSteps(t, group, seen)
-	twin, port := seen.Servers[0], seen.Ports[0]
+	group, observed := running(1)
+	wantSteps(t, group, observed)
+	twin, port := observed.Servers[0], observed.Ports[0]
 	twin.ID, port.ID, port.DeviceID = "twin", "spare", ""
-	seen.Servers, seen.Ports = slices.Insert(seen.Servers, 0, twin), slices.Insert(seen.Ports, 0, port)
-	wantSteps(t, group, seen, "delete server twin", "delete port spare")
+	observed.Servers, observed.Ports = slices.Insert(observed.Servers, 0, twin), slices.Insert(observed.Ports, 0, port)
+	wantSteps(t, group, observed, "delete server twin", "delete port spare")
 }
 
 func TestARemovedServerInAStaleListDisplacesNoOther(t *testing.T) {
-	group, seen := running(2)
+	group, observed := running(2)
 	group.Spec.Replicas, group.Status.Members = 1, group.Status.Members[1:]
-	wantSteps(t, group, seen, "delete server s0")
+	wantSteps(t, group, observed, "delete server s0")
 }
 
 func TestADrainIsNotCalledOff(t *testing.T) {
-	group, seen := running(1)
+	group, observed := running(1)
 	group.Status.Members[0].Phase = v1alpha1.Removing
-	seen.Nodes = []plan.Node{{Name: group.Status.Members[0].Name}}
-	wantSteps(t, group, seen, "cordon and drain Node ", "delete server s0", "create port ", "create server ")
+	observed.Nodes = []plan.Node{{Name: group.Status.Members[0].Name}}
+	wantSteps(t, group, observed, "cordon and drain Node ", "wait for the load balancers to drop Node ",
+		"delete server s0", "create port ", "create server ")
 }
 
 // Names and hashes are stored in the cloud: a change would orphan or outdate every server.

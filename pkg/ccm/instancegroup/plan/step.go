@@ -19,7 +19,9 @@ const (
 	DeleteFloatingIP  Action = "release floating IP"
 	CreateServer      Action = "create server"
 	DeleteServer      Action = "delete server"
+	UpdateNode        Action = "update the labels and taints of Node"
 	DrainNode         Action = "cordon and drain Node"
+	AwaitPools        Action = "wait for the load balancers to drop Node"
 )
 
 // Step is one change. A member's steps run in order, and stop at the first that cannot finish.
@@ -29,10 +31,12 @@ type Step struct {
 	Member string
 	// Name is the subject's name or address, and ID its ID if it exists.
 	Name, ID string
-	// Network is the place in spec.networks of a port to create.
+	// Network is the index in spec.networks of a port to create.
 	Network int
 	// Tags are those to add.
 	Tags []string
+	// Overdue is true if a drain, or the wait for the load balancers, has run out of time.
+	Overdue bool
 }
 
 func (s Step) String() string { return strings.TrimSpace(string(s.Action) + " " + s.Name) }
@@ -43,8 +47,7 @@ func (s Step) Creates() bool {
 		s.Action == CreateServerGroup
 }
 
-// Destructive reports whether the step removes something.
-func (s Step) Destructive() bool {
-	return s.Action == DeleteServer || s.Action == DeletePort || s.Action == DeleteFloatingIP ||
-		s.Action == DeleteServerGroup || s.Action == DrainNode
+// OnNode reports whether the step concerns Kubernetes, not the cloud.
+func (s Step) OnNode() bool {
+	return s.Action == UpdateNode || s.Action == DrainNode || s.Action == AwaitPools
 }

@@ -32,7 +32,7 @@ func operation[T any](op, path string, value T) patchOperation {
 }
 
 // unchanged makes a patch fail if the group has changed since it was read, so that nothing
-// is started on the word of an old spec.
+// is started from an old spec.
 func (s *stored) unchanged() patchOperation {
 	return operation("add", "/metadata/resourceVersion", s.ResourceVersion)
 }
@@ -63,7 +63,7 @@ func (s *stored) setFinalizer(ctx context.Context, wanted bool) error {
 	return s.patch(ctx, []patchOperation{s.unchanged(), operation("add", "/metadata/finalizers", finalizers)})
 }
 
-// patch takes over only what it wrote. The pass goes on with the spec that it planned for.
+// patch copies back only the fields that we write, so the reconcile keeps the spec that it planned for.
 func (s *stored) patch(ctx context.Context, operations []patchOperation, subresources ...string) error {
 	body, err := json.Marshal(operations)
 	if err != nil {

@@ -3,14 +3,9 @@ package instancegroup
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/dynamic"
-
-	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
@@ -80,31 +75,6 @@ func (e *Engine) Resources(ctx context.Context) ([]Resource, error) {
 		}
 	}
 	return found, nil
-}
-
-// Orphans are those of Resources whose group no longer exists, less any that another server
-// uses. The groups are read after the cloud, so one that is made meanwhile keeps its own.
-func (e *Engine) Orphans(ctx context.Context, client dynamic.Interface) ([]Resource, error) {
-	resources, err := e.Resources(ctx)
-	if err != nil {
-		return nil, err
-	}
-	groups, err := List(ctx, client)
-	if err != nil && !apierrors.IsNotFound(err) {
-		return nil, err
-	}
-	var orphans []Resource
-	doomed := map[string]bool{}
-	for _, resource := range resources {
-		claimed := slices.ContainsFunc(groups, func(g *v1alpha1.InstanceGroup) bool {
-			return string(g.UID) == resource.GroupUID ||
-				resource.Kind == KindServerGroup && slices.Contains(g.Status.ServerGroups, resource.Name)
-		})
-		if !claimed && !slices.ContainsFunc(resource.Users, func(id string) bool { return !doomed[id] }) {
-			orphans, doomed[resource.ID] = append(orphans, resource), true
-		}
-	}
-	return orphans, nil
 }
 
 // Delete removes one of Resources. It drains no Node.
