@@ -12,7 +12,7 @@ FETCH := go run ./tests/framework/toolbox/fetch
 # The packages whose tests match a pattern.
 packages_with = $(sort $(dir $(shell grep -rlE --include='*_test.go' '$(1)' ./cmd ./pkg ./tests)))
 
-.PHONY: help build tools test test-roles test-dist test-openstack demo bench soak generate lint dist images clean
+.PHONY: help build tools test-unit test test-guest test-mutations test-roles test-dist test-openstack demo bench soak generate lint dist images clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
@@ -21,12 +21,21 @@ build: ## Build the three programs into bin/
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
 tools: ## Fetch or build the programs that the tests run
-	@$(FETCH) etcd kube-apiserver kube-controller-manager kubectl helm csi-provisioner csi-snapshotter snapshot-controller
+	@$(FETCH) etcd kube-apiserver kube-controller-manager kubectl helm csi-provisioner csi-snapshotter snapshot-controller controller-gen
+
+test-unit: ## Run the tests that need no other program
+	go test -short ./cmd/... ./pkg/... ./tests/bench/nodes ./tests/contract ./tests/framework/... ./tests/simulation
 
 # go cannot see what the programs and charts under test depend on, so no result is cached.
 # The scenarios take longest and mostly wait, so they start first, with room for others beside them.
 test: tools ## Run all tests with the race detector
 	CGO_ENABLED=1 go test -race -count=1 -p 3 -timeout 40m ./tests/e2e ./...
+
+test-guest: ## Run the node service on hot-plugged disks in a qemu guest; needs root
+	go test -count=1 -timeout 30m -v -tags guest -run '$(RUN)' ./tests/guest
+
+test-mutations: ## Show that each of the simulation's checks can fail
+	go test -count=1 -timeout 30m -v -run TestChecksCanFail ./tests/simulation -mutations
 
 test-roles: tools ## Run the scenarios under cloud-provider-openstack's roles
 	MOORLINE_E2E_ROLES=previous go test -count=1 -timeout 40m -run '$(RUN)' ./tests/e2e
@@ -51,20 +60,20 @@ demo: ## Show the main job on a fake cloud; KEEP=1 leaves it running
 
 bench: ## Measure requests, time and memory; BENCH=pattern, BINARIES=folder, CLOUD=real
 	MOORLINE_BIN='$(abspath $(BINARIES))' MOORLINE_E2E_CLOUD='$(CLOUD)' \
-		go test ./tests/bench -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 60m
+		go test -p 1 ./tests/bench/... -run '^$$' -bench '$(or $(BENCH),.)' -benchtime 1x -timeout 60m
 
-soak: ## Show that the simulation's checks can fail, then run it 10,000 times; SEED=first seed
-	go test -count=1 -timeout 30m -v -run TestChecksCanFail ./tests/simulation -mutations
+soak: ## Run the simulation 10,000 times; SEED=first seed
 	go test -count=1 -timeout 3h -v -run TestSimulation ./tests/simulation -runs=10000 -steps=32 -failures=20 -seed=$(or $(SEED),1)
 
-generate: ## Rewrite the generated docs and manifests
-	UPDATE_GENERATED=1 go test -count=1 -run '^TestGenerated' $(call packages_with,^func TestGenerated)
+generate: ## Rewrite the generated docs, CRD and manifests
+	UPDATE_GENERATED=1 go test -count=1 -p 1 -run '^TestGenerated' $(call packages_with,^func TestGenerated)
 
 # With -race, the linters reuse what `make test` has compiled.
-lint: ## Run go vet, golangci-lint, shellcheck and ruff
-	CGO_ENABLED=1 go vet -race -tags dist ./...
-	linter=$$($(FETCH) golangci-lint) && CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) -race' "$$linter" run --build-tags dist
-	shellcheck -a $(LAB) .ci/run
+lint: ## Run go vet, golangci-lint, shellcheck, actionlint and ruff
+	CGO_ENABLED=1 go vet -race -tags dist,guest ./...
+	linter=$$($(FETCH) golangci-lint) && CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) -race' "$$linter" run --build-tags dist,guest
+	shellcheck -a $(LAB) .ci/run cmd/*/*.sh tests/framework/guest/scripts/*.sh
+	linter=$$($(FETCH) actionlint) && "$$linter"
 	linter=$$($(FETCH) ruff) && "$$linter" check --no-cache tests/lab
 
 dist: ## Build an archive for each of PLATFORMS, with checksums, into dist/
