@@ -17,7 +17,8 @@ const serverUUID = "83679162-1378-4288-a2d4-70e13ec132aa"
 
 func documentFor(uuid string) string {
 	return fmt.Sprintf(`{"uuid": %q, "name": "worker-1", "hostname": "other.novalocal", "availability_zone": "az1",
-		"admin_pass": "hunter2", "devices": [{"type": "disk", "bus": "scsi", "address": "0:0:0:1", "serial": "v1", "tags": ["a"]}]}`, uuid)
+		"admin_pass": "hunter2",
+		"devices": [{"type": "disk", "bus": "scsi", "address": "0:0:0:1", "serial": "v1", "tags": ["a"]}]}`, uuid)
 }
 
 func serve(t *testing.T, handler http.HandlerFunc) (url string, requests *atomic.Int32) {

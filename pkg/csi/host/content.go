@@ -73,7 +73,7 @@ func (h *Host) readEnds(disk Disk) (head []byte, err error) {
 	return head, err
 }
 
-// signature is a second opinion on the formats that volumes usually hold.
+// signature recognises the common formats without blkid, to check its answer.
 func signature(head []byte) string {
 	at := func(offset int, magic string) bool { return bytes.HasPrefix(head[offset:], []byte(magic)) }
 	switch {

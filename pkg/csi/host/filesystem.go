@@ -104,8 +104,8 @@ func (h *Host) Format(ctx context.Context, disk Disk, format Format) error {
 	return err
 }
 
-// Repair makes the repairs to an unmounted filesystem that need no person. XFS and btrfs
-// do that themselves as they are mounted.
+// Repair makes the repairs to an unmounted filesystem that are safe unattended. XFS and
+// btrfs do that themselves as they are mounted.
 func (h *Host) Repair(ctx context.Context, disk Disk, fsType string) error {
 	if !IsExt(fsType) {
 		return nil

@@ -15,8 +15,8 @@ import (
 )
 
 // sizeTolerance is how far short of a size still counts as reaching it. An encrypted volume loses
-// its header, and a filesystem leaves out a last group that is too small. Cinder's sizes
-// are whole GiB, so a missed expansion is always far more.
+// its header, and a filesystem leaves out a last group that is too small. Cinder's sizes are whole
+// GiB, so a missed expansion is always far more.
 const sizeTolerance = 32 << 20
 
 // NodeExpandVolume succeeds once the disk, and the filesystem on it, have the new size.

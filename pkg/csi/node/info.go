@@ -76,8 +76,8 @@ func (s *Server) attachLimit() (int, error) {
 	return max(limit, 1), nil // Zero would mean no limit.
 }
 
-// volumeBus is the bus of an attached volume. Failing that it is the tightest one in use,
-// since Nova attaches volumes beside the root disk and we cannot tell which that is.
+// volumeBus is the bus of an attached volume. With none attached, it is the bus in use that takes the
+// fewest disks: Nova attaches volumes beside the root disk, and we cannot tell which disk that is.
 func volumeBus(disks []host.Disk) host.Bus {
 	if at := slices.IndexFunc(disks, host.Disk.NamesAVolume); at >= 0 {
 		return disks[at].Bus
@@ -101,8 +101,8 @@ func busLimit(bus host.Bus) int {
 	}
 }
 
-// isOurs tells the volumes that the scheduler counts from a boot volume or the operator's
-// own: ours are either in kubelet's hands or, as after a reboot, not in use yet.
+// isOurs reports whether the scheduler already counts the disk. Such a volume is mounted in kubelet's
+// folder or, as after a reboot, not in use yet. A boot volume or the operator's own is neither.
 func (s *Server) isOurs(disk host.Disk) (bool, error) {
 	mounts, err := s.machine.MountsOf(disk)
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/moorline/moorline/pkg/csi/host"
 )
 
-// publication is one pod's view of a volume.
+// publication is a request to publish a volume for one pod.
 type publication struct {
 	volumeUse
 	staging, target string

@@ -21,7 +21,7 @@ var (
 	fsTypeForm   = regexp.MustCompile(`^[a-z0-9]{0,32}$`)
 )
 
-// volumeUse is a volume with the way in which a pod wants it.
+// volumeUse is a volume and how a pod wants to use it.
 type volumeUse struct {
 	volumeID string
 	block    bool
@@ -104,7 +104,7 @@ func checkVolumeID(id string) error {
 	return nil
 }
 
-// cleanPath accepts only a path that means what it says.
+// cleanPath accepts only an absolute path with no "..".
 func cleanPath(field, path string) (string, error) {
 	if path == "" {
 		return "", invalid("the %s is required", field)

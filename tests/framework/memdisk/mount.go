@@ -122,7 +122,7 @@ func (m *Machine) MountDisk(disk host.Disk, path, fsType string, options []strin
 	})
 }
 
-// BindFolder implements node.Machine. Like the kernel, it binds an empty folder just as gladly.
+// BindFolder implements node.Machine. Like the kernel, it also binds a folder that is no mount.
 func (m *Machine) BindFolder(source, path string, readOnly bool) error {
 	if err := m.before("BindFolder"); err != nil {
 		return err
