@@ -25,7 +25,7 @@ func (g *global) settings() setting.Table {
 	return setting.Table{
 		setting.New("auth-url", webURL(&g.AuthURL).OrUnset(), "", "Keystone's URL, with or without `/v3`."),
 		setting.New("region", name(&g.Region), "",
-			"The region to use, and the Nodes' region label. Set it if the cloud has several."),
+			"The region to use, and the Nodes' region label. Required if the cloud has several."),
 		setting.New("os-endpoint-type", endpointType(&g.EndpointType), "",
 			"Which endpoints of the catalog to use. Empty means public."),
 		setting.New("application-credential-id", id(&g.ApplicationCredentialID), "",
@@ -68,9 +68,9 @@ func (g *global) settings() setting.Table {
 		setting.New("clouds-file", filePath(&g.cloudsFile), "", "Where clouds.yaml is."),
 		setting.New("cloud", name(&g.cloudName), "", "The entry to use in clouds.yaml. It turns `use-clouds` on."),
 		setting.New("rate-limit", setting.Int(&g.RateLimit, 0, setting.NoMax), "0",
-			"The most requests a second to this cloud. 0 means the built-in limit."),
+			"The most requests a second to this cloud. 0 means 50. The rate drops for a service that answers 429."),
 		setting.New("rate-burst", setting.Int(&g.RateBurst, 0, setting.NoMax), "0",
-			"How many requests may be sent at once, above that rate. 0 means the built-in burst."),
+			"How many requests may be sent at once, above that rate. 0 means 100."),
 	}
 }
 
