@@ -109,7 +109,7 @@ func (a *app) command() *cobra.Command {
 	root.MarkFlagsMutuallyExclusive("cloud-config", "cloud-secret")
 	cobra.CheckErr(root.RegisterFlagCompletionFunc("output",
 		cobra.FixedCompletions([]string{string(table), string(asJSON)}, cobra.ShellCompDirectiveNoFileComp)))
-	root.AddCommand(a.doctorCommand(), a.statusCommand(), a.planCommand(), a.gcCommand())
+	root.AddCommand(a.doctorCommand(), a.statusCommand(), a.planCommand(), a.gcCommand(), a.retryCommand())
 	return root
 }
 

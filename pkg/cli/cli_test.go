@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
@@ -147,5 +148,22 @@ func TestCompletion(t *testing.T) {
 				w.t.Errorf("%q completes to %q, want %s", words, &out, want)
 			}
 		}
+	})
+}
+
+func TestRetryAnnotatesTheObject(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(w *world) {
+		services := w.kube.Dynamic.Resource(servicesResource()).Namespace("shop")
+		_, err := services.Create(w.t.Context(), &unstructured.Unstructured{
+			Object: map[string]any{"apiVersion": "v1", "kind": "Service", "metadata": map[string]any{"name": "web"}},
+		}, metav1.CreateOptions{})
+		w.check(err)
+		w.run("retry svc/web -n shop").expect(exitClean)
+		if web, err := services.Get(w.t.Context(), "web", metav1.GetOptions{}); err != nil ||
+			web.GetAnnotations()[annotation.Retry] == "" {
+			w.t.Errorf("got %v and %v", web, err)
+		}
+		w.run("retry instancegroup absent").expect(exitFailure, "not found")
+		w.run("retry node node-1").expect(exitFailure, "name one service or instancegroup")
 	})
 }

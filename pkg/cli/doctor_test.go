@@ -28,7 +28,7 @@ func TestDoctorOnAHealthyCluster(t *testing.T) {
 			}
 		}
 		for _, check := range []string{
-			"configuration", "controller", "login", "catalog", "subnets", "external network",
+			"configuration", "controller", "login", "catalog", "load balancers",
 			"router", "provider", "quota", "zones", "nodes",
 		} {
 			if !checks[check] {
@@ -83,28 +83,37 @@ func TestDoctorFindsMistakesInTheConfiguration(t *testing.T) {
 		"wrong region": {
 			config: "[Global]\nregion=Two", want: "error catalog Nova is not in the catalog", fix: "[Global] region",
 		},
-		"subnet by name": {config: "[LoadBalancer]\nsubnet-id=private-v4", want: "error subnets", fix: "such as " +
-			fakecloud.PrivateSubnetID},
-		"class's subnet": {
-			config: "[LoadBalancerClass \"a\"]\nmember-subnet-id=x",
-			want:   `error subnets [LoadBalancerClass "a"] member-subnet-id`,
+		"subnet by name": {
+			config: "[LoadBalancer]\nsubnet-id=private-v4", fix: "It takes an ID, not a name",
+			want: "error load balancers a new Service would get no load balancer: subnet-id",
 		},
-		"network mismatch": {config: "[LoadBalancer]\nnetwork-id=" +
-			fakecloud.PublicNetworkID, want: "error subnets", fix: "Remove network-id"},
+		"class's subnet": {
+			config: "[LoadBalancerClass \"a\"]\nmember-subnet-id=x", fix: "member-subnet-id",
+			want: `error load balancers a new Service of the class "a"`,
+		},
+		"network mismatch": {
+			config: "[LoadBalancer]\nnetwork-id=" + fakecloud.PublicNetworkID, want: "error load balancers",
+			fix: "network-id",
+		},
+		"flavor": {config: "[LoadBalancer]\nflavor-id=x", want: "error load balancers", fix: "this cloud offers"},
 		"network name": {
 			config: "[Networking]\ninternal-network-name=a,b", want: "warning subnets", fix: "one name a line",
 		},
-		"not external": {config: "[LoadBalancer]\nfloating-network-id=" +
-			fakecloud.PrivateNetworkID, want: "error external network", fix: fakecloud.PublicNetworkID + " (public)"},
-		"floating subnet": {config: "[LoadBalancer]\nfloating-subnet-id=" +
-			fakecloud.PrivateSubnetID, want: "error external network", fix: fakecloud.PublicSubnetID},
+		"not external": {
+			config: "[LoadBalancer]\nfloating-network-id=" + fakecloud.PrivateNetworkID,
+			want:   "error load balancers", fix: "floating-network-id",
+		},
+		"floating subnet": {
+			config: "[LoadBalancer]\nfloating-subnet-id=" + fakecloud.PrivateSubnetID,
+			want:   "error load balancers", fix: "floating-subnet-id",
+		},
 		"router": {config: "[Route]\nrouter-id=absent", want: "error router", fix: "openstack router list"},
 		"provider": {
 			config: "[LoadBalancer]\nlb-provider=f5", want: "error provider", fix: "amphora, octavia, ovn",
 		},
 		"node group": {
 			config: "[LoadBalancer]\nmanage-node-security-group=true\nnode-security-group=x",
-			want:   "error security group",
+			want:   "error load balancers", fix: "node-security-group",
 		},
 	} {
 		t.Run(name, a.diagnose)
@@ -128,7 +137,7 @@ func TestDoctorFindsTroubleInTheCloudAndTheCluster(t *testing.T) {
 				Quotas: map[fakecloud.Quota]int{fakecloud.FloatingIPs: 1, fakecloud.LoadBalancers: 1},
 			},
 			arrange: func(w *world) { w.serve("web", 80) },
-			want:    "warning quota Neutron: 1 of 1 floating IPs used", fix: "Octavia: 1 of 1 load balancers used",
+			want:    "error load balancers", fix: "warning quota Octavia: 1 of 1 load balancers used",
 		},
 		"two external networks": {
 			config: "[LoadBalancer]\nfloating-network-id=",
@@ -137,7 +146,7 @@ func TestDoctorFindsTroubleInTheCloudAndTheCluster(t *testing.T) {
 					Name: "other", CIDRs: []string{"203.0.113.0/24"}, External: true,
 				})
 			},
-			want: "warning external network", fix: "(other)",
+			want: "ok load balancers a new Service would go on private-v4, with a floating IP from public",
 		},
 		"no way out": {
 			arrange: func(w *world) {

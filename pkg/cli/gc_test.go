@@ -21,6 +21,7 @@ import (
 	"github.com/moorline/moorline/pkg/csi/volume"
 	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/lbtest"
 )
 
 const ownGroups = "[LoadBalancer]\nmanage-security-groups=true\n"
@@ -294,9 +295,10 @@ func TestGCReportsADeletionThatFailsLater(t *testing.T) {
 		w.lose(w.serve("lost", 80))
 		w.age()
 		w.cloud.Inject(fakecloud.Fault{
-			Match: fakecloud.Match{Service: fakecloud.LoadBalancing, Writes: true}, EndInError: true, Times: 1,
+			Match: fakecloud.Match{Service: fakecloud.LoadBalancing, Writes: true}, EndInError: true,
 		})
 		w.run("gc --delete --yes").expect(exitFailure, "ended in ERROR", "failed")
+		w.cloud.ClearFaults()
 		w.run("gc --delete --yes").expect(exitClean)
 		w.expectInventory(inventory{})
 	})
@@ -313,5 +315,42 @@ func TestGCSaysWhatItCannotCheckWithoutTheClustersName(t *testing.T) {
 		w.run("gc --cluster-name other").expect(exitClean, "nothing behind")
 		w.installDriver(1)
 		w.run("gc").expect(exitClean, left.ID)
+	})
+}
+
+func TestGCDeletesALoadBalancerThatStayedForAHandmadeListener(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(w *world) {
+		web := w.serve("web", 80)
+		w.outside(fakecloud.LoadBalancing, http.MethodPost, "lbaas/listeners", "listener",
+			map[string]any{"loadbalancer_id": balancerID(web), "protocol": "TCP", "protocol_port": 22})
+		w.cluster.Delete("web")
+		w.cluster.Start()
+		w.age()
+		w.cluster.Stop()
+		w.run("gc").expect(exitClean, "that this cluster did not make")
+		w.outside(fakecloud.LoadBalancing, http.MethodDelete,
+			"lbaas/listeners/"+w.cloud.Snapshot().Listeners.All()[0].ID, "", nil)
+		w.run("gc --delete --yes").expect(exitClean)
+		w.expectInventory(inventory{})
+	})
+}
+
+func TestGCLeavesAnotherClustersGuestAlone(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(w *world) {
+		owner := w.serve("owner", 80)
+		tags := append(w.cloud.Snapshot().LoadBalancers.All()[0].Tags, "moorline.io:share-with=default")
+		w.outside(fakecloud.LoadBalancing, http.MethodPut, "lbaas/loadbalancers/"+balancerID(owner), "loadbalancer",
+			map[string]any{"tags": tags})
+		other := lbtest.NewCluster(w.t, w.cloud, lbtest.NewUID(), "")
+		other.CreateNode(lbtest.NewNode(w.servers[0]))
+		other.Start()
+		guest := other.NewService("guest", 81)
+		guest.Annotations[lbtest.ID] = balancerID(owner)
+		other.Serve(guest)
+		other.Stop()
+		w.lose(owner)
+		w.age()
+		w.run("gc --delete --yes").expect(exitClean, "listener")
+		w.expectInventory(inventory{balancers: 1, listeners: 1, pools: 1, floatingIPs: 1})
 	})
 }

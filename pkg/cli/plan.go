@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -21,7 +22,7 @@ func (a *app) planCommand() *cobra.Command {
 		Long: "Show the steps that the controller would take for each Service and InstanceGroup, and write nothing.\n" +
 			"A step is seamless (no request fails), resets (open connections drop) or gap (a short outage or a " +
 			"new address).\n" +
-			"The exit code is 2 if there is a step to take, or an object that the controller would refuse.",
+			"The exit code is 2 if there is a step to take, a Service that would be closed, or an error.",
 		Example:           "  kubectl openstack plan\n  kubectl openstack plan -f service.yaml",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -70,8 +71,9 @@ func (a *app) propose(ctx context.Context, kube *installation.Kube, file string)
 
 func renderPlan(p page, report plan.Report) {
 	steps, unchanged := map[model.Class]int{}, 0
+	var closed []string
 	for _, object := range report.Objects {
-		if len(object.Steps) == 0 && object.Error == "" && !object.Busy {
+		if object.Unchanged() {
 			unchanged++
 			if len(object.Notes) == 0 {
 				continue
@@ -85,11 +87,18 @@ func renderPlan(p page, report plan.Report) {
 		for _, note := range object.Notes {
 			p.row("  note", note)
 		}
-		if object.Error != "" {
-			p.row("  error", object.Error)
+		if object.Closed != "" {
+			closed = append(closed, object.Name)
+			p.row("  closed", object.Closed)
+		}
+		for problem := range strings.Lines(object.Error) {
+			p.row("  error", problem)
 		}
 		p.row()
 	}
 	p.line("Steps: %d seamless, %d resets, %d gap. Unchanged: %d of %d objects.",
 		steps[model.Seamless], steps[model.Resets], steps[model.Gap], unchanged, len(report.Objects))
+	if len(closed) > 0 {
+		p.line("Services that would be closed to all clients: %s.", strings.Join(closed, ", "))
+	}
 }

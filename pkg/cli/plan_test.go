@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"fmt"
+	"net/http"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -8,6 +10,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/cli/plan"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/lbtest"
 )
 
 func TestPlanIsWhatTheControllerThenDoes(t *testing.T) {
@@ -40,5 +43,61 @@ func TestPlanOfADeletionAndOfABadService(t *testing.T) {
 		w.addService("bad", 81, "connection-limit", "many")
 		w.run("plan").expect(exitFindings, "gap release floating IP",
 			"resets delete load balancer "+balancerID(web), "error", `"many"`)
+	})
+}
+
+func TestPlanListsEveryServiceThatWouldBeClosed(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(w *world) {
+		w.configure("[LoadBalancer]\nlb-provider=ovn")
+		for i, name := range []string{"a", "b", "c", "d", "e"} {
+			service := w.cluster.NewService(name, 80)
+			_, err := lbtest.BuildAsPrevious(w.cloud, "ovn", service, w.servers[0].Address())
+			w.check(err)
+			if i%2 == 1 {
+				service.Spec.LoadBalancerSourceRanges = []string{lbtest.ClientRange}
+			}
+			w.add(service)
+		}
+		w.run("plan").expect(exitFindings, "gap close listener TCP:80", "closed its source ranges cannot be enforced",
+			"closed to all clients: default/b, default/d.")
+		w.converge(w.cluster.Service("a"))
+		w.run("plan").expect(exitFindings, "Unchanged: 3 of 5", "closed to all clients: default/b, default/d.")
+	})
+}
+
+func TestPlanReportsWhatCannotBeDoneAsAnError(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(w *world) {
+		web := w.serve("web", 80)
+		web.Annotations["loadbalancer.openstack.org/availability-zone"] = "az2"
+		w.update(web)
+		w.run("plan").expect(exitFindings, "error These were fixed at creation", "Unchanged: 0 of 1")
+		w.lose(web)
+		w.addService("doomed", 81, "availability-zone", "nowhere")
+		w.run("plan").expect(exitFindings, `error availability-zone: Octavia has no zone "nowhere"`,
+			"Steps: 0 seamless")
+		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Service: fakecloud.LoadBalancing}, ProxyPage: true})
+		w.run("plan").expect(exitFailure, "cannot plan for Service default/doomed")
+	})
+}
+
+func TestManyServicesCostFewRequests(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(w *world) {
+		w.configure(ownGroups)
+		for i := range int32(30) {
+			w.addService(fmt.Sprint("web-", i), 100+i)
+		}
+		w.cluster.Start()
+		w.cluster.Settle()
+		w.cluster.Stop()
+		for _, line := range []string{"plan", "status service"} {
+			w.cloud.ResetRequests()
+			w.run(line).expect(exitClean)
+			if requests := len(w.cloud.Requests()); requests > 20 {
+				w.t.Errorf("%s made %d requests, want at most 20", line, requests)
+			}
+		}
+		pool := w.cloud.Snapshot().Pools.All()[7]
+		w.outside(fakecloud.LoadBalancing, http.MethodDelete, "lbaas/pools/"+pool.ID, "", nil)
+		w.run("plan").expect(exitFindings, "Unchanged: 29 of 30")
 	})
 }

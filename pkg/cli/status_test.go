@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -13,6 +14,7 @@ import (
 	"github.com/moorline/moorline/pkg/cli/status"
 	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/lbtest"
 )
 
 func (w *world) warn(object metav1.Object, message string) {
@@ -29,11 +31,15 @@ func TestStatusOfAServiceFitsOneScreen(t *testing.T) {
 			w.addNode(fmt.Sprintf("worker-%d", i))
 		}
 		w.configure("[LoadBalancer]\nmanage-security-groups=true\ncreate-monitor=true")
-		web := w.serve("web", 80)
+		web := w.addService("web", 80, "proxy-protocol", "v2")
+		web.Spec.LoadBalancerSourceRanges = []string{lbtest.ClientRange}
+		w.update(web)
+		w.converge(web)
 		w.warn(web, "long since cured")
 		o := w.run("status service web").expect(exitClean,
 			"Service default/web ok "+web.Status.LoadBalancer.Ingress[0].IP,
-			"(amphora, owner)", balancerID(web), "floating IP", "listener TCP:80", "monitor", "and 41 more",
+			"(amphora, owner)", balancerID(web), "floating IP", "listener TCP:80 from "+lbtest.ClientRange,
+			"pool PROXYV2", "monitor", "and 41 more",
 			"security group")
 		if lines := strings.Count(o.out, "\n"); lines > 24 || strings.Contains(o.out, "cured") {
 			w.t.Errorf("%d lines, or an old Warning", lines)
@@ -62,10 +68,24 @@ func TestWhyAServiceIsPending(t *testing.T) {
 			w.check(w.client.CoordinationV1().Leases("kube-system").Delete(w.t.Context(), "cloud-controller-manager",
 				metav1.DeleteOptions{}))
 		},
-		"503": func(w *world, _ *v1.Service) {
+		"default/web unknown": func(w *world, _ *v1.Service) {
 			w.cloud.Inject(fakecloud.Fault{
 				Match: fakecloud.Match{Service: fakecloud.LoadBalancing}, Status: http.StatusServiceUnavailable,
 			})
+		},
+		"kubectl openstack retry service web": func(w *world, s *v1.Service) { w.warn(s, "Refused") },
+		"default/web waiting pending": func(w *world, s *v1.Service) {
+			w.warn(s, "long since cured")
+			w.cloud.Configure(func(o *fakecloud.Options) { o.Delays.LoadBalancerBuild = time.Hour })
+			w.converge(s)
+		},
+		"as OFFLINE": func(w *world, s *v1.Service) {
+			w.converge(s)
+			w.cloud.Edit(func(state *fakecloud.State) { state.Pools.All()[0].OperatingStatus = "OFFLINE" })
+		},
+		"is closed to all clients": func(w *world, s *v1.Service) {
+			w.converge(s)
+			s.Annotations[lbtest.Internal] = "ture"
 		},
 		"is in ERROR": func(w *world, s *v1.Service) {
 			w.converge(s)
@@ -92,6 +112,8 @@ func TestStatusOfANode(t *testing.T) {
 		w.cloud.AttachVolume(first.ID, volume.ID)
 		w.run("status node node-1").expect(exitClean, "server node-1 ok ACTIVE in az1 "+first.ID,
 			"port "+first.Address(), volume.ID)
+		w.cluster.EditNode("node-1", func(node *v1.Node) { lbtest.SetReady(node, v1.ConditionUnknown) })
+		w.run("status node node-1").expect(exitFindings, "Node node-1 failing NotReady")
 		w.cloud.EditServer(first.ID, func(s *fakecloud.Server) { s.Status = "SHUTOFF" })
 		w.cloud.DeleteServer(w.servers[1].ID)
 		w.run("status nodes").expect(exitFindings, "server node-1 is SHUTOFF", "delete the Node")

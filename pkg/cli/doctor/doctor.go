@@ -109,7 +109,7 @@ func checkManagerCloud(ctx context.Context, named func(string) check, s *install
 	cloud, cfg := s.Cloud(), s.Manager.Config
 	has := checkCatalog(ctx, named("catalog"), cloud, managerNeeds(cfg))
 	if has[openstack.Network] {
-		checkNetworks(ctx, named, cloud, cfg)
+		checkNetworks(ctx, named, s, has[openstack.LoadBalancer])
 	}
 	if has[openstack.LoadBalancer] {
 		checkProvider(ctx, named("provider"), cloud, cfg.LoadBalancer.Provider)

@@ -1,14 +1,11 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
-	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
@@ -20,8 +17,8 @@ type topology struct {
 	subnets  []neutron.Subnet
 }
 
-func checkNetworks(ctx context.Context, named func(string) check, cloud *openstack.Client, cfg *config.Config) {
-	t := topology{client: neutron.New(cloud)}
+func checkNetworks(ctx context.Context, named func(string) check, s *installation.Installation, hasOctavia bool) {
+	t, cfg := topology{client: neutron.New(s.Cloud())}, s.Manager.Config
 	var err error
 	if t.networks, err = t.client.ListNetworks(ctx,
 		neutron.NetworkFilter{}); named("subnets").failed("networks", err) {
@@ -36,24 +33,8 @@ func checkNetworks(ctx context.Context, named func(string) check, cloud *opensta
 				"[Networking] names the network %q, which the project does not see", name)
 		}
 	}
-	if lb := cfg.LoadBalancer; lb.Enabled {
-		t.checkPlacement(named("subnets"), "[LoadBalancer]", lb.LoadBalancerClass)
-		if lb.SubnetID == "" && lb.NetworkID == "" {
-			named("subnets").ok("load balancers go on the Nodes' subnet")
-		}
-		if !lb.Internal {
-			external := t.checkExternal(named("external network"), "[LoadBalancer]", lb.LoadBalancerClass)
-			t.checkGateway(ctx, named("router"), lb.SubnetID, external)
-		}
-		for _, name := range slices.Sorted(maps.Keys(cfg.LoadBalancerClasses)) {
-			class, header := cfg.LoadBalancerClasses[name], fmt.Sprintf("[LoadBalancerClass %q]", name)
-			t.checkPlacement(named("subnets"), header, class)
-			if class.FloatingNetworkID != "" || class.FloatingSubnetID != "" {
-				class.FloatingNetworkID = cmp.Or(class.FloatingNetworkID, lb.FloatingNetworkID)
-				t.checkExternal(named("external network"), header, class)
-			}
-		}
-		t.checkNodeGroup(ctx, named("security group"), lb.NodeSecurityGroup)
+	if hasOctavia {
+		checkNewService(ctx, named, s, t)
 	}
 	t.checkRouter(ctx, named("router"), cfg.Route.RouterID)
 }
@@ -72,74 +53,6 @@ func (t topology) subnet(id string) (neutron.Subnet, bool) {
 		return neutron.Subnet{}, false
 	}
 	return t.subnets[i], true
-}
-
-// subnetFix knows the two usual mistakes: a name, or a network's ID, where a subnet's ID belongs.
-func (t topology) subnetFix(given string) string {
-	for _, s := range t.subnets {
-		if s.Name == given || s.NetworkID == given {
-			return fmt.Sprintf("Write a subnet's ID, such as %s for %s.", s.ID, s.Name)
-		}
-	}
-	return "Take the ID from `openstack subnet list`."
-}
-
-func (t topology) checkPlacement(c check, header string, class config.LoadBalancerClass) {
-	for _, setting := range []struct{ key, id string }{
-		{"subnet-id", class.SubnetID}, {"member-subnet-id", class.MemberSubnetID},
-	} {
-		switch subnet, found := t.subnet(setting.id); {
-		case setting.id == "":
-		case !found:
-			c.add(Error, t.subnetFix(setting.id), "%s %s: the project sees no subnet %q",
-				header, setting.key, setting.id)
-		case setting.key == "subnet-id" && class.NetworkID != "" && subnet.NetworkID != class.NetworkID:
-			c.add(Error, "Remove network-id: the subnet is enough.",
-				"%s subnet-id is not on the network in network-id", header)
-		default:
-			c.ok("%s %s is %s (%s)", header, setting.key, subnet.Name, subnet.CIDR)
-		}
-	}
-	if network, found := t.network(class.NetworkID); found {
-		c.ok("%s network-id is %s", header, network.Name)
-	} else if class.NetworkID != "" {
-		c.add(Error, "Take the ID from `openstack network list`.", "%s network-id: the project sees no network %q",
-			header, class.NetworkID)
-	}
-}
-
-// checkExternal returns the external network if there is no doubt which is used.
-func (t topology) checkExternal(c check, header string, class config.LoadBalancerClass) (id string) {
-	var choices []string
-	external := slices.DeleteFunc(slices.Clone(t.networks), func(n neutron.Network) bool { return !n.External })
-	for _, n := range external {
-		choices = append(choices, fmt.Sprintf("%s (%s)", n.ID, n.Name))
-	}
-	fix := "Set floating-network-id to one of: " + strings.Join(choices, ", ") + "."
-	chosen, found := t.network(class.FloatingNetworkID)
-	switch {
-	case len(external) == 0:
-		c.add(Error, "Set [LoadBalancer] internal-lb=true, or ask the cloud's operator for one.",
-			"the project sees no external network, so Services get no public address")
-		return ""
-	case class.FloatingNetworkID == "" && len(external) > 1:
-		c.add(Warning, fix, "%s floating-network-id is not set, and there are %d external networks",
-			header, len(external))
-		return ""
-	case class.FloatingNetworkID == "":
-		chosen = external[0]
-	case !found || !chosen.External:
-		c.add(Error, fix, "%s floating-network-id: %q is not the ID of an external network",
-			header, class.FloatingNetworkID)
-		return ""
-	}
-	if class.FloatingSubnetID != "" && !slices.Contains(chosen.SubnetIDs, class.FloatingSubnetID) {
-		c.add(Error, "Remove it, or write one of: "+strings.Join(chosen.SubnetIDs, ", ")+".",
-			"%s floating-subnet-id is not a subnet of %s", header, chosen.Name)
-	} else {
-		c.ok("%s takes floating IPs from %s", header, chosen.Name)
-	}
-	return chosen.ID
 }
 
 // checkGateway looks for the router without which Neutron binds no floating IP.
@@ -185,18 +98,5 @@ func (t topology) checkRouter(ctx context.Context, c check, id string) {
 			"[Route] router-id: the project sees no router %q", id)
 	case !c.failed("[Route] router-id", err):
 		c.ok("pod routes go on %s, which has %d", router.Name, len(router.Routes))
-	}
-}
-
-func (t topology) checkNodeGroup(ctx context.Context, c check, id string) {
-	if id == "" {
-		return
-	}
-	switch group, err := t.client.GetSecurityGroup(ctx, id); {
-	case openstack.IsNotFound(err):
-		c.add(Error, "Take the ID from `openstack security group list`.",
-			"[LoadBalancer] node-security-group: the project sees no group %q", id)
-	case !c.failed("node-security-group", err):
-		c.ok("node ports are opened in %s", group.Name)
 	}
 }

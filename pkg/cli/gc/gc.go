@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/openstack"
 )
@@ -33,7 +34,10 @@ type Orphan struct {
 	Deleted bool   `json:"deleted,omitempty"`
 	Error   string `json:"error,omitempty"`
 
-	remove func(context.Context) error
+	// remove deletes it, unless the load balancer engine does: then key is that step of the cleanup.
+	remove  func(context.Context) error
+	cleanup *cleanup
+	key     model.Key
 }
 
 // Report lists orphans in an order in which they can be deleted.
@@ -87,8 +91,6 @@ type scan struct {
 
 	orphans   []Orphan
 	unchecked []string
-	// keptOwners gives, by owner UID, why one of its resources is kept. The rest serve that one.
-	keptOwners map[string]string
 	// toDelete holds the IDs of what is to be deleted, and of the ports that go with it.
 	toDelete map[string]bool
 }
@@ -96,7 +98,7 @@ type scan struct {
 // Find writes nothing. Any list that fails is an error: unknown is not absent.
 func Find(ctx context.Context, s *installation.Installation, scope Scope) (Report, error) {
 	v := scan{
-		installed: s, scope: scope, orphans: []Orphan{}, keptOwners: map[string]string{}, toDelete: map[string]bool{},
+		installed: s, scope: scope, orphans: []Orphan{}, toDelete: map[string]bool{},
 	}
 	var err error
 	s.Progress("the project's resources")
@@ -108,10 +110,12 @@ func Find(ctx context.Context, s *installation.Installation, scope Scope) (Repor
 		return Report{}, fmt.Errorf("reading the cluster: %w", err)
 	}
 	if scope.ClusterID != "" {
-		v.loadBalancers()
+		if err := v.services(ctx); err != nil {
+			return Report{}, fmt.Errorf("reading the cloud: %w", err)
+		}
+		v.emptyBalancers()
 		v.groupResources()
 		v.floatingIPs()
-		v.securityGroups()
 		v.storage()
 	}
 	// An address goes before the port that it is bound to, so that none is left unbound by a failure.
@@ -130,7 +134,6 @@ func rank(o Orphan) int {
 }
 
 func (v *scan) add(orphan Orphan) {
-	orphan.Owner = cmp.Or(v.cloud.ownerName(orphan.Owner), orphan.Owner)
 	v.orphans = append(v.orphans, orphan)
 	v.toDelete[orphan.ID] = orphan.Kept == ""
 }
@@ -152,17 +155,19 @@ func Delete(ctx context.Context, s *installation.Installation, scope Scope, conf
 	if err != nil {
 		return confirmed, err
 	}
+	spareUnconfirmed(report.Orphans, confirmed.Orphans)
 	var failures []error
 	for i := range report.Orphans {
 		orphan := &report.Orphans[i]
-		switch {
-		case orphan.Kept != "" || ctx.Err() != nil:
-			continue
-		case !slices.ContainsFunc(confirmed.Orphans, func(o Orphan) bool { return o.ID == orphan.ID && o.Kept == "" }):
-			orphan.Kept = "not in the list that was confirmed"
+		if orphan.Kept != "" || ctx.Err() != nil {
 			continue
 		}
-		if err := openstack.IgnoreNotFound(orphan.remove(ctx)); err != nil {
+		if orphan.cleanup != nil {
+			err = orphan.cleanup.remove(ctx, *orphan, report.Orphans)
+		} else {
+			err = openstack.IgnoreNotFound(orphan.remove(ctx))
+		}
+		if err != nil {
 			orphan.Error = err.Error()
 			failures = append(failures, fmt.Errorf("deleting %s %s: %w", orphan.Kind, orphan.ID, err))
 		} else {
@@ -171,4 +176,19 @@ func Delete(ctx context.Context, s *installation.Installation, scope Scope, conf
 		progress(*orphan)
 	}
 	return report, errors.Join(append(failures, ctx.Err())...)
+}
+
+// spareUnconfirmed also spares what the engine would delete together with such an orphan.
+func spareUnconfirmed(orphans, confirmed []Orphan) {
+	for _, orphan := range orphans {
+		agreed := func(o Orphan) bool { return o.ID == orphan.ID && o.Kept == "" }
+		if orphan.Kept != "" || slices.ContainsFunc(confirmed, agreed) {
+			continue
+		}
+		for i, other := range orphans {
+			if other.ID == orphan.ID || other.cleanup != nil && other.cleanup == orphan.cleanup {
+				orphans[i].Kept = cmp.Or(other.Kept, "not in the list that was confirmed")
+			}
+		}
+	}
 }

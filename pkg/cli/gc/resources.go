@@ -20,7 +20,6 @@ import (
 type resources struct {
 	balancers      []octavia.LoadBalancer
 	listeners      []octavia.Listener
-	pools          []octavia.Pool
 	floatingIPs    []neutron.FloatingIP
 	securityGroups []neutron.SecurityGroup
 
@@ -65,23 +64,10 @@ func (r *resources) readOctavia(ctx context.Context, cloud *openstack.Client) er
 		return err
 	}
 	client := octavia.New(cloud)
-	var errs [3]error
+	var errs [2]error
 	r.balancers, errs[0] = client.LoadBalancers(ctx, octavia.Filter{})
 	r.listeners, errs[1] = client.Listeners(ctx, "")
-	r.pools, errs[2] = client.Pools(ctx, "")
 	return errors.Join(errs[:]...)
-}
-
-// ownerName looks a Service's UID up in the only marks that hold its name too.
-func (r *resources) ownerName(uid string) string {
-	for _, lb := range r.balancers {
-		for _, owner := range ownership.Owners(lb.Tags, ownership.Service) {
-			if owner.UID == uid {
-				return owner.String()
-			}
-		}
-	}
-	return ""
 }
 
 var clusterInDescription = regexp.MustCompile(`(?:from|in) cluster ([^\s\[]+)`)

@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"net/netip"
 	"os"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
@@ -67,7 +69,8 @@ type Installation struct {
 	// Manager and Driver are the same value where both programs share their configuration.
 	Manager, Driver *Settings
 
-	election election
+	election  election
+	podRanges []netip.Prefix
 }
 
 // Settings is one program's configuration.
@@ -113,6 +116,11 @@ func Find(ctx context.Context, kube *Kube, options Options) (*Installation, erro
 	}
 	if manager != nil {
 		s.Policy, s.election = manager.policy, manager.election
+		for _, text := range manager.podRanges {
+			if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil {
+				s.podRanges = append(s.podRanges, prefix.Masked())
+			}
+		}
 	}
 	s.Policy.ClusterName = cmp.Or(options.ClusterName, s.Policy.ClusterName)
 	s.Cluster.Name = s.Policy.ClusterName

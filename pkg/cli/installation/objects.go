@@ -43,13 +43,19 @@ func (k *Kube) Groups(ctx context.Context) ([]*v1alpha1.InstanceGroup, error) {
 	return groups, err
 }
 
-func (k *Kube) endpointSlices(ctx context.Context, service *v1.Service) ([]*discoveryv1.EndpointSlice, error) {
-	list, err := k.DiscoveryV1().EndpointSlices(service.Namespace).List(ctx,
-		metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + service.Name})
+// endpointSlices returns them by the namespace and name of their Service.
+func (k *Kube) endpointSlices(ctx context.Context) (map[string][]*discoveryv1.EndpointSlice, error) {
+	list, err := k.DiscoveryV1().EndpointSlices("").List(ctx,
+		metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName})
 	if err != nil {
 		return nil, err
 	}
-	return pointers(list.Items), nil
+	byService := map[string][]*discoveryv1.EndpointSlice{}
+	for _, slice := range pointers(list.Items) {
+		key := slice.Namespace + "/" + slice.Labels[discoveryv1.LabelServiceName]
+		byService[key] = append(byService[key], slice)
+	}
+	return byService, nil
 }
 
 func pointers[T any](items []T) []*T {

@@ -31,6 +31,7 @@ type flags struct {
 	policy service.Policy
 	// configPaths and cloudNames are as given, and may hold commas.
 	configPaths, cloudNames []string
+	podRanges               []string
 	volumeCluster           string
 	controllerService       bool
 	election                election
@@ -83,6 +84,7 @@ func (p *program) parseFlags() error {
 	set.StringVar(&p.election.name, "leader-elect-resource-name", p.election.name, "")
 	set.StringArrayVar(&p.configPaths, "cloud-config", nil, "")
 	set.StringArrayVar(&p.cloudNames, "cloud-name", nil, "")
+	set.StringSliceVar(&p.podRanges, "cluster-cidr", nil, "")
 	set.StringVar(&p.volumeCluster, "cluster", "", "")
 	set.BoolVar(&p.controllerService, "provide-controller-service", true, "")
 

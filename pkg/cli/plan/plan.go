@@ -4,17 +4,22 @@ package plan
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	groupplan "github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/cli/installation"
 )
+
+const pausedNote = "It is paused: no step is taken until the annotation " + annotation.Pause + " is removed."
 
 // Step is one write to the cloud.
 type Step struct {
@@ -29,7 +34,9 @@ type Object struct {
 	Steps []Step `json:"steps"`
 	// Notes are what the controller would say in Events, and why the steps may not be all.
 	Notes []string `json:"notes,omitempty"`
-	// Error is why the controller would stop.
+	// Closed is why the controller would close the Service's ports, or keep them closed.
+	Closed string `json:"closed,omitempty"`
+	// Error is why the controller cannot do what the object asks.
 	Error string `json:"error,omitempty"`
 	// Busy is set while the cloud is at work on the object, which may hide further steps.
 	Busy bool `json:"busy,omitempty"`
@@ -42,7 +49,12 @@ type Report struct {
 
 // Settled reports whether the controllers would do nothing.
 func (r Report) Settled() bool {
-	return !slices.ContainsFunc(r.Objects, func(o Object) bool { return len(o.Steps) > 0 || o.Error != "" || o.Busy })
+	return !slices.ContainsFunc(r.Objects, func(o Object) bool { return !o.Unchanged() })
+}
+
+// Unchanged reports whether the cloud matches the object.
+func (o Object) Unchanged() bool {
+	return len(o.Steps) == 0 && o.Error == "" && o.Closed == "" && !o.Busy
 }
 
 // Run plans for the proposal or, if that is nil, for the live objects. A namespace leaves out
@@ -68,8 +80,17 @@ func Run(ctx context.Context, s *installation.Installation, proposal *Proposal, 
 		}
 	}
 	report := Report{Objects: []Object{}}
+	previews, err := balancers.Previews(ctx, proposal.services)
+	if err != nil {
+		return Report{}, err
+	}
 	for _, service := range proposal.services {
-		report.Objects = append(report.Objects, planService(ctx, balancers, service))
+		preview := previews[service.UID]
+		if installation.IsUnread(preview.Err) {
+			return Report{}, fmt.Errorf("cannot plan for Service %s/%s: %w",
+				service.Namespace, service.Name, preview.Err)
+		}
+		report.Objects = append(report.Objects, describeService(balancers, service, preview))
 	}
 	if len(proposal.groups) == 0 {
 		return report, ctx.Err()
@@ -86,34 +107,50 @@ func Run(ctx context.Context, s *installation.Installation, proposal *Proposal, 
 	return report, ctx.Err()
 }
 
-func planService(ctx context.Context, balancers *installation.Balancers, service *v1.Service) Object {
+// isUnmet reports whether a notice says that something which the Service asks for will not be done.
+func isUnmet(notice model.Notice) bool {
+	return notice.Type == v1.EventTypeWarning && slices.Contains([]string{
+		"LoadBalancerSettingFixed", "LoadBalancerNotAdopted", "LoadBalancerInError", "LoadBalancerStuck",
+		"LoadBalancerAvailabilityZonesIgnored", "LoadBalancerLbMethodUnknown", "UnAvailableLoadBalancer",
+	}, notice.Reason)
+}
+
+func describeService(balancers *installation.Balancers, service *v1.Service, preview loadbalancer.Preview) Object {
 	o := Object{Kind: "Service", Name: service.Namespace + "/" + service.Name, Steps: []Step{}}
 	if !balancers.Concerns(service) {
 		o.Notes = []string{"The controller manager does not serve it."}
 		return o
 	}
-	preview, err := balancers.Preview(ctx, service)
-	if err != nil {
-		o.Error = err.Error()
+	if o.Closed = preview.Closed; preview.Err != nil {
+		o.Error = preview.Err.Error()
 	}
 	for _, step := range preview.Steps {
 		o.Steps = append(o.Steps, Step{step.Summary, step.Class})
 	}
 	for _, notice := range preview.Notices {
-		o.Notes = append(o.Notes, notice.Type+": "+notice.Message)
+		switch {
+		case isUnmet(notice):
+			o.Error = strings.TrimPrefix(o.Error+"\n"+notice.Message, "\n")
+		case o.Closed == "" || !strings.Contains(notice.Message, o.Closed):
+			o.Notes = append(o.Notes, notice.Type+": "+notice.Message)
+		}
 	}
 	if o.Busy = preview.Waiting != ""; o.Busy {
 		o.Notes = append(o.Notes, "More steps may follow the wait for "+preview.Waiting+".")
 	}
 	if annotation.Paused(service) {
-		o.Notes = append(o.Notes,
-			"It is paused: no step is taken until the annotation "+annotation.Pause+" is removed.")
+		o.Notes = append(o.Notes, pausedNote)
 	}
 	return o
 }
 
 func describeGroup(group *v1alpha1.InstanceGroup, next groupplan.Plan, err error) Object {
-	o := Object{Kind: v1alpha1.Kind, Name: group.Name, Steps: []Step{}, Notes: next.Failures, Error: next.Conflict}
+	o := Object{Kind: v1alpha1.Kind, Name: group.Name, Steps: []Step{}, Notes: next.Notes(), Error: next.Conflict}
+	// The notes tell of work that has no step yet, such as a roll.
+	o.Busy = len(o.Notes) > 0 && len(next.Steps) == 0
+	if instancegroup.Paused(group) {
+		o.Notes = append(o.Notes, pausedNote)
+	}
 	if err != nil {
 		o.Error = err.Error()
 	}

@@ -17,6 +17,9 @@ import (
 // Warning at each try. An older one is about something that has since been cured.
 const sidecarRetryLimit = 6 * time.Minute
 
+// eventLifetime is how long the controller manager takes to repeat a Warning that still holds.
+const eventLifetime = time.Hour
+
 // readEvents returns the Events of each object by its UID, the newest last. They only add to an answer
 // that stands without them, so an error leaves them out.
 func (i inspector) readEvents(ctx context.Context) map[string][]v1.Event {
@@ -47,7 +50,8 @@ func lastSeen(event v1.Event) time.Time {
 func (i inspector) standingWarning(object metav1.Object) (v1.Event, bool) {
 	for _, event := range slices.Backward(i.events()[string(object.GetUID())]) {
 		switch event.Reason {
-		case "EnsuredLoadBalancer", "UpdatedLoadBalancer", "ProvisioningSucceeded", "VolumeResizeSuccessful",
+		case "EnsuredLoadBalancer", "UpdatedLoadBalancer", "LoadBalancerDriftRepaired", "ProvisioningSucceeded",
+			"VolumeResizeSuccessful",
 			"FileSystemResizeSuccessful":
 			return v1.Event{}, false
 		}
@@ -59,12 +63,13 @@ func (i inspector) standingWarning(object metav1.Object) (v1.Event, bool) {
 }
 
 // addWarning adds what only the controller has seen: a write that the cloud refused.
-func (i inspector) addWarning(o *Object, object metav1.Object, maxAge time.Duration) {
+func (i inspector) addWarning(o *Object, object metav1.Object, maxAge time.Duration) (added bool) {
 	event, found := i.standingWarning(object)
 	age := time.Since(lastSeen(event))
-	if found && age <= maxAge && !slices.Contains(o.Why, event.Message) {
+	if added = found && age <= maxAge && !slices.Contains(o.Why, event.Message); added {
 		o.because(Failing, "%s (%s, %s ago)", event.Message, event.Reason, duration.HumanDuration(age))
 	}
+	return added
 }
 
 func (i inspector) addRecentWarning(o *Object, object metav1.Object) {
@@ -72,7 +77,7 @@ func (i inspector) addRecentWarning(o *Object, object metav1.Object) {
 }
 
 // explain adds the reasons that any object of the controller manager can have.
-func (i inspector) explain(_ context.Context, o *Object, object metav1.Object) {
+func (i inspector) explain(o *Object, object metav1.Object) {
 	if o.Health == Waiting {
 		i.addRecentWarning(o, object)
 	}

@@ -52,7 +52,7 @@ func (i inspector) group(ctx context.Context, group *v1alpha1.InstanceGroup) Obj
 			o.Children = append(o.Children, Resource{Kind: "server group", Name: name, Health: Healthy})
 		}
 	}
-	i.explain(ctx, &o, group)
+	i.explain(&o, group)
 	return o
 }
 
@@ -74,7 +74,7 @@ func (i inspector) member(ctx context.Context, o *Object, member v1alpha1.Member
 	case openstack.IsNotFound(err):
 		r.State = "gone"
 	case err != nil:
-		o.because(Failing, "cannot read the cloud: %v", err)
+		o.cannotSee(err)
 		return r
 	default:
 		r = server

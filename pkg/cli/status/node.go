@@ -75,7 +75,7 @@ func (i inspector) node(ctx context.Context, find func(*v1.Node) (servercache.Ma
 	if slices.ContainsFunc(node.Spec.Taints,
 		func(t v1.Taint) bool { return t.Key == cloudapi.TaintExternalCloudProvider }) {
 		o.because(Waiting, "the controller manager has not initialised it yet")
-		i.explain(ctx, &o, node)
+		i.explain(&o, node)
 	} else if o.State != "Ready" {
 		o.because(Failing, "it is NotReady; check the kubelet on its server")
 	}
@@ -174,7 +174,7 @@ func (i inspector) addRoutes(ctx context.Context, o *Object, node *v1.Node) {
 			r.State, r.Health = "via "+router.Routes[at].NextHop.String(), Healthy
 		} else {
 			o.because(Waiting, "router %s has no route to %s", router.Name, cidr)
-			i.explain(ctx, o, node)
+			i.explain(o, node)
 		}
 		o.Children = append(o.Children, r)
 	}

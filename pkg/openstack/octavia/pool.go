@@ -22,19 +22,20 @@ func (p Persistence) MarshalJSON() ([]byte, error) {
 
 // Pool is a pool as Octavia reports it.
 type Pool struct {
-	ID            string      `json:"id"`
-	Name          string      `json:"name"`
-	ProjectID     string      `json:"project_id"`
-	Status        Status      `json:"provisioning_status"`
-	Enabled       bool        `json:"admin_state_up"`
-	Protocol      Protocol    `json:"protocol"`
-	Algorithm     string      `json:"lb_algorithm"`
-	Persistence   Persistence `json:"session_persistence"`
-	MonitorID     string      `json:"healthmonitor_id"`
-	Members       Refs        `json:"members"`
-	Listeners     Refs        `json:"listeners"`
-	LoadBalancers Refs        `json:"loadbalancers"`
-	Tags          []string    `json:"tags"`
+	ID              string      `json:"id"`
+	Name            string      `json:"name"`
+	ProjectID       string      `json:"project_id"`
+	Status          Status      `json:"provisioning_status"`
+	OperatingStatus string      `json:"operating_status"`
+	Enabled         bool        `json:"admin_state_up"`
+	Protocol        Protocol    `json:"protocol"`
+	Algorithm       string      `json:"lb_algorithm"`
+	Persistence     Persistence `json:"session_persistence"`
+	MonitorID       string      `json:"healthmonitor_id"`
+	Members         Refs        `json:"members"`
+	Listeners       Refs        `json:"listeners"`
+	LoadBalancers   Refs        `json:"loadbalancers"`
+	Tags            []string    `json:"tags"`
 	// UpdatedAt also moves with every write to a member or the monitor. It is zero until the first.
 	UpdatedAt openstack.Time `json:"updated_at"`
 }
