@@ -3,6 +3,7 @@ package contract
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/moorline/moorline/pkg/openstack"
 )
@@ -160,5 +161,52 @@ func TestOVN(t *testing.T) {
 		b.change(202, setMembers, pool, "10.0.7.1", b.subnet, "")
 		b.want(501, newMonitor, pool, "HTTP")
 		b.want(501, setMembers, pool, "10.0.7.1", b.subnet, `,"monitor_port":31000`)
+	})
+}
+
+func TestATakenVIPAddressIsAServerError(t *testing.T) {
+	onBoth(t, func(s *session) {
+		b, _ := s.newBalancer("amphora", `"name":"first"`)
+		b.want(500, `POST lbaas/loadbalancers {"loadbalancer":{"provider":"amphora","vip_subnet_id":%q,"vip_address":%q}}`,
+			b.subnet, b.settle().get("loadbalancer.vip_address"))
+		b.want(200, "GET lbaas/flavors")
+		b.want(200, "GET lbaas/availabilityzones")
+	})
+}
+
+func TestAListenerCanBeMadeDisabled(t *testing.T) {
+	onBoth(t, func(s *session) {
+		for _, provider := range []string{"amphora", "ovn"} {
+			b, _ := s.newBalancer(provider, `"name":"closed"`)
+			b.settle()
+			listener := b.change(201, newListener, b.id, "TCP", `,"admin_state_up":false`).get("listener.id")
+			b.want(200, "GET lbaas/listeners/%s", listener).has("listener.admin_state_up", "false")
+			b.change(200, `PUT lbaas/listeners/%s {"listener":{"admin_state_up":true,"tags":["a"]}}`, listener)
+			b.want(200, "GET lbaas/listeners/%s", listener).
+				has("listener.admin_state_up", "true", "listener.provisioning_status", "ACTIVE")
+		}
+	})
+}
+
+// The controller reads a pool's members again only when these timestamps have moved.
+func TestAWriteToMembersMovesTheTimestampsOfItsParents(t *testing.T) {
+	onBoth(t, func(s *session) {
+		for provider, method := range map[string]string{"amphora": "ROUND_ROBIN", "ovn": "SOURCE_IP_PORT"} {
+			b, _ := s.newBalancer(provider, `"name":"dated"`)
+			b.settle()
+			listener := b.change(201, newListener, b.id, "TCP", "").get("listener.id")
+			pool := b.change(201, newPool, "listener_id", listener, "TCP", method).get("pool.id")
+			times := func() (string, string) {
+				return b.settle().get("loadbalancer.updated_at"), b.want(200, "GET lbaas/pools/%s", pool).get("pool.updated_at")
+			}
+			for _, address := range []string{"10.0.7.1", "10.0.7.2"} {
+				lbBefore, poolBefore := times()
+				time.Sleep(1100 * time.Millisecond)
+				b.change(202, setMembers, pool, address, b.subnet, "")
+				if lbAfter, poolAfter := times(); lbAfter == lbBefore || poolAfter == poolBefore {
+					s.Errorf("%s: updated_at went from %s and %s to %s and %s", provider, lbBefore, poolBefore, lbAfter, poolAfter)
+				}
+			}
+		}
 	})
 }

@@ -257,20 +257,30 @@ func (r *randomRun) expected(service *v1.Service, port v1.ServicePort) string {
 		listener, ">", pool, members, ranges, service.Spec.SessionAffinity == v1.ServiceAffinityClientIP)
 }
 
+// crashAfter reconciles the Service and restarts. It reports whether that many writes cut the work short.
+func (w *world) crashAfter(writes int, service *v1.Service) bool {
+	ctx, kill := context.WithCancel(w.t.Context())
+	defer kill()
+	defer w.restart()
+	var count atomic.Int64
+	defer w.cloud.OnWrite(func(fakecloud.Request) {
+		if count.Add(1) == int64(writes) {
+			kill()
+		}
+	})()
+	if out := w.drive(ctx, service, false, model.Refresh).quiet(); ctx.Err() == nil {
+		w.check(out.err)
+	}
+	return ctx.Err() != nil
+}
+
 // TestAdoptionSurvivesACrashAfterEachWrite covers the one path that random edits never take.
 func TestAdoptionSurvivesACrashAfterEachWrite(t *testing.T) {
 	inherited(t, func(w *world, _ map[string]*v1.Service) {
 		before := w.inventory()
 		for _, service := range w.services {
-			for killed := true; killed; w.restart() {
-				ctx, kill := context.WithCancel(w.t.Context())
-				remove := w.cloud.OnWrite(func(fakecloud.Request) { kill() })
-				out := w.drive(ctx, service, false, model.Refresh).quiet()
-				remove()
-				if killed = ctx.Err() != nil; !killed {
-					w.check(out.err)
-				}
-				kill()
+			for crashed := true; crashed; {
+				crashed = w.crashAfter(1, service)
 			}
 		}
 		w.onlyMarks()

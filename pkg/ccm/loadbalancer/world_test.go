@@ -71,12 +71,16 @@ type world struct {
 type counter struct {
 	next             http.RoundTripper
 	requests, writes atomic.Int64
+	// afterWrite, if set, checks what must hold at every moment.
+	afterWrite func()
 }
 
 func (c *counter) RoundTrip(request *http.Request) (*http.Response, error) {
 	c.requests.Add(1)
 	if request.Method != http.MethodGet && !strings.HasSuffix(request.URL.Path, "/auth/tokens") {
-		c.writes.Add(1)
+		if c.writes.Add(1); c.afterWrite != nil {
+			defer c.afterWrite()
+		}
 	}
 	return c.next.RoundTrip(request)
 }

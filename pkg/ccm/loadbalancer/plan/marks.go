@@ -20,6 +20,10 @@ func (p planner) mark() {
 	if p.lb.Claim.Marked {
 		children = nil
 	}
+	// Only the former Service's mark leads to its security group.
+	if p.lb.Claim.Former.UID != "" {
+		children = append(children, keysOf(p.Groups.Close)...)
+	}
 	p.markLoadBalancer(children)
 }
 

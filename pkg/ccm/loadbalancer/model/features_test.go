@@ -1,12 +1,20 @@
-package plan
+package model
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
 )
+
+func prefixes(text string) (all []netip.Prefix) {
+	for field := range strings.FieldsSeq(text) {
+		all = append(all, netip.MustParsePrefix(field))
+	}
+	return all
+}
 
 func TestExpose(t *testing.T) {
 	both := []v1.IPFamily{v1.IPv4Protocol, v1.IPv6Protocol}
@@ -21,7 +29,7 @@ func TestExpose(t *testing.T) {
 		{"0.0.0.0/0", both, "[0.0.0.0/0] true"},
 		{"0.0.0.0/0", both[1:], "[] true"},
 	} {
-		exposure := Expose(prefixes(strings.Fields(row.ranges)), row.families)
+		exposure := Expose(prefixes(row.ranges), row.families)
 		if got := fmt.Sprint(exposure.Ranges, exposure.Restricted); got != row.want {
 			t.Errorf("%q on %v: got %s, want %s", row.ranges, row.families, got, row.want)
 		}
@@ -33,15 +41,14 @@ func TestCovers(t *testing.T) {
 		outer, inner string
 		want         bool
 	}{
-		{"", "10.0.0.0/8", true},
-		{"0.0.0.0/0", "", true},
-		{"10.0.0.0/8", "", false},
+		{"0.0.0.0/0", "10.0.0.0/8", true},
+		{"0.0.0.0/0", "::/0", false},
 		{"10.0.0.0/8", "0.0.0.0/0", false},
 		{"10.0.0.0/8", "10.1.0.0/16", true},
 		{"10.0.0.0/16", "10.0.0.0/8", false},
 		{"10.0.0.0/8", "10.1.0.0/16 192.0.2.0/24", false},
 	} {
-		if got := covers(strings.Fields(row.outer), strings.Fields(row.inner)); got != row.want {
+		if got := Covers(prefixes(row.outer), prefixes(row.inner)...); got != row.want {
 			t.Errorf("%q covers %q: got %t", row.outer, row.inner, got)
 		}
 	}
