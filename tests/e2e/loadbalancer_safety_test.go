@@ -1,5 +1,24 @@
 package e2e
 
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
+	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/cloudproxy"
+)
+
 // awaitListeners waits until every listener of the Service's load balancer is enabled, or none is.
 func (b *balancers) awaitListeners(name string, enabled bool) {
 	b.t.Helper()
@@ -19,7 +38,8 @@ func (b *balancers) awaitListeners(name string, enabled bool) {
 		}, &reply))
 		for _, listener := range reply.Listeners {
 			if listener.Enabled != enabled || lb.Status != octavia.Active {
-				return fmt.Errorf("one is not, or it is %s; Warnings: %q", lb.Status, b.told(name, corev1.EventTypeWarning))
+				return fmt.Errorf("one is not, or it is %s; Warnings: %q",
+					lb.Status, b.told(name, corev1.EventTypeWarning))
 			}
 		}
 		return nil

@@ -62,7 +62,8 @@ func (b builder) place(backends []model.Backend) vipLocation {
 		b.Placements = slices.Insert(b.Placements, 0, at)
 	}
 	if b.Exposure.DualStack() {
-		if at.SecondSubnetID = b.subnetOfFamily(vip.networkID, b.Families()[1], netip.Addr{}).ID; at.SecondSubnetID != "" {
+		if at.SecondSubnetID = b.subnetOfFamily(vip.networkID, b.Families()[1],
+			netip.Addr{}).ID; at.SecondSubnetID != "" {
 			prefer("single-stack")
 		}
 	}
@@ -110,6 +111,10 @@ func (b builder) vipSubnet(at *model.Placement, backends []model.Backend) (subne
 			subnet = neutron.Subnet{}
 		case subnet.ID == "":
 			return subnet, b.missingSubnet(levels[subnetLevel].SubnetID)
+		case networkLevel == subnetLevel && network != subnet.NetworkID:
+			return subnet, fmt.Errorf("subnet-id %s is not on network-id %s; remove network-id, "+
+				"since the subnet is enough",
+				subnet.ID, network)
 		case model.FamilyOf(subnet.CIDR.Addr()) != family:
 			network, subnet = subnet.NetworkID, neutron.Subnet{}
 		}
