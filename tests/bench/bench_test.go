@@ -66,7 +66,7 @@ func report(b *testing.B, what string, measured float64, note string) {
 
 func budget(b *testing.B, what string, measured, limit float64) {
 	b.Helper()
-	report(b, what, measured, fmt.Sprintf("budget %g", limit))
+	report(b, what, measured, fmt.Sprintf("budget %.5g", limit))
 	if measured > limit {
 		b.Errorf("%s: %.5g is over the budget of %g", what, measured, limit)
 	}

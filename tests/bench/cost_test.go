@@ -156,13 +156,13 @@ func processCPU(b *testing.B) time.Duration {
 
 func BenchmarkCostOfPausedServices(b *testing.B) {
 	measureCost(b, ownGroups, size{3, 50}, func(c cost) {
-		// Drift checks have jitter, so the figures are for ten of them.
+		// Drift checks have jitter, so the figures are for half an hour.
 		idle := func() (requests, kilobytes float64) {
-			c.Settle()
+			c.Wait(30 * time.Minute)
 			c.Cloud.ResetRequests()
 			read := c.BytesRead.Load()
-			c.Wait(10 * time.Minute)
-			return float64(len(c.Cloud.Requests())) / 10, float64(c.BytesRead.Load()-read) / 1e4
+			c.Wait(30 * time.Minute)
+			return float64(len(c.Cloud.Requests())) / 30, float64(c.BytesRead.Load()-read) / 30e3
 		}
 		requests, kilobytes := idle()
 		for _, name := range []string{"web-0", "web-1"} {
@@ -170,10 +170,10 @@ func BenchmarkCostOfPausedServices(b *testing.B) {
 			c.Edit(name, func(s *corev1.Service) { s.Spec.Ports[0].Port++ })
 		}
 		pausedRequests, pausedKilobytes := idle()
-		const oneMoreCheck = 1.12
+		const jitter = 1.1
 		report(b, "requests in an idle minute, with none paused", requests, fmt.Sprintf("%.0f kB", kilobytes))
-		budget(b, "requests with two paused and edited", pausedRequests, requests*oneMoreCheck)
-		budget(b, "kB with two paused and edited", pausedKilobytes, kilobytes*oneMoreCheck)
+		budget(b, "requests with two paused and edited", pausedRequests, requests*jitter)
+		budget(b, "kB with two paused and edited", pausedKilobytes, kilobytes*jitter)
 	})
 }
 
@@ -194,7 +194,8 @@ func BenchmarkCostOfOthersGroups(b *testing.B) {
 		c.Delete("web")
 		c.Settle()
 		whole := c.Cloud.Count(fakecloud.Match{Path: "^security-group", When: func(r fakecloud.Request) bool {
-			return !r.Query.Has("name") && !r.Query.Has("id") && !r.Query.Has("tags")
+			return !r.Query.Has("name") && !r.Query.Has("id") && !r.Query.Has("tags") &&
+				!r.Query.Has("description")
 		}})
 		budget(b, "lists of the project's 1,400 security groups", float64(whole), 0)
 	})
