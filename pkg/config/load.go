@@ -30,11 +30,6 @@ type Source struct {
 	Getenv func(name string) string
 }
 
-// Load reads the given files and needs the unnamed cloud.
-func Load(paths ...string) (*Config, []Problem, error) {
-	return Source{Paths: paths, Clouds: []string{""}}.Load()
-}
-
 // Load returns the configuration and its warnings. The error is an *InvalidError, and the
 // warnings are worth showing beside it: a mistyped key often explains a missing one.
 func (s Source) Load() (*Config, []Problem, error) {
