@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"sync"
 
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
@@ -14,7 +15,7 @@ import (
 	"github.com/moorline/moorline/pkg/csi/controller"
 )
 
-func (o *options) addController(ctx context.Context, live *csi.Configuration, services *csi.Services) (err error) {
+func (o *options) addController(ctx context.Context, live *csi.Configuration, services *csi.Services) error {
 	if err := controller.CheckMetadata(o.volumeMetadata); err != nil {
 		return fmt.Errorf("--volume-metadata: %w", err)
 	}
@@ -36,9 +37,16 @@ func (o *options) addController(ctx context.Context, live *csi.Configuration, se
 			return fmt.Errorf("--pvc-annotations needs the Kubernetes API: %w", err)
 		}
 	}
+	startGuard, err := live.GuardWrites(ctx, kube)
+	if err != nil {
+		return err
+	}
 	server := controller.New(options)
-	legacyregistry.CustomMustRegister(server.QuotaCollector())
 	services.Controller = server
-	services.OnControllerCall, err = live.GuardWrites(ctx, kube)
-	return err
+	// A node pod may offer this service too, and must not watch the cluster or the quota for it.
+	services.OnControllerCall = sync.OnceFunc(func() {
+		startGuard()
+		legacyregistry.CustomMustRegister(server.QuotaCollector())
+	})
+	return nil
 }

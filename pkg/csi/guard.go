@@ -45,5 +45,5 @@ func (c *Configuration) GuardWrites(ctx context.Context, kube clientcmd.ClientCo
 		firstCheck()
 		return guard.MayWrite()
 	}
-	return sync.OnceFunc(func() { go firstCheck() }), nil
+	return func() { go firstCheck() }, nil
 }

@@ -21,13 +21,18 @@ import (
 
 func volumePageExamples(t *testing.T, language string) string {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/volumes.md")
-	if err != nil {
-		t.Fatal(err)
-	}
 	var blocks []string
-	for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
-		blocks = append(blocks, match[1])
+	for _, name := range []string{"volumes.md", "backups.md"} {
+		page, err := os.ReadFile("../../docs/" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, match := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(string(page),
+			-1) {
+			if !strings.HasPrefix(match[1], "# values of") {
+				blocks = append(blocks, match[1])
+			}
+		}
 	}
 	if language == "yaml" {
 		return strings.Join(blocks, "---\n")
@@ -35,7 +40,7 @@ func volumePageExamples(t *testing.T, language string) string {
 	return strings.Join(blocks, "")
 }
 
-// TestVolumeExamplesWorkThroughTheSidecars applies every example of docs/volumes.md.
+// TestVolumeExamplesWorkThroughTheSidecars applies the objects in docs/volumes.md and docs/backups.md.
 func TestVolumeExamplesWorkThroughTheSidecars(t *testing.T) {
 	s := newStage(t)
 	node := s.AddNodes(1)[0]
@@ -51,7 +56,8 @@ func TestVolumeExamplesWorkThroughTheSidecars(t *testing.T) {
 		!slices.Equal(terms[0].MatchExpressions[0].Values, []string{node.Zone}) {
 		t.Errorf("the volume is pinned to %v", terms)
 	}
-	if source.Metadata["team"] != "shop" || source.Metadata["csi.storage.k8s.io/pvc/name"] != "data" ||
+	if source.Description != "Claim "+s.Namespace+"/data" || source.Metadata["team"] != "shop" ||
+		source.Metadata["csi.storage.k8s.io/pvc/name"] != "data" ||
 		data.Spec.CSI.VolumeAttributes[contract.MkfsOptions] == "" {
 		t.Errorf("metadata %v, attributes %v", source.Metadata, data.Spec.CSI.VolumeAttributes)
 	}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 
@@ -139,5 +140,21 @@ func TestVolumeAwaitingTransferNamesTheRemedy(t *testing.T) {
 	if err := v.API.Do(t.Context(), request, nil); err != nil {
 		t.Fatal(err)
 	}
+	callCSI(t, v.DeleteVolume, csicall.Delete(id))
+}
+
+func TestVolumeOfAnEncryptedTypeIsPublishedAsEncrypted(t *testing.T) {
+	volumeType := os.Getenv("MOORLINE_E2E_ENCRYPTED_TYPE")
+	if volumeType == "" {
+		t.Skip("set MOORLINE_E2E_ENCRYPTED_TYPE; the controller's tests cover the same on the fake")
+	}
+	v := newVolumeScene(t, newStage(t))
+	server := v.CreateServers(1)[0]
+	id := v.create("data", csicall.InZones(server.Zone), csicall.Class("type", volumeType, "encrypted", "true"))
+	published := callCSI(t, v.ControllerPublishVolume, csicall.Publish(id, server.ID)).GetPublishContext()
+	if !contract.IsSet(published, contract.Encrypted) {
+		t.Errorf("published %v", published)
+	}
+	callCSI(t, v.ControllerUnpublishVolume, csicall.Unpublish(id, server.ID))
 	callCSI(t, v.DeleteVolume, csicall.Delete(id))
 }
