@@ -15,6 +15,9 @@ const (
 	// maxReplyElements counts the elements of all JSON arrays, nested ones included. The limit on
 	// bytes is not enough, as the three bytes "{}," decode to a struct of hundreds.
 	maxReplyElements = 500_000
+	// A reply with more than manyObjects objects in arrays must have minObjectBytes for each. The
+	// smallest real object, which holds only an ID, has 40.
+	manyObjects, minObjectBytes = 10_000, 24
 	// maxFaultBytes is how much of an error's body is read.
 	maxFaultBytes = 1 << 20
 
@@ -48,10 +51,11 @@ func (s sizeLimit) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// elementCounter counts the commas between array elements in the JSON that is written to it, and
-// fails once there are too many. Unlike json.Decoder.Token, it allocates nothing for a value.
+// elementCounter counts the array elements in the JSON that is written to it, and fails once there
+// are too many. Unlike json.Decoder.Token, it allocates nothing for a value.
 type elementCounter struct {
-	count int
+	// commas and objects count only those directly inside an array.
+	commas, objects, bytes int
 	// open has the opening bracket of each array and object that has not ended.
 	open              []byte
 	inString, escaped bool
@@ -67,16 +71,24 @@ func (e *elementCounter) Write(text []byte) (int, error) {
 		case e.inString:
 			e.escaped = char == '\\'
 		case char == '[' || char == '{':
+			if char == '{' && e.inArray() {
+				e.objects++
+			}
 			e.open = append(e.open, char)
-		case len(e.open) == 0:
 		case char == ']' || char == '}':
-			e.open = e.open[:len(e.open)-1]
-		case char == ',' && e.open[len(e.open)-1] == '[':
-			e.count++
+			e.open = e.open[:max(0, len(e.open)-1)]
+		case char == ',' && e.inArray():
+			e.commas++
 		}
 	}
-	if e.count >= maxReplyElements {
+	e.bytes += len(text)
+	switch {
+	case e.commas >= maxReplyElements:
 		return 0, fmt.Errorf("%w: its lists have more than %d items", errTooLarge, maxReplyElements)
+	case e.objects > manyObjects && e.bytes < e.objects*minObjectBytes:
+		return 0, fmt.Errorf("%w: it lists more than %d objects that are all but empty", errTooLarge, manyObjects)
 	}
 	return len(text), nil
 }
+
+func (e *elementCounter) inArray() bool { return len(e.open) > 0 && e.open[len(e.open)-1] == '[' }

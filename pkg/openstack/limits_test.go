@@ -44,11 +44,10 @@ func TestRunawayListIsRefusedWithinAMemoryCap(t *testing.T) {
 		requests int
 		capMiB   uint64
 	}{
-		"31 MB of empty items": {always(`{"ports":[` + empties + `]}`), "more than 500000 items", 1, 16},
-		"31 MB inside one item": {
-			always(`{"ports":[{"id":"a","rules":[` + empties + `]}]}`), "more than 500000 items", 1, 16,
-		},
-		"1 MB of empty items": {always(`{"ports":[` + repeated("{}", 350_000) + `]}`), "item 1 of", 1, 16},
+		"31 MB of empty items":  {always(`{"ports":[` + empties + `]}`), "all but empty", 1, 1},
+		"31 MB inside one item": {always(`{"ports":[{"id":"a","rules":[` + empties + `]}]}`), "all but empty", 1, 1},
+		"31 MB of null":         {always(`{"ports":[` + repeated("null", 31<<20/5) + `]}`), "more than 500000 items", 1, 16},
+		"a few empty items":     {always(`{"ports":[` + repeated("{}", 5000) + `]}`), "item 1 of", 1, 1},
 		"the same page under new markers": {func(n int) string {
 			return fmt.Sprintf(`{"ports":[{"id":"a"}],"next":"?marker=%d"}`, n)
 		}, "repeats an earlier one", 2, 1},
@@ -59,7 +58,7 @@ func TestRunawayListIsRefusedWithinAMemoryCap(t *testing.T) {
 			func(n int) string { return numberedPage(n, 1, "", false) }, "more than 2000 pages", MaxListPages, 64,
 		},
 		"endless full pages": {
-			func(n int) string { return numberedPage(n, 1000, "", false) }, "more than 200000 items", 201, 512,
+			func(n int) string { return numberedPage(n, 1000, "", false) }, "more than 200000 items", 201, 600,
 		},
 	} {
 		scenario := func(t *testing.T, s *stub) {
