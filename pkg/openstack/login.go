@@ -14,6 +14,7 @@ import (
 	sdk "github.com/gophercloud/gophercloud/v2/openstack"
 	tokens2 "github.com/gophercloud/gophercloud/v2/openstack/identity/v2/tokens"
 	tokens3 "github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
+	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/config"
 )
@@ -37,7 +38,7 @@ func (a *account) login(ctx context.Context) (*session, error) {
 	if err != nil {
 		return nil, a.loginError(err)
 	}
-	s, err := a.newSession(config.Secret(provider.Token()), granted)
+	s, err := a.newSession(ctx, config.Secret(provider.Token()), granted)
 	if err != nil {
 		return nil, a.loginError(err)
 	}
@@ -61,7 +62,7 @@ func (a *account) authenticate(ctx context.Context) (*gophercloud.ProviderClient
 	return provider, granted, err
 }
 
-func (a *account) newSession(token config.Secret, granted grant) (*session, error) {
+func (a *account) newSession(ctx context.Context, token config.Secret, granted grant) (*session, error) {
 	now := time.Now()
 	// The lifetime goes by Keystone's clock, so that ours may be wrong.
 	cloudNow, err := http.ParseTime(granted.header.Get("Date"))
@@ -80,6 +81,8 @@ func (a *account) newSession(token config.Secret, granted grant) (*session, erro
 	if previous := a.current.Load(); region == "" && previous != nil && len(s.regions) > 1 {
 		// The cloud has gained a region since we started. Our resources are in the first.
 		region = previous.identity.Region
+		klog.FromContext(ctx).Info("Warning: the cloud now has several regions. Set region before the next restart",
+			"inUse", region, "regions", s.regions)
 	}
 	if region == "" && len(s.regions) > 1 {
 		return nil, fmt.Errorf("the cloud has several regions: set region to one of %s", strings.Join(s.regions, ", "))

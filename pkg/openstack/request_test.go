@@ -145,6 +145,17 @@ func TestFenceStopsWritesOnly(t *testing.T) {
 	})
 }
 
+func TestAStoppedRetryLeavesTheOutcomeUnknown(t *testing.T) {
+	withStub(t, func(t *testing.T, s *stub) {
+		s.serve(func(w http.ResponseWriter, _ *http.Request) {
+			s.fence = errors.New("not the leader")
+			w.WriteHeader(http.StatusBadGateway)
+		})
+		wantKind(t, s.send(t, http.MethodPut), Unavailable)
+		s.wantCounts(t, 1, 1)
+	})
+}
+
 func TestIDsCannotAddressSomethingElse(t *testing.T) {
 	withStub(t, func(t *testing.T, s *stub) {
 		for _, id := range []string{"", ".", "..", "a/b", "../routers/x"} {

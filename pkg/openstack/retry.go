@@ -24,10 +24,19 @@ func outageBackoff() wait.Backoff {
 func withRetries(next http.RoundTripper) http.RoundTripper {
 	return layer(func(c *call, request *http.Request) (*http.Response, error) {
 		backoff := wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: maxAttempts - 1}
+		// unknownOutcome is the failure of a write that may have taken effect.
+		var unknownOutcome error
 		for {
 			response, err := next.RoundTrip(request)
+			if kind := KindOf(err); unknownOutcome != nil && (kind == Throttled || kind == Fenced) {
+				// These kinds would tell the caller that nothing happened.
+				return nil, unknownOutcome
+			}
 			if backoff.Steps == 0 || !c.mayRetry(err) || !sleep(request.Context(), backoff.Step()) {
 				return response, err
+			}
+			if c.Method != http.MethodGet && !c.failureOf(err).unsent {
+				unknownOutcome = err
 			}
 		}
 	})
