@@ -13,7 +13,8 @@ import (
 // until the last has its address.
 func serveAll(t *testing.T, services int, limits ...fakecloud.RateLimit) (took time.Duration, requests int) {
 	options := fakecloud.Options{
-		Latency: latency, Delays: fakecloud.Delays{LoadBalancerBuild: 10 * time.Second, LoadBalancerChange: time.Second},
+		Latency: latency,
+		Delays:  fakecloud.Delays{LoadBalancerBuild: 10 * time.Second, LoadBalancerChange: time.Second},
 	}
 	lbtest.Run(t, options, "", func(t *testing.T, c *lbtest.Cluster) {
 		for _, limit := range limits {

@@ -35,7 +35,7 @@ import (
 // Secret, and knows every secret and token that the programs have held.
 type keyring struct {
 	t        *testing.T
-	stage    *framework.Framework
+	env      *framework.Framework
 	keystone string
 	ownToken string
 	userID   string
@@ -59,7 +59,7 @@ func newKeyring(t *testing.T, s *framework.Framework) *keyring {
 		t.Skip("needs a login with a password, to make application credentials")
 	}
 	identity, err := s.API.Identity(t.Context())
-	k := &keyring{t: t, stage: s, userID: identity.UserID, folder: t.TempDir()}
+	k := &keyring{t: t, env: s, userID: identity.UserID, folder: t.TempDir()}
 	k.check(err)
 	k.keystone = strings.TrimSuffix(strings.TrimSuffix(s.Login.AuthURL, "/"), "/v3") + "/v3/"
 	header, _ := k.call(http.MethodPost, "auth/tokens", `{"auth": {"scope": {"project": {"id": %q}},
@@ -92,10 +92,16 @@ func (k *keyring) secret() string {
 	return k.secrets[len(k.secrets)-1]
 }
 
-func (k *keyring) create() config.Cloud {
+func (k *keyring) create() config.Cloud { return k.createUntil(nil) }
+
+// createUntil makes a credential that expires at that time, or never for nil.
+func (k *keyring) createUntil(expires *time.Time) config.Cloud {
 	secret := k.secret()
+	end, err := json.Marshal(expires)
+	k.check(err)
 	_, body := k.call(http.MethodPost, "users/"+k.userID+"/application_credentials",
-		`{"application_credential": {"name": "%s-%d", "secret": %q}}`, k.stage.ClusterName, len(k.secrets), secret)
+		`{"application_credential": {"name": "%s-%d", "secret": %q, "expires_at": %s}}`,
+		k.env.ClusterName, len(k.secrets), secret, end)
 	var reply struct {
 		Created struct{ ID string } `json:"application_credential"`
 	}
@@ -103,7 +109,7 @@ func (k *keyring) create() config.Cloud {
 	created := reply.Created
 	k.t.Cleanup(func() { k.revoke(config.Cloud{ApplicationCredentialID: created.ID}) })
 	return config.Cloud{
-		AuthURL: k.authURL, Region: k.stage.Login.Region, EndpointType: k.stage.Login.EndpointType,
+		AuthURL: k.authURL, Region: k.env.Login.Region, EndpointType: k.env.Login.EndpointType,
 		ApplicationCredentialID: created.ID, ApplicationCredentialSecret: config.Secret(secret),
 	}
 }
@@ -135,7 +141,7 @@ func (k *keyring) call(method, path, body string, args ...any) (http.Header, []b
 func (k *keyring) install(login config.Cloud, moreLines string) {
 	version, err := os.MkdirTemp(k.folder, "..version")
 	k.check(err)
-	text := strings.Replace(k.stage.ConfigText(""), framework.GlobalSection(k.stage.Login),
+	text := strings.Replace(k.env.ConfigText(""), framework.GlobalSection(k.env.Login),
 		framework.GlobalSection(login)+moreLines, 1)
 	k.check(os.WriteFile(filepath.Join(version, "cloud.conf"), []byte(text), 0o600))
 	k.check(os.Symlink(version, filepath.Join(k.folder, "..next")))
@@ -144,7 +150,7 @@ func (k *keyring) install(login config.Cloud, moreLines string) {
 
 // expectNoLeak searches the programs' logs and metrics, all Events, and further texts.
 func (k *keyring) expectNoLeak(programs []*framework.Program, texts ...string) {
-	events, err := k.stage.Client.CoreV1().Events("").List(k.t.Context(), metav1.ListOptions{})
+	events, err := k.env.Client.CoreV1().Events("").List(k.t.Context(), metav1.ListOptions{})
 	k.check(err)
 	places := map[string]string{"the Events": events.String(), "an error": strings.Join(texts, "\n")}
 	for _, program := range programs {
@@ -182,7 +188,7 @@ func dumpedText(log string) string {
 	return text.String()
 }
 
-func awaitReload(s *framework.Framework, programs []*framework.Program, sample string) {
+func awaitSample(s *framework.Framework, programs []*framework.Program, sample string) {
 	for _, program := range programs {
 		s.Eventually(program.Name+" reports "+sample, func() error {
 			metrics, err := program.Get(context.Background(), "/metrics")
@@ -264,7 +270,7 @@ func TestCredentialRotation(t *testing.T) {
 	wrong := second
 	wrong.ApplicationCredentialSecret = config.Secret(keys.secret())
 	keys.install(wrong, "")
-	awaitReload(s, programs, "moorline_config_last_reload_successful 0")
+	awaitSample(s, programs, "moorline_config_last_reload_successful 0")
 	keys.install(second, "password = \""+keys.secret()+"\n"+keys.secret()+"==\n")
 	exposeWeb(t, s, "before")
 	for _, program := range programs {
@@ -280,7 +286,7 @@ func TestCredentialRotation(t *testing.T) {
 	t.Log("a good one takes over, and the first is deleted")
 	swapped := time.Now()
 	keys.install(second, "")
-	awaitReload(s, programs, "moorline_config_last_reload_successful 1")
+	awaitSample(s, programs, "moorline_config_last_reload_successful 1")
 	t.Logf("both programs used it after %s", time.Since(swapped).Round(100*time.Millisecond))
 	keys.revoke(first)
 	exposeWeb(t, s, "after")
@@ -294,6 +300,28 @@ func TestCredentialRotation(t *testing.T) {
 	keys.revoke(second)
 	refusal := provokeRefusals(t, s, driver, callSecrets)
 	keys.expectNoLeak(programs, refusal.Error())
+}
+
+func TestCredentialThatEndsWithinATokensLife(t *testing.T) {
+	s := newStage(t)
+	keys := newKeyring(t, s)
+	expires := time.Now().Add(20 * time.Minute).UTC().Truncate(time.Second)
+	login := keys.createUntil(&expires)
+	_, token := keys.call(http.MethodPost, "auth/tokens", `{"auth": {"identity": {"methods": ["application_credential"],
+		"application_credential": {"id": %q, "secret": %q}}}}`,
+		login.ApplicationCredentialID, string(login.ApplicationCredentialSecret))
+	if zoneless := expires.Format(`"2006-01-02T15:04:05"`); !strings.Contains(string(token), zoneless) {
+		t.Errorf("Keystone does not end the token at %s, so this test proves little", zoneless)
+	}
+	keys.install(login, "")
+	s.AddNodes(1)
+	launch := framework.Launch{ConfigPath: keys.path()}
+	driver := s.StartCSIController(launch)
+	programs := []*framework.Program{s.StartManager(launch), driver.Program}
+	s.AwaitNodes()
+	keys.check(volumeRound(t.Context(), driver, nil))
+	awaitSample(s, programs, fmt.Sprintf("moorline_credentials_expiry_timestamp_seconds{credential=%q} %g",
+		login.ApplicationCredentialID, float64(expires.Unix())))
 }
 
 // provokeRefusals returns the driver's error, once the controller manager has raised a Warning too.

@@ -3,6 +3,7 @@ package controller
 import (
 	"fmt"
 	"math"
+	"net/http"
 	"testing"
 	"time"
 
@@ -32,8 +33,11 @@ func (f *fixture) provisionAll(claims, workers int) {
 }
 
 func TestVolumesAreMadeNearCindersRateLimit(t *testing.T) {
-	// Each volume needs a look-up by name and a create.
-	const volumes, needed = 500, 2 * 500
+	const volumes = 500
+	passed := fakecloud.Match{
+		Service: fakecloud.BlockStorage,
+		When:    func(r fakecloud.Request) bool { return r.Status != http.StatusTooManyRequests },
+	}
 	for _, limit := range []fakecloud.RateLimit{{Requests: 10, Per: time.Second}, {Requests: 100, Per: time.Minute}} {
 		for _, workers := range []int{100, volumes} {
 			t.Run(fmt.Sprintf("%d in %s, %d workers", limit.Requests, limit.Per, workers), func(t *testing.T) {
@@ -42,9 +46,11 @@ func TestVolumesAreMadeNearCindersRateLimit(t *testing.T) {
 					f.cloud.LimitRate(limit)
 					started := time.Now()
 					f.provisionAll(volumes, workers)
-					took, floor := time.Since(started), needed*limit.Per/time.Duration(limit.Requests)
+					took, sent := time.Since(started), f.cloud.Count(limit.Match)
 					f.expectCounts(volumes, 0, 0)
-					sent := f.cloud.Count(limit.Match)
+					// A volume needs a create and at most one look-up; some share theirs.
+					needed := min(2*volumes, f.cloud.Count(passed))
+					floor := time.Duration(needed) * limit.Per / time.Duration(limit.Requests)
 					f.t.Logf("%s, %.2f times the floor; %d requests", took, took.Seconds()/floor.Seconds(), sent)
 					if took > floor*3/2 || sent > needed*3/2 {
 						f.t.Errorf("the floor is %s and %d requests", floor, needed)

@@ -1,5 +1,5 @@
-// Package cloudproxy stands on loopback in front of any OpenStack cloud, fake or real. It
-// records requests, stages outages and calls a hook after each write.
+// Package cloudproxy is a reverse proxy on loopback for any OpenStack cloud, fake or real. It
+// records requests, simulates outages and calls a hook after each write.
 //
 // It opens one port for each host in the cloud's catalog and rewrites the links in replies, so
 // a client that logs in at AuthURL sends everything through it.

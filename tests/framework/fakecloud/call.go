@@ -29,7 +29,7 @@ type call struct {
 	header, replyHeader http.Header
 	// doomed says that the asynchronous part of the request is to fail.
 	doomed bool
-	// outside says that the test itself is asking, so lists behave.
+	// outside is set for the test's own requests, whose lists are whole, filtered and current.
 	outside bool
 }
 
@@ -80,7 +80,7 @@ func (c *Cloud) parse(request *http.Request, origin string) (*call, error) {
 	return r, nil
 }
 
-// serve does what stands in front of every handler: discovery, the token and the microversion.
+// serve checks the version root, the token and the microversion, and then runs the handler.
 func (r *call) serve() (int, any, error) {
 	if r.routes[r.Service] == nil || !r.rootExists() {
 		return 0, nil, errNoRoute

@@ -204,7 +204,7 @@ func (c *Cloud) after(delay time.Duration, run func()) {
 	at := sort.Search(len(c.jobs), func(i int) bool { return c.jobs[i].due.After(due) })
 	c.jobs = slices.Insert(c.jobs, at, job{due, run})
 	if c.forwarder != nil {
-		// Traffic must follow a change even if nobody asks how it went.
+		// Forwarding must follow the change even if no request comes.
 		time.AfterFunc(delay, func() { c.lock()() })
 	}
 }
