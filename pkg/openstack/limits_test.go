@@ -46,8 +46,10 @@ func TestRunawayListIsRefusedWithinAMemoryCap(t *testing.T) {
 	}{
 		"31 MB of empty items":  {always(`{"ports":[` + empties + `]}`), "all but empty", 1, 1},
 		"31 MB inside one item": {always(`{"ports":[{"id":"a","rules":[` + empties + `]}]}`), "all but empty", 1, 1},
-		"31 MB of null":         {always(`{"ports":[` + repeated("null", 31<<20/5) + `]}`), "more than 500000 items", 1, 16},
-		"a few empty items":     {always(`{"ports":[` + repeated("{}", 5000) + `]}`), "item 1 of", 1, 1},
+		"31 MB of null": {
+			always(`{"ports":[` + repeated("null", 31<<20/5) + `]}`), "more than 500000 items", 1, 16,
+		},
+		"a few empty items": {always(`{"ports":[` + repeated("{}", 5000) + `]}`), "item 1 of", 1, 1},
 		"the same page under new markers": {func(n int) string {
 			return fmt.Sprintf(`{"ports":[{"id":"a"}],"next":"?marker=%d"}`, n)
 		}, "repeats an earlier one", 2, 1},

@@ -17,7 +17,8 @@ func TestLoginMethods(t *testing.T) {
 	}{
 		"names, with one domain for both": {
 			config.Cloud{Username: "n", Password: "pw", ProjectName: "proj", DomainName: "D"},
-			`{"methods":["password"],"password":{"user":{"domain":{"name":"D"},"name":"n","password":"pw"}}},"scope":{"project":{"domain":{"name":"D"},"name":"proj"}}`,
+			`{"methods":["password"],"password":{"user":{"domain":{"name":"D"},"name":"n","password":"pw"}}},` +
+				`"scope":{"project":{"domain":{"name":"D"},"name":"proj"}}`,
 		},
 		"IDs before names": {
 			config.Cloud{
@@ -27,7 +28,8 @@ func TestLoginMethods(t *testing.T) {
 		},
 		"the user's domain before the general one": {
 			config.Cloud{Username: "n", Password: "pw", UserDomainName: "U", DomainID: "d", ProjectName: "proj"},
-			`{"methods":["password"],"password":{"user":{"domain":{"name":"U"},"name":"n","password":"pw"}}},"scope":{"project":{"domain":{"id":"d"},"name":"proj"}}`,
+			`{"methods":["password"],"password":{"user":{"domain":{"name":"U"},"name":"n","password":"pw"}}},` +
+				`"scope":{"project":{"domain":{"id":"d"},"name":"proj"}}`,
 		},
 		"application credential, which takes no scope": {
 			config.Cloud{ApplicationCredentialID: "a", ApplicationCredentialSecret: "s", ProjectID: "p"},
@@ -42,7 +44,8 @@ func TestLoginMethods(t *testing.T) {
 				UserID: "u", Password: "pw", TrustID: "t", TrusteeID: "ee", TrusteePassword: "pw2",
 				ProjectID: "p", Token: "tok",
 			},
-			`{"methods":["password"],"password":{"user":{"id":"ee","password":"pw2"}}},"scope":{"OS-TRUST:trust":{"id":"t"}}`,
+			`{"methods":["password"],"password":{"user":{"id":"ee","password":"pw2"}}},` +
+				`"scope":{"OS-TRUST:trust":{"id":"t"}}`,
 		},
 		"token before password": {
 			config.Cloud{Token: "tok", Username: "n", Password: "pw", ProjectID: "p"},
@@ -67,7 +70,9 @@ func TestKeystoneV2(t *testing.T) {
 	withStub(t, func(t *testing.T, s *stub) {
 		s.keystone = func(w http.ResponseWriter) bool {
 			answer(200, `{"access":{"token":{"id":"t","expires":"2100-01-01T00:00:00","tenant":{"id":"p"}},
-				"serviceCatalog":[{"type":"network","endpoints":[{"publicURL":"http://127.0.0.1/out","internalURL":"http://127.0.0.1/in"}]}]}}`)(w, nil)
+				"serviceCatalog":[{"type":"network","endpoints":[
+					{"publicURL":"http://127.0.0.1/out","internalURL":"http://127.0.0.1/in"}
+				]}]}}`)(w, nil)
 			return true
 		}
 		cloud := config.Cloud{

@@ -24,7 +24,8 @@ type client struct {
 func logIn(t testing.TB, options fakecloud.Options) *client {
 	c := &client{t: t, cloud: fakecloud.New(options)}
 	reply, _, err := c.send(t.Context(), http.MethodPost, "identity/v3/auth/tokens", fmt.Sprintf(
-		`{"auth":{"identity":{"methods":["password"],"password":{"user":{"id":%q,"password":%q}}},"scope":{"project":{"id":%q}}}}`,
+		`{"auth":{"identity":{"methods":["password"],"password":{"user":{"id":%q,"password":%q}}},`+
+			`"scope":{"project":{"id":%q}}}}`,
 		fakecloud.UserID, fakecloud.Password, fakecloud.ProjectID))
 	if err != nil {
 		t.Fatal(err)
