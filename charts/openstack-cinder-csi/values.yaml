@@ -14,6 +14,8 @@ secret:
 
 # Recorded in the metadata of each volume.
 clusterID: kubernetes
+# More metadata for every new volume. A value may use ${pvc.name}, ${pvc.namespace} and ${pv.name}.
+volumeMetadata: {}
 # Honour scheduler hints in the annotations of a claim.
 pvcAnnotations: false
 # How long a sidecar waits for one call.

@@ -45,6 +45,13 @@ instanceGroups:
   # The one namespace whose Secrets the controller may read, as user data. The chart creates this one.
   # If you choose another, a cloud.conf of your own must name it too: user-data-namespace in [InstanceGroups].
   userDataNamespace: moorline-user-data
+  # Serves cluster-autoscaler through the Service moorline-autoscaler.
+  autoscaler:
+    enabled: false
+    # Required: a Secret with tls.crt, tls.key, and the ca.crt that signs cluster-autoscaler's certificate.
+    tlsSecret: ""
+    # Opened on the node, since the pod uses the host's network.
+    port: 8086
 
 admissionPolicy:
   # Refuses a Service with a new, unreadable value for its internal annotation or its source ranges.

@@ -30,7 +30,7 @@ func declaredMetrics(t *testing.T) []metric {
 		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 			return err
 		}
-		file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
+		file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)
 		if err != nil {
 			return err
 		}
@@ -55,6 +55,12 @@ func metricIn(node ast.Node) (m metric, ok bool) {
 	if !isMetric {
 		return m, false
 	}
+	if kind == "Desc" {
+		// A collector's metric: NewDesc(name, help, labels, ...). All of ours are gauges.
+		m.name, m.help = strings.Join(stringsIn(call.Args[0]), ""), strings.Join(stringsIn(call.Args[1]), "")
+		m.kind, m.labels = "gauge", stringsIn(definitionOf(call.Args[2]))
+		return m, true
+	}
 	m.kind = strings.ToLower(strings.TrimSuffix(kind, "Vec"))
 	for node := range ast.Preorder(call.Args[0]) {
 		if field, isField := node.(*ast.KeyValueExpr); isField {
@@ -70,6 +76,16 @@ func metricIn(node ast.Node) (m metric, ok bool) {
 		m.labels = stringsIn(call.Args[1])
 	}
 	return m, m.name != ""
+}
+
+// definitionOf follows a variable to the value that it was declared with.
+func definitionOf(expression ast.Expr) ast.Expr {
+	if name, isName := expression.(*ast.Ident); isName && name.Obj != nil {
+		if declaration, isAssigned := name.Obj.Decl.(*ast.AssignStmt); isAssigned {
+			return declaration.Rhs[0]
+		}
+	}
+	return expression
 }
 
 func stringsIn(expression ast.Expr) []string {

@@ -29,10 +29,12 @@ type ruleFile struct {
 	Groups []ruleGroup `json:"groups"`
 }
 
+func alertsFile(chart string) string { return root + "charts/" + chart + "/files/alerts.yaml" }
+
 func alertRules(t *testing.T, chart string) []rule {
 	t.Helper()
 	var file ruleFile
-	check(t, yaml.Unmarshal([]byte(read(t, root+"charts/"+chart+"/files/alerts.yaml")), &file))
+	check(t, yaml.Unmarshal([]byte(read(t, alertsFile(chart))), &file))
 	return file.Groups[0].Rules
 }
 
@@ -61,8 +63,8 @@ func TestQueriesNameOnlyMetricsAndLabelsThatExist(t *testing.T) {
 		labelsOf[m.name+"_count"], labelsOf[m.name+"_bucket"] = m.labels, append(m.labels, "le")
 	}
 	// Every selector names its job, so a metric is what stands before a brace.
-	selector, label := regexp.MustCompile(`(\w+)\{job=`),
-		regexp.MustCompile(`(\w+)(?:=|!=|=~|!~)"|by \((\w+)(?:, (\w+))?\)`)
+	selector := regexp.MustCompile(`(\w+)\{job=`)
+	label := regexp.MustCompile(`(\w+)(?:=|!=|=~|!~)"|by \((\w+)(?:, (\w+))?(?:, (\w+))?\)`)
 	for _, r := range slices.Concat(alertRules(t, manager), alertRules(t, cinder), dashboardQueries(t, manager),
 		dashboardQueries(t, cinder)) {
 		selectors := selector.FindAllStringSubmatch(r.Expr, -1)
@@ -90,7 +92,7 @@ func TestEveryAlertIsInTheManual(t *testing.T) {
 	page := read(t, root+"docs/monitoring.md")
 	for _, r := range append(alertRules(t, manager), alertRules(t, cinder)...) {
 		if !strings.Contains(page, "`"+r.Alert+"`") {
-			t.Errorf("%s is not", r.Alert)
+			t.Errorf("docs/monitoring.md does not list %s", r.Alert)
 		}
 	}
 }
@@ -105,8 +107,7 @@ func TestPromtoolAcceptsRulesAndQueries(t *testing.T) {
 		[]ruleGroup{{"dashboards", append(dashboardQueries(t, manager), dashboardQueries(t, cinder)...)}},
 	}
 	for _, args := range [][]string{
-		{"check", "rules", root + "charts/" + manager + "/files/alerts.yaml", root + "charts/" + cinder +
-			"/files/alerts.yaml"},
+		{"check", "rules", alertsFile(manager), alertsFile(cinder)},
 		{"check", "rules", "--lint=none", write(t, t.TempDir(), "queries.json", asJSON(t, queries))},
 		{"test", "rules", "testdata/alerts.yaml"},
 	} {

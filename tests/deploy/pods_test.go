@@ -1,10 +1,12 @@
 package deploy
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/spf13/pflag"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -127,6 +129,26 @@ func TestEachRegionGetsItsOwnNodePods(t *testing.T) {
 			t.Errorf("a Node in %s runs %s", region, text)
 		}
 	}
+}
+
+func TestVolumeMetadataReachesTheProgramAsWritten(t *testing.T) {
+	want := map[string]string{"team": "a,b", "query": `x="1",y=2`, "claim": "${pvc.name}"}
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	got := flags.StringToString("volume-metadata", nil, "")
+	pod := render(t, cinder, "volumeMetadata: "+asJSON(t, want)).pod(t, "Deployment")
+	check(t, flags.Parse(pod.Containers[0].Args))
+	if !maps.Equal(*got, want) {
+		t.Errorf("got %q", *got)
+	}
+}
+
+func TestAutoscalerIsServedWithItsCertificate(t *testing.T) {
+	r := render(t, manager, ownSecret+
+		"instanceGroups: {enabled: true, autoscaler: {enabled: true, tlsSecret: grpc-tls, port: 9000}}")
+	requireAll(t, "the pod", asJSON(t, r.pod(t, "DaemonSet")), "--autoscaler-address=:9000", `"secretName":"grpc-tls"`,
+		"--autoscaler-tls-dir=/etc/moorline/autoscaler", `"mountPath":"/etc/moorline/autoscaler"`)
+	requireAll(t, "the Service", asJSON(t, only[corev1.Service](t, r, "Service")), "moorline-autoscaler", `"port":9000`)
 }
 
 func TestProbesAndRightsFollowExtraFlags(t *testing.T) {

@@ -75,6 +75,8 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		{manager, ownSecret + "cloudsYaml: a", "cloudsYaml would be ignored"},
 		{manager, "{cloudConfigContents: a, cloudConfig: {route: {router-id: a}}}", "cloudConfig.route would be"},
 		{manager, "{cloudConfigContents: a, cloudsYaml: b}", "use-clouds"},
+		{manager, ownSecret + "instanceGroups: {autoscaler: {enabled: true}}", "set instanceGroups.enabled"},
+		{manager, ownSecret + "instanceGroups: {enabled: true, autoscaler: {enabled: true}}", "tlsSecret is missing"},
 		{cinder, "clusterId: a", "did you mean clusterID?"},
 		{cinder, "csi: {plugin: {nodeSelector: {a: b}}}", "csi.plugin.nodePlugin.nodeSelector"},
 		{cinder, "secret: {create: true, data: {cloud.conf: a}}", "secret.data would be ignored"},

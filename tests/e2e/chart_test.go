@@ -13,6 +13,7 @@ import (
 
 	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/toolbox"
 )
 
 const scraperAndService = `
@@ -76,6 +77,49 @@ func TestChartRightsServeAScraperAndAnAccountPerController(t *testing.T) {
 		metav1.GetOptions{}); err != nil {
 		t.Errorf("the controllers have no accounts of their own: %v", err)
 	}
+}
+
+// The provisioner makes its Deployment the owner of what it publishes, and finds it through its Pod.
+const provisionerPod = `
+apiVersion: apps/v1
+kind: ReplicaSet
+metadata:
+  name: provisioner
+  namespace: kube-system
+  ownerReferences: [{apiVersion: apps/v1, kind: Deployment, name: provisioner, uid: a, controller: true}]
+spec:
+  selector: {matchLabels: {app: provisioner}}
+  template: {metadata: {labels: {app: provisioner}}, spec: {containers: [{name: a, image: a}]}}
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: provisioner
+  namespace: kube-system
+  ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: provisioner, uid: b, controller: true}]
+spec: {containers: [{name: a, image: a}]}
+`
+
+func TestChartRightsLetTheProvisionerPublishCapacity(t *testing.T) {
+	if underPreviousRoles() {
+		t.Skip("this scenario is about our chart")
+	}
+	s := newFakeStage(t, fakecloud.Options{})
+	s.SetValues(framework.CinderChart, "capacityTracking.enabled=true")
+	s.Apply(provisionerPod)
+	s.RegisterCSINode(s.AddNodes(1)[0])
+	plugin := s.StartCSIController(framework.Launch{})
+
+	s.StartInstalledSidecar(toolbox.CSIProvisioner, plugin, "NAMESPACE=kube-system", "POD_NAME=provisioner")
+
+	s.Eventually("both classes have a capacity", func() error {
+		list, err := s.Client.StorageV1().CSIStorageCapacities(metav1.NamespaceSystem).List(t.Context(),
+			metav1.ListOptions{})
+		if err == nil && (len(list.Items) != 2 || list.Items[0].Capacity.Sign() <= 0) {
+			err = fmt.Errorf("got %v", list.Items)
+		}
+		return err
+	})
 }
 
 // `make test-roles` runs every scenario this way. This one keeps the main path in `make test`.

@@ -43,6 +43,13 @@ func PreviousCharts(ctx context.Context, c *controlplane.Cluster) error {
 
 // MagnumRoles installs the controller manager alone, with Magnum's flags and its narrower role.
 func MagnumRoles(ctx context.Context, c *controlplane.Cluster) error {
+	// The previous controller manager made these accounts when it first ran.
+	for _, name := range []string{"node-controller", "route-controller", "service-controller"} {
+		account := "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: " + name + "}"
+		if err := c.Apply(ctx, metav1.NamespaceSystem, account); err != nil {
+			return err
+		}
+	}
 	return HelmInstall(ctx, c, "tests/previous/"+ManagerChart, "--set=magnum=true")
 }
 
@@ -92,6 +99,15 @@ func NewCluster(t T, install Installer) *controlplane.Cluster {
 	check(t, err)
 	t.Cleanup(c.Stop)
 	return c
+}
+
+// StartInstalledSidecar starts a CSI sidecar with its installed flags and account, and these variables.
+func (s *Framework) StartInstalledSidecar(name string, controller *Plugin, env ...string) {
+	s.t.Helper()
+	container := s.installed(name, "")
+	args := withFlags(container.args, "--csi-address="+controller.Socket,
+		"--kubeconfig="+s.kubeconfig(Launch{}, container), "--leader-election-namespace="+metav1.NamespaceSystem)
+	s.Run(s.tool(name), args, env...)
 }
 
 // installed is a container of an installed workload.

@@ -50,3 +50,12 @@ groups:
         annotations:
           summary: Application credential {{ $labels.credential }} expires in less than 14 days.
           description: Create a new one and put it in the Secret. No restart is needed.
+      - alert: MoorlineVolumeQuotaNearlyFull
+        expr: >-
+          max by (cloud, resource, volume_type) (moorline_csi_quota_used{job="cinder-csi-plugin"})
+          / max by (cloud, resource, volume_type) (moorline_csi_quota_limit{job="cinder-csi-plugin"} > 0) > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The project has used {{ $value | humanizePercentage }} of its quota of {{ $labels.resource }}.
+          description: Delete what is unused, or ask the cloud's operator for more. New claims fail once it is full.

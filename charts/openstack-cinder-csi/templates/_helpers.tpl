@@ -110,7 +110,7 @@ imagePullPolicy: {{ .values.image.pullPolicy }}
 {{- dict "livenessProbe" (set $timing "httpGet" $get) "readinessProbe" $readiness | toYaml }}
 {{- end }}
 
-{{/* A class's parameters as JSON. Kubernetes takes only text, and --set gives true and 1 other types. */}}
+{{/* A map as JSON, with every value as text: YAML and --set give true and 1 other types. */}}
 {{- define "csi.parameters" -}}
 {{- $texts := dict }}
 {{- range $key, $value := . }}{{ $_ := set $texts $key (kindIs "string" $value | ternary $value (toJson $value)) }}{{ end }}

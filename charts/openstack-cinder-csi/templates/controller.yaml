@@ -8,6 +8,12 @@
   "--cloud-config=$(CLOUD_CONFIG)" "--cluster=$(CLUSTER_NAME)" }}
 {{- if .Values.pvcAnnotations }}{{ $args = append $args "--pvc-annotations" }}{{ end }}
 {{- if $serveMetrics }}{{ $args = append $args (printf "--http-endpoint=:%v" $plugin.httpEndpoint.port) }}{{ end }}
+{{- range $key, $value := include "csi.parameters" .Values.volumeMetadata | fromJson }}
+{{- /* The flag reads its text as CSV if that has more than one "=". */}}
+{{- $pair := print $key "=" $value }}
+{{- if contains "=" $value }}{{ $pair = printf `"%s"` (replace `"` `""` $pair) }}{{ end }}
+{{- $args = append $args (print "--volume-metadata=" $pair) }}
+{{- end }}
 {{- range $region, $options := .Values.regions }}
 {{- $args = append $args (print "--cloud-name=" (dig "cloud" $region ($options | default dict))) | uniq }}
 {{- end }}

@@ -62,4 +62,17 @@ kind: RoleBinding
 {{ include "ccm.metadata" (dict "root" . "name" $role "namespace" $namespace) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ quote $role }}}
 {{ include "ccm.subjects" . }}
+{{- if .Values.instanceGroups.autoscaler.enabled }}
+---
+# The certificate holds this name, so it does not follow nameOverride. Every replica serves.
+apiVersion: v1
+kind: Service
+{{ include "ccm.metadata" (dict "root" . "name" "moorline-autoscaler" "namespace" .Release.Namespace) }}
+spec:
+  selector:
+    {{- include "ccm.selector" . | nindent 4 }}
+  ports:
+    - name: grpc
+      port: {{ .Values.instanceGroups.autoscaler.port }}
+{{- end }}
 {{- end }}

@@ -1,8 +1,7 @@
 {{- if and .Values.secret.enabled .Values.secret.create }}
 {{- $conf := .Values.cloudConfigContents | default (include "ccm.cloudConf" .) }}
 {{- /* Values with no login would replace the credentials in the Secret by nothing. */}}
-{{- $inEnvironment := regexMatch `"name":"OS_(AUTH_URL|CLOUD)"` (toJson .Values.extraEnv) }}
-{{- if not (or .Values.cloudConfigContents .Values.cloudsYaml .Values.cloudConfig.global $inEnvironment) }}
+{{- if not (or .Values.cloudConfigContents .Values.cloudsYaml .Values.cloudConfig.global) }}
 {{- fail (print "no cloud is configured: use --set-file cloudsYaml=clouds.yaml, cloudConfig.global or cloudConfigContents, "
   "or secret.create=false for a Secret of your own. To keep an installed release's values, add --reset-then-reuse-values") }}
 {{- end }}

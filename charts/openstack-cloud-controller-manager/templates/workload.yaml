@@ -1,4 +1,5 @@
 {{- $port := include "ccm.port" . }}
+{{- $autoscaler := .Values.instanceGroups.autoscaler }}
 {{- $controllers := .Values.enabledControllers }}
 {{- if .Values.instanceGroups.enabled }}
 {{- $controllers = append $controllers "instance-group" | uniq }}
@@ -56,6 +57,10 @@ spec:
             - --controllers={{ join "," $controllers }}
             - --use-service-account-credentials=false
             - --bind-address={{ include "ccm.bindAddress" . }}
+            {{- if $autoscaler.enabled }}
+            - --autoscaler-address=:{{ $autoscaler.port }}
+            - --autoscaler-tls-dir=/etc/moorline/autoscaler
+            {{- end }}
             {{- with include "moorline.args" (list . .Values.controllerExtraArgs) | fromJsonArray }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -90,6 +95,11 @@ spec:
               mountPath: /etc/config
               readOnly: true
             {{- end }}
+            {{- if $autoscaler.enabled }}
+            - name: autoscaler-tls
+              mountPath: /etc/moorline/autoscaler
+              readOnly: true
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -98,6 +108,11 @@ spec:
         - name: cloud-config-volume
           secret:
             secretName: {{ .Values.secret.name }}
+        {{- end }}
+        {{- if $autoscaler.enabled }}
+        - name: autoscaler-tls
+          secret:
+            secretName: {{ $autoscaler.tlsSecret }}
         {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}

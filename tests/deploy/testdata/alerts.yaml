@@ -21,6 +21,10 @@ tests:
       - {series: 'moorline_loadbalancer_held_total{job="openstack-cloud-controller-manager", brake="paused"}', values: 0+1x90}
       - {series: 'moorline_loadbalancer_drift_repairs_total{job="openstack-cloud-controller-manager"}', values: 0x70 1x19}
       - {series: 'moorline_csi_operation_duration_seconds_count{job="cinder-csi-plugin", method="CreateVolume", code="Aborted"}', values: 0+1x90}
+      - {series: 'moorline_csi_quota_used{job="cinder-csi-plugin", resource="gigabytes"}', values: 89x90}
+      - {series: 'moorline_csi_quota_limit{job="cinder-csi-plugin", resource="gigabytes"}', values: 100x90}
+      - {series: 'moorline_csi_quota_used{job="cinder-csi-plugin", resource="backups"}', values: 1x90}
+      - {series: 'moorline_csi_quota_limit{job="cinder-csi-plugin", resource="backups"}', values: 0x90}
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"}) or vector(0)
         eval_time: 75m
@@ -44,7 +48,9 @@ tests:
       - {series: 'moorline_loadbalancer_held_total{job="openstack-cloud-controller-manager", brake="deletion_limit"}', values: 0+1x90}
       - {series: 'moorline_loadbalancer_drift_repairs_total{job="openstack-cloud-controller-manager"}', values: 0+1x90}
       - {series: 'moorline_csi_operation_duration_seconds_count{job="cinder-csi-plugin", method="CreateVolume", code="Internal"}', values: 0+1x90}
+      - {series: 'moorline_csi_quota_used{job="cinder-csi-plugin", resource="gigabytes"}', values: 91x90}
+      - {series: 'moorline_csi_quota_limit{job="cinder-csi-plugin", resource="gigabytes"}', values: 100x90}
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"}) or vector(0)
         eval_time: 75m
-        exp_samples: [{labels: '{}', value: 14}]
+        exp_samples: [{labels: '{}', value: 15}]

@@ -31,6 +31,15 @@
 {{- fail "cloudConfig.instanceGroups.user-data-namespace would be ignored: set instanceGroups.userDataNamespace instead" }}
 {{- end }}
 
+{{- if .Values.instanceGroups.autoscaler.enabled }}
+  {{- if not .Values.instanceGroups.enabled }}
+  {{- fail "instanceGroups.autoscaler has nothing to scale: set instanceGroups.enabled too" }}
+  {{- end }}
+  {{- if not .Values.instanceGroups.autoscaler.tlsSecret }}
+  {{- fail "instanceGroups.autoscaler.tlsSecret is missing: name a Secret with tls.crt, tls.key and ca.crt" }}
+  {{- end }}
+{{- end }}
+
 {{- /* Early charts of cloud-provider-openstack had no default selector, so ours may match no Node of such a cluster. */}}
 {{- $previous := lookup "apps/v1" "DaemonSet" .Release.Namespace (include "ccm.name" .) }}
 {{- $label := "node-role.kubernetes.io/control-plane" }}
