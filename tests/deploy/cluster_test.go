@@ -127,6 +127,8 @@ func changeStorageClasses(t *testing.T, c *controlplane.Cluster) {
 		`{"encrypted":"true"}`, `"seLinuxMount":true`, `"storageCapacity":true`, "csi-cinder-snapclass")
 }
 
+const userDataNamespace = "apiVersion: v1\nkind: Namespace\nmetadata: {name: moorline-user-data}"
+
 const groupWithUserData = `
 apiVersion: v1
 kind: Secret
@@ -147,7 +149,9 @@ func upgradeAndUninstallInstanceGroups(t *testing.T, c *controlplane.Cluster) {
 	check(t, c.Apply(t.Context(), metav1.NamespaceSystem, groupWithUserData))
 
 	helmFails(t, c, "kube-system/join", upgrade...)
-	kubectl(t, c, "create", "namespace", "moorline-user-data")
+	// The user makes the namespace for the copy, so it is not Helm's.
+	check(t, c.Apply(t.Context(), "", userDataNamespace))
+	kubectl(t, c, "annotate", "namespace/moorline-user-data", "meta.helm.sh/release-name-")
 	check(t, c.Apply(t.Context(), "moorline-user-data", groupWithUserData))
 	helm(t, c, upgrade...)
 	for namespace, want := range map[string]bool{"moorline-user-data": true, metav1.NamespaceSystem: false} {

@@ -38,7 +38,7 @@ func examplesIn(t *testing.T, page string) []example {
 }
 
 // heading returns the comment on an example's first line: a file name, "values of CHART" or
-// "settings of INSTALLER".
+// "settings of PROGRAM".
 func (e example) heading() string {
 	line, _, _ := strings.Cut(e.text, "\n")
 	if heading, isComment := strings.CutPrefix(line, "# "); isComment {
@@ -63,7 +63,7 @@ func allExamples(t *testing.T) []example {
 // applyExamples gives every YAML and INI example in the manual to what it is meant for.
 func applyExamples(t *testing.T, c *controlplane.Cluster) {
 	check(t, c.Apply(t.Context(), "", read(t, root+"manifests/instance-groups/crd.yaml")))
-	check(t, c.Apply(t.Context(), "", "apiVersion: v1\nkind: Namespace\nmetadata: {name: moorline-user-data}"))
+	check(t, c.Apply(t.Context(), "", userDataNamespace))
 	for _, e := range allExamples(t) {
 		switch e.language {
 		case "ini":
@@ -79,7 +79,7 @@ func applyYAML(t *testing.T, c *controlplane.Cluster, e example) {
 	case strings.HasPrefix(e.heading(), "values of "):
 		// installAsTheManualSays upgrades a release with these.
 	case strings.HasPrefix(e.heading(), "settings of "):
-		// These are for another project's installer.
+		// These are for another project's program.
 		check(t, yaml.UnmarshalStrict([]byte(e.text), new(json.RawMessage)))
 	case strings.Contains("\n"+e.text, "\nclouds:"):
 		loadExample(t, "clouds.yaml", e.text)

@@ -120,7 +120,8 @@ func TestEachRegionGetsItsOwnNodePods(t *testing.T) {
 	for _, region := range []string{"RegionOne", "east_2"} {
 		var flags []string
 		for _, daemonSet := range daemonSets {
-			if pod := daemonSet.Spec.Template.Spec; fits(t, pod, map[string]string{corev1.LabelTopologyRegion: region}) {
+			pod := daemonSet.Spec.Template.Spec
+			if fits(t, pod, map[string]string{corev1.LabelTopologyRegion: region}) {
 				flags = append(flags, pod.Containers[0].Args...)
 			}
 		}
@@ -187,7 +188,8 @@ secret:
   enabled: true
   create: true
   data:
-    cloud.conf: "\uFEFF[blockstorage]\r\n  rescan-on-resize=true\r\n# password=hunter2\r\n[Global]\r\npassword=hunter2\r\n[Metadata] ; x\r\nsearch-order=configDrive"
+    cloud.conf: "\uFEFF[blockstorage]\r\n  rescan-on-resize=true\r\n# password=hunter2\r\n\
+      [Global]\r\npassword=hunter2\r\n[Metadata] ; x\r\nsearch-order=configDrive"
 csi:
   plugin:
     extraEnv: [{name: HTTPS_PROXY, value: "http://user:hunter2@proxy"}]
