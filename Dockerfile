@@ -15,7 +15,8 @@ ARG VERSION=unknown
 RUN GOARCH=$TARGETARCH make build VERSION=$VERSION
 
 FROM $DEBIAN_IMAGE AS filesystem-programs
-RUN apt-get update && apt-get install --yes --no-install-recommends btrfs-progs e2fsprogs mount util-linux xfsprogs
+RUN apt-get update && apt-get install --yes --no-install-recommends \
+    btrfs-progs cryptsetup-bin e2fsprogs mount util-linux xfsprogs
 COPY cmd/cinder-csi-plugin/gather-programs.sh /
 RUN sh /gather-programs.sh /out
 

@@ -4,6 +4,7 @@ package guest_test
 
 import (
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -84,13 +85,24 @@ func TestAPluginKilledDuringMkfsFormatsAgain(t *testing.T) {
 	// mkfs writes the first superblock last.
 	restore := replaceProgram(t, "mkfs.ext4", `$0.real -t ext4 "$@"; for disk; do :; done; `+
 		`dd if=/dev/zero of=$disk bs=4096 count=1 conv=fsync; touch /tmp/interrupted; sleep 3600`)
-	staged := make(chan error)
-	go func() { staged <- v.stage() }()
-	await(t, "rm /image/tmp/interrupted")
-	must(t, restartPlugin())
-	equal(t, "the first call succeeded", <-staged == nil, false)
-
+	v.killPluginDuringStage()
 	restore()
 	v.start()
 	v.write()
+}
+
+// killPluginDuringStage restarts the plugin once a replaced program has made /tmp/interrupted.
+func (v *volume) killPluginDuringStage() {
+	v.t.Helper()
+	staged := make(chan error, 1)
+	go func() { staged <- v.stage() }()
+	for !succeeds("rm /image/tmp/interrupted") {
+		select {
+		case err := <-staged:
+			v.t.Fatalf("the call ended before it could be interrupted: %v", err)
+		case <-time.After(200 * time.Millisecond):
+		}
+	}
+	must(v.t, restartPlugin())
+	<-staged
 }

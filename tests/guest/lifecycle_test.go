@@ -84,6 +84,7 @@ func TestRebootWithVolumesAttached(t *testing.T) {
 		provisioned(t, small, "xfs").plug(guest.SCSI, 1),
 		provisioned(t, small, "btrfs").plug(guest.Virtio, 0),
 		provisioned(t, 32*mib, "").plug(guest.NVMe, 0),
+		provisioned(t, 64*mib, "ext4").encryptedWith(oldPassphrase).plug(guest.Virtio, 0),
 	}
 	for _, v := range volumes {
 		v.start()

@@ -26,6 +26,9 @@ const (
 	// ClusterFilesystem is true if the filesystem may be written from several nodes.
 	ClusterFilesystem = "moorline.io/cluster-filesystem"
 
+	// Encryption is LUKS on a volume that the node encrypts. Its Cinder metadata has the same entry.
+	Encryption = "moorline.io/encryption"
+
 	// Ephemeral is set by kubelet, and is true for an inline volume.
 	Ephemeral = "csi.storage.k8s.io/ephemeral"
 
@@ -58,6 +61,15 @@ const (
 // created, and emptied before its first detach. Its value is the volume's name, so that a copy
 // which inherits the metadata does not count as blank.
 const BlankMetadata = "moorline.io/blank"
+
+// LUKS is the only value of Encryption.
+const LUKS = "luks"
+
+// Keys of the node-stage Secret of a LUKS volume.
+const (
+	Passphrase         = "passphrase"
+	PreviousPassphrase = "previous-passphrase"
+)
 
 // FormatBlankCopyParameter is the StorageClass parameter that sets FormatBlankCopy.
 const FormatBlankCopyParameter = "format-blank-copy"

@@ -23,9 +23,11 @@ type Content struct {
 	Filesystem string
 	// Other describes a signature that cannot be mounted, such as a partition table.
 	Other string
-	// Unfinished is true if mkfs was interrupted. The kernel never mounts such a filesystem,
-	// so it holds no data. Only XFS gets here: the others write their signature last.
+	// Unfinished is true for an XFS or a LUKS header whose creation was interrupted. Neither can be
+	// opened, so it holds no data. Other filesystems write their signature last.
 	Unfinished bool
+	// LUKS is true if Other is a LUKS header, and Unused if that still has the mark of FormatLUKS.
+	LUKS, Unused bool
 }
 
 // Inspect finds out what the disk holds. blkid gives the same answer for a disk that it
@@ -53,6 +55,13 @@ func (h *Host) Inspect(ctx context.Context, disk Disk) (Content, error) {
 	}
 	content := parseProbe(output)
 	content.Unfinished = content.Filesystem == "xfs" && seen == "xfs" && head[xfsInProgress] == 1
+	if content.Unused {
+		finished, err := hasKeySlots(ctx, path)
+		if err != nil {
+			return Content{}, err
+		}
+		content.Unfinished = !finished
+	}
 	return content, nil
 }
 
@@ -106,7 +115,11 @@ func parseProbe(output string) Content {
 	case fields["TYPE"] != "" && fields["USAGE"] == "filesystem":
 		return Content{Filesystem: fields["TYPE"]}
 	case fields["TYPE"] != "":
-		return Content{Other: "a " + fields["TYPE"] + " signature"}
+		luks := fields["TYPE"] == "crypto_LUKS"
+		return Content{
+			Other: "a " + fields["TYPE"] + " signature", LUKS: luks,
+			Unused: luks && fields["SUBSYSTEM"] == unusedSubsystem,
+		}
 	case fields["PTTYPE"] != "":
 		return Content{Other: "a " + fields["PTTYPE"] + " partition table"}
 	}

@@ -62,6 +62,16 @@ type Disk struct {
 	Serials  []string
 	Bytes    int64
 	ReadOnly bool
+	// Backing is set on the device of a Mapping, and is the encrypted disk behind it.
+	Backing *Disk
+}
+
+// Physical returns the disk that the hypervisor has attached.
+func (d Disk) Physical() Disk {
+	if d.Backing != nil {
+		return *d.Backing
+	}
+	return d
 }
 
 func (d Disk) String() string {
@@ -85,8 +95,17 @@ func (h *Host) Disks() ([]Disk, error) {
 	return disks, err
 }
 
-// DiskNumbered asks one disk who it is now.
+// DiskNumbered asks one disk who it is now. It also takes the number of a Mapping.
 func (h *Host) DiskNumbered(number DeviceNumber) (Disk, bool, error) {
+	for _, mapping := range h.Mappings() {
+		if mapping.Number == number {
+			return h.decrypted(mapping)
+		}
+	}
+	return h.physicalDisk(number)
+}
+
+func (h *Host) physicalDisk(number DeviceNumber) (Disk, bool, error) {
 	disks, err := h.listDisks()
 	at := slices.IndexFunc(disks, func(d Disk) bool { return d.Number == number })
 	if at < 0 {

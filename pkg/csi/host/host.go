@@ -35,6 +35,7 @@ type Host struct {
 	// mounter is made at its first use, because making it runs umount.
 	mounter func() mount.Interface
 	queries queries
+	keyLock sync.Mutex
 }
 
 // New does no I/O.
@@ -55,9 +56,16 @@ func (h *Host) path(parts ...string) string {
 // run lets the program finish even if the caller gives up. kubelet's deadline is shorter
 // than mkfs or a check of a large disk, which would otherwise start over for ever.
 func run(ctx context.Context, program string, args ...string) (string, error) {
+	return runWithFiles(ctx, nil, program, args...)
+}
+
+// runWithFiles passes files to the program as its descriptors from 3 on.
+func runWithFiles(ctx context.Context, files []*os.File, program string, args ...string) (string, error) {
 	klog.FromContext(ctx).V(4).Info("Running a program", "program", program)
 	command := exec.CommandContext(context.WithoutCancel(ctx), program, args...)
-	command.Env = append(os.Environ(), "LC_ALL=C")
+	// From a pod, cryptsetup would wait for ever for the node's udev to answer.
+	command.Env = append(os.Environ(), "LC_ALL=C", "DM_DISABLE_UDEV=1")
+	command.ExtraFiles = files
 	output, err := command.CombinedOutput()
 	if err != nil {
 		end := bytes.TrimSpace(output[max(0, len(output)-maxOutput):])

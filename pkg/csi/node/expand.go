@@ -35,6 +35,9 @@ func (s *Server) NodeExpandVolume(
 	response := &csi.NodeExpandVolumeResponse{}
 	err = s.withVolumeLock(volumeID, func() error {
 		mount, disk, err := s.awaitSize(ctx, volumeID, path, required)
+		if err == nil && disk.Backing != nil {
+			disk, err = s.growMapping(ctx, volumeID, disk)
+		}
 		if err != nil {
 			return err
 		}
@@ -56,12 +59,13 @@ func (s *Server) awaitSize(ctx context.Context, volumeID, path string, required 
 	var rescanErr error
 	for start := time.Now(); ; {
 		mount, disk, err := s.mounted(volumeID, path, codes.NotFound)
+		physical := disk.Physical()
 		// With no size given, only a rescan can tell whether the disk has grown.
-		if err != nil || disk.Bytes+sizeTolerance >= required && (required > 0 || !rescanned.IsZero()) {
+		if err != nil || physical.Bytes+sizeTolerance >= required && (required > 0 || !rescanned.IsZero()) {
 			return mount, disk, err
 		}
 		if time.Since(rescanned) >= scanInterval {
-			rescanned, rescanErr = time.Now(), s.machine.RescanSize(disk)
+			rescanned, rescanErr = time.Now(), s.machine.RescanSize(physical)
 			continue
 		}
 		if time.Since(start) >= diskWait || !pause(ctx) {
@@ -71,7 +75,7 @@ func (s *Server) awaitSize(ctx context.Context, volumeID, path string, required 
 				cause = "the rescan failed: " + rescanErr.Error()
 			}
 			return mount, disk, status.Errorf(codes.Unavailable, "%s still has %d bytes, not %d; %s",
-				disk, disk.Bytes, required, cause)
+				physical, physical.Bytes, required, cause)
 		}
 	}
 }

@@ -211,7 +211,7 @@ func (s *Server) byDevicePath(u volumeUse, addresses []metadata.Device, disks []
 // checkUnused keeps a disk that has no proof of identity from being the node's root disk,
 // its swap or another volume's mounted filesystem.
 func (s *Server) checkUnused(volumeID string, disk host.Disk) error {
-	if disk.Holds(volumeID) {
+	if _, open := s.mappingOn(volumeID, disk); open || disk.Holds(volumeID) {
 		return nil
 	}
 	used, err := s.machine.InUse(disk)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/google/uuid"
 	"k8s.io/klog/v2"
@@ -21,29 +22,17 @@ func filesystemUUID(volumeID string) uuid.UUID {
 }
 
 // format makes a filesystem on a disk that shows none, if the disk is blank.
-func (s *Server) format(ctx context.Context, st staging, disk host.Disk, content host.Content) (string, error) {
+func (s *Server) format(
+	ctx context.Context, st staging, disk host.Disk, content host.Content, checkBlank func() error,
+) (string, error) {
+	if err := checkMayFormat(st.volumeUse, disk); err != nil {
+		return "", err
+	}
 	format, err := planFormat(st.volumeUse, disk, content)
 	if err != nil {
 		return "", err
 	}
-	used, err := s.machine.InUse(disk)
-	if err != nil {
-		return "", err
-	}
-	if used {
-		return "", refuse("%s shows no filesystem but is in use on this node, so it is not formatted", disk)
-	}
-	// An interrupted mkfs leaves what looks like a damaged filesystem. The record tells them apart.
-	record := "volume=" + st.volumeID + ",attachment=" + st.publishContext[contract.AttachmentID]
-	if !content.Unfinished && s.machine.FormatRecord(st.path) != record {
-		if err := s.checkBlank(ctx, st.volumeUse, disk, format.Traceable()); err != nil {
-			return "", err
-		}
-	}
-	if err := s.machine.SetFormatRecord(st.path, record); err != nil {
-		return "", err
-	}
-	if err := s.confirm(disk); err != nil {
+	if err := s.beginFormat(st, disk, content, checkBlank); err != nil {
 		return "", err
 	}
 	klog.FromContext(ctx).V(1).Info("Formatting a blank volume",
@@ -51,14 +40,40 @@ func (s *Server) format(ctx context.Context, st staging, disk host.Disk, content
 	return format.Type, s.machine.Format(ctx, disk, format)
 }
 
-// checkBlank fails unless there is evidence that a disk with no signature holds no data. traceable
-// says that an earlier format of the volume would have used filesystemUUID.
-func (s *Server) checkBlank(ctx context.Context, u volumeUse, disk host.Disk, traceable bool) error {
+// beginFormat makes the last checks before a disk is overwritten, and records that it will be.
+func (s *Server) beginFormat(st staging, disk host.Disk, content host.Content, checkBlank func() error) error {
+	used, err := s.machine.InUse(disk)
+	if err != nil {
+		return err
+	}
+	if used {
+		return refuse("%s shows no filesystem but is in use on this node, so it is not formatted", disk)
+	}
+	// An interrupted mkfs leaves what looks like a damaged filesystem. The record tells them apart.
+	record := "volume=" + st.volumeID + ",attachment=" + st.publishContext[contract.AttachmentID]
+	if !content.Unfinished && s.machine.FormatRecord(st.path) != record {
+		if err := checkBlank(); err != nil {
+			return err
+		}
+	}
+	if err := s.machine.SetFormatRecord(st.path, record); err != nil {
+		return err
+	}
+	return s.confirm(disk)
+}
+
+// checkBlank fails unless there is evidence that a disk with no signature holds no data.
+func (s *Server) checkBlank(ctx context.Context, u volumeUse, disk host.Disk) error {
+	// The class's options can keep filesystemUUID out of a filesystem, but not out of a LUKS header.
+	options := strings.Fields(u.volumeContext[contract.MkfsOptions])
+	traceable := u.encrypted || host.Format{Type: u.fsType, Options: options}.Traceable()
 	// The controller's word holds for the whole first attachment, in which a pod may have used the volume.
 	damaged, err := s.machine.HasTraceOf(disk, filesystemUUID(u.volumeID))
 	switch {
 	case err != nil:
 		return fmt.Errorf("read %s: %w", disk, err)
+	case damaged && u.encrypted:
+		return refuse("%s has a damaged LUKS header, so it is not formatted. Restore a snapshot or a backup", disk)
 	case damaged:
 		return refuse("%s holds a damaged filesystem, so it is not formatted. Snapshot the volume, then repair it "+
 			"on the node with e2fsck, xfs_repair or btrfs rescue, or restore a backup", disk)
@@ -86,19 +101,26 @@ func (s *Server) checkBlank(ctx context.Context, u volumeUse, disk host.Disk, tr
 		disk)
 }
 
-// planFormat checks that the request allows a format, and says how to make the filesystem.
+// checkMayFormat fails for a volume that is expected to hold data already.
+func checkMayFormat(u volumeUse, disk host.Disk) error {
+	switch {
+	case u.readOnly() || disk.ReadOnly:
+		return refuse("%s has no filesystem, and a read-only volume is never formatted", disk)
+	case u.isCopy() && !contract.IsSet(u.volumeContext, contract.FormatBlankCopy):
+		return refuse("it was made from a snapshot, a backup or another volume, but %s shows no filesystem, "+
+			`so it is not formatted. If its source was blank, set the StorageClass parameter %s: "true" `+
+			"(on a static PersistentVolume, the attribute %s)",
+			disk, contract.FormatBlankCopyParameter, contract.FormatBlankCopy)
+	}
+	return nil
+}
+
+// planFormat says how to make the filesystem that the request asks for.
 func planFormat(u volumeUse, disk host.Disk, content host.Content) (host.Format, error) {
 	format := host.Format{
 		Type: cmp.Or(u.fsType, defaultFilesystem), UUID: filesystemUUID(u.volumeID), Overwrite: content.Unfinished,
 	}
 	switch {
-	case u.readOnly() || disk.ReadOnly:
-		return format, refuse("%s has no filesystem, and a read-only volume is never formatted", disk)
-	case u.isCopy() && !contract.IsSet(u.volumeContext, contract.FormatBlankCopy):
-		return format, refuse("it was made from a snapshot, a backup or another volume, but %s shows no filesystem, "+
-			`so it is not formatted. If its source was blank, set the StorageClass parameter %s: "true" `+
-			"(on a static PersistentVolume, the attribute %s)",
-			disk, contract.FormatBlankCopyParameter, contract.FormatBlankCopy)
 	case u.shared() && !contract.IsSet(u.volumeContext, contract.ClusterFilesystem):
 		return format, refuse("%s has no filesystem, and %s is not safe on several nodes at once. "+
 			"Use volumeMode Block or a single-node access mode", disk, format.Type)

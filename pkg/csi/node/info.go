@@ -104,6 +104,9 @@ func busLimit(bus host.Bus) int {
 // isOurs reports whether the scheduler already counts the disk. Such a volume is mounted in kubelet's
 // folder or, as after a reboot, not in use yet. A boot volume or the operator's own is neither.
 func (s *Server) isOurs(disk host.Disk) (bool, error) {
+	if slices.ContainsFunc(s.machine.Mappings(), func(m host.Mapping) bool { return m.Backing == disk.Number }) {
+		return true, nil
+	}
 	mounts, err := s.machine.MountsOf(disk)
 	if err != nil {
 		return false, err

@@ -34,6 +34,7 @@ type claim struct {
 	mode             csi.VolumeCapability_AccessMode_Mode
 	flags            []string
 	context, publish map[string]string
+	secrets          map[string]string
 }
 
 func (c claim) capability() *csi.VolumeCapability {
@@ -69,7 +70,7 @@ func (k kubelet) target(c claim, pod string) string {
 func (k kubelet) stage(c claim) error {
 	_, err := k.NodeStageVolume(k.t.Context(), &csi.NodeStageVolumeRequest{
 		VolumeId: c.id, StagingTargetPath: k.staging(c), VolumeCapability: c.capability(),
-		VolumeContext: c.context, PublishContext: c.publish,
+		VolumeContext: c.context, PublishContext: c.publish, Secrets: c.secrets,
 	})
 	return err
 }

@@ -29,7 +29,7 @@ type diskFault struct {
 func (s *Server) diskBehind(volumeID string, mount host.Mount) (host.Disk, *diskFault, error) {
 	disk, found, err := s.machine.DiskNumbered(mount.Device)
 	if err == nil && disk.State.Stale() {
-		err = s.machine.RemoveStale(disk)
+		err = s.machine.RemoveStale(disk.Physical())
 	}
 	fault := func(reason string, dead bool, format string, args ...any) (host.Disk, *diskFault, error) {
 		return disk, &diskFault{reason, mount.Path + " " + fmt.Sprintf(format, args...), dead}, nil

@@ -7,18 +7,25 @@ import (
 	"github.com/moorline/moorline/pkg/csi/host"
 )
 
-// prepare leaves the disk with a filesystem that is fit to mount, and returns its type.
-func (s *Server) prepare(ctx context.Context, st staging, disk host.Disk) (string, error) {
+// prepare leaves the disk with a filesystem that is fit to mount, and returns its type. It formats a
+// disk that shows none only if checkBlank passes.
+func (s *Server) prepare(ctx context.Context, st staging, disk host.Disk, checkBlank func() error) (string, error) {
 	u := st.volumeUse
+	if err := s.checkNotStagedElsewhere(disk, st.path); err != nil {
+		return "", err
+	}
 	content, err := s.machine.Inspect(ctx, disk)
 	if err != nil {
 		return "", fmt.Errorf("inspect %s: %w", disk, err)
 	}
 	switch {
+	case content.LUKS && !u.encrypted:
+		return "", refuse("%s has a LUKS signature, so it is neither formatted nor mounted. "+
+			`To open it, use a StorageClass with encryption: luks`, disk)
 	case content.Other != "":
 		return "", refuse("%s has %s, so it is neither formatted nor mounted", disk, content.Other)
 	case content.Filesystem == "" || content.Unfinished:
-		return s.format(ctx, st, disk, content)
+		return s.format(ctx, st, disk, content, checkBlank)
 	case !mountableAs(content.Filesystem, u.fsType):
 		return "", refuse("%s has a filesystem of type %s, but the PersistentVolume asks for %s",
 			disk, content.Filesystem, u.fsType)

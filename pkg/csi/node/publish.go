@@ -47,7 +47,12 @@ func (s *Server) NodePublishVolume(
 func (s *Server) NodeUnpublishVolume(
 	_ context.Context, request *csi.NodeUnpublishVolumeRequest,
 ) (*csi.NodeUnpublishVolumeResponse, error) {
-	if err := s.releaseRequested(request.GetVolumeId(), "target path", request.GetTargetPath()); err != nil {
+	volumeID := request.GetVolumeId()
+	path, err := cleanPath("target path", request.GetTargetPath())
+	if err := cmp.Or(checkVolumeID(volumeID), err); err != nil {
+		return nil, err
+	}
+	if err := s.withVolumeLock(volumeID, func() error { return s.release(volumeID, path) }); err != nil {
 		return nil, err
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, nil
@@ -100,11 +105,12 @@ func (s *Server) bind(ctx context.Context, p publication) error {
 		return s.bindDisk(ctx, p)
 	}
 	// Without this check, an empty folder on the node's root disk could be bound.
-	_, disk, err := s.mounted(p.volumeID, p.staging, codes.FailedPrecondition)
+	mount, disk, err := s.mounted(p.volumeID, p.staging, codes.FailedPrecondition)
 	if err != nil {
 		return err
 	}
-	if err := s.checkSoleUser(p, disk); err != nil {
+	err = cmp.Or(checkEncryption(p.volumeUse, mount, disk, codes.FailedPrecondition), s.checkSoleUser(p, disk))
+	if err != nil {
 		return err
 	}
 	return s.machine.BindFolder(p.staging, p.target, p.forReading)
@@ -116,7 +122,15 @@ func (s *Server) bindDisk(ctx context.Context, p publication) error {
 		return err
 	}
 	defer held.Close()
-	if err := cmp.Or(s.checkUnused(p.volumeID, disk), s.checkSoleUser(p, disk)); err != nil {
+	if err := s.checkUnused(p.volumeID, disk); err != nil {
+		return err
+	}
+	if p.encrypted {
+		if disk, err = s.decrypted(p.volumeID, disk); err != nil {
+			return err
+		}
+	}
+	if err := s.checkSoleUser(p, disk); err != nil {
 		return err
 	}
 	return s.machine.BindDisk(disk, p.target, p.forReading)

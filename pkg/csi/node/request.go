@@ -25,6 +25,8 @@ var (
 type volumeUse struct {
 	volumeID string
 	block    bool
+	// encrypted is true for a volume that the node encrypts.
+	encrypted bool
 	// fsType is empty if the request leaves it open.
 	fsType         string
 	flags          []string
@@ -58,6 +60,14 @@ func parseUse(request useRequest) (volumeUse, error) {
 		fsType:        strings.ToLower(strings.TrimSpace(capability.GetMount().GetFsType())),
 		mode:          capability.GetAccessMode().GetMode(),
 		volumeContext: request.GetVolumeContext(), publishContext: request.GetPublishContext(),
+	}
+	switch encryption := u.volumeContext[contract.Encryption]; encryption {
+	case "":
+	case contract.LUKS:
+		u.encrypted = true
+	default:
+		return volumeUse{}, invalid("%s is %.40q, but this node knows only %q",
+			contract.Encryption, encryption, contract.LUKS)
 	}
 	if !fsTypeForm.MatchString(u.fsType) {
 		return volumeUse{}, invalid("%.40q is not a filesystem type such as ext4, xfs or btrfs", u.fsType)

@@ -22,6 +22,8 @@ import (
 
 // Machine is what the service needs of its host. See host.Host for the meaning of each method.
 type Machine interface {
+	Encryption
+
 	Disks() ([]host.Disk, error)
 	DiskNumbered(number host.DeviceNumber) (host.Disk, bool, error)
 	DisksAt(bus, address string) []string

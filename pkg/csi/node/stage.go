@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path/filepath"
@@ -19,6 +20,7 @@ import (
 type staging struct {
 	volumeUse
 	path string
+	keys passphrases
 }
 
 // NodeStageVolume finds the volume's disk and mounts its filesystem, making one if it is blank.
@@ -33,32 +35,37 @@ func (s *Server) NodeStageVolume(
 	if err != nil {
 		return nil, err
 	}
-	if err := s.withVolumeLock(u.volumeID, func() error { return s.stage(ctx, staging{u, path}) }); err != nil {
+	st := staging{volumeUse: u, path: path}
+	if u.encrypted {
+		if st.keys, err = parsePassphrases(request.GetSecrets()); err != nil {
+			return nil, withVolumeID(u.volumeID, err)
+		}
+	}
+	if err := s.withVolumeLock(u.volumeID, func() error { return s.stage(ctx, st) }); err != nil {
 		return nil, err
 	}
 	return &csi.NodeStageVolumeResponse{}, nil
 }
 
-// NodeUnstageVolume unmounts the staging path and removes it.
+// NodeUnstageVolume unmounts the staging path and removes it, and locks an encrypted volume.
 func (s *Server) NodeUnstageVolume(
-	_ context.Context, request *csi.NodeUnstageVolumeRequest,
+	ctx context.Context, request *csi.NodeUnstageVolumeRequest,
 ) (*csi.NodeUnstageVolumeResponse, error) {
-	if err := s.releaseRequested(request.GetVolumeId(), "staging target path",
-		request.GetStagingTargetPath()); err != nil {
+	volumeID := request.GetVolumeId()
+	path, err := cleanPath("staging target path", request.GetStagingTargetPath())
+	if err := cmp.Or(checkVolumeID(volumeID), err); err != nil {
+		return nil, err
+	}
+	err = s.withVolumeLock(volumeID, func() error {
+		if err := s.release(volumeID, path); err != nil {
+			return err
+		}
+		return s.closeMappings(ctx, volumeID)
+	})
+	if err != nil {
 		return nil, err
 	}
 	return &csi.NodeUnstageVolumeResponse{}, nil
-}
-
-func (s *Server) releaseRequested(volumeID, field, path string) error {
-	if err := checkVolumeID(volumeID); err != nil {
-		return err
-	}
-	path, err := cleanPath(field, path)
-	if err != nil {
-		return err
-	}
-	return s.withVolumeLock(volumeID, func() error { return s.release(volumeID, path) })
 }
 
 func (s *Server) stage(ctx context.Context, st staging) error {
@@ -74,16 +81,22 @@ func (s *Server) stage(ctx context.Context, st staging) error {
 		return err
 	}
 	defer held.Close()
-	if err := s.checkUnused(st.volumeID, disk); err != nil || st.block {
+	switch err := s.checkUnused(st.volumeID, disk); {
+	case err != nil:
 		return err
+	case st.encrypted:
+		return s.stageEncrypted(ctx, st, disk)
+	case st.block:
+		return nil
 	}
-	if err := s.checkNotStagedElsewhere(disk, st.path); err != nil {
-		return err
-	}
-	fsType, err := s.prepare(ctx, st, disk)
+	fsType, err := s.prepare(ctx, st, disk, func() error { return s.checkBlank(ctx, st.volumeUse, disk) })
 	if err != nil {
 		return err
 	}
+	return s.mountStaging(ctx, st, disk, fsType)
+}
+
+func (s *Server) mountStaging(ctx context.Context, st staging, disk host.Disk, fsType string) error {
 	if err := s.machine.SetFormatRecord(st.path, ""); err != nil {
 		return err
 	}
@@ -126,6 +139,9 @@ func (s *Server) finishStaging(ctx context.Context, st staging, mismatch codes.C
 	u, path := st.volumeUse, st.path
 	mount, disk, err := s.mounted(u.volumeID, path, mismatch)
 	if err != nil {
+		return err
+	}
+	if err := checkEncryption(u, mount, disk, mismatch); err != nil {
 		return err
 	}
 	// A writable mount passes for a read-only request, since cloud-provider-openstack stages

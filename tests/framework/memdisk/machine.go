@@ -18,14 +18,15 @@ const rootVolume = "root-disk"
 type Machine struct {
 	// RealPaths makes and removes mount points on the real filesystem, as csi-sanity expects.
 	RealPaths bool
-	// Before runs ahead of Inspect, ReadsAs, Format, Repair, Grow, MountDisk and BindFolder, with
-	// the method's name. It may change the machine, and its error is the method's.
+	// Before runs ahead of each method that reads or writes a disk's content or mounts it, with the
+	// method's name. It may change the machine, and its error is the method's.
 	Before func(method string) error
 
 	store     *Store
 	attached  []*attachment
 	addresses map[string][]string
 	records   map[string]string
+	mappings  []host.Mapping
 	mounts    []mount
 	scans     int
 }
@@ -72,8 +73,9 @@ func (m *Machine) attach(volumeID string, bytes int64) *host.Disk {
 	}
 	for index := 0; ; index++ {
 		number := host.DeviceNumber(fmt.Sprintf("252:%d", index*16))
-		// As in the kernel, a mount keeps the number of a detached disk from being reused.
+		// As in the kernel, a mount or mapping keeps the number of a detached disk from being reused.
 		if m.numbered(number) != nil ||
+			slices.ContainsFunc(m.mappings, func(mp host.Mapping) bool { return mp.Backing == number }) ||
 			slices.ContainsFunc(m.mounts, func(mt mount) bool { return mt.Device == number }) {
 			continue
 		}
@@ -114,7 +116,7 @@ func (m *Machine) numbered(number host.DeviceNumber) *attachment {
 			return a
 		}
 	}
-	return nil
+	return m.decrypted(number)
 }
 
 func (m *Machine) view(a *attachment) host.Disk {

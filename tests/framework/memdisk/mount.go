@@ -54,10 +54,10 @@ func (m *Machine) MountOptions(path string) []string {
 	return nil
 }
 
-// Reboot drops every mount.
+// Reboot drops every mount and mapping.
 func (m *Machine) Reboot() {
 	defer m.lock()()
-	m.mounts = nil
+	m.mounts, m.mappings = nil, nil
 }
 
 // Write stores data on the volume that is mounted at path, as a pod would.

@@ -20,6 +20,8 @@ type Volume struct {
 	FilesystemUUID  uuid.UUID
 	// Unwritten is what the volume reads as before its first write.
 	Unwritten host.Pattern
+	// Passphrases are the key slots of a LUKS header.
+	Passphrases []host.Passphrase
 	// Data stands for the files or raw bytes that a pod wrote.
 	Data string
 	// Formats, Repairs and Grows count what machines did to the volume.
@@ -77,8 +79,11 @@ func (s *Store) Copy(fromID, toID string) {
 	s.Edit(toID, func(to *Volume) {
 		to.Content, to.FilesystemBytes, to.Data = from.Content, from.FilesystemBytes, from.Data
 		to.FilesystemUUID, to.Unwritten = from.FilesystemUUID, from.Unwritten
-		to.Bytes = max(to.Bytes, from.Bytes)
+		to.Bytes, to.Passphrases = max(to.Bytes, from.Bytes), from.Passphrases
 	})
+	if from.LUKS {
+		s.Copy(Inside(fromID), Inside(toID))
+	}
 }
 
 // Resize grows a volume. A SCSI guest sees that only after a rescan.
