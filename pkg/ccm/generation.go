@@ -2,11 +2,13 @@ package ccm
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"os"
 	"reflect"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/moorline/moorline/pkg/ccm/instances"
@@ -53,12 +55,26 @@ func (p *provider) newGeneration(cfg *config.Config) *generation {
 			ClusterCIDRs: parseCIDRs(p.manager.ComponentConfig.KubeCloudShared.ClusterCIDR),
 			Nodes:        p.nodes.Lister(),
 			Recorder:     p.recorder,
+			ClusterID:    p.clusterID,
 		})
 	}
 	return g
 }
 
 func regionalProviderIDs() bool { return os.Getenv("OS_CCM_REGIONAL") == "true" }
+
+// clusterID uses a list, because cloud-provider-openstack's role may not get a Service.
+func (p *provider) clusterID(ctx context.Context) (string, error) {
+	list, err := p.client.CoreV1().Services(metav1.NamespaceDefault).List(ctx,
+		metav1.ListOptions{FieldSelector: "metadata.name=kubernetes"})
+	if err != nil {
+		return "", err
+	}
+	if len(list.Items) == 0 {
+		return "", errors.New("the Service default/kubernetes does not exist")
+	}
+	return string(list.Items[0].UID), nil
+}
 
 // parseCIDRs skips what it cannot read: the framework refuses to start routes with that.
 func parseCIDRs(list string) []netip.Prefix {

@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -49,8 +50,30 @@ func TestPorts(t *testing.T) {
 		n.want(404, `PUT ports/%s {"port":{"security_groups":[%q]}}`, id, missingID).has("NeutronError.type",
 			"SecurityGroupNotFound")
 		n.want(400, `PUT ports/%s {"port":{"security_groups":[%q,%[2]q]}}`, id, group)
-		n.want(400,
-			`PUT ports/%s {"port":{"allowed_address_pairs":[{"ip_address":"10.9.0.0/24"},{"ip_address":"10.9.0.0/24"}]}}`, id)
+		n.want(400, `PUT ports/%s {"port":{"allowed_address_pairs":[%s,%[2]s]}}`, id, `{"ip_address":"10.9.0.0/24"}`)
+	})
+}
+
+func TestPortTagsAndLimits(t *testing.T) {
+	onBoth(t, func(s *session) {
+		n := s.neutron()
+		id, _ := n.create(201, "ports", `{"port":{"network_id":%q}}`, n.idOf("networks", "private"))
+		const tag = "moorline.io:route=ae0bec9e9d33:10.244.0.0_24"
+		n.want(201, "PUT ports/%s/tags/%s", id, tag)
+		n.want(200, "GET ports/%s", id).has("port.revision_number", "2")
+		n.want(201, "PUT ports/%s/tags/%s", id, tag)
+		n.want(200, "GET ports?id=%s&fields=id&fields=tags&fields=fixed_ips", id).
+			has("ports.0.tags.#", "1", "ports.0.tags.0", tag, "ports.0.fixed_ips.#", "2")
+		n.want(204, "DELETE ports/%s/tags/%s", id, tag)
+		n.want(404, "DELETE ports/%s/tags/%s", id, tag).is(openstack.NotFound)
+
+		var pairs []string
+		for i := range 11 {
+			pairs = append(pairs, fmt.Sprintf(`{"ip_address":"192.0.2.%d"}`, i+1))
+		}
+		n.want(400, `PUT ports/%s {"port":{"allowed_address_pairs":[%s]}}`, id, strings.Join(pairs, ",")).
+			has("NeutronError.message",
+				"The number of allowed address pair exceeds the maximum 10.").is(openstack.Quota)
 	})
 }
 
@@ -68,10 +91,11 @@ func TestSecurityGroups(t *testing.T) {
 		n.want(409, rule, group, "10.1.2.3/8", "two").has("NeutronError.type", "SecurityGroupRuleExists")
 		n.want(400, rule, group, "2001:db8::/64", "")
 		n.want(201, rule, group, "0.0.0.0/0", "")
-		n.want(409,
-			`POST security-group-rules {"security_group_rule":{"security_group_id":%q,"direction":"ingress","protocol":"tcp","port_range_min":80,"port_range_max":80}}`, group)
-		n.want(201,
-			`POST security-group-rules {"security_group_rules":[{"security_group_id":%q,"direction":"ingress","protocol":"udp"},{"security_group_id":%[1]q,"direction":"ingress","protocol":"sctp"}]}`, group)
+		n.want(409, `POST security-group-rules {"security_group_rule":{"security_group_id":%q,"direction":"ingress",`+
+			`"protocol":"tcp","port_range_min":80,"port_range_max":80}}`, group)
+		n.want(201, `POST security-group-rules {"security_group_rules":[`+
+			`{"security_group_id":%q,"direction":"ingress","protocol":"udp"},`+
+			`{"security_group_id":%[1]q,"direction":"ingress","protocol":"sctp"}]}`, group)
 		n.want(204, "DELETE security-group-rules/%s", id)
 		n.want(404, "DELETE security-group-rules/%s", id).is(openstack.NotFound)
 		n.want(200, "GET security-groups/%s", group).has("security_group.security_group_rules.#", "5")

@@ -23,7 +23,7 @@ import (
 
 const withoutLoadBalancers = "[LoadBalancer]\nenabled = false\n"
 
-// nodeScene adds to a Stage what scenarios about Nodes and routes share.
+// nodeScene adds to a Framework what scenarios about Nodes and routes share.
 type nodeScene struct {
 	*framework.Framework
 	t *testing.T

@@ -14,6 +14,7 @@ import (
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/nova"
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/tests/framework"
 	"github.com/moorline/moorline/tests/framework/cloudproxy"
 	"github.com/moorline/moorline/tests/framework/controlplane"
@@ -39,7 +40,7 @@ func newRouteScene(t *testing.T) nodeScene {
 	return s
 }
 
-func (s nodeScene) startRoutes() {
+func (s nodeScene) startRoutes() *framework.Program {
 	manager := s.StartManager(framework.Launch{
 		Config: withoutLoadBalancers + "[Route]\nrouter-id = " + s.Seed.RouterID,
 		Args: []string{
@@ -47,6 +48,7 @@ func (s nodeScene) startRoutes() {
 		},
 	})
 	s.t.Cleanup(manager.Kill)
+	return manager
 }
 
 // routedNode registers an initialised Node with two pod ranges, and returns the routes it needs.
@@ -96,6 +98,23 @@ func (s nodeScene) awaitPairs(portID string, want ...string) {
 	})
 }
 
+// awaitRouteTags waits until the port is tagged for exactly these ranges, as a tag spells them.
+func (s nodeScene) awaitRouteTags(portID string, want ...string) {
+	s.t.Helper()
+	s.Eventually(fmt.Sprint("the port is tagged for ", want), func() error {
+		port, err := s.Neutron.GetPort(s.t.Context(), portID)
+		var got []string
+		for _, value := range ownership.Values(port.Tags, "route") {
+			_, podRange, _ := strings.Cut(value, ":")
+			got = append(got, podRange)
+		}
+		if slices.Sort(got); err == nil && !slices.Equal(got, want) {
+			err = fmt.Errorf("its tags are %v", port.Tags)
+		}
+		return err
+	})
+}
+
 func (s nodeScene) wantRouterWrites(want int) {
 	s.t.Helper()
 	writes := slices.DeleteFunc(s.Proxy.Writes(), func(r cloudproxy.Request) bool {
@@ -124,7 +143,7 @@ func TestRoutesFollowTheNodes(t *testing.T) {
 	s.awaitRoutes(slices.Concat(foreign, first, second)...)
 	oldPort := s.portOf(servers[0])
 	s.awaitPairs(oldPort.ID, "10.244.1.0/24", "fd00:244:0:1::/64")
-	s.wantRouterWrites(1)
+	s.wantRouterWrites(2) // One removal and one addition.
 
 	newPort := s.newPort()
 	s.must(s.Nova.AttachInterface(t.Context(), servers[0].ID, newPort.ID))
@@ -135,11 +154,79 @@ func TestRoutesFollowTheNodes(t *testing.T) {
 	s.awaitRoutes(slices.Concat(foreign, first, second)...)
 	s.awaitPairs(newPort.ID, "10.244.1.0/24")
 	s.awaitPairs(oldPort.ID, "fd00:244:0:1::/64")
-	s.wantRouterWrites(2)
+	s.wantRouterWrites(3)
 
 	s.must(s.Client.CoreV1().Nodes().Delete(t.Context(), servers[1].Name, metav1.DeleteOptions{}))
 	s.awaitRoutes(slices.Concat(foreign, first)...)
 	s.awaitPairs(s.portOf(servers[1]).ID)
+}
+
+func TestAPodRangeMovesWhileTheControllerIsDown(t *testing.T) {
+	s := newRouteScene(t)
+	servers := s.CreateServers(2)
+	// The old Node's routes are as cloud-provider-openstack and stored format 1 leave them.
+	old, oldPort := s.routedNode(servers[0], 1), s.portOf(servers[0])
+	_, err := s.Neutron.SetRoutes(t.Context(), s.Seed.RouterID, neutron.AnyRevision, old)
+	s.must(err)
+	_, err = s.Neutron.UpdatePort(t.Context(), oldPort.ID, neutron.AnyRevision, neutron.PortChange{
+		AddressPairs: []neutron.AddressPair{{Address: "10.244.1.0/24"}, {Address: "fd00:244:0:1::/64"}},
+	})
+	s.must(err)
+	manager := s.startRoutes()
+	s.awaitRouteTags(oldPort.ID, "10.244.1.0_24", "fd00:244:0:1::_64")
+	s.wantRouterWrites(0)
+	manager.Kill()
+
+	s.must(s.Client.CoreV1().Nodes().Delete(t.Context(), servers[0].Name, metav1.DeleteOptions{}))
+	moved := s.routedNode(servers[1], 1)
+	s.startRoutes()
+	s.awaitRoutes(moved...)
+	s.awaitPairs(s.portOf(servers[1]).ID, "10.244.1.0/24", "fd00:244:0:1::/64")
+	s.awaitPairs(oldPort.ID)
+	s.awaitRouteTags(oldPort.ID)
+}
+
+func TestAFullPortAndAnUnreachableNodeHoldUpNoOther(t *testing.T) {
+	s := newRouteScene(t)
+	servers := s.CreateServers(2)
+	var filler []neutron.AddressPair
+	for i := range 11 {
+		filler = append(filler, neutron.AddressPair{Address: fmt.Sprint("192.0.2.", i+1)})
+	}
+	setPairs := func(pairs []neutron.AddressPair) error {
+		_, err := s.Neutron.UpdatePort(t.Context(), s.portOf(servers[0]).ID, neutron.AnyRevision,
+			neutron.PortChange{AddressPairs: pairs})
+		return err
+	}
+	if setPairs(filler) == nil {
+		t.Skip("this cloud allows more than the default of ten address pairs")
+	}
+	s.must(setPairs(filler[:10]))
+	want := slices.Concat(s.routedNode(servers[0], 1), s.routedNode(servers[1], 2))
+	for i := range 4 {
+		node := controlplane.NewNode(fmt.Sprint("unreachable-", i), "")
+		node.Spec = corev1.NodeSpec{
+			ProviderID: fmt.Sprint("baremetal://", i), PodCIDRs: []string{fmt.Sprintf("10.244.%d.0/24", 10+i)},
+		}
+		node.Status.Addresses = []corev1.NodeAddress{
+			{Type: corev1.NodeInternalIP, Address: fmt.Sprint("192.0.2.", 20+i)},
+		}
+		s.register(node)
+	}
+
+	s.startRoutes()
+	s.awaitRoutes(want...)
+	s.awaitPairs(s.portOf(servers[1]).ID, "10.244.2.0/24", "fd00:244:0:2::/64")
+	s.awaitWarning(servers[0].Name, "AddressPairLimitReached")
+	s.Eventually("an Event names the missing interface", func() error {
+		if warnings := s.Warnings("unreachable-3"); !slices.ContainsFunc(warnings, func(e corev1.Event) bool {
+			return strings.Contains(e.Message, "has no interface on the Node's subnet")
+		}) {
+			return fmt.Errorf("there are %v", warnings)
+		}
+		return nil
+	})
+	s.wantRouterWrites(2) // The good routes, and one of the four others.
 }
 
 func TestAFullRouterIsReported(t *testing.T) {

@@ -29,10 +29,14 @@ import (
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
-const period = 10 * time.Second
+const (
+	period     = 10 * time.Second
+	islandCIDR = "10.1.0.0/24"
+	pairWrites = "^ports/[^/]+$"
+)
 
 func TestMain(m *testing.M) {
-	klog.SetLogger(logr.Discard()) // The framework logs every route at every pass.
+	klog.SetLogger(logr.Discard()) // The framework logs every route in every loop.
 	m.Run()
 }
 
@@ -45,6 +49,9 @@ type fixture struct {
 	informers informers.SharedInformerFactory
 	events    *record.FakeRecorder
 	servers   []fakecloud.Server
+	atomic    bool
+	// clusterID takes effect at restart.
+	clusterID string
 	// interrupt ends the current run.
 	interrupt context.CancelFunc
 }
@@ -58,6 +65,7 @@ func scenario(t *testing.T, play func(*testing.T, *fixture)) {
 				f := &fixture{t: t, kube: fake.NewSimpleClientset(), events: record.NewFakeRecorder(1000)}
 				f.cloud = fakecloud.New(fakecloud.Options{WithoutExtensions: without, Latency: 20 * time.Millisecond})
 				f.informers = informers.NewSharedInformerFactory(f.kube, 0)
+				f.clusterID, f.atomic = "ours", without == nil
 				f.restart()
 				f.informers.Start(t.Context().Done())
 				f.informers.WaitForCacheSync(t.Context().Done())
@@ -75,6 +83,7 @@ func (f *fixture) restart() {
 		Client: client, Inventory: servercache.New(client, servercache.Options{}), RouterID: fakecloud.RouterID,
 		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16"), netip.MustParsePrefix("fd00:244::/48")},
 		Nodes:        f.informers.Core().V1().Nodes().Lister(), Recorder: f.events,
+		ClusterID: func(context.Context) (string, error) { return f.clusterID, nil },
 	})
 }
 
@@ -103,10 +112,10 @@ func (f *fixture) must(err error) {
 }
 
 // join adds IPv4 Nodes: node-N has the pod range 10.244.N.0/24.
-func (f *fixture) join(count int) {
+func (f *fixture) join(count int, networkIDs ...string) {
 	for range count {
 		i := len(f.servers)
-		server := f.cloud.AddServer(fakecloud.ServerSpec{Name: fmt.Sprint("node-", i)})
+		server := f.cloud.AddServer(fakecloud.ServerSpec{Name: fmt.Sprint("node-", i), NetworkIDs: networkIDs})
 		f.servers = append(f.servers, server)
 		_, err := f.kube.CoreV1().Nodes().Create(f.t.Context(), &v1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: server.Name},
@@ -138,6 +147,27 @@ func (f *fixture) editNode(i int, edit func(*v1.Node)) {
 
 func (f *fixture) deleteNode(i int) {
 	f.must(f.kube.CoreV1().Nodes().Delete(f.t.Context(), f.servers[i].Name, metav1.DeleteOptions{}))
+}
+
+// moveToNewPort gives the Node another port, and that port's address as its only one.
+func (f *fixture) moveToNewPort(i int) fakecloud.Port {
+	port := f.cloud.AttachNetwork(f.servers[i].ID, fakecloud.PrivateNetworkID)
+	f.editNode(i, func(n *v1.Node) { n.Status.Addresses = internalIPs(port.FixedIPs[0].IPAddress) })
+	return port
+}
+
+// addIsland adds a network that the router does not reach.
+func (f *fixture) addIsland() (networkID string) {
+	return f.cloud.AddNetwork(fakecloud.NetworkSpec{Name: "island", CIDRs: []string{islandCIDR}, Isolated: true}).ID
+}
+
+// hideInterfaces makes the router look like one that another project shares with this one.
+func (f *fixture) hideInterfaces() {
+	f.cloud.Edit(func(s *fakecloud.State) {
+		for _, port := range s.Ports.Where(func(p *fakecloud.Port) bool { return p.DeviceID == fakecloud.RouterID }) {
+			port.DeviceID = "hidden"
+		}
+	})
 }
 
 func (f *fixture) routeTo(node int) fakecloud.Route {
@@ -179,6 +209,32 @@ func (f *fixture) wantPairs(portID string, want ...string) {
 	})
 	if slices.Sort(got); !slices.Equal(got, want) {
 		f.t.Errorf("address pairs %v, want %v", got, want)
+	}
+}
+
+func (f *fixture) tags(portID string) (tags []string) {
+	f.cloud.Edit(func(s *fakecloud.State) { tags = slices.Clone(s.Ports.Get(portID).Tags) })
+	return tags
+}
+
+func (f *fixture) wantTags(portID string, want int) {
+	f.t.Helper()
+	if tags := f.tags(portID); len(tags) != want {
+		f.t.Errorf("tags %q, want %d", tags, want)
+	}
+}
+
+// wantAWorkingRoute checks that the range has a route, and that each of its next hops may answer.
+func (f *fixture) wantAWorkingRoute(podRange string) {
+	f.t.Helper()
+	all := slices.DeleteFunc(f.routes(), func(route fakecloud.Route) bool { return route.Destination != podRange })
+	if len(all) == 0 {
+		f.t.Errorf("%s has no route", podRange)
+	}
+	for _, port := range f.cloud.Snapshot().Ports.All() {
+		if slices.Contains(all, fakecloud.Route{Destination: podRange, NextHop: port.FixedIPs[0].IPAddress}) {
+			f.wantPairs(port.ID, podRange)
+		}
 	}
 }
 

@@ -3,187 +3,134 @@ package routes
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
-	"time"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
-	v1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
 const (
-	// portAge bounds how long an address pair that someone removed stays missing.
-	portAge = 5 * time.Minute
+	pairExtension = "allowed-address-pairs"
 
 	concurrentPortWrites = 8
 )
 
-// pairEdit is all that a flush changes on one port.
-type pairEdit struct {
-	port   neutron.Port
-	routes []neutron.Route
-	jobs   []*job
-	err    error
-}
-
-type pairEdits map[string]*pairEdit
-
-func (edits pairEdits) note(port neutron.Port, route neutron.Route, j *job) {
-	if edits[port.ID] == nil {
-		edits[port.ID] = &pairEdit{port: port}
-	}
-	e := edits[port.ID]
-	e.routes, e.jobs = append(e.routes, route), append(e.jobs, j)
-}
-
-// nodePorts is empty on a cloud without address pairs, where ports need no care.
-func (r *Routes) nodePorts(
-	ctx context.Context, nodes []*v1.Node, maxAge time.Duration,
-) (map[string][]neutron.Port, error) {
-	if !r.has("allowed-address-pairs") {
-		return map[string][]neutron.Port{}, nil
-	}
-	return r.inventory.NodePorts(ctx, nodes, maxAge)
-}
-
-func (r *Routes) addPairs(ctx context.Context, jobs []*job) {
-	jobs = slices.DeleteFunc(slices.Clone(jobs), func(j *job) bool { return j.node == nil })
-	nodes := make([]*v1.Node, len(jobs))
-	for index, j := range jobs {
-		nodes[index] = j.node
-	}
-	ports, err := r.nodePorts(ctx, nodes, portAge)
-	if err == nil && slices.ContainsFunc(jobs, func(j *job) bool {
-		return !slices.ContainsFunc(ports[j.node.Name],
-			func(port neutron.Port) bool { return port.Holds(j.route.NextHop) })
-	}) {
-		ports, err = r.nodePorts(ctx, nodes, 0) // The next hop may be on a port that is newer than the cache.
-	}
-	if err != nil {
-		fail(jobs, err)
-		return
-	}
-	edits := pairEdits{}
-	for _, j := range jobs {
-		for _, port := range ports[j.node.Name] {
-			if port.Holds(j.route.NextHop) {
-				edits.note(port, j.route, j)
-			}
-		}
-	}
-	r.editPairs(ctx, edits, withPairs)
-}
-
-// removePairs takes the pairs of the routes that doomed names for each job off their ports.
-func (r *Routes) removePairs(ctx context.Context, jobs []*job, doomed func(*job) []neutron.Route) {
-	jobs = slices.DeleteFunc(slices.Clone(jobs), func(j *job) bool { return len(doomed(j)) == 0 })
-	if len(jobs) == 0 || !r.has("allowed-address-pairs") {
-		return
-	}
-	var routes []neutron.Route
-	for _, j := range jobs {
-		routes = append(routes, doomed(j)...)
-	}
-	holders, err := r.portsAtNextHops(ctx, routes)
-	if err != nil {
-		fail(jobs, err)
-		return
-	}
-	c, edits := r.cluster(), pairEdits{}
-	for _, j := range jobs {
-		for _, route := range doomed(j) {
-			for _, port := range holders[route.NextHop] {
-				if !c.needsPair(port, route.Destination) {
-					edits.note(port, route, j)
-				}
-			}
-		}
-	}
-	r.editPairs(ctx, edits, withoutPairs)
-}
-
-// needsPair reports whether the port also holds the rightful next hop of the destination.
-func (c cluster) needsPair(port neutron.Port, destination netip.Prefix) bool {
-	node := c.byRange[destination]
-	if node == nil {
-		return false
-	}
-	hop, found := nextHop(node, destination)
-	return found && port.Holds(hop)
-}
-
-// pairRule returns the pairs that a port should have, given some routes.
-type pairRule func(neutron.Port, []neutron.Route) []neutron.AddressPair
-
-func (r *Routes) editPairs(ctx context.Context, edits pairEdits, rule pairRule) {
+// forEachPort calls write for several ports at once, and returns the failures by port ID.
+func forEachPort(ids []string, write func(id string) error) map[string]error {
 	var group errgroup.Group
+	var mu sync.Mutex
+	failures := map[string]error{}
 	group.SetLimit(concurrentPortWrites)
-	for _, e := range edits {
+	for _, id := range ids {
 		group.Go(func() error {
-			e.err = r.editPort(ctx, e, rule)
+			if err := write(id); err != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				failures[id] = err
+			}
 			return nil
 		})
 	}
-	_ = group.Wait() // A port's failure concerns only its own jobs.
-	for _, e := range edits {
-		if e.err != nil {
-			fail(e.jobs, fmt.Errorf("changing the address pairs of port %s: %w", e.port.ID, e.err))
+	_ = group.Wait() // One port's failure stops no other.
+	return failures
+}
+
+// addPairs lets the next hop of each job send from its range, with one write for each port.
+func (r *Routes) addPairs(ctx context.Context, o *observed, jobs []*job) {
+	if len(jobs) == 0 || !o.has(pairExtension) {
+		return
+	}
+	if err := r.reloadPorts(ctx, o, jobs, portAge); err != nil {
+		fail(jobs, err)
+		return
+	}
+	ports, jobsOf := map[string]neutron.Port{}, map[string][]*job{}
+	for _, j := range jobs {
+		for _, port := range o.portsHolding(j.node, j.route.NextHop) {
+			ports[port.ID], jobsOf[port.ID] = port, append(jobsOf[port.ID], j)
 		}
+	}
+	failures := forEachPort(slices.Sorted(maps.Keys(ports)), func(id string) error {
+		return r.addPairsTo(ctx, ports[id], jobsOf[id])
+	})
+	for id, err := range failures {
+		fail(jobsOf[id], fmt.Errorf("adding an address pair to port %s: %w", id, err))
 	}
 }
 
-func (r *Routes) editPort(ctx context.Context, e *pairEdit, rule pairRule) error {
-	port := e.port
+func (r *Routes) addPairsTo(ctx context.Context, port neutron.Port, jobs []*job) error {
+	withPairs := func(port neutron.Port) []neutron.AddressPair {
+		port.AddressPairs = slices.Clone(port.AddressPairs)
+		for _, j := range jobs {
+			if lacksPair(port, j.route) {
+				port.AddressPairs = append(port.AddressPairs,
+					neutron.AddressPair{Address: j.route.Destination.String()})
+			}
+		}
+		return port.AddressPairs
+	}
+	count := len(withPairs(port))
+	if count == len(port.AddressPairs) {
+		return nil
+	}
+	if err := r.refusals.ofPairs(port.ID, count); err != nil {
+		return err
+	}
+	port, err := r.editPairs(ctx, port, withPairs)
+	if openstack.KindOf(err) == openstack.Quota {
+		err = fmt.Errorf("%w: %w", errPortFull, err)
+		r.refusals.pairLimit.record(len(withPairs(port)), err)
+		return err
+	}
+	r.refusals.pairs.record(port.ID, err)
+	return err
+}
+
+// editPairs gives the port the pairs that want returns, which only adds or only removes. It returns
+// the port as last seen.
+func (r *Routes) editPairs(
+	ctx context.Context, port neutron.Port, want func(neutron.Port) []neutron.AddressPair,
+) (neutron.Port, error) {
 	for attempt := 1; ; attempt++ {
-		pairs := rule(port, e.routes)
+		pairs := want(port)
 		if len(pairs) == len(port.AddressPairs) {
-			r.inventory.Remember(port)
-			return nil
+			return port, nil
 		}
-		written, err := r.neutron.UpdatePort(ctx, port.ID, port.Revision, neutron.PortChange{AddressPairs: pairs})
-		if err == nil {
-			r.inventory.Remember(written)
-			return nil
+		latest, err := r.neutron.UpdatePort(ctx, port.ID, port.Revision, neutron.PortChange{AddressPairs: pairs})
+		stale := openstack.KindOf(err) == openstack.Stale
+		if stale && attempt < maxAttempts {
+			latest, err = r.neutron.GetPort(ctx, port.ID)
 		}
-		if openstack.KindOf(err) != openstack.Stale || attempt == maxAttempts {
-			return openstack.IgnoreNotFound(err)
+		if err != nil {
+			return port, err
 		}
-		if port, err = r.neutron.GetPort(ctx, port.ID); err != nil {
-			return openstack.IgnoreNotFound(err)
-		}
-	}
-}
-
-func withPairs(port neutron.Port, routes []neutron.Route) []neutron.AddressPair {
-	port.AddressPairs = slices.Clone(port.AddressPairs)
-	for _, route := range routes {
-		if lacksPair(port, route) {
-			port.AddressPairs = append(port.AddressPairs, neutron.AddressPair{Address: route.Destination.String()})
+		r.servers.Remember(latest)
+		if port = latest; !stale {
+			return port, nil
 		}
 	}
-	return port.AddressPairs
-}
-
-func withoutPairs(port neutron.Port, routes []neutron.Route) []neutron.AddressPair {
-	return slices.DeleteFunc(append([]neutron.AddressPair{}, port.AddressPairs...),
-		func(pair neutron.AddressPair) bool {
-			return slices.ContainsFunc(routes, func(route neutron.Route) bool { return isPairOf(port, pair, route) })
-		})
 }
 
 // lacksPair reports whether the port is the route's next hop and would drop its replies.
 func lacksPair(port neutron.Port, route neutron.Route) bool {
-	return port.Holds(route.NextHop) && port.Secured() &&
-		!slices.ContainsFunc(port.AddressPairs, func(pair neutron.AddressPair) bool {
-			return isPairOf(port, pair, route)
-		})
+	return port.Holds(route.NextHop) && port.Secured() && !hasPair(port, route.Destination)
 }
 
-// isPairOf expects the port's own MAC, which Neutron fills in where we send none.
-func isPairOf(port neutron.Port, pair neutron.AddressPair, route neutron.Route) bool {
+func hasPair(port neutron.Port, destination netip.Prefix) bool {
+	return slices.ContainsFunc(port.AddressPairs, func(pair neutron.AddressPair) bool {
+		podRange, isOurs := rangeOf(port, pair)
+		return isOurs && podRange == destination
+	})
+}
+
+// rangeOf reads a pair of the form that we write: a range with the port's own MAC, which Neutron
+// fills in where we send none.
+func rangeOf(port neutron.Port, pair neutron.AddressPair) (netip.Prefix, bool) {
 	prefix, err := netip.ParsePrefix(pair.Address)
-	return err == nil && prefix == route.Destination && (pair.MAC == "" || pair.MAC == port.MAC)
+	return prefix, err == nil && (pair.MAC == "" || pair.MAC == port.MAC)
 }

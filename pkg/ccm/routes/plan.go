@@ -1,25 +1,18 @@
 package routes
 
 import (
-	"errors"
 	"fmt"
 	"slices"
-	"time"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
-// refusalAge is how long Neutron is taken to stand by a refusal. The framework would
-// otherwise have every refused route sent again each ten seconds.
-const refusalAge = 2 * time.Minute
-
-var errRouterFull = errors.New("the router has as many routes as Neutron allows")
-
 // change is one call of the framework.
 type change struct {
+	// route has no next hop yet if it is to be added.
 	route neutron.Route
 	// node is the route's target, or nil if the route is to go.
 	node *v1.Node
@@ -28,41 +21,23 @@ type change struct {
 // job is a change on its way through a flush.
 type job struct {
 	change
-	// displaced are the routes that the write took off the router for this job.
+	// displaced are the routes of ours that have the job's destination and another next hop.
 	displaced []neutron.Route
 	err       error
 }
 
-func unfailed(jobs []*job) []*job {
-	return slices.DeleteFunc(slices.Clone(jobs), func(j *job) bool { return j.err != nil })
+func (j *job) adds() bool { return j.node != nil }
+
+func where(jobs []*job, keep func(*job) bool) []*job {
+	return slices.DeleteFunc(slices.Clone(jobs), func(j *job) bool { return j.err != nil || !keep(j) })
 }
+
+func unfailed(jobs []*job) []*job { return where(jobs, func(*job) bool { return true }) }
 
 func fail(jobs []*job, err error) {
 	for _, j := range unfailed(jobs) {
 		j.err = err
 	}
-}
-
-// refusals is what Neutron has lately turned down.
-type refusals struct {
-	// invalid maps a route to the error that it got.
-	invalid *cache.Expiring
-	// limit is the number of routes at which the router was full, at fullAt.
-	limit  int
-	fullAt time.Time
-}
-
-// of returns the reason not to send route to a router that would then hold count routes.
-func (r *refusals) of(route neutron.Route, count int, grows bool) error {
-	if cached, found := r.invalid.Get(route); found {
-		if err, ok := cached.(error); ok {
-			return err
-		}
-	}
-	if grows && time.Since(r.fullAt) < refusalAge && count > r.limit {
-		return fmt.Errorf("%w (%d)", errRouterFull, r.limit)
-	}
-	return nil
 }
 
 // edit is one write to the router.
@@ -72,45 +47,64 @@ type edit struct {
 	result []neutron.Route
 }
 
-// plan works out the write that does all jobs, and fails the jobs that must not be done.
-func plan(existing []neutron.Route, ours map[neutron.Route]bool, jobs []*job, refused *refusals) edit {
+func (e edit) empty() bool { return len(e.add)+len(e.remove) == 0 }
+
+// plan works out the write that does all jobs, and fails the jobs that must not be done. It does no I/O.
+func plan(o *observed, ours map[neutron.Route]bool, jobs []*job, refused *refusals) edit {
+	existing := o.router.Routes
 	result := slices.Clone(existing)
-	for _, j := range jobs {
-		j.displaced = nil
-		if j.node == nil && ours[j.route] {
+	for _, j := range unfailed(jobs) {
+		if j.adds() || !ours[j.route] {
+			continue
+		}
+		if j.err = refused.routes.err(j.route); j.err == nil {
 			result = without(result, j.route)
 		}
 	}
-	for _, j := range jobs {
-		if j.node != nil {
-			result, j.err = place(result, ours, j, refused)
+	for _, j := range where(jobs, (*job).adds) {
+		if j.err = place(o, result, ours, j, refused); j.err == nil {
+			if result = without(result, j.displaced...); !slices.Contains(result, j.route) {
+				result = append(result, j.route)
+			}
 		}
 	}
 	return edit{add: without(result, existing...), remove: without(existing, result...), result: result}
 }
 
-// place makes the job's route the only one of ours to its destination.
-func place(routes []neutron.Route, ours map[neutron.Route]bool, j *job, refused *refusals) ([]neutron.Route, error) {
+// place finds the routes that the job's route displaces, or the reason why it cannot be added.
+func place(o *observed, routes []neutron.Route, ours map[neutron.Route]bool, j *job, refused *refusals) error {
 	present := slices.Contains(routes, j.route)
-	var displaced []neutron.Route
+	j.displaced = nil
 	for _, other := range routes {
 		switch {
 		case other.Destination != j.route.Destination || other == j.route:
 		case ours[other]:
-			displaced = append(displaced, other)
+			j.displaced = append(j.displaced, other)
 		case !present:
-			return routes, fmt.Errorf("the router already sends %s to %s, which is not a Node of this cluster",
+			return fmt.Errorf("the router already sends %s to %s, which is not a Node of this cluster",
 				other.Destination, other.NextHop)
 		}
 	}
-	if !present {
-		if err := refused.of(j.route, len(routes)+1, len(displaced) == 0); err != nil {
-			return routes, err
-		}
-		routes = append(routes, j.route)
+	if present {
+		return nil
 	}
-	j.displaced = displaced
-	return without(routes, displaced...), nil
+	if nodes := o.byRange[j.route.Destination]; len(nodes) > 1 {
+		names := make([]string, len(nodes))
+		for index, node := range nodes {
+			names[index] = node.Name
+		}
+		slices.Sort(names)
+		return fmt.Errorf("%w: %s", errSharedRange, strings.Join(names, ", "))
+	}
+	if subnet := o.subnetOf(j.route.NextHop); !o.attached[subnet] {
+		if err := refused.subnets.err(subnet); err != nil {
+			return err
+		}
+	}
+	if err := refused.routes.err(j.route); err != nil || len(j.displaced) > 0 {
+		return err
+	}
+	return refused.routeLimit.err(len(routes) + 1)
 }
 
 func without(routes []neutron.Route, unwanted ...neutron.Route) []neutron.Route {

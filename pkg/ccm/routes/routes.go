@@ -11,31 +11,26 @@ import (
 	"sync"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/cache"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/record"
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/moorline/moorline/pkg/batch"
+	"github.com/moorline/moorline/pkg/cache"
 	"github.com/moorline/moorline/pkg/ccm/nodeevent"
 	"github.com/moorline/moorline/pkg/ccm/servercache"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
-const (
-	// routerAge bounds how long an outside change to the routes goes unnoticed. The framework
-	// asks every ten seconds.
-	routerAge = 55 * time.Second
-	// mergeWindow is ample for the calls that the framework starts together.
-	mergeWindow = 200 * time.Millisecond
-)
+// mergeWindow is ample for the calls that the framework starts together.
+const mergeWindow = 200 * time.Millisecond
 
 // Reasons of the Events raised on Nodes.
 const (
-	reasonLimit   = "RouteLimitReached"
-	reasonOverlap = "RouteOverlap"
+	reasonRouteLimit = "RouteLimitReached"
+	reasonPairLimit  = "AddressPairLimitReached"
+	reasonOverlap    = "RouteOverlap"
 )
 
 // Options are the parts that Routes is made of.
@@ -53,26 +48,29 @@ type Options struct {
 
 // Routes implements cloudprovider.Routes.
 type Routes struct {
-	neutron   *neutron.Client
-	inventory *servercache.Cache
-	routerID  string
-	ranges    []netip.Prefix
-	nodes     corelisters.NodeLister
-	events    *nodeevent.Recorder
-	changes   *batch.Merger[string, change]
+	neutron  *neutron.Client
+	servers  *servercache.Cache
+	routerID string
+	ranges   []netip.Prefix
+	nodes    corelisters.NodeLister
+	events   *nodeevent.Recorder
+	changes  *batch.Merger[string, change]
+
+	clusterID  *cache.Value[string]
+	extensions *cache.Value[[]string]
+	router     *cache.Value[neutron.Router]
+	interfaces *cache.Value[[]neutron.Port]
+	// holders has the ports, on any network, that hold a next hop.
+	holders *cache.Cache[netip.Addr, []neutron.Port]
 
 	// mu keeps a listing and a flush apart. The framework never runs them together, so
 	// nobody waits for it.
-	mu         sync.Mutex
-	extensions []string
-	router     neutron.Router
-	readAt     time.Time
-	// known are the routes that were seen to lead to one of our Nodes. They stay ours once the
-	// Node is deleted, even if its server lives on.
-	known map[neutron.Route]bool
-	// strangers holds next hops that were found on a port of something other than a Node.
-	strangers *cache.Expiring
-	refusals  refusals
+	mu     sync.Mutex
+	claims claims
+	// seen holds the routes that led to one of our Nodes. It serves for a next hop that no claim
+	// covers, because the Node's server is unknown.
+	seen     map[neutron.Route]bool
+	refusals refusals
 }
 
 var _ cloudprovider.Routes = (*Routes)(nil)
@@ -80,12 +78,17 @@ var _ cloudprovider.Routes = (*Routes)(nil)
 // New does no I/O.
 func New(options Options) *Routes {
 	r := &Routes{
-		neutron: neutron.New(options.Client), inventory: options.Inventory, routerID: options.RouterID,
-		ranges: options.ClusterCIDRs, nodes: options.Nodes, events: nodeevent.New(options.Recorder),
-		known: map[neutron.Route]bool{}, strangers: cache.NewExpiring(),
-		refusals: refusals{invalid: cache.NewExpiring()},
+		neutron: neutron.New(options.Client), servers: options.Inventory,
+		routerID: options.RouterID, ranges: options.ClusterCIDRs,
+		nodes: options.Nodes, events: nodeevent.New(options.Recorder),
+		claims: claims{byPort: map[string]*portClaims{}}, seen: map[neutron.Route]bool{},
 	}
 	r.changes = batch.New(mergeWindow, r.flush)
+	r.clusterID = cache.NewValue(options.ClusterID)
+	r.extensions = cache.NewValue(r.readExtensions)
+	r.router = cache.NewValue(r.readRouter)
+	r.interfaces = cache.NewValue(r.readInterfaces)
+	r.holders = cache.NewBatched(r.readHolders)
 	return r
 }
 
@@ -102,15 +105,17 @@ func (r *Routes) CreateRoute(ctx context.Context, _, _ string, route *cloudprovi
 	if err != nil {
 		return err
 	}
-	hop, found := nextHop(node, destination)
-	if !found {
-		return fmt.Errorf("the Node has no InternalIP of the same family as %s", destination)
-	}
-	err = r.changes.Do(ctx, r.routerID,
-		change{route: neutron.Route{Destination: destination.Masked(), NextHop: hop}, node: node})
-	if errors.Is(err, errRouterFull) {
-		r.events.Warn(node, reasonLimit, "No route for %s: %v. Have the cloud's operator raise max_routes, "+
-			"or use a network plugin that needs no routes", destination, err)
+	err = r.changes.Do(ctx, r.routerID, change{route: neutron.Route{Destination: destination.Masked()}, node: node})
+	switch {
+	case errors.Is(err, errRouterFull):
+		r.events.Warn(node, reasonRouteLimit, "No route for %s: %v. Ask the cloud's administrator to raise max_routes "+
+			"or the project's router_route quota, or use a network plugin that needs no routes", destination, err)
+	case errors.Is(err, errPortFull):
+		r.events.Warn(node, reasonPairLimit, "Pods cannot send from %s: %v. Remove another address pair from the "+
+			"port, or ask the cloud's administrator to raise max_allowed_address_pair", destination, err)
+	case errors.Is(err, errSharedRange):
+		r.events.Warn(node, reasonOverlap, "No route for %s: %v. Delete the Node that should not have it",
+			destination, err)
 	}
 	return err
 }
@@ -132,45 +137,4 @@ func (r *Routes) inRange(destination netip.Prefix) bool {
 	return slices.ContainsFunc(r.ranges, func(cluster netip.Prefix) bool {
 		return cluster.Bits() <= destination.Bits() && cluster.Contains(destination.Addr())
 	})
-}
-
-func (r *Routes) has(extension string) bool { return slices.Contains(r.extensions, extension) }
-
-func (r *Routes) readRouter(ctx context.Context) error {
-	if !r.has("extraroute") && !r.has("extraroute-atomic") {
-		var err error
-		if r.extensions, err = r.neutron.Extensions(ctx); err != nil {
-			return err
-		}
-		if !r.has("extraroute") && !r.has("extraroute-atomic") {
-			return errors.New("[Route] router-id is set, but this cloud's routers take no routes: " +
-				"Neutron lacks the extension extraroute")
-		}
-	}
-	router, err := r.neutron.GetRouter(ctx, r.routerID)
-	if err != nil {
-		return fmt.Errorf("reading the router of [Route] router-id: %w", err)
-	}
-	r.router, r.readAt = router, time.Now()
-	return nil
-}
-
-func internalIPs(node *v1.Node) []netip.Addr {
-	var ips []netip.Addr
-	for _, address := range node.Status.Addresses {
-		if ip, err := netip.ParseAddr(address.Address); err == nil && address.Type == v1.NodeInternalIP {
-			ips = append(ips, ip)
-		}
-	}
-	return ips
-}
-
-// nextHop is the Node's first InternalIP of the destination's family.
-func nextHop(node *v1.Node, destination netip.Prefix) (netip.Addr, bool) {
-	for _, ip := range internalIPs(node) {
-		if ip.Is4() == destination.Addr().Is4() {
-			return ip, true
-		}
-	}
-	return netip.Addr{}, false
 }

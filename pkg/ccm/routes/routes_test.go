@@ -9,6 +9,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
@@ -26,7 +27,8 @@ func TestManyCallsAreOneRouterWriteAndIdlingIsCheap(t *testing.T) {
 		f.wantRoutes(want...)
 		f.wantPairs(f.port(3), podRange(3), "fd00:244:0:4::/64")
 		f.wantWrites("^routers", 1)
-		f.wantWrites("^ports", 12)
+		f.wantWrites(pairWrites, 12)
+		f.wantWrites("/tags/", 24)
 
 		f.restart()
 		f.run(10 * time.Minute)
@@ -50,6 +52,7 @@ func TestARouteAndItsPairGoWithTheNode(t *testing.T) {
 		f.run(period)
 		f.wantRoutes(f.routeTo(1), f.routeTo(2))
 		f.wantPairs(f.port(0), "10.0.9.9")
+		f.wantTags(f.port(0), 0)
 
 		f.deleteNode(1)
 		f.cloud.DeleteServer(f.servers[1].ID)
@@ -103,8 +106,7 @@ func TestANextHopIsReplacedInOneWrite(t *testing.T) {
 		scenario(t, func(_ *testing.T, f *fixture) {
 			f.join(1)
 			f.run(time.Second)
-			second := f.cloud.AttachNetwork(f.servers[0].ID, fakecloud.PrivateNetworkID)
-			f.editNode(0, func(n *v1.Node) { n.Status.Addresses = internalIPs(second.FixedIPs[0].IPAddress) })
+			second := f.moveToNewPort(0)
 			if restart {
 				f.restart()
 			}
@@ -117,7 +119,7 @@ func TestANextHopIsReplacedInOneWrite(t *testing.T) {
 	}
 }
 
-func TestADoubledNextHopIsUndoubled(t *testing.T) {
+func TestASecondNextHopIsRemoved(t *testing.T) {
 	scenario(t, func(_ *testing.T, f *fixture) {
 		f.join(2)
 		f.setRoutes(f.routeTo(0), f.routeTo(1),
@@ -173,7 +175,7 @@ func TestTheLimitOnRoutesIsUsedUpAndReported(t *testing.T) {
 		if got := len(f.routes()); got != 30 {
 			t.Errorf("%d routes, want 30", got)
 		}
-		f.wantWrites("^ports", 30)
+		f.wantWrites(pairWrites, 30)
 		f.wantEvents("RouteLimitReached", 10)
 		f.run(time.Minute)
 		f.wantWrites("", 0)
@@ -204,7 +206,8 @@ func TestOneBadNodeSpoilsNoOther(t *testing.T) {
 		heal()
 		f.run(time.Minute)
 		f.wantPairs(f.port(4), podRange(4))
-		f.wantWrites("", 1)
+		f.wantWrites(pairWrites, 1)
+		f.wantWrites("^routers", 1) // The route of node-0 is tried once more.
 	})
 }
 
@@ -217,8 +220,8 @@ func TestAFailedLookUpRemovesNothing(t *testing.T) {
 	})
 }
 
-func TestACrashAfterAnyWriteIsMadeGood(t *testing.T) {
-	for crashAfter := 1; crashAfter <= 4; crashAfter++ {
+func TestARestartFinishesTheWorkAfterAnyWrite(t *testing.T) {
+	for crashAfter := 1; crashAfter <= 7; crashAfter++ {
 		scenario(t, func(t *testing.T, f *fixture) {
 			f.join(2)
 			f.run(period)
@@ -239,6 +242,7 @@ func TestACrashAfterAnyWriteIsMadeGood(t *testing.T) {
 				f.routeTo(1), f.routeTo(2))
 			f.wantPairs(f.port(0), podRange(9))
 			f.wantPairs(f.port(2), podRange(2))
+			f.wantTags(f.port(0), 1)
 		})
 	}
 }
@@ -262,5 +266,96 @@ func TestMissingExtensions(t *testing.T) {
 			!strings.Contains(err.Error(), "lacks the extension extraroute") {
 			t.Errorf("got %v", err)
 		}
+	})
+}
+
+func TestTheNextHopIsTheAddressThatTheRouterReaches(t *testing.T) {
+	for _, hidden := range []bool{false, true} {
+		scenario(t, func(_ *testing.T, f *fixture) {
+			if hidden {
+				f.hideInterfaces()
+			}
+			f.join(1)
+			storage := f.cloud.AttachNetwork(f.servers[0].ID, f.addIsland())
+			f.editNode(0, func(n *v1.Node) {
+				n.Status.Addresses = internalIPs(storage.FixedIPs[0].IPAddress, f.servers[0].Address())
+			})
+			f.run(2 * period)
+			f.wantRoutes(f.routeTo(0))
+			f.wantPairs(f.port(0), podRange(0))
+			f.wantTags(storage.ID, 0)
+			f.run(10 * time.Minute)
+			f.wantWrites("", 0)
+		})
+	}
+}
+
+func TestOneRefusalAnswersForASubnetUntilTheRouterHasIt(t *testing.T) {
+	scenario(t, func(t *testing.T, f *fixture) {
+		f.hideInterfaces()
+		f.join(8, f.addIsland())
+		f.join(2)
+		f.run(2 * period)
+		f.wantRoutes(f.routeTo(8), f.routeTo(9))
+		f.wantWrites("^routers", 3)
+		err := f.CreateRoute(t.Context(), "", "",
+			&cloudprovider.Route{TargetNode: "node-0", DestinationCIDR: podRange(0)})
+		if err == nil || !strings.Contains(err.Error(), "has no interface on the Node's subnet") {
+			t.Errorf("got %v", err)
+		}
+
+		f.cloud.AddNetwork(fakecloud.NetworkSpec{Name: "joined", CIDRs: []string{islandCIDR}})
+		f.run(time.Minute)
+		if got := len(f.routes()); got != 10 {
+			t.Errorf("%d routes, want 10", got)
+		}
+	})
+}
+
+func TestARangeThatTwoNodesHaveStaysWhereItIs(t *testing.T) {
+	scenario(t, func(_ *testing.T, f *fixture) {
+		f.join(1)
+		f.run(period)
+		f.join(1)
+		f.editNode(1, func(n *v1.Node) { n.Spec.PodCIDRs = []string{podRange(0)} })
+		f.run(time.Minute)
+		f.wantWrites("", 0)
+		f.wantEvents("RouteOverlap", 1)
+	})
+}
+
+func TestANextHopIsReplacedOnARouterThatOthersKeepChanging(t *testing.T) {
+	scenario(t, func(t *testing.T, f *fixture) {
+		if !f.atomic {
+			t.Skip("only the atomic calls can win against a writer that never pauses")
+		}
+		f.join(1)
+		f.run(time.Second)
+		second := f.moveToNewPort(0)
+		f.cloud.Slow(fakecloud.Match{Path: "^routers", Writes: true}, time.Second)
+		for tick := range 20 {
+			time.AfterFunc(time.Duration(tick)*period/20, func() {
+				f.cloud.Edit(func(s *fakecloud.State) { s.Routers.Get(fakecloud.RouterID).RevisionNumber++ })
+			})
+		}
+		f.cloud.OnWrite(func(fakecloud.Request) { f.wantAWorkingRoute(podRange(0)) })
+		f.run(period)
+		f.wantRoutes(fakecloud.Route{Destination: podRange(0), NextHop: second.FixedIPs[0].IPAddress})
+		f.wantPairs(f.port(0))
+	})
+}
+
+func TestARefusedNextHopLeavesTheOldRouteWorking(t *testing.T) {
+	scenario(t, func(_ *testing.T, f *fixture) {
+		f.join(1)
+		f.run(time.Second)
+		second := f.moveToNewPort(0)
+		f.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Path: second.ID, Writes: true}, Status: http.StatusForbidden,
+		})
+		f.run(10 * time.Minute)
+		f.wantRoutes(f.routeTo(0))
+		f.wantAWorkingRoute(podRange(0))
+		f.wantWrites(pairWrites, 5)
 	})
 }

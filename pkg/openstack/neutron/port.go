@@ -2,7 +2,13 @@ package neutron
 
 import (
 	"context"
+	"net/http"
+	"net/netip"
+	"net/url"
 	"slices"
+	"strings"
+
+	"github.com/moorline/moorline/pkg/openstack"
 )
 
 // Port is a network interface.
@@ -24,6 +30,25 @@ type Port struct {
 
 // Secured reports whether security groups and address pairs apply to the port.
 func (p Port) Secured() bool { return p.PortSecurity == nil || *p.PortSecurity }
+
+// Addresses returns the port's fixed addresses.
+func (p Port) Addresses() []netip.Addr {
+	var addresses []netip.Addr
+	for _, fixed := range p.FixedIPs {
+		if ip, err := netip.ParseAddr(fixed.Address); err == nil {
+			addresses = append(addresses, ip)
+		}
+	}
+	return addresses
+}
+
+// Holds reports whether ip is one of the port's fixed addresses.
+func (p Port) Holds(ip netip.Addr) bool {
+	return slices.ContainsFunc(p.FixedIPs, func(fixed FixedIP) bool {
+		parsed, err := netip.ParseAddr(fixed.Address)
+		return err == nil && parsed == ip
+	})
+}
 
 // FixedIP is an address of a port.
 type FixedIP struct {
@@ -70,6 +95,42 @@ func (c *Client) ListPorts(ctx context.Context, f PortFilter) ([]Port, error) {
 		})
 	}
 	return s.run(ctx, c, Ports())
+}
+
+// ListPortsHolding returns the ports, on any network, that hold one of the addresses.
+func (c *Client) ListPortsHolding(ctx context.Context, addresses []netip.Addr) ([]Port, error) {
+	var found []Port
+	// These values are longer than the IDs that valuesPerRequest is sized for.
+	for some := range slices.Chunk(addresses, valuesPerRequest/2) {
+		request := Ports().request("list", http.MethodGet)
+		request.Query = url.Values{}
+		for _, address := range some {
+			request.Query.Add("fixed_ips", "ip_address="+address.String())
+		}
+		ports, err := openstack.ListWhere(ctx, c.api, request, "ports", func(p Port) bool {
+			return slices.ContainsFunc(some, p.Holds) &&
+				!slices.ContainsFunc(found, func(seen Port) bool { return seen.ID == p.ID })
+		})
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, ports...)
+	}
+	return found, nil
+}
+
+// ListPortsTagged returns the project's ports that have a tag with the prefix. Neutron has no such
+// filter, so every port is listed, and only its ID, tags and fixed addresses are read.
+func (c *Client) ListPortsTagged(ctx context.Context, prefix string) ([]Port, error) {
+	login, err := c.api.Identity(ctx)
+	if err != nil {
+		return nil, err
+	}
+	request := Ports().request("list", http.MethodGet)
+	request.Query = url.Values{"project_id": {login.ProjectID}, "fields": {"id", "tags", "fixed_ips"}}
+	return openstack.ListWhere(ctx, c.api, request, "ports", func(p Port) bool {
+		return slices.ContainsFunc(p.Tags, func(tag string) bool { return strings.HasPrefix(tag, prefix) })
+	})
 }
 
 // GetPort reads one port.

@@ -4,8 +4,6 @@ import (
 	"context"
 	"net/http"
 	"net/netip"
-	"net/url"
-	"slices"
 
 	"github.com/moorline/moorline/pkg/openstack"
 )
@@ -50,34 +48,4 @@ func (c *Client) editRoutes(ctx context.Context, id, action string, routes []Rou
 	request := routers().request("update", http.MethodPut, id, action)
 	request.Body = openstack.Wrap("router", openstack.Wrap("routes", routes))
 	return openstack.Fetch[Router](ctx, c.api, request, "router")
-}
-
-// Holds reports whether ip is one of the port's fixed addresses.
-func (p Port) Holds(ip netip.Addr) bool {
-	return slices.ContainsFunc(p.FixedIPs, func(fixed FixedIP) bool {
-		parsed, err := netip.ParseAddr(fixed.Address)
-		return err == nil && parsed == ip
-	})
-}
-
-// ListPortsHolding returns the ports, on any network, that hold one of the addresses.
-func (c *Client) ListPortsHolding(ctx context.Context, addresses []netip.Addr) ([]Port, error) {
-	var found []Port
-	// These values are longer than the IDs that valuesPerRequest is sized for.
-	for some := range slices.Chunk(addresses, valuesPerRequest/2) {
-		request := Ports().request("list", http.MethodGet)
-		request.Query = url.Values{}
-		for _, address := range some {
-			request.Query.Add("fixed_ips", "ip_address="+address.String())
-		}
-		ports, err := openstack.ListWhere(ctx, c.api, request, "ports", func(p Port) bool {
-			return slices.ContainsFunc(some, p.Holds) &&
-				!slices.ContainsFunc(found, func(seen Port) bool { return seen.ID == p.ID })
-		})
-		if err != nil {
-			return nil, err
-		}
-		found = append(found, ports...)
-	}
-	return found, nil
 }
