@@ -106,7 +106,7 @@ func (l *LoadBalancer) accessSettings() setting.Table {
 		setting.New("max-shared-lb", setting.Int(&l.MaxSharedLB, setting.NoMin, setting.NoMax), "2",
 			"How many Services may use one load balancer, its owner included."),
 		setting.New("shared-lb-same-namespace", setting.Bool(&l.SharedLBSameNamespace), "false",
-			"Let Services share a load balancer only within one namespace."),
+			"Never let Services of different namespaces share a load balancer, even with the owner's consent."),
 	}
 }
 

@@ -152,10 +152,11 @@ func (s *Settings) controlTable() setting.Table {
 		setting.New(Pause, setting.Safeguard(&s.Paused), "false",
 			"Change nothing in the cloud for this Service. An empty or invalid value counts as true."),
 		setting.New(Adopt, setting.Bool(&s.Adopt), "false",
-			"Take over a load balancer that was made for a Service of this name, before a restore from backup "+
-				"or under another cluster name."),
+			"Take over a load balancer that was made for a Service of this name: before a restore from backup, "+
+				"under another cluster name, or with none of this cluster's Nodes as a member."),
 		setting.New(ApplyHeldSettings, setting.Bool(&s.ApplyHeldSettings), "false",
-			"Apply the settings that cloud-provider-openstack ignored. After adoption they wait for this."),
+			"Apply the settings that cloud-provider-openstack ignored. After adoption they wait for this, "+
+				"unless they restrict access."),
 		setting.New(ReplaceOnError, setting.Bool(&s.ReplaceOnError), "false",
 			"If a working load balancer goes to ERROR, build a new one and move the floating IP to it."),
 		setting.New(Retry, setting.Text("any text", new(string)), "",
