@@ -58,11 +58,12 @@ func (p *provider) startServices(ctx context.Context, manager managerapp.Control
 // mayWatchEndpoints asks first, where trying would put a denial in the audit log.
 func mayWatchEndpoints(ctx context.Context, client kubernetes.Interface) (bool, error) {
 	for _, verb := range []string{"list", "watch"} {
+		asked := authorizationv1.ResourceAttributes{
+			Verb: verb, Group: discoveryv1.GroupName, Resource: "endpointslices",
+		}
 		review, err := client.AuthorizationV1().SelfSubjectAccessReviews().Create(ctx,
 			&authorizationv1.SelfSubjectAccessReview{
-				Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &authorizationv1.ResourceAttributes{
-					Verb: verb, Group: discoveryv1.GroupName, Resource: "endpointslices",
-				}},
+				Spec: authorizationv1.SelfSubjectAccessReviewSpec{ResourceAttributes: &asked},
 			}, metav1.CreateOptions{})
 		if err != nil && !apierrors.IsForbidden(err) {
 			return false, fmt.Errorf("asking whether EndpointSlices may be watched: %w", err)

@@ -167,7 +167,8 @@ func TestOVN(t *testing.T) {
 func TestATakenVIPAddressIsAServerError(t *testing.T) {
 	onBoth(t, func(s *session) {
 		b, _ := s.newBalancer("amphora", `"name":"first"`)
-		b.want(500, `POST lbaas/loadbalancers {"loadbalancer":{"provider":"amphora","vip_subnet_id":%q,"vip_address":%q}}`,
+		b.want(500,
+			`POST lbaas/loadbalancers {"loadbalancer":{"provider":"amphora","vip_subnet_id":%q,"vip_address":%q}}`,
 			b.subnet, b.settle().get("loadbalancer.vip_address"))
 		b.want(200, "GET lbaas/flavors")
 		b.want(200, "GET lbaas/availabilityzones")
@@ -197,14 +198,16 @@ func TestAWriteToMembersMovesTheTimestampsOfItsParents(t *testing.T) {
 			listener := b.change(201, newListener, b.id, "TCP", "").get("listener.id")
 			pool := b.change(201, newPool, "listener_id", listener, "TCP", method).get("pool.id")
 			times := func() (string, string) {
-				return b.settle().get("loadbalancer.updated_at"), b.want(200, "GET lbaas/pools/%s", pool).get("pool.updated_at")
+				return b.settle().get("loadbalancer.updated_at"),
+					b.want(200, "GET lbaas/pools/%s", pool).get("pool.updated_at")
 			}
 			for _, address := range []string{"10.0.7.1", "10.0.7.2"} {
 				lbBefore, poolBefore := times()
 				time.Sleep(1100 * time.Millisecond)
 				b.change(202, setMembers, pool, address, b.subnet, "")
 				if lbAfter, poolAfter := times(); lbAfter == lbBefore || poolAfter == poolBefore {
-					s.Errorf("%s: updated_at went from %s and %s to %s and %s", provider, lbBefore, poolBefore, lbAfter, poolAfter)
+					s.Errorf("%s: updated_at went from %s and %s to %s and %s",
+						provider, lbBefore, poolBefore, lbAfter, poolAfter)
 				}
 			}
 		}

@@ -74,7 +74,8 @@ func TestARequestedAddressIsSwappedInAndNeverReleased(t *testing.T) {
 
 		web.Spec.LoadBalancerIP = ""
 		w.ensure(web).wrote()
-		w.ensure(annotate(web, annotation.FloatingIP, other.Address)).wrote(model.UnbindFloatingIP, model.BindFloatingIP)
+		w.ensure(annotate(web, annotation.FloatingIP, other.Address)).wrote(model.UnbindFloatingIP,
+			model.BindFloatingIP)
 		w.delete(web)
 		for _, ip := range []neutron.FloatingIP{mine, other} {
 			now, _ := w.floatingIP(ip.Address)

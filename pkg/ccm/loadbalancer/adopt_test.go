@@ -244,7 +244,8 @@ func TestAFewAreAdoptedAtATime(t *testing.T) {
 		for i, name := range []string{"db", "edge", "shop", "web"} {
 			in, _ := w.input(named[name], false)
 			result := w.engine.Reconcile(w.t.Context(), in)
-			if expect(w, name+" waits its turn", strings.Contains(result.Services[0].Waiting, "its turn"), i == 3); i == 3 {
+			expect(w, name+" waits its turn", strings.Contains(result.Services[0].Waiting, "its turn"), i == 3)
+			if i == 3 {
 				w.spent("waiting", 0, func() { result.Wait(w.t.Context()) })
 			}
 		}

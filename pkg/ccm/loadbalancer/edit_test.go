@@ -31,7 +31,8 @@ func TestPortsAndNodesChangeInPlace(t *testing.T) {
 		expect(w, "ipMode", ipMode(web), v1.LoadBalancerIPModeVIP)
 
 		web.Spec.Ports = []v1.ServicePort{tcp(443), tcp(80)}
-		w.ensure(web).quiet().wrote(model.CreatePool, on(model.SetMembers, "TCP:443"), on(model.CreateListener, "TCP:443"),
+		w.ensure(web).quiet().wrote(model.CreatePool, on(model.SetMembers, "TCP:443"),
+			on(model.CreateListener, "TCP:443"),
 			model.DeletePool, on(model.DeleteListener, "UDP:53"))
 
 		w.addNodes(1)
@@ -99,7 +100,8 @@ func TestProtocolsChangeWithTheShortestGap(t *testing.T) {
 
 		unannotate(web, "proxy-protocol")
 		w.ensure(annotate(web, "x-forwarded-for", "true")).said("LoadBalancerListenerReplaced", "TCP:443").
-			wrote(model.CreatePool, model.SetMembers, model.TryListener, model.TagPool, on(model.DeleteListener, "TCP:443"),
+			wrote(model.CreatePool, model.SetMembers, model.TryListener, model.TagPool,
+				on(model.DeleteListener, "TCP:443"),
 				model.CreateListener, model.DeletePool, on(model.DeleteListener, "TCP:65535"))
 		w.has(web, "443 HTTP>HTTP 2", "443 UDP>UDP 2")
 		expect(w, "ipMode", ipMode(web), v1.LoadBalancerIPModeProxy)
@@ -326,7 +328,9 @@ func TestPlanShowsWhatEnsureDoes(t *testing.T) {
 			preview := w.preview(web, false)
 			expect(w, "writes", w.transport.writes.Load(), writes)
 			// The trial listener can be planned for deletion only once it exists.
-			applied := slices.DeleteFunc(w.ensure(web).steps, func(step model.Step) bool { return step.Target == "TCP:65535" })
+			applied := slices.DeleteFunc(w.ensure(web).steps, func(step model.Step) bool {
+				return step.Target == "TCP:65535"
+			})
 			expect(w, "the plan", fmt.Sprint(preview.Steps), fmt.Sprint(applied))
 		}
 		summary := w.preview(web, false).Balancer

@@ -109,7 +109,9 @@ func (e *Engine) decide(
 		return s, err
 	}
 	s.desired = build.Desired(request, s.seen)
-	in := plan.Input{Request: request, Desired: s.desired, Groups: s.seen.Groups, History: model.History{}, Now: time.Now()}
+	in := plan.Input{
+		Request: request, Desired: s.desired, Groups: s.seen.Groups, History: model.History{}, Now: time.Now(),
+	}
 	for _, want := range s.desired {
 		for key, attempt := range history(want) {
 			in.History[key] = attempt
@@ -137,7 +139,9 @@ func (e *Engine) Reconcile(ctx context.Context, in Input) Result {
 		return result
 	}
 	waitsTurn := e.adoptions.admit(s)
-	steps := slices.DeleteFunc(slices.Clone(s.plan.Steps), func(step model.Step) bool { return waitsTurn.Has(step.Service) })
+	steps := slices.DeleteFunc(slices.Clone(s.plan.Steps), func(step model.Step) bool {
+		return waitsTurn.Has(step.Service)
+	})
 	applied := e.executor.Apply(ctx, steps, in.Allow)
 
 	var next wakeUp

@@ -73,7 +73,9 @@ func (w *world) groupsOf(service *v1.Service) []*fakecloud.SecurityGroup {
 	})
 }
 
-func (w *world) portWrites() int { return w.cloud.Count(fakecloud.Match{Method: "PUT", Path: "ports/"}) }
+func (w *world) portWrites() int {
+	return w.cloud.Count(fakecloud.Match{Method: "PUT", Path: "ports/"})
+}
 
 func TestAGroupFollowsItsService(t *testing.T) {
 	withGroups(t, "amphora", func(w *world, _ string) {
@@ -134,7 +136,8 @@ func TestAGroupAddedDuringOurWriteSurvives(t *testing.T) {
 		})
 		w.ensure(w.service("web"))
 		groups := must(w.neutron.GetPort(w.t.Context(), w.ports[0])).SecurityGroups
-		expect(w, fmt.Sprint("theirs among three groups ", groups), len(groups) == 3 && slices.Contains(groups, theirs), true)
+		expect(w, fmt.Sprint("theirs among three groups ", groups),
+			len(groups) == 3 && slices.Contains(groups, theirs), true)
 	})
 }
 

@@ -54,7 +54,9 @@ func TestALoadBalancerWithItsOwnGroupsTakesNoRanges(t *testing.T) {
 		w.octaviaVersion("2.29")
 		web := w.service("web")
 		w.ensure(web)
-		w.cloud.Edit(func(s *fakecloud.State) { s.LoadBalancers.All()[0].VIPGroupIDs = []string{fakecloud.DefaultGroupID} })
+		w.cloud.Edit(func(s *fakecloud.State) {
+			s.LoadBalancers.All()[0].VIPGroupIDs = []string{fakecloud.DefaultGroupID}
+		})
 		web.Spec.Ports = append(web.Spec.Ports, tcp(443))
 		w.ensure(web).quiet()
 
@@ -168,7 +170,8 @@ func TestANotReadyNodeGetsNoNewConnections(t *testing.T) {
 			return count
 		}
 		expect(w, "members that serve beside a NotReady Node", serving(w.nodes[0].Name), 1)
-		expect(w, "all members", len(w.served(web)[0].members), map[string]int{"amphora": 2, "ovn": 1}[w.config.Provider])
+		expect(w, "all members",
+			len(w.served(web)[0].members), map[string]int{"amphora": 2, "ovn": 1}[w.config.Provider])
 		expect(w, "members that serve when it is back", serving(), 2)
 		expect(w, "members that serve when no Node is Ready", serving(w.nodes[0].Name, w.nodes[1].Name), 2)
 	})

@@ -52,7 +52,8 @@ func (e *Engine) conclude(s stages, i int, applied apply.Result, waitsTurn bool,
 	busy := e.followWrites(uid, applied, out, next)
 	queued := e.states.queue(uid, applied.Queued, steps)
 	left := slices.ContainsFunc(steps, func(step model.Step) bool {
-		return !step.Blocked && !slices.ContainsFunc(out.Held, func(held model.Step) bool { return held.Key == step.Key })
+		return !step.Blocked &&
+			!slices.ContainsFunc(out.Held, func(held model.Step) bool { return held.Key == step.Key })
 	})
 	switch wait := planned.Wait; {
 	case applied.Err != nil && left:

@@ -11,6 +11,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/config"
@@ -25,7 +26,9 @@ func (w *world) guestOf(owner *v1.Service, name string, ports ...v1.ServicePort)
 const consent = "moorline.io:share-with=default"
 
 func (w *world) consent(id string) {
-	w.cloud.Edit(func(s *fakecloud.State) { s.LoadBalancers.Get(id).Tags = append(s.LoadBalancers.Get(id).Tags, consent) })
+	w.cloud.Edit(func(s *fakecloud.State) {
+		s.LoadBalancers.Get(id).Tags = append(s.LoadBalancers.Get(id).Tags, consent)
+	})
 }
 
 func TestTheLastUserDeletesASharedLoadBalancer(t *testing.T) {
@@ -37,7 +40,8 @@ func TestTheLastUserDeletesASharedLoadBalancer(t *testing.T) {
 		w.ensure(owner).wrote()
 		expect(w, "the guest's address", address(guest), public)
 
-		w.try(annotate(owner, annotation.Internal, "true")).wrote(model.CloseListener).said("LoadBalancerClosed", "internal")
+		w.try(annotate(owner, annotation.Internal, "true")).wrote(model.CloseListener).
+			said("LoadBalancerClosed", "internal")
 		w.delete(owner)
 		w.ensure(guest).wrote()
 		w.has(guest, "8080 TCP>TCP 2")
@@ -148,7 +152,8 @@ func TestGuestsComeAndGoAtOnce(t *testing.T) {
 		for i := range in.Services {
 			in.Services[i].Deleting = true
 		}
-		for result := w.engine.Reconcile(w.t.Context(), in); result.Wait != nil; result = w.engine.Reconcile(w.t.Context(), in) {
+		reconcile := func() loadbalancer.Result { return w.engine.Reconcile(w.t.Context(), in) }
+		for result := reconcile(); result.Wait != nil; result = reconcile() {
 			result.Wait(w.t.Context())
 			in.Trigger = model.Continue
 		}

@@ -62,7 +62,8 @@ func (m *member) allow(step model.Step) bool {
 func (m *member) held(steps []model.Step) (holdReason, model.Notice, time.Duration) {
 	what := describeSteps(steps, len(steps))
 	if m.policy.ObserveOnly {
-		return heldByObserveOnly, model.Normal(reasonHeld, "Not applied because of --observe-only: %s", what), maxRetryDelay
+		notice := model.Normal(reasonHeld, "Not applied because of --observe-only: %s", what)
+		return heldByObserveOnly, notice, maxRetryDelay
 	}
 	notice := model.Warning(reasonHeld,
 		"Held by --drift-deletion-limit=%d per %s, since no change in the cluster asked for it: %s. "+

@@ -185,7 +185,8 @@ func TestANewServiceDoesNotWaitBehindABatchOfNodes(t *testing.T) {
 }
 
 func TestServicesUsingFollowsThePools(t *testing.T) {
-	inWorld(t, fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerChange: 5 * time.Second}}, func(t *testing.T, w *world) {
+	slow := fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerChange: 5 * time.Second}}
+	inWorld(t, slow, func(t *testing.T, w *world) {
 		w.serve("web")
 		node := w.controller.nodes.current().All[1]
 		w.start()

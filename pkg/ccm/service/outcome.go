@@ -158,7 +158,8 @@ func (m *member) finish(out loadbalancer.Outcome) {
 	if job.announced || job.writes > 0 {
 		took := time.Since(job.since)
 		m.metrics.converge.WithLabelValues(string(m.operation())).Observe(took.Seconds())
-		m.logger.V(2).Info("The cloud matches the Service", "operation", m.operation(), "writes", job.writes, "took", took)
+		m.logger.V(2).Info("The cloud matches the Service",
+			"operation", m.operation(), "writes", job.writes, "took", took)
 	}
 	switch {
 	case job.deleting && job.announced:

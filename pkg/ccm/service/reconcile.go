@@ -112,7 +112,9 @@ func (c *Controller) begin(ctx context.Context, uid types.UID) (group []*member,
 
 // inputOf needs c.mu.
 func (c *Controller) inputOf(t *tracked) loadbalancer.Service {
-	return loadbalancer.Service{Object: t.service, Deleting: !c.wanted(t), ReadyNodes: c.endpoints.readyNodes(t.service)}
+	return loadbalancer.Service{
+		Object: t.service, Deleting: !c.wanted(t), ReadyNodes: c.endpoints.readyNodes(t.service),
+	}
 }
 
 func (c *Controller) end(group []*member) {

@@ -141,7 +141,8 @@ func (r *call) planVIP(lb *LoadBalancer) (*Port, error) {
 	}
 	r.useDefaultGroup(port)
 	port.FixedIPs = append([]FixedIP{{subnet.ID, lb.VIPAddress}}, lb.AdditionalVIPs...)
-	if wanted := port.FixedIPs[0]; r.state.Ports.Find(func(p *Port) bool { return slices.Contains(p.FixedIPs, wanted) }) != nil {
+	wanted := port.FixedIPs[0]
+	if r.state.Ports.Find(func(p *Port) bool { return slices.Contains(p.FixedIPs, wanted) }) != nil {
 		return nil, errAddressTaken(lb, wanted)
 	}
 	if err := r.completeAddresses(port, nil); err != nil {
@@ -154,7 +155,8 @@ func (r *call) planVIP(lb *LoadBalancer) (*Port, error) {
 }
 
 func errAddressTaken(lb *LoadBalancer, fixed FixedIP) error {
-	return fail(http.StatusInternalServerError, "Provider '%s' reports error: IP address %s already allocated in subnet %s",
+	return fail(http.StatusInternalServerError,
+		"Provider '%s' reports error: IP address %s already allocated in subnet %s",
 		lb.Provider, fixed.IPAddress, fixed.SubnetID)
 }
 

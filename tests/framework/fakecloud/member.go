@@ -116,9 +116,10 @@ func (r *call) checkMember(lb *LoadBalancer, member *Member) error {
 		return errUnsupported("mixing IPv4/IPv6 configuration within the same Load Balancer.")
 	case lb.Provider == ovn && member.SubnetID == "" &&
 		!netip.MustParsePrefix(r.state.Subnets.mustGet(lb.VIPSubnetID).CIDR).Contains(address):
-		return fail(http.StatusNotImplemented, "Provider 'ovn' does not support a requested option: Subnet is required, "+
-			"or Loadbalancer associated with Pool must have a subnet, for Member batch update with OVN Provider "+
-			"Driver if it is not the same as LB VIP subnet")
+		return fail(http.StatusNotImplemented,
+			"Provider 'ovn' does not support a requested option: Subnet is required, "+
+				"or Loadbalancer associated with Pool must have a subnet, for Member batch update with OVN Provider "+
+				"Driver if it is not the same as LB VIP subnet")
 	default:
 		return cmp.Or(checkRange("protocol_port", member.ProtocolPort, 1, 65535),
 			checkRange("weight", member.Weight, 0, 256))

@@ -184,7 +184,8 @@ func neutronRoutes() []route {
 func (c *Cloud) extensions() []string {
 	all := strings.Fields(`allowed-address-pairs external-net extraroute extraroute-atomic filter-validation
 		fip-port-details pagination port-security port-security-groups-filtering revision-if-match router security-group
-		standard-attr-description standard-attr-revisions standard-attr-tag standard-attr-timestamp trunk trunk-details`)
+		standard-attr-description standard-attr-revisions standard-attr-tag standard-attr-timestamp
+		trunk trunk-details`)
 	return slices.DeleteFunc(all, func(alias string) bool {
 		return slices.Contains(c.options.WithoutExtensions, alias)
 	})

@@ -66,7 +66,9 @@ func (x *Executor) Apply(ctx context.Context, steps []model.Step, allow func(mod
 			result.Queued = append(result.Queued, x.ports.submit(ctx, step, action))
 			continue
 		}
-		write := model.Write{Step: step, Sent: time.Now(), Last: step.LoadBalancer == "" || perBalancer[step.LoadBalancer] == 1}
+		write := model.Write{
+			Step: step, Sent: time.Now(), Last: step.LoadBalancer == "" || perBalancer[step.LoadBalancer] == 1,
+		}
 		write.Err = x.send(ctx, &write)
 		result.Writes = append(result.Writes, write)
 		switch {
@@ -168,14 +170,17 @@ func (x *Executor) whileTagsAre(ctx context.Context, id string, seen []string, w
 	}
 	if !found || !sets.New(lb.Tags...).Equal(sets.New(seen...)) {
 		return &openstack.Error{
-			Kind: openstack.Stale, Service: openstack.LoadBalancer, Message: "somebody else is changing the load balancer",
+			Kind: openstack.Stale, Service: openstack.LoadBalancer,
+			Message: "somebody else is changing the load balancer",
 		}
 	}
 	return write()
 }
 
 // allocate goes on to the next subnet only after a clear refusal, such as a full subnet.
-func (x *Executor) allocate(ctx context.Context, action model.CreateFloatingIPAction) (ip neutron.FloatingIP, err error) {
+func (x *Executor) allocate(
+	ctx context.Context, action model.CreateFloatingIPAction,
+) (ip neutron.FloatingIP, err error) {
 	subnets := action.SubnetIDs
 	if len(subnets) == 0 {
 		subnets = []string{""}

@@ -106,7 +106,8 @@ func (b builder) floatingSource(vipNetworkID string) error {
 		}
 		return b.floatingSubnets(model.Network{Network: neutron.Network{Standard: neutron.Standard{ID: id}}})
 	}
-	if b.externalNetwork(withID(vipNetworkID)).ID != "" && !f.Address.IsValid() && cmp.Or(named, vipNetworkID) == vipNetworkID {
+	if b.externalNetwork(withID(vipNetworkID)).ID != "" && !f.Address.IsValid() &&
+		cmp.Or(named, vipNetworkID) == vipNetworkID {
 		f.Skipped = model.Normal("LoadBalancerFloatingIPSkipped",
 			"The load balancer is on external network %s, so its own address is published", vipNetworkID)
 		return nil
@@ -126,7 +127,8 @@ func (b builder) floatingSource(vipNetworkID string) error {
 			"so the load balancer's own address is published; set floating-network-id")
 		return nil
 	case level.FloatingSubnetID != "" && !withSubnet(level.FloatingSubnetID)(network):
-		return fmt.Errorf("floating-subnet-id: external network %s has no subnet %s", network.ID, level.FloatingSubnetID)
+		return fmt.Errorf("floating-subnet-id: external network %s has no subnet %s",
+			network.ID, level.FloatingSubnetID)
 	case named != "" && b.unreachable(vipNetworkID, network.ID):
 		return fmt.Errorf("floating-network-id: no router joins network %s to %s", vipNetworkID, network.ID)
 	case b.seen.FloatingQuotaFull:
@@ -139,7 +141,9 @@ func (b builder) floatingSource(vipNetworkID string) error {
 // if the project sees no external network.
 func (b builder) detectExternalNetwork(vipNetworkID string) (model.Network, error) {
 	level, _ := b.floatingLevel()
-	networks := slices.DeleteFunc(slices.Clone(b.seen.External.Items), func(n model.Network) bool { return !mayHaveIPv4(n) })
+	networks := slices.DeleteFunc(slices.Clone(b.seen.External.Items), func(n model.Network) bool {
+		return !mayHaveIPv4(n)
+	})
 	for _, fits := range []func(model.Network) bool{
 		withSubnet(level.FloatingSubnetID),
 		func(network model.Network) bool {

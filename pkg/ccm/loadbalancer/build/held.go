@@ -46,7 +46,8 @@ func (b builder) holdSettings() {
 		if !slices.Contains(ignored, key) && !slices.Contains(recorded, held) {
 			continue
 		}
-		b.Held, described = append(b.Held, held), append(described, key+"="+ownership.Cut(values[key], ownership.MaxText))
+		b.Held = append(b.Held, held)
+		described = append(described, key+"="+ownership.Cut(values[key], ownership.MaxText))
 		if delete(effective.Annotations, key); key == loadBalancerIPField {
 			effective.Spec.LoadBalancerIP = ""
 		}

@@ -36,9 +36,9 @@ func TestAFloatingIPIsKnownByEveryDescription(t *testing.T) {
 
 func TestRecordOfReadsEveryFormat(t *testing.T) {
 	for text, want := range map[string]string{
-		`{"loadBalancer":"a","floatingIP":"b","held":["c"]}`:    `{"format":1,"loadBalancer":"a","floatingIP":"b","held":["c"]}`,
-		`{"format":2,"loadBalancer":"a","securityGroups":true}`: `{"format":2,"loadBalancer":"a","securityGroups":true}`,
-		`{"loadBalancer":`: `{"format":0,"loadBalancer":""}`,
+		`{"loadBalancer":"a","held":["c"]}`: `{"format":1,"loadBalancer":"a","held":["c"]}`,
+		`{"format":2,"loadBalancer":"a"}`:   `{"format":2,"loadBalancer":"a"}`,
+		`{"loadBalancer":`:                  `{"format":0,"loadBalancer":""}`,
 	} {
 		service := &v1.Service{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{annotation.State: text}}}
 		if got := RecordOf(service).Encode(); got != want {

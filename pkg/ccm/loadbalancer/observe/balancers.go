@@ -236,7 +236,9 @@ func (r *reader) findByID(
 func (r *reader) share(id string, answer balancer, shared map[string]*model.Balancer) *model.Balancer {
 	if _, read := shared[id]; !read {
 		if shared[id] = nil; answer.exists {
-			shared[id] = &model.Balancer{LoadBalancer: answer.LoadBalancer, Age: r.cloudNow().Sub(changed(answer.LoadBalancer))}
+			shared[id] = &model.Balancer{
+				LoadBalancer: answer.LoadBalancer, Age: r.cloudNow().Sub(changed(answer.LoadBalancer)),
+			}
 		} else {
 			r.setChildren(id, nil)
 		}

@@ -66,7 +66,8 @@ type packedMember struct {
 func pack(members []octavia.Member, withIDs bool) []packedMember {
 	packed := make([]packedMember, len(members))
 	for i, member := range members {
-		packed[i].port, packed[i].monitorPort = int32(member.Port), int32(member.MonitorPort) //nolint:gosec // Ports fit.
+		//nolint:gosec // Ports fit.
+		packed[i].port, packed[i].monitorPort = int32(member.Port), int32(member.MonitorPort)
 		if member.Port, member.MonitorPort = 0, 0; !withIDs {
 			member.ID = ""
 		}
@@ -127,13 +128,18 @@ func (c *children) setPools(pools []octavia.Pool) {
 	for i, pool := range pools {
 		c.sizes[pool.ID], pools[i].Members, monitors[pool.MonitorID] = len(pool.Members), nil, true
 	}
-	maps.DeleteFunc(c.members, func(id string, _ dated[[]packedMember]) bool { _, listed := c.sizes[id]; return !listed })
+	maps.DeleteFunc(c.members, func(id string, _ dated[[]packedMember]) bool {
+		_, listed := c.sizes[id]
+		return !listed
+	})
 	maps.DeleteFunc(c.monitors, func(id string, _ dated[octavia.Monitor]) bool { return !monitors[id] })
 }
 
 func (c *children) hasListeners(lb octavia.LoadBalancer) bool {
 	return len(lb.Listeners) == len(c.listeners) &&
-		!slices.ContainsFunc(c.listeners, func(listener octavia.Listener) bool { return !lb.Listeners.Has(listener.ID) })
+		!slices.ContainsFunc(c.listeners, func(listener octavia.Listener) bool {
+			return !lb.Listeners.Has(listener.ID)
+		})
 }
 
 func (c *children) hasPools(lb octavia.LoadBalancer) bool {

@@ -83,7 +83,8 @@ func (r *reader) floatingIPs(ctx context.Context) error {
 	ips, err := r.projectIPs.Get(ctx, maxAge)
 	for _, id := range ids {
 		// A read by ID cannot lag.
-		if err == nil && id != "" && !slices.ContainsFunc(ips, func(ip neutron.FloatingIP) bool { return ip.ID == id }) &&
+		if err == nil && id != "" &&
+			!slices.ContainsFunc(ips, func(ip neutron.FloatingIP) bool { return ip.ID == id }) &&
 			!r.released(id) {
 			var ip neutron.FloatingIP
 			if ip, err = r.getFloatingIP(ctx, id); ip.ID != "" {
@@ -91,7 +92,9 @@ func (r *reader) floatingIPs(ctx context.Context) error {
 			}
 		}
 	}
-	r.seen.FloatingIPs = slices.DeleteFunc(slices.Clone(ips), func(ip neutron.FloatingIP) bool { return r.released(ip.ID) })
+	r.seen.FloatingIPs = slices.DeleteFunc(slices.Clone(ips), func(ip neutron.FloatingIP) bool {
+		return r.released(ip.ID)
+	})
 	return err
 }
 
@@ -130,7 +133,8 @@ func (r *reader) boundTo(lb *model.Balancer) (bound []neutron.FloatingIP) {
 
 func (r *reader) lacksAskedAddress(service *model.Service, bound []neutron.FloatingIP) bool {
 	asked := model.AskedFloatingIP(service.Settings)
-	return asked.IsValid() && !slices.ContainsFunc(bound, func(ip neutron.FloatingIP) bool { return ip.Address == asked.String() })
+	return asked.IsValid() &&
+		!slices.ContainsFunc(bound, func(ip neutron.FloatingIP) bool { return ip.Address == asked.String() })
 }
 
 func (o *Observer) recordFloatingIP(write model.Write) {

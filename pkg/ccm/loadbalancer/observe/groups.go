@@ -28,10 +28,12 @@ type groupCaches struct {
 func (o *Observer) newGroupCaches() groupCaches {
 	return groupCaches{
 		ownGroups: cache.NewBatched(o.readOwnGroups), holders: cache.NewBatched(o.readHolders),
-		otherGroups: cache.NewBatched(func(ctx context.Context, ids []string) (map[string]neutron.SecurityGroup, error) {
-			groups, err := o.neutron.ListSecurityGroups(ctx, neutron.SecurityGroupFilter{Filter: neutron.Filter{IDs: ids}})
-			return byID(groups, func(group neutron.SecurityGroup) string { return group.ID }), err
-		}),
+		otherGroups: cache.NewBatched(
+			func(ctx context.Context, ids []string) (map[string]neutron.SecurityGroup, error) {
+				groups, err := o.neutron.ListSecurityGroups(ctx,
+					neutron.SecurityGroupFilter{Filter: neutron.Filter{IDs: ids}})
+				return byID(groups, func(group neutron.SecurityGroup) string { return group.ID }), err
+			}),
 		ports: cache.NewBatched(func(ctx context.Context, ids []string) (map[string]neutron.Port, error) {
 			ports, err := o.neutron.ListPorts(ctx, neutron.PortFilter{Filter: neutron.Filter{IDs: ids}})
 			return byID(ports, func(port neutron.Port) string { return port.ID }), err
@@ -225,10 +227,11 @@ func (r *reader) holdersOfGroups(ctx context.Context) error {
 	}
 	held, _ := r.holders.Peek(id)
 	lacks := func(node model.Node) bool {
-		return !node.Excluded && len(node.FixedIPs) > 0 && !slices.ContainsFunc(node.FixedIPs, func(ip model.FixedIP) bool {
-			_, holds := slices.BinarySearch(held, ip.PortID)
-			return holds
-		})
+		return !node.Excluded && len(node.FixedIPs) > 0 &&
+			!slices.ContainsFunc(node.FixedIPs, func(ip model.FixedIP) bool {
+				_, holds := slices.BinarySearch(held, ip.PortID)
+				return holds
+			})
 	}
 	if maxAge = editAge; r.resync || r.request.Trigger != model.Continue && slices.ContainsFunc(r.seen.Nodes, lacks) {
 		maxAge = 0
@@ -248,7 +251,8 @@ func (r *reader) groupsOnPorts(ctx context.Context) error {
 		onOVN := cfg.Provider == model.OVN && r.mayCreate(service)
 		for _, lb := range balancers {
 			// Octavia rewrites the groups of its port while it builds.
-			if onOVN = onOVN || lb.Provider == model.OVN; cfg.NodeSecurityGroup != "" && lb.Status != octavia.PendingCreate {
+			onOVN = onOVN || lb.Provider == model.OVN
+			if cfg.NodeSecurityGroup != "" && lb.Status != octavia.PendingCreate {
 				vipPorts.Insert(lb.VIPPortID)
 			}
 		}

@@ -59,7 +59,9 @@ func (r *reader) readNodes(ctx context.Context) error {
 
 func resolveNodes(ctx context.Context, nodes model.Nodes, servers *servercache.Cache) (*nodeSet, error) {
 	set := &nodeSet{version: nodes.Version, servers: servers, expires: time.Now().Add(portAge)}
-	addressed := slices.DeleteFunc(slices.Clone(nodes.All), func(node *v1.Node) bool { return len(AddressesOf(node)) == 0 })
+	addressed := slices.DeleteFunc(slices.Clone(nodes.All), func(node *v1.Node) bool {
+		return len(AddressesOf(node)) == 0
+	})
 	ports, err := servers.NodePorts(ctx, addressed, portAge)
 	if err != nil {
 		return nil, err
@@ -70,7 +72,8 @@ func resolveNodes(ctx context.Context, nodes model.Nodes, servers *servercache.C
 		return !nodes.Excluded.Has(node.Name) &&
 			!slices.ContainsFunc(set.ports[node.Name], func(port neutron.Port) bool { return port.Holds(first) })
 	}
-	if doubtful := slices.DeleteFunc(slices.Clone(addressed), func(n *v1.Node) bool { return !unplaced(n) }); len(doubtful) > 0 {
+	doubtful := slices.DeleteFunc(slices.Clone(addressed), func(n *v1.Node) bool { return !unplaced(n) })
+	if len(doubtful) > 0 {
 		if ports, err = servers.NodePorts(ctx, doubtful, missingPortAge); err != nil {
 			return nil, err
 		}
@@ -87,7 +90,9 @@ func resolveNodes(ctx context.Context, nodes model.Nodes, servers *servercache.C
 			for _, fixed := range port.FixedIPs {
 				if address, err := netip.ParseAddr(fixed.Address); err == nil {
 					node.FixedIPs = append(node.FixedIPs,
-						model.FixedIP{Address: address, SubnetID: fixed.SubnetID, PortID: port.ID, Secured: port.Secured()})
+						model.FixedIP{
+							Address: address, SubnetID: fixed.SubnetID, PortID: port.ID, Secured: port.Secured(),
+						})
 				}
 			}
 		}

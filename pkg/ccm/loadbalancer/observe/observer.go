@@ -148,7 +148,9 @@ func (r *reader) run(ctx context.Context, rounds ...func(context.Context) error)
 		return nil, fmt.Errorf("this cloud's Octavia has API version %s, and the tags that prove ownership need 2.5",
 			versions.Max)
 	}
-	r.seen = &model.Observed{Version: versions.Max, VersionAssumed: versions.Assumed, Services: map[string]*model.Found{}}
+	r.seen = &model.Observed{
+		Version: versions.Max, VersionAssumed: versions.Assumed, Services: map[string]*model.Found{},
+	}
 	for _, round := range rounds {
 		if err := round(ctx); err != nil {
 			return nil, err

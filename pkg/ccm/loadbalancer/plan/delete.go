@@ -84,7 +84,8 @@ func (p planner) owesGuests(ip neutron.FloatingIP) bool {
 
 // takesAlong reports whether an unbound address was left to a load balancer that is about to go.
 func (p planner) takesAlong(ip neutron.FloatingIP) bool {
-	return ip.PortID == "" && belongsTo(ip, p.lb) && !p.keeps(ip) && p.lb.Claim.Joined() && !p.lb.Busy() && p.isLastUser()
+	return ip.PortID == "" && belongsTo(ip, p.lb) && !p.keeps(ip) && p.lb.Claim.Joined() && !p.lb.Busy() &&
+		p.isLastUser()
 }
 
 // keeps goes by the address too, because a Service that is gone no longer has annotations.
@@ -250,8 +251,8 @@ func (p planner) leaveShared() model.Key {
 		tags = withOwnership(tags, p.want.Identity)
 	}
 	action := model.UpdateLoadBalancerAction{Seen: lb.Tags, Change: octavia.LoadBalancerUpdate{Tags: tags}}
-	return p.add(p.step(model.TagLoadBalancer, lb.ID, action, "remove the Service's marks from load balancer %s", lb.ID),
-		after...)
+	step := p.step(model.TagLoadBalancer, lb.ID, action, "remove the Service's marks from load balancer %s", lb.ID)
+	return p.add(step, after...)
 }
 
 // handBack gives the guests their unbound address.

@@ -55,7 +55,9 @@ func (f *fixture) addNode() {
 	address := netip.MustParseAddr(fmt.Sprint("10.0.0.", n))
 	f.seen.Nodes = append(f.seen.Nodes, model.Node{
 		Name: fmt.Sprint("node-", n), Addresses: []netip.Addr{address},
-		FixedIPs: []model.FixedIP{{Address: address, SubnetID: "subnet", PortID: fmt.Sprint("port-", n), Secured: true}},
+		FixedIPs: []model.FixedIP{
+			{Address: address, SubnetID: "subnet", PortID: fmt.Sprint("port-", n), Secured: true},
+		},
 	})
 }
 
@@ -98,15 +100,17 @@ func (f *fixture) serve() {
 	}}
 	for _, backend := range want.Backends {
 		pool.Members = append(pool.Members, octavia.Member{Status: octavia.Active, MemberSpec: octavia.MemberSpec{
-			Name: backend.Node, Address: backend.Address, Port: want.NodePort, SubnetID: "subnet", Weight: 1, Enabled: true,
+			Name: backend.Node, Address: backend.Address, Port: want.NodePort, SubnetID: "subnet", Weight: 1,
+			Enabled: true,
 		}})
 	}
 	f.lb = &model.Balancer{
 		Listeners: []octavia.Listener{listener}, Pools: []*model.Pool{pool},
 		LoadBalancer: octavia.LoadBalancer{
 			ID: lbID, Name: id.Name(), Provider: f.config.LoadBalancer.Provider, Status: octavia.Active,
-			VIPAddress: netip.MustParseAddr("10.0.0.100"), VIPPortID: "vip", VIPSubnetID: "subnet", VIPNetworkID: "private",
-			Tags: append(tags, ownership.Tag(model.OwnerKey, id.Owner.UID)),
+			VIPAddress: netip.MustParseAddr("10.0.0.100"), VIPPortID: "vip", VIPSubnetID: "subnet",
+			VIPNetworkID: "private",
+			Tags:         append(tags, ownership.Tag(model.OwnerKey, id.Owner.UID)),
 		},
 	}
 	f.seen.FloatingIPs = []neutron.FloatingIP{{

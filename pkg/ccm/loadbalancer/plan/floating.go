@@ -40,7 +40,9 @@ func (p planner) ownsFloatingIP(ip neutron.FloatingIP) bool {
 	if stamped {
 		return want.Adopt && forService && ip.ID == want.Record.FloatingIPID
 	}
-	published := slices.ContainsFunc(want.Record.Addresses, func(address netip.Addr) bool { return isAddress(ip, address) })
+	published := slices.ContainsFunc(want.Record.Addresses, func(address netip.Addr) bool {
+		return isAddress(ip, address)
+	})
 	return !want.Record.Exists() && published && !isAddress(ip, model.AskedFloatingIP(want.Settings))
 }
 
@@ -101,7 +103,8 @@ func (p planner) nextAddress() (*neutron.FloatingIP, error) {
 	case i >= 0 && p.holderOf(candidates[i]) != "":
 		return nil, fmt.Errorf("floating IP %s is in use: %s", floating.Address, p.holderOf(candidates[i]))
 	case i >= 0 && floating.Unreachable.Has(candidates[i].ID):
-		return nil, fmt.Errorf("floating IP %s cannot be bound: no router joins the load balancer's network to network %s",
+		return nil, fmt.Errorf("floating IP %s cannot be bound: no router joins the load balancer's network "+
+			"to network %s",
 			candidates[i].Address, candidates[i].NetworkID)
 	case i >= 0:
 		return &candidates[i], nil
@@ -145,7 +148,8 @@ func (p planner) expose() bool {
 		p.notify(want.Floating.Skipped)
 	case lb.Floating == nil:
 		hasAddress = false
-		p.problem("shared load balancer %s has no floating IP, and only its owner or its last user may give it one", lb.ID)
+		p.problem("shared load balancer %s has no floating IP, and only its owner or its last user may give it one",
+			lb.ID)
 	}
 	// A Service that serves already does not wait for a refused edit to hear of a new address.
 	return hasAddress && (complete || republishes && !slices.Contains(want.Record.Addresses, p.addresses()[0]))
@@ -154,7 +158,9 @@ func (p planner) expose() bool {
 // inherits reports whether a guest must see to the address itself, since no owner is left to do it.
 func (p planner) inherits() bool {
 	return p.lb.Claim.Marked && p.isLastUser() ||
-		slices.ContainsFunc(p.want.FloatingIPs, func(ip neutron.FloatingIP) bool { return ip.PortID == "" && belongsTo(ip, p.lb) })
+		slices.ContainsFunc(p.want.FloatingIPs, func(ip neutron.FloatingIP) bool {
+			return ip.PortID == "" && belongsTo(ip, p.lb)
+		})
 }
 
 // bind keeps the address that the Service has, unless it asks for another that can be had. If that
@@ -235,7 +241,8 @@ func (p planner) allocate(bound bool) model.Key {
 	key, summary := p.floatingKey(model.AllocateFloatingIP, "(new)"), "allocate a floating IP"
 	if floating.Address.IsValid() {
 		key.Target, action.Spec.Address = floating.Address.String(), floating.Address.String()
-		summary = "allocate floating IP " + key.Target + ", which is not in the project and by default takes an administrator"
+		summary = "allocate floating IP " + key.Target +
+			", which is not in the project and by default takes an administrator"
 	}
 	var after []model.Key
 	if bound {
@@ -260,7 +267,9 @@ func (p planner) updateFloatingIP(
 }
 
 func (p planner) bindAddress(ip neutron.FloatingIP, after ...model.Key) model.Key {
-	change := neutron.FloatingIPChange{PortID: p.lb.VIPPortID, FixedAddress: p.fixedAddress(), Description: p.newStamp(ip)}
+	change := neutron.FloatingIPChange{
+		PortID: p.lb.VIPPortID, FixedAddress: p.fixedAddress(), Description: p.newStamp(ip),
+	}
 	step := p.updateFloatingIP(model.BindFloatingIP, ip, change, "bind floating IP %s")
 	if ip.PortID != "" {
 		step = p.updateFloatingIP(model.BindFloatingIP, ip, change, "move floating IP %s to the new load balancer").

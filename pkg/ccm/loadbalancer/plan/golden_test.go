@@ -156,7 +156,8 @@ func checkGolden(t *testing.T, file string, prepare func(*fixture), scenarios []
 func printDesired(text *strings.Builder, want *model.Desired) {
 	fmt.Fprintf(text, "%s: %s\n", want.Owner, []string{"everything", "members only", "restrictions only"}[want.Scope])
 	for _, at := range want.Placements {
-		fmt.Fprintf(text, "  place: provider=%s subnet=%s floating=%s\n", at.Provider, at.SubnetID, want.Floating.NetworkID)
+		fmt.Fprintf(text, "  place: provider=%s subnet=%s floating=%s\n",
+			at.Provider, at.SubnetID, want.Floating.NetworkID)
 	}
 	for _, listener := range want.Listeners {
 		fmt.Fprintf(text, "  listener: %s %s>%s from %s to", listener.Slot, listener.Protocol, listener.PoolProtocol,
@@ -186,7 +187,8 @@ func printOutcome(text *strings.Builder, planned *plan.Service) {
 
 func printSteps(text *strings.Builder, steps []model.Step) {
 	for i, step := range steps {
-		fmt.Fprintf(text, "%d. %s %s %s [%s%s%s]", i+1, step.Service, step.Op, strings.TrimSpace(step.Target+" "+step.Detail),
+		fmt.Fprintf(text, "%d. %s %s %s [%s%s%s]",
+			i+1, step.Service, step.Op, strings.TrimSpace(step.Target+" "+step.Detail),
 			step.Class, when(step.Destructive, ", destructive"), when(step.Blocked, ", blocked"))
 		var after []int
 		for j, earlier := range steps {

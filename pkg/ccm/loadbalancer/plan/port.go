@@ -164,7 +164,8 @@ func (p planner) deletePool(pool *model.Pool, class model.Class, after ...model.
 	// lets its monitor be deleted.
 	stepwise := !p.lb.Features.Proxies || p.want.Deleting && !p.Request.Config.LoadBalancer.CascadeDelete
 	if stepwise && pool.MonitorID != "" && pool.Status == octavia.Active {
-		after = append(slices.Clip(after), p.add(p.deleteMonitor(pool.MonitorID, "delete monitor "+pool.MonitorID), after...))
+		after = append(slices.Clip(after),
+			p.add(p.deleteMonitor(pool.MonitorID, "delete monitor "+pool.MonitorID), after...))
 	}
 	return p.add(p.step(model.DeletePool, pool.ID, model.DeletePoolAction{ID: pool.ID}, "delete pool %s", pool.ID).
 		Removing(class), after...)

@@ -43,7 +43,8 @@ func trialOf(listener octavia.Listener) string {
 // trialFor returns the ID of the trial that Octavia has accepted for this listener, or "".
 func (p planner) trialFor(port *portPlan, spec octavia.NewListener) string {
 	for _, trial := range p.lb.Own {
-		if trialOf(trial) == port.want.Slot.String() && trial.Status != octavia.Error && trial.Protocol == spec.Protocol &&
+		if trialOf(trial) == port.want.Slot.String() && trial.Status != octavia.Error &&
+			trial.Protocol == spec.Protocol &&
 			trial.Certificate == spec.Certificate && sameSet(trial.SNICertificates, spec.SNICertificates) {
 			return trial.ID
 		}

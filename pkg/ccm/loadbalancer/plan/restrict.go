@@ -56,7 +56,8 @@ func (p planner) restrict() {
 func (p planner) explainClosed(why string) {
 	p.Closed = cmp.Or(p.Closed, why)
 	p.notify(model.Warning("LoadBalancerClosed",
-		"The Service is closed to all clients and keeps its address, because %s. It opens again once that is mended", why))
+		"The Service is closed to all clients and keeps its address, because %s. It opens again once that is mended",
+		why))
 }
 
 func (p planner) unreadable() string {
@@ -142,7 +143,8 @@ func (p planner) restrictFailed(reason string) {
 		p.add(p.unbind(*lb.Floating).Restricting(model.Gap))
 	}
 	if p.want.Record.FloatingIPID != "" {
-		p.explainClosed("load balancer " + lb.ID + " is in ERROR and cannot be restricted, so its floating IP is unbound")
+		p.explainClosed("load balancer " + lb.ID +
+			" is in ERROR and cannot be restricted, so its floating IP is unbound")
 	}
 }
 
@@ -161,7 +163,8 @@ func (p planner) admitted(listener octavia.Listener) []netip.Prefix {
 }
 
 func (p planner) tooWide(listener octavia.Listener) bool {
-	return p.lb.Features.Ranges && p.lb.Exposure.Restricted && !model.Covers(p.lb.Exposure.Ranges, p.admitted(listener)...)
+	return p.lb.Features.Ranges && p.lb.Exposure.Restricted &&
+		!model.Covers(p.lb.Exposure.Ranges, p.admitted(listener)...)
 }
 
 // allowedCIDRs is nil for a Service with no ranges, since some load balancers refuse the field.
@@ -179,7 +182,9 @@ func (p planner) allowedCIDRs() []string {
 // narrow writes nothing but the ranges, so that no other setting can have them refused.
 func (p planner) narrow(listener octavia.Listener) model.Key {
 	slot := model.SlotOf(listener).String()
-	action := model.UpdateListenerAction{ID: listener.ID, Change: octavia.ListenerSettings{AllowedCIDRs: p.allowedCIDRs()}}
+	action := model.UpdateListenerAction{
+		ID: listener.ID, Change: octavia.ListenerSettings{AllowedCIDRs: p.allowedCIDRs()},
+	}
 	return p.add(p.step(model.NarrowListener, slot, action, "narrow the source ranges of listener %s", slot).
 		Restricting(model.Resets))
 }

@@ -111,7 +111,8 @@ func (p planner) refused(key model.Key) bool {
 func (p planner) undone(key model.Key) error {
 	attempt := p.History[key]
 	delay := pause(attempt.Failures)
-	if key.Op == model.CreateListener && model.IsRefusal(attempt.Err) && openstack.KindOf(attempt.Err) != openstack.Quota {
+	if key.Op == model.CreateListener && model.IsRefusal(attempt.Err) &&
+		openstack.KindOf(attempt.Err) != openstack.Quota {
 		delay = refusedListenerDelay
 	}
 	if attempt.Due && p.Now.After(attempt.At.Add(delay)) {
@@ -137,7 +138,9 @@ func (p planner) cleanUp(step model.Step, after ...model.Key) bool {
 func (p planner) cleanUpAll(steps []model.Step, after []model.Key) {
 	var skipped []model.Key
 	for _, step := range steps {
-		needsSkipped := slices.ContainsFunc(step.After, func(key model.Key) bool { return slices.Contains(skipped, key) })
+		needsSkipped := slices.ContainsFunc(step.After, func(key model.Key) bool {
+			return slices.Contains(skipped, key)
+		})
 		if needsSkipped || !p.cleanUp(step, after...) {
 			skipped = append(skipped, step.Key)
 		}

@@ -201,7 +201,9 @@ func (p *planner) planOwnGroupOnVIP() {
 	wanted := vipOpenings(p.Access)
 	stale := p.staleRules(group, wanted)
 
-	onNodes := slices.DeleteFunc(slices.Clone(p.seen.Holders[group.ID]), func(id string) bool { return id == p.VIPPortID })
+	onNodes := slices.DeleteFunc(slices.Clone(p.seen.Holders[group.ID]), func(id string) bool {
+		return id == p.VIPPortID
+	})
 	steps := slices.Concat(ready, p.detach(group, "Nodes", onNodes))
 	steps = append(steps, after(steps, p.addRules(group, model.VIPRule, wanted)...)...)
 	if !p.holds(p.VIPPortID, group.ID) {
