@@ -1,10 +1,12 @@
 package deploy
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/spf13/pflag"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -118,7 +120,8 @@ func TestEachRegionGetsItsOwnNodePods(t *testing.T) {
 	for _, region := range []string{"RegionOne", "east_2"} {
 		var flags []string
 		for _, daemonSet := range daemonSets {
-			if pod := daemonSet.Spec.Template.Spec; fits(t, pod, map[string]string{corev1.LabelTopologyRegion: region}) {
+			pod := daemonSet.Spec.Template.Spec
+			if fits(t, pod, map[string]string{corev1.LabelTopologyRegion: region}) {
 				flags = append(flags, pod.Containers[0].Args...)
 			}
 		}
@@ -127,6 +130,26 @@ func TestEachRegionGetsItsOwnNodePods(t *testing.T) {
 			t.Errorf("a Node in %s runs %s", region, text)
 		}
 	}
+}
+
+func TestVolumeMetadataReachesTheProgramAsWritten(t *testing.T) {
+	want := map[string]string{"team": "a,b", "query": `x="1",y=2`, "claim": "${pvc.name}"}
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	got := flags.StringToString("volume-metadata", nil, "")
+	pod := render(t, cinder, "volumeMetadata: "+asJSON(t, want)).pod(t, "Deployment")
+	check(t, flags.Parse(pod.Containers[0].Args))
+	if !maps.Equal(*got, want) {
+		t.Errorf("got %q", *got)
+	}
+}
+
+func TestAutoscalerIsServedWithItsCertificate(t *testing.T) {
+	r := render(t, manager, ownSecret+
+		"instanceGroups: {enabled: true, autoscaler: {enabled: true, tlsSecret: grpc-tls, port: 9000}}")
+	requireAll(t, "the pod", asJSON(t, r.pod(t, "DaemonSet")), "--autoscaler-address=:9000", `"secretName":"grpc-tls"`,
+		"--autoscaler-tls-dir=/etc/moorline/autoscaler", `"mountPath":"/etc/moorline/autoscaler"`)
+	requireAll(t, "the Service", asJSON(t, only[corev1.Service](t, r, "Service")), "moorline-autoscaler", `"port":9000`)
 }
 
 func TestProbesAndRightsFollowExtraFlags(t *testing.T) {
@@ -165,7 +188,8 @@ secret:
   enabled: true
   create: true
   data:
-    cloud.conf: "\uFEFF[blockstorage]\r\n  rescan-on-resize=true\r\n# password=hunter2\r\n[Global]\r\npassword=hunter2\r\n[Metadata] ; x\r\nsearch-order=configDrive"
+    cloud.conf: "\uFEFF[blockstorage]\r\n  rescan-on-resize=true\r\n# password=hunter2\r\n\
+      [Global]\r\npassword=hunter2\r\n[Metadata] ; x\r\nsearch-order=configDrive"
 csi:
   plugin:
     extraEnv: [{name: HTTPS_PROXY, value: "http://user:hunter2@proxy"}]
