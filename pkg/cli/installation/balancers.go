@@ -38,8 +38,7 @@ type Balancers struct {
 	engine    *loadbalancer.Engine
 }
 
-// Engine returns a new load balancer engine for the cluster, or for one that is gone. Of the
-// Services, only the live ones count.
+// Engine returns a new load balancer engine for the cluster, or for one that is gone.
 func (s *Installation) Engine(cluster ownership.Cluster, isLive func(uid string) bool) *loadbalancer.Engine {
 	return loadbalancer.New(loadbalancer.Options{
 		Client: s.Cloud(), Inventory: s.Inventory(), Config: s.Manager.Config, Cluster: cluster,
