@@ -62,8 +62,8 @@ func (b builder) place(backends []model.Backend) vipLocation {
 		b.Placements = slices.Insert(b.Placements, 0, at)
 	}
 	if b.Exposure.DualStack() {
-		if at.SecondSubnetID = b.subnetOfFamily(vip.networkID, b.Families()[1],
-			netip.Addr{}).ID; at.SecondSubnetID != "" {
+		at.SecondSubnetID = b.subnetOfFamily(vip.networkID, b.Families()[1], netip.Addr{}).ID
+		if at.SecondSubnetID != "" {
 			prefer("single-stack")
 		}
 	}
