@@ -25,7 +25,7 @@ type scenario struct {
 	edit func(f *fixture)
 }
 
-func TestNewService(t *testing.T) {
+func TestGeneratedPlansForANewService(t *testing.T) {
 	checkGolden(t, "new", func(*fixture) {}, []scenario{
 		{"the defaults", func(*fixture) {}},
 		{"internal", func(f *fixture) { f.web.Annotations[annotation.Internal] = "true" }},
@@ -53,7 +53,7 @@ func TestNewService(t *testing.T) {
 	})
 }
 
-func TestEdit(t *testing.T) {
+func TestGeneratedPlansForAnEdit(t *testing.T) {
 	checkGolden(t, "edit", (*fixture).serve, []scenario{
 		{"none", func(*fixture) {}},
 		{"a Node joins", (*fixture).addNode},
@@ -82,7 +82,7 @@ func TestEdit(t *testing.T) {
 	})
 }
 
-func TestRestriction(t *testing.T) {
+func TestGeneratedPlansForARestriction(t *testing.T) {
 	checkGolden(t, "restriction", (*fixture).serve, []scenario{
 		{"ranges", restrict},
 		{"ranges that Octavia refuses", func(f *fixture) {
@@ -102,7 +102,7 @@ func TestRestriction(t *testing.T) {
 	})
 }
 
-func TestOwnership(t *testing.T) {
+func TestGeneratedPlansByOwnership(t *testing.T) {
 	checkGolden(t, "ownership", (*fixture).serve, []scenario{
 		{"format 1", func(f *fixture) {
 			id := model.Identify(f.web, cluster())
