@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 	"github.com/moorline/moorline/tests/framework"
@@ -80,6 +81,21 @@ func TestVolumeOutlivesAFailedBackupWhichIsNotRepeated(t *testing.T) {
 	refusedCSI(t, v.CreateSnapshot, req, codes.Internal, "take another")
 	callCSI(t, v.DeleteSnapshot, csicall.DeleteSnapshot(backup))
 	callCSI(t, v.DeleteVolume, csicall.Delete(id))
+	v.expectNothingLeft()
+}
+
+func TestVolumeBackupRemembersItsEncryption(t *testing.T) {
+	v := newVolumeScene(t, newStage(t))
+	luks := csicall.Class("encryption", contract.LUKS)
+	source := v.create("source", luks)
+	for _, kind := range []string{"snapshot", "backup"} {
+		id := v.readySnapshot(kind, source, "type", kind)
+		refusedCSI(t, v.CreateVolume, csicall.Create(v.named(kind), csicall.FromSnapshot(id)), codes.InvalidArgument,
+			"encryption: luks")
+		callCSI(t, v.DeleteVolume, csicall.Delete(v.create(kind, csicall.FromSnapshot(id), luks)))
+		callCSI(t, v.DeleteSnapshot, csicall.DeleteSnapshot(id))
+	}
+	callCSI(t, v.DeleteVolume, csicall.Delete(source))
 	v.expectNothingLeft()
 }
 

@@ -72,7 +72,7 @@ func (s *Framework) StartProvisioner(controller *Plugin) {
 	binder, err := s.StartControllers(s.t.Context(), "persistentvolume-binder-controller")
 	check(s.t, err)
 	s.track(binder)
-	s.startSidecar(toolbox.CSIProvisioner, controller)
+	s.StartInstalledSidecar(toolbox.CSIProvisioner, controller)
 }
 
 // StartSnapshotter installs the VolumeSnapshot CRDs, and starts the real csi-snapshotter
@@ -81,14 +81,7 @@ func (s *Framework) StartSnapshotter(controller *Plugin) {
 	s.t.Helper()
 	check(s.t, s.InstallSnapshotCRDs(s.t.Context()))
 	s.Run(s.tool(toolbox.SnapshotController), []string{"--kubeconfig=" + s.Kubeconfig})
-	s.startSidecar(toolbox.CSISnapshotter, controller)
-}
-
-func (s *Framework) startSidecar(name string, controller *Plugin) {
-	s.t.Helper()
-	container := s.installed(name, "")
-	s.Run(s.tool(name), withFlags(container.args, "--csi-address="+controller.Socket,
-		"--kubeconfig="+s.kubeconfig(Launch{}, container), "--leader-election-namespace="+metav1.NamespaceSystem))
+	s.StartInstalledSidecar(toolbox.CSISnapshotter, controller)
 }
 
 func (s *Framework) tool(name string) string {

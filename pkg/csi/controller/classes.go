@@ -20,6 +20,7 @@ type storageClass struct {
 	volumeType        string
 	zone              string
 	encrypted         bool
+	encryption        string
 	mkfsOptions       string
 	formatBlankCopy   bool
 	clusterFilesystem bool
@@ -37,10 +38,12 @@ func (c *storageClass) table() setting.Table {
 			"The zone of the volume, which the claim's topology must allow. Without it, the topology chooses."),
 		setting.New("encrypted", boolean(&c.encrypted), "false",
 			"Fail the claim, and leave nothing behind, unless Cinder reports the new volume as encrypted."),
+		setting.New("encryption", setting.OneOf(&c.encryption, contract.LUKS).OrUnset(), "",
+			"[Encrypt the volume on the node](encryption.md), with the passphrase in the node-stage Secret."),
 		setting.New("mkfs-options", mkfsOptions(&c.mkfsOptions), "",
 			"Passed to mkfs when a blank volume is formatted."),
 		setting.New(contract.FormatBlankCopyParameter, boolean(&c.formatBlankCopy), "false",
-			"Format a clone or a restored volume that shows no filesystem. "+
+			"Format a clone or a restored volume that reads as blank. "+
 				"For copies of volumes that were never mounted."),
 		setting.New("cluster-filesystem", boolean(&c.clusterFilesystem), "false",
 			"Allow ReadWriteMany in Filesystem mode. Needs a multiattach type and an `fstype` such as "+
@@ -56,7 +59,7 @@ func (c *storageClass) table() setting.Table {
 func parseStorageClass(ctx context.Context, given map[string]string) (storageClass, error) {
 	class := storageClass{metadata: map[string]string{}, appended: map[string]string{}}
 	err := classKind{protections: []protection{
-		{encryptionWords(), `for encryption by the cloud, name an encrypted "type" and set encrypted: "true"`},
+		{encryptionWords(), `set encryption: luks, or name an encrypted "type" and set encrypted: "true"`},
 		{[]string{"replicat"}, `replication comes with the volume type, so name one that has it in "type"`},
 		{[]string{"backup"}, "backups are taken through a VolumeSnapshotClass with type: backup"},
 	}}.parse(ctx, class.table(), given)

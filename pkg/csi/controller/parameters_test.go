@@ -84,6 +84,7 @@ func TestMisleadingParametersAreRefusedWithTheRemedy(t *testing.T) {
 		{storage, "Availability", "az1", `"availability"`},
 		{storage, "Metadata/team", "shop", `"metadata/team"`},
 		{storage, "Encrypted", "true", `"encrypted"`},
+		{storage, "encryption", "true", "luks"},
 		{storage, "kmsKeyId", "key", `encrypted: "true"`},
 		{storage, "replication-type", "regional", `"type"`},
 		{snapshot, "Type", "backup", `"type"`},

@@ -61,8 +61,9 @@ func (s *Server) parseCreate(
 	wanted = volume.CreateRequest{
 		Name: req.GetName(), MinGiB: least, MaxGiB: most, Zone: class.zone,
 		Type:      cmp.Or(attributes.volumeType, class.volumeType),
-		Encrypted: class.encrypted, Multiattach: slices.ContainsFunc(capabilities, multiNodeWriter),
-		SnapshotID: source.GetSnapshot().GetSnapshotId(), SourceVolumeID: source.GetVolume().GetVolumeId(),
+		Encrypted: class.encrypted, NodeEncryption: class.encryption,
+		Multiattach: slices.ContainsFunc(capabilities, multiNodeWriter),
+		SnapshotID:  source.GetSnapshot().GetSnapshotId(), SourceVolumeID: source.GetVolume().GetVolumeId(),
 	}
 	known := namesIn(req.GetParameters(), req.GetName())
 	if wanted.Description, err = expand(class.description, known); err != nil {
@@ -120,6 +121,9 @@ func volumeContext(class storageClass, wanted volume.CreateRequest) map[string]s
 		if set {
 			entries[key] = contract.True
 		}
+	}
+	if class.encryption != "" {
+		entries[contract.Encryption] = class.encryption
 	}
 	if class.mkfsOptions != "" {
 		entries[contract.MkfsOptions] = class.mkfsOptions

@@ -30,6 +30,27 @@ func TestEncryptedClassNeverYieldsAPlainVolume(t *testing.T) {
 	})
 }
 
+func TestCopyKeepsTheNodeEncryptionOfItsSource(t *testing.T) {
+	each(t, map[string]string{"clone": "", "snapshot": "snapshot", "backup": "backup"}, func(f *fixture, kind string) {
+		from := func(id string) csicall.Option {
+			if kind == "" {
+				return csicall.FromVolume(id)
+			}
+			return csicall.FromSnapshot(f.readySnapshot("of-"+id, id, "type", kind))
+		}
+		luks := csicall.Class("encryption", "LUKS")
+		encrypted, plain := from(f.create("encrypted", luks)), from(f.create("plain"))
+		fails(f, f.CreateVolume, csicall.Create("plain", luks), codes.AlreadyExists, "another encryption")
+		fails(f, f.CreateVolume, csicall.Create("a", plain, luks), codes.InvalidArgument, "plain data")
+		fails(f, f.CreateVolume, csicall.Create("a", encrypted), codes.InvalidArgument, "encryption: luks")
+		f.create("imported", from(f.cloud.AddVolume(fakecloud.VolumeSpec{}).ID), luks)
+		if made := f.provision("a", encrypted, luks); made.GetVolumeContext()[contract.Encryption] != contract.LUKS ||
+			f.volume(made.GetVolumeId()).Metadata[contract.Encryption] != contract.LUKS {
+			f.t.Errorf("created %v", made)
+		}
+	})
+}
+
 func TestReadWriteManyNeedsAMultiattachType(t *testing.T) {
 	shared := csicall.For(csicall.Block(csicall.ReadWriteMany))
 	run(t, fakecloud.Options{}, func(f *fixture) {

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 )
@@ -28,7 +29,7 @@ func (c *snapshotCreation) startBackup(ctx context.Context) (started bool, err e
 	}
 	backup := cinder.NewBackup{
 		Name: c.req.Name, Description: description, VolumeID: c.source.ID, Force: c.req.Force, Zone: c.req.Zone,
-		Metadata: c.withCluster(c.req.Metadata),
+		Metadata: c.metadata(),
 	}
 	backup.Metadata["type"] = "backup"
 	if _, atRisk := sharedImageOwner(backups); atRisk ||
@@ -57,6 +58,7 @@ func (c *snapshotCreation) sendBackup(ctx context.Context, backup cinder.NewBack
 func (c *snapshotCreation) backUpClone(ctx context.Context, backup cinder.NewBackup) error {
 	clone, err := c.Create(ctx, CreateRequest{
 		Name: c.req.Name, MinGiB: 1, SourceVolumeID: c.source.ID, Description: description + " for one backup",
+		NodeEncryption: c.source.Metadata[contract.Encryption],
 	})
 	if err != nil {
 		return fmt.Errorf("cloning volume %s, to protect an older backup on Ceph: %w", c.source.ID, err)

@@ -24,6 +24,8 @@ type CreateRequest struct {
 	Type string
 	// Encrypted and Multiattach are demanded of the type.
 	Encrypted, Multiattach bool
+	// NodeEncryption is the value of contract.Encryption, if the node encrypts the volume.
+	NodeEncryption string
 	// Zone is a volume zone. If it is empty, NodeZones choose one.
 	Zone string
 	// NodeZones are the topology values of the Nodes that may use the volume, the best first.
@@ -188,7 +190,7 @@ func (c *creation) send(ctx context.Context) error {
 	}
 	volume := cinder.NewVolume{
 		Name: c.req.Name, Description: cmp.Or(c.req.Description, description), SizeGiB: c.req.MinGiB, Type: c.req.Type,
-		Metadata: c.withCluster(c.req.Metadata), Hints: c.req.Hints,
+		Metadata: c.ownMetadata(c.req.Metadata, c.req.NodeEncryption), Hints: c.req.Hints,
 	}
 	if !c.req.isCopy() {
 		volume.Metadata[contract.BlankMetadata] = c.req.Name
@@ -276,7 +278,7 @@ func (c *creation) restoreMetadata(ctx context.Context, v cinder.Volume) error {
 			}
 		}
 	}
-	if wanted := c.withCluster(c.req.Metadata); !hasAll(v.Metadata, wanted) {
+	if wanted := c.ownMetadata(c.req.Metadata, c.req.NodeEncryption); !hasAll(v.Metadata, wanted) {
 		return c.cinder.SetVolumeMetadata(ctx, v.ID, wanted)
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 )
@@ -230,12 +231,22 @@ func (c *snapshotCreation) start(ctx context.Context) (started bool, err error) 
 	}
 }
 
+// metadata passes on the volume's encryption. An empty value means that it is not known: an imported
+// volume may be encrypted with no key to say so.
+func (c *snapshotCreation) metadata() map[string]string {
+	all := c.ownMetadata(c.req.Metadata, c.source.Metadata[contract.Encryption])
+	if _, fromDriver := c.source.Metadata[ClusterKey]; !fromDriver {
+		all[contract.Encryption] = c.source.Metadata[contract.Encryption]
+	}
+	return all
+}
+
 func (c *snapshotCreation) sendSnapshot(ctx context.Context) error {
 	klog.FromContext(ctx).V(2).Info("Creating a snapshot", "name", c.req.Name, "volume", c.source.ID)
 	return c.sendCreate(c.op.key, func() (string, error) {
 		made, err := c.cinder.CreateSnapshot(ctx, cinder.NewSnapshot{
 			Name: c.req.Name, Description: description, VolumeID: c.source.ID, Force: c.req.Force,
-			Metadata: c.withCluster(c.req.Metadata),
+			Metadata: c.metadata(),
 		})
 		return made.ID, err
 	})

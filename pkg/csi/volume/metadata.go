@@ -75,10 +75,14 @@ func backupOf(v cinder.Volume) string {
 	return v.BackupID()
 }
 
-func (s *Service) withCluster(metadata map[string]string) map[string]string {
+// ownMetadata adds the driver's keys to those of a new volume, snapshot or backup.
+func (s *Service) ownMetadata(metadata map[string]string, nodeEncryption string) map[string]string {
 	all := map[string]string{}
 	maps.Copy(all, metadata)
 	all[ClusterKey] = s.options.Cluster
+	if nodeEncryption != "" {
+		all[contract.Encryption] = nodeEncryption
+	}
 	return all
 }
 

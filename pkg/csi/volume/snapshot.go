@@ -51,7 +51,7 @@ func ofBackup(b cinder.Backup) Snapshot {
 	}
 	backup := Snapshot{
 		ID: b.ID, VolumeID: b.VolumeID, SizeGiB: b.SizeGiB, Taken: taken.Time, created: b.CreatedAt.Time,
-		backup: true, name: b.Name, description: b.Description, status: b.Status,
+		backup: true, name: b.Name, description: b.Description, status: b.Status, metadata: b.Metadata,
 		snapshotID: b.SnapshotID, failReason: b.FailReason, hasDependents: b.HasDependents,
 		container: b.Container, objects: b.ObjectCount, incremental: b.Incremental,
 	}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"strings"
 
+	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/pkg/openstack/cinder"
 )
 
@@ -14,6 +15,7 @@ import (
 // whose storage the copy comes from, if there is one.
 func (c *creation) applySource(ctx context.Context, volume *cinder.NewVolume) (parentID string, err error) {
 	var sizeGiB int64
+	var metadata map[string]string
 	switch {
 	case c.req.SourceVolumeID != "":
 		source, err := c.follow(ctx, c.op, c.req.SourceVolumeID, func(v cinder.Volume) (bool, error) {
@@ -23,12 +25,13 @@ func (c *creation) applySource(ctx context.Context, volume *cinder.NewVolume) (p
 			return "", err
 		}
 		volume.SourceVolumeID, parentID, sizeGiB = source.ID, source.ID, source.SizeGiB
+		metadata = source.Metadata
 	case c.req.SnapshotID != "":
 		source, err := c.awaitSnapshotSource(ctx)
 		if err != nil {
 			return "", err
 		}
-		sizeGiB = source.SizeGiB
+		sizeGiB, metadata = source.SizeGiB, source.metadata
 		if source.backup {
 			volume.BackupID, volume.Description = source.ID, fromBackup+source.ID
 			if c.req.Description != "" {
@@ -42,7 +45,24 @@ func (c *creation) applySource(ctx context.Context, volume *cinder.NewVolume) (p
 		return "", fail(OutOfRange, "the source has %d GiB, more than the limit of %d GiB", sizeGiB, c.req.MaxGiB)
 	}
 	volume.SizeGiB = max(volume.SizeGiB, sizeGiB)
-	return parentID, nil
+	return parentID, c.checkEncryption(metadata)
+}
+
+// checkEncryption refuses a copy that its class could not open, or would pass off as encrypted. The
+// node decides for a source whose metadata says nothing.
+func (c *creation) checkEncryption(source map[string]string) error {
+	_, fromDriver := source[ClusterKey]
+	switch encryption, hasKey := source[contract.Encryption]; {
+	case encryption == c.req.NodeEncryption:
+		return nil
+	case encryption != "":
+		return fail(Invalid, "the source is encrypted on the node: use a class with encryption: %s and the same Secret",
+			encryption)
+	case fromDriver && !hasKey:
+		return fail(Invalid, "the source has plain data (its metadata lacks %s), and so would its copy: "+
+			"use a class with no encryption, then copy the files to an encrypted claim", contract.Encryption)
+	}
+	return nil
 }
 
 // awaitSnapshotSource also waits out another restore, since a backup serves one at a time.
@@ -80,6 +100,8 @@ func (c *creation) compare(ctx context.Context, v cinder.Volume) error {
 		return differs("another size, %d GiB", v.SizeGiB)
 	case !strings.EqualFold(snapshotID, c.req.SnapshotID) || !strings.EqualFold(v.SourceVolumeID, c.req.SourceVolumeID):
 		return differs("another source, %s", cmp.Or(snapshotID, v.SourceVolumeID, "none"))
+	case !IsCopy(v) && v.Metadata[contract.Encryption] != c.req.NodeEncryption:
+		return differs("another encryption")
 	case !c.suitsZones(v.Zone):
 		return differs("is in another zone, %q", v.Zone)
 	case c.req.Type == "" || c.req.Type == v.Type || c.awaitsRetype(v):

@@ -23,7 +23,7 @@ type Backup struct {
 	FailReason    string `json:"fail_reason"`
 	Incremental   bool   `json:"is_incremental"`
 	HasDependents bool   `json:"has_dependent_backups"`
-	// Metadata is filled in only by Client.Backups, and only from API version 3.43.
+	// Metadata is filled in only by Client.Backup and Client.Backups, and only from API version 3.43.
 	Metadata  map[string]string `json:"metadata"`
 	CreatedAt openstack.Time    `json:"created_at"`
 	// DataTime is the moment that the backup's data is from.
@@ -62,7 +62,11 @@ func (c *Client) CreateBackup(ctx context.Context, backup NewBackup) (string, er
 
 // Backup reads one backup.
 func (c *Client) Backup(ctx context.Context, id string) (Backup, error) {
-	return openstack.Fetch[Backup](ctx, c.cloud, request("backup_get", http.MethodGet, "backups", id), "backup")
+	req := request("backup_get", http.MethodGet, "backups", id)
+	if err := c.require(ctx, &req, versionBackupMetadata, "backup metadata"); err != nil && !errors.Is(err, ErrTooOld) {
+		return Backup{}, err
+	}
+	return openstack.Fetch[Backup](ctx, c.cloud, req, "backup")
 }
 
 // Backups lists every backup of the project.
