@@ -144,6 +144,6 @@ func TestAttachments(t *testing.T) {
 			s.awaitVolume(shared, "in-use")
 		}
 		n.want(204, "DELETE servers/%s", first)
-		c.await("volumes/"+shared, "volume.attachments.0.server_id", second).has("volume.attachments.#", "1")
+		c.await("volumes/"+shared, "volume.attachments.#", "1").has("volume.attachments.0.server_id", second)
 	})
 }
