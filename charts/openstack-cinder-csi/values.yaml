@@ -65,6 +65,7 @@ csi:
       # Empty means the chart's appVersion.
       tag: ""
       pullPolicy: IfNotPresent
+    # Give a memory limit of at least 128Mi: opening an encrypted volume takes 32 MiB for a moment.
     resources:
       requests: {cpu: 20m, memory: 64Mi}
     # For both the controller and the nodes.

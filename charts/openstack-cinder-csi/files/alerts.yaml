@@ -11,7 +11,9 @@ groups:
           description: Read the pod's log. A bad cloud.conf stops it at start.
       - alert: MoorlineVolumeCallsFailing
         expr: >-
-          sum by (method) (rate(moorline_csi_operation_duration_seconds_count{job="cinder-csi-plugin", code!~"OK|Aborted|NotFound"}[10m])) > 0
+          sum by (method) (
+          rate(moorline_csi_operation_duration_seconds_count{job="cinder-csi-plugin",
+          code!~"OK|Aborted|NotFound"}[10m])) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -44,7 +46,8 @@ groups:
           description: It runs on the last good one, which a restart would lose. Its log names the cause.
       - alert: MoorlineVolumeCredentialExpiring
         expr: >-
-          min by (credential) (moorline_credentials_expiry_timestamp_seconds{job="cinder-csi-plugin"}) - time() < 14 * 86400
+          min by (credential) (moorline_credentials_expiry_timestamp_seconds{job="cinder-csi-plugin"})
+          - time() < 14 * 86400
         for: 10m
         labels: {severity: warning}
         annotations:

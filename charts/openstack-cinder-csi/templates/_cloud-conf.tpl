@@ -35,7 +35,8 @@ Users' mounts, files on hosts and ca-file settings name either.
 {{/* csi.plugin.volumeMounts as a JSON list, with cloud.conf's volume also at /etc/kubernetes if that is free. */}}
 {{- define "csi.controllerMounts" -}}
 {{- $mounts := .Values.csi.plugin.volumeMounts }}
-{{- if and (or .Values.secret.enabled .Values.secret.hostMount) (not (include "csi.mountsInto" (list $mounts "/etc/kubernetes"))) }}
+{{- if and (or .Values.secret.enabled .Values.secret.hostMount)
+  (not (include "csi.mountsInto" (list $mounts "/etc/kubernetes"))) }}
   {{- $mounts = append $mounts (dict "name" "cloud-config" "mountPath" "/etc/kubernetes" "readOnly" true) }}
 {{- end }}
 {{- toJson $mounts }}

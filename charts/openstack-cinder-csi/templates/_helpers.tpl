@@ -39,7 +39,8 @@ metadata:
 {{- $values := get .root.Values.csi.plugin .part }}
 {{- $container := dict "kubectl.kubernetes.io/default-container" "cinder-csi-plugin" -}}
 labels:
-  {{- merge (include "csi.selector" . | fromYaml) $values.podLabels (include "csi.labels" .root | fromYaml) | toYaml | nindent 2 }}
+  {{- merge (include "csi.selector" . | fromYaml) $values.podLabels (include "csi.labels" .root | fromYaml) | toYaml
+    | nindent 2 }}
 annotations:
   {{- merge (dict) $values.podAnnotations .root.Values.commonAnnotations $container | toYaml | nindent 2 }}
 {{- end }}
@@ -94,7 +95,8 @@ imagePullPolicy: {{ .values.image.pullPolicy }}
 {{- range . }}
   {{- $arg := regexReplaceAll `\s*HonorPVReclaimPolicy\s*=\s*(?i:true|t|1)\b,?` . "" }}
   {{- if contains "HonorPVReclaimPolicy" $arg }}
-  {{- fail "csi.provisioner.extraArgs turns off HonorPVReclaimPolicy, which this provisioner cannot do: remove that gate" }}
+  {{- fail (print "csi.provisioner.extraArgs turns off HonorPVReclaimPolicy, which this "
+    "provisioner cannot do: remove that gate") }}
   {{- end }}
   {{- $args = append $args $arg }}
 {{- end }}
@@ -105,7 +107,8 @@ imagePullPolicy: {{ .values.image.pullPolicy }}
 {{- define "csi.probes" -}}
 {{- $get := dict "path" "/healthz" "port" 9808 }}
 {{- with .host }}{{ $_ := set $get "host" . }}{{ end }}
-{{- $timing := pick .root.Values.csi.livenessprobe "failureThreshold" "initialDelaySeconds" "timeoutSeconds" "periodSeconds" }}
+{{- $timing := pick .root.Values.csi.livenessprobe "failureThreshold" "initialDelaySeconds" "timeoutSeconds"
+  "periodSeconds" }}
 {{- $readiness := dict "httpGet" $get "timeoutSeconds" $timing.timeoutSeconds }}
 {{- dict "livenessProbe" (set $timing "httpGet" $get) "readinessProbe" $readiness | toYaml }}
 {{- end }}
@@ -113,6 +116,8 @@ imagePullPolicy: {{ .values.image.pullPolicy }}
 {{/* A map as JSON, with every value as text: YAML and --set give true and 1 other types. */}}
 {{- define "csi.parameters" -}}
 {{- $texts := dict }}
-{{- range $key, $value := . }}{{ $_ := set $texts $key (kindIs "string" $value | ternary $value (toJson $value)) }}{{ end }}
+{{- range $key, $value := . }}
+  {{- $_ := set $texts $key (kindIs "string" $value | ternary $value (toJson $value)) }}
+{{- end }}
 {{- toJson $texts }}
 {{- end }}

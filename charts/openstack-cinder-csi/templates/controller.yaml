@@ -19,10 +19,12 @@
 {{- end }}
 {{- $extraArgs := include "moorline.args" (list . $plugin.extraArgs $values.extraArgs) | fromJsonArray }}
 {{- $config := printf "%s/%s" (include "csi.configFolder" .) .Values.secret.filename }}
-{{- $env := include "moorline.env" (list (dict "CLOUD_CONFIG" $config "CLUSTER_NAME" .Values.clusterID) $plugin.extraEnv) }}
+{{- $env := include "moorline.env"
+  (list (dict "CLOUD_CONFIG" $config "CLUSTER_NAME" .Values.clusterID) $plugin.extraEnv) }}
 
 {{- /* A file on the host is often readable by root alone. */}}
-{{- $nonRoot := or .Values.secret.enabled $values.podSecurityContext.runAsNonRoot $values.securityContext.runAsNonRoot }}
+{{- $nonRoot := or .Values.secret.enabled $values.podSecurityContext.runAsNonRoot
+  $values.securityContext.runAsNonRoot }}
 {{- $podSecurity := mergeOverwrite (dict "runAsUser" (not $nonRoot | ternary 0 65532)) $values.podSecurityContext }}
 
 {{- /* Topology is always named, because provisioners before version 5 have it off. */}}
@@ -48,7 +50,8 @@ kind: Deployment
 spec:
   replicas: {{ $values.replicas }}
   strategy:
-    {{- eq $values.strategy.type "Recreate" | ternary (pick $values.strategy "type") $values.strategy | toYaml | nindent 4 }}
+    {{- eq $values.strategy.type "Recreate" | ternary (pick $values.strategy "type") $values.strategy | toYaml
+      | nindent 4 }}
   selector:
     matchLabels:
       {{- include "csi.selector" $workload | nindent 6 }}
@@ -61,7 +64,8 @@ spec:
       securityContext:
         {{- toYaml $podSecurity | nindent 8 }}
       containers:
-        - {{ include "csi.container" (dict "root" . "name" "cinder-csi-plugin" "values" $plugin "args" $args "extraArgs" $extraArgs
+        - {{ include "csi.container" (dict "root" . "name" "cinder-csi-plugin" "values" $plugin "args" $args
+            "extraArgs" $extraArgs
             "env" (fromJsonArray $env) "securityContext" $values.securityContext) | indent 10 | trim }}
           {{- if $serveMetrics }}
           ports:

@@ -3,7 +3,8 @@
 {{- if .Values.csi.plugin.podMonitor.enabled }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
-{{ include "csi.metadata" (dict "root" . "name" $name "namespace" .Release.Namespace "labels" .Values.csi.plugin.podMonitor.additionalLabels) }}
+{{ include "csi.metadata" (dict "root" . "name" $name "namespace" .Release.Namespace
+  "labels" .Values.csi.plugin.podMonitor.additionalLabels) }}
 spec:
   selector:
     matchLabels:
@@ -18,7 +19,8 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-{{ include "csi.metadata" (dict "root" . "name" $name "namespace" .Release.Namespace "labels" .Values.prometheusRule.additionalLabels) }}
+{{ include "csi.metadata" (dict "root" . "name" $name "namespace" .Release.Namespace
+  "labels" .Values.prometheusRule.additionalLabels) }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
@@ -26,7 +28,8 @@ spec:
 ---
 apiVersion: v1
 kind: ConfigMap
-{{ include "csi.metadata" (dict "root" . "name" (print $name "-dashboard") "namespace" .Release.Namespace "labels" .Values.dashboard.labels) }}
+{{ include "csi.metadata" (dict "root" . "name" (print $name "-dashboard") "namespace" .Release.Namespace
+  "labels" .Values.dashboard.labels) }}
 data:
   moorline-cinder-csi.json: |
     {{- .Files.Get "files/dashboard.json" | nindent 4 }}

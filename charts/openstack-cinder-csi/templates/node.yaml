@@ -12,7 +12,8 @@
   {{- if and $needed (not (contains (printf `"name":%q` .name) $given)) }}{{ $env = prepend $env . }}{{ end }}
 {{- end }}
 
-{{- $registrarArgs := list (printf "--kubelet-registration-path=%s/plugins/cinder.csi.openstack.org/csi.sock" $kubelet) }}
+{{- $registrarArgs := list (printf "--kubelet-registration-path=%s/plugins/cinder.csi.openstack.org/csi.sock"
+  $kubelet) }}
 {{- $registrarMounts := list (dict "name" "registration-dir" "mountPath" "/registration") }}
 apiVersion: v1
 kind: ConfigMap
@@ -27,7 +28,8 @@ data:
 ---
 apiVersion: apps/v1
 kind: DaemonSet
-{{ include "csi.metadata" (dict "root" $ "name" (include "csi.workloadName" $workload) "namespace" $.Release.Namespace) }}
+{{ include "csi.metadata" (dict "root" $ "name" (include "csi.workloadName" $workload)
+  "namespace" $.Release.Namespace) }}
 spec:
   selector:
     matchLabels:
@@ -46,7 +48,8 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
       containers:
-        - {{ include "csi.container" (dict "root" $ "name" "cinder-csi-plugin" "values" $plugin "args" $args "extraArgs" $extraArgs
+        - {{ include "csi.container" (dict "root" $ "name" "cinder-csi-plugin" "values" $plugin "args" $args
+            "extraArgs" $extraArgs
             "env" $env "securityContext" (dict "privileged" true)) | indent 10 | trim }}
           {{- include "csi.probes" (dict "root" $ "host" "127.0.0.1") | nindent 10 }}
           volumeMounts:

@@ -1,9 +1,11 @@
-{{- $subjects := dict "subjects" (list (dict "kind" "ServiceAccount" "name" "csi-cinder-controller-sa" "namespace" .Release.Namespace)) | toYaml }}
+{{- $subjects := dict "subjects"
+  (list (dict "kind" "ServiceAccount" "name" "csi-cinder-controller-sa" "namespace" .Release.Namespace)) | toYaml }}
 {{- $sidecars := .Files.Get "files/rules.yaml" | fromYaml }}
 {{- if not .Values.csi.snapshotter.enabled }}{{ $sidecars = omit $sidecars "snapshotter" }}{{ end }}
 {{- /* The resizer watches Pods only if this flag, which we turn off, is turned on again. */}}
 {{- if contains "handle-volume-inuse-error" (toString .Values.csi.resizer.extraArgs) }}
-{{- $_ := set $sidecars "resizer" (append $sidecars.resizer (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "list" "watch"))) }}
+{{- $_ := set $sidecars "resizer"
+  (append $sidecars.resizer (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "list" "watch"))) }}
 {{- end }}
 apiVersion: v1
 kind: ServiceAccount

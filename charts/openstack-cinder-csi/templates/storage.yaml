@@ -22,8 +22,11 @@ spec:
 {{- $parameters := include "csi.parameters" $class.parameters | fromJson }}
 {{- $live := lookup "storage.k8s.io/v1" "StorageClass" "" $name }}
 {{- $mode := $class.volumeBindingMode | default $live.volumeBindingMode | default "WaitForFirstConsumer" }}
-{{- if and $live (or (ne $mode $live.volumeBindingMode) (not (deepEqual $parameters ($live.parameters | default dict)))) }}
-{{- fail (printf "storageClass.%s changes volumeBindingMode or parameters, which Kubernetes does not allow: first run kubectl delete storageclass %s, which leaves its volumes alone" $policy $name) }}
+{{- if and $live (or (ne $mode $live.volumeBindingMode)
+  (not (deepEqual $parameters ($live.parameters | default dict)))) }}
+{{- fail (printf (print "storageClass.%s changes volumeBindingMode or parameters, which Kubernetes does not allow: "
+  "first run kubectl delete storageclass %s, which leaves its volumes alone")
+  $policy $name) }}
 {{- end }}
 {{- $annotations := $class.isDefault | ternary (dict "storageclass.kubernetes.io/is-default-class" "true") dict }}
 ---

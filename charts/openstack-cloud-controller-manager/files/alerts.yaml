@@ -19,7 +19,8 @@ groups:
           description: Run kubectl openstack status, or read the Service's Events.
       - alert: MoorlineDeletionLimitReached
         expr: >-
-          sum(increase(moorline_loadbalancer_held_total{job="openstack-cloud-controller-manager", brake="deletion_limit"}[15m])) > 0
+          sum(increase(moorline_loadbalancer_held_total{job="openstack-cloud-controller-manager",
+          brake="deletion_limit"}[15m])) > 0
         for: 1m
         labels: {severity: warning}
         annotations:
@@ -44,7 +45,8 @@ groups:
           description: Run kubectl openstack doctor.
       - alert: MoorlineManagerThrottled
         expr: >-
-          sum(rate(moorline_openstack_throttled_total{job="openstack-cloud-controller-manager", reason="cloud"}[10m])) > 0
+          sum(rate(moorline_openstack_throttled_total{job="openstack-cloud-controller-manager",
+          reason="cloud"}[10m])) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -60,7 +62,8 @@ groups:
           description: It runs on the last good one, which a restart would lose. Its log names the cause.
       - alert: MoorlineManagerCredentialExpiring
         expr: >-
-          min by (credential) (moorline_credentials_expiry_timestamp_seconds{job="openstack-cloud-controller-manager"}) - time() < 14 * 86400
+          min by (credential) (moorline_credentials_expiry_timestamp_seconds{job="openstack-cloud-controller-manager"})
+          - time() < 14 * 86400
         for: 10m
         labels: {severity: warning}
         annotations:

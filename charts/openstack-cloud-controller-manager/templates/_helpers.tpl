@@ -74,7 +74,8 @@ and k3s give it "true". A selector cannot match both, so an empty value becomes 
   {{- $nodeAffinity := $affinity.nodeAffinity | default dict }}
   {{- $terms := (get $nodeAffinity $field | default dict).nodeSelectorTerms | default (list dict) }}
   {{- range $terms }}
-    {{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) (dict "key" $label "operator" "Exists")) }}
+    {{- $_ := set . "matchExpressions"
+      (append (.matchExpressions | default list) (dict "key" $label "operator" "Exists")) }}
   {{- end }}
   {{- $_ := set $affinity "nodeAffinity" (set $nodeAffinity $field (dict "nodeSelectorTerms" $terms)) }}
 {{- end }}
@@ -85,7 +86,10 @@ and k3s give it "true". A selector cannot match both, so an empty value becomes 
 {{- end }}
 {{- end }}
 
-{{/* With --use-service-account-credentials our controllers use a fixed account in kube-system, wherever the pod runs. */}}
+{{/*
+With --use-service-account-credentials our controllers use a fixed account in kube-system, wherever
+the pod runs.
+*/}}
 {{- define "ccm.subjects" -}}
 {{- $accounts := list (list .Release.Namespace .Values.serviceAccountName) }}
 {{- if include "ccm.isOn" (list . "use-service-account-credentials") }}

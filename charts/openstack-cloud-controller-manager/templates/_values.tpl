@@ -19,7 +19,8 @@ Templates cannot read values.yaml, so files/defaults.json is generated from it.
   {{- if kindIs "bool" $default }}{{ $value = eq (toString $value) "true" }}
   {{- else if kindIs "map" $default }}{{ $value = $value | default dict }}
   {{- else if kindIs "slice" $default }}{{ $value = $value | default list }}
-  {{- else if kindIs "float64" $default }}{{ if has (toString $value) (list "" "<nil>") }}{{ $value = $default }}{{ end }}
+  {{- else if kindIs "float64" $default }}
+    {{- if has (toString $value) (list "" "<nil>") }}{{ $value = $default }}{{ end }}
   {{- else if kindIs "invalid" $value }}{{ $value = "" }}
   {{- /* JSON spells numbers out, where toString would give 1e+06. */}}
   {{- else if and (kindIs "string" $default) (not (kindIs "string" $value)) }}{{ $value = toJson $value }}
@@ -76,7 +77,9 @@ it, or end with it. Takes a list of the key, the defaults beside it, and their p
 {{- $pattern := printf "^(%s)$" (join "|" $edits) }}
 {{- $found := list }}
 {{- range $name := include "moorline.valueNames" (list (index . 1) "") | splitList "\n" | compact }}
-  {{- if regexMatch $pattern (lower $name | replace "." "") }}{{ $found = append $found (print (last $) $name) }}{{ end }}
+  {{- if regexMatch $pattern (lower $name | replace "." "") }}
+    {{- $found = append $found (print (last $) $name) }}
+  {{- end }}
 {{- end }}
 {{- join " or " $found }}
 {{- end }}
@@ -122,7 +125,10 @@ Takes root, args (as in values), env, name and default.
 {{- $value }}
 {{- end }}
 
-{{/* Our variables, unless the user sets them, and then the user's, as a JSON list. Takes a list of a map and a list. */}}
+{{/*
+Our variables, unless the user sets them, and then the user's, as a JSON list. Takes a list of a map
+and a list.
+*/}}
 {{- define "moorline.env" -}}
 {{- $ours := deepCopy (first .) }}
 {{- range last . }}{{ $_ := unset $ours .name }}{{ end }}
@@ -155,7 +161,8 @@ the defaults that Kubernetes would refuse beside them.
 {{/* A quantity such as 50m or 64Mi as a plain number. */}}
 {{- define "moorline.quantity" -}}
 {{- $number := regexFind "^[0-9.]+([eE][+-]?[0-9]+)?" (toString .) }}
-{{- $units := dict "m" 1e-3 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
+{{- $units := dict "m" 1e-3 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12
+  "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
 {{- mulf $number (get $units (trimPrefix $number (toString .)) | default 1) }}
 {{- end }}
 
@@ -166,7 +173,8 @@ still mount. One without the keep policy is rendered once more, with that policy
 {{- define "moorline.keptSecret" -}}
 {{- $live := lookup "v1" "Secret" .Release.Namespace .Values.secret.name }}
 {{- $annotations := dig "metadata" "annotations" dict $live }}
-{{- if and (eq (get $annotations "meta.helm.sh/release-name") .Release.Name) (not (get $annotations "helm.sh/resource-policy")) }}
+{{- if and (eq (get $annotations "meta.helm.sh/release-name") .Release.Name)
+  (not (get $annotations "helm.sh/resource-policy")) }}
 apiVersion: v1
 kind: Secret
 metadata:

@@ -6,7 +6,9 @@
 {{- range (lookup "moorline.io/v1alpha1" "InstanceGroup" "" "").items }}
   {{- $secret := .spec.userDataSecret }}
   {{- if and $secret (lookup "v1" "Secret" "kube-system" $secret) (not (lookup "v1" "Secret" $namespace $secret)) }}
-  {{- fail (printf "InstanceGroup %s uses the Secret kube-system/%s, but user data is read from the namespace %s: copy the Secret there, or set instanceGroups.userDataNamespace=kube-system" .metadata.name $secret $namespace) }}
+  {{- fail (printf (print "InstanceGroup %s uses the Secret kube-system/%s, but user data is read from the namespace "
+    "%s: copy the Secret there, or set instanceGroups.userDataNamespace=kube-system")
+    .metadata.name $secret $namespace) }}
   {{- end }}
 {{- end }}
 {{- end }}

@@ -22,7 +22,8 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-{{ include "ccm.metadata" (dict "root" . "namespace" .Release.Namespace "labels" .Values.serviceMonitor.additionalLabels) }}
+{{ include "ccm.metadata" (dict "root" . "namespace" .Release.Namespace
+  "labels" .Values.serviceMonitor.additionalLabels) }}
 spec:
   selector:
     matchLabels:
@@ -42,7 +43,8 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-{{ include "ccm.metadata" (dict "root" . "namespace" .Release.Namespace "labels" .Values.prometheusRule.additionalLabels) }}
+{{ include "ccm.metadata" (dict "root" . "namespace" .Release.Namespace
+  "labels" .Values.prometheusRule.additionalLabels) }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 {{- end }}
@@ -50,7 +52,8 @@ spec:
 ---
 apiVersion: v1
 kind: ConfigMap
-{{ include "ccm.metadata" (dict "root" . "name" (print (include "ccm.name" .) "-dashboard") "namespace" .Release.Namespace "labels" .Values.dashboard.labels) }}
+{{ include "ccm.metadata" (dict "root" . "name" (print (include "ccm.name" .) "-dashboard")
+  "namespace" .Release.Namespace "labels" .Values.dashboard.labels) }}
 data:
   moorline-controller-manager.json: |
     {{- .Files.Get "files/dashboard.json" | nindent 4 }}

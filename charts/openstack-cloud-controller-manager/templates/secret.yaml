@@ -2,8 +2,9 @@
 {{- $conf := .Values.cloudConfigContents | default (include "ccm.cloudConf" .) }}
 {{- /* Values with no login would replace the credentials in the Secret by nothing. */}}
 {{- if not (or .Values.cloudConfigContents .Values.cloudsYaml .Values.cloudConfig.global) }}
-{{- fail (print "no cloud is configured: use --set-file cloudsYaml=clouds.yaml, cloudConfig.global or cloudConfigContents, "
-  "or secret.create=false for a Secret of your own. To keep an installed release's values, add --reset-then-reuse-values") }}
+{{- fail (print "no cloud is configured: use --set-file cloudsYaml=clouds.yaml, "
+  "cloudConfig.global or cloudConfigContents, or secret.create=false for a Secret of your own. "
+  "To keep an installed release's values, add --reset-then-reuse-values") }}
 {{- end }}
 apiVersion: v1
 kind: Secret

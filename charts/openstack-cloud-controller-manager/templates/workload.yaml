@@ -20,7 +20,8 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "ccm.selector" . | fromYaml) .Values.podLabels (include "ccm.labels" . | fromYaml) | toYaml | nindent 8 }}
+        {{- merge (include "ccm.selector" . | fromYaml) .Values.podLabels (include "ccm.labels" . | fromYaml) | toYaml
+          | nindent 8 }}
       {{- with merge (dict) .Values.podAnnotations .Values.commonAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -64,7 +65,9 @@ spec:
             {{- with include "moorline.args" (list . .Values.controllerExtraArgs) | fromJsonArray }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-            {{- /* The user's list replaces the default one, and the probes carry no token. A repeated flag adds to it. */}}
+            {{- /*
+            The user's list replaces the default one, and the probes carry no token. A repeated flag adds to it.
+            */}}
             {{- if ne (include "ccm.flag" (list . "authorization-always-allow-paths" "unset")) "unset" }}
             - --authorization-always-allow-paths=/healthz
             {{- end }}
@@ -77,7 +80,8 @@ spec:
             - name: http
               containerPort: {{ $port }}
           {{- end }}
-          {{- range $field, $timing := dict "livenessProbe" "periodSeconds: 20\nfailureThreshold: 6" "readinessProbe" "periodSeconds: 10" }}
+          {{- range $field, $timing := dict "livenessProbe" "periodSeconds: 20\nfailureThreshold: 6"
+            "readinessProbe" "periodSeconds: 10" }}
           {{- with get $.Values $field }}
           {{- dict $field . | toYaml | nindent 10 }}
           {{- else }}

@@ -28,4 +28,5 @@ csi:
   plugin:
     httpEndpoint: {enabled: true, port: 8081}
     controllerPlugin: {replicas: 2, strategy: {type: Recreate}, extraArgs: {}, podSecurityContext: {}}
-    nodePlugin: {kubeletDir: /var/lib/k0s/kubelet, dnsPolicy: ClusterFirstWithHostNet, securityContext: {privileged: true}}
+    nodePlugin: {kubeletDir: /var/lib/k0s/kubelet, dnsPolicy: ClusterFirstWithHostNet,
+      securityContext: {privileged: true}}

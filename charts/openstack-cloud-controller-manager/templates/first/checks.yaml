@@ -13,22 +13,30 @@
 {{- end }}
 {{- if not (and .Values.secret.enabled .Values.secret.create) }}
   {{- $unused := $sections }}
-  {{- range list "cloudsYaml" "cloudConfigContents" }}{{ if get $.Values . }}{{ $unused = append $unused . }}{{ end }}{{ end }}
+  {{- range list "cloudsYaml" "cloudConfigContents" }}
+    {{- if get $.Values . }}{{ $unused = append $unused . }}{{ end }}
+  {{- end }}
   {{- with $unused }}
-  {{- fail (printf "%s would be ignored, because the chart makes no Secret: remove it, or set secret.create and secret.enabled to true" (join ", " .)) }}
+  {{- fail (printf (print "%s would be ignored, because the chart makes no Secret: remove it, or set "
+    "secret.create and secret.enabled to true")
+    (join ", " .)) }}
   {{- end }}
 {{- else if .Values.cloudConfigContents }}
   {{- with $sections }}
-  {{- fail (printf "%s would be ignored, because cloudConfigContents is the whole of cloud.conf: move it there" (join ", " .)) }}
+  {{- fail (printf (print "%s would be ignored, because cloudConfigContents is the whole "
+    "of cloud.conf: move it there")
+    (join ", " .)) }}
   {{- end }}
   {{- if and .Values.cloudsYaml (not (regexMatch `(?im)^\s*use-clouds\b` .Values.cloudConfigContents)) }}
-  {{- fail "cloudsYaml would be ignored: add use-clouds = true and clouds-file = /etc/config/clouds.yaml to [Global] in cloudConfigContents" }}
+  {{- fail (print "cloudsYaml would be ignored: add use-clouds = true and clouds-file = "
+    "/etc/config/clouds.yaml to [Global] in cloudConfigContents") }}
   {{- end }}
 {{- end }}
 
 {{- $named := get (.Values.cloudConfig.instanceGroups | default dict) "user-data-namespace" }}
 {{- if and $named (ne $named .Values.instanceGroups.userDataNamespace) }}
-{{- fail "cloudConfig.instanceGroups.user-data-namespace would be ignored: set instanceGroups.userDataNamespace instead" }}
+{{- fail (print "cloudConfig.instanceGroups.user-data-namespace would be ignored: set "
+  "instanceGroups.userDataNamespace instead") }}
 {{- end }}
 
 {{- if .Values.instanceGroups.autoscaler.enabled }}
@@ -40,7 +48,10 @@
   {{- end }}
 {{- end }}
 
-{{- /* Early charts of cloud-provider-openstack had no default selector, so ours may match no Node of such a cluster. */}}
+{{- /*
+Early charts of cloud-provider-openstack had no default selector, so ours may match no Node of such
+a cluster.
+*/}}
 {{- $previous := lookup "apps/v1" "DaemonSet" .Release.Namespace (include "ccm.name" .) }}
 {{- $label := "node-role.kubernetes.io/control-plane" }}
 {{- if and (dig "spec" "template" "metadata" "labels" "heritage" "" $previous) (hasKey .Values.nodeSelector $label) }}
@@ -55,6 +66,8 @@
     {{- $fits = or $fits $matches }}
   {{- end }}
   {{- if not $fits }}
-  {{- fail (printf "no Node matches nodeSelector %s, so no pod would run: to drop the default, set its key %s to null" (toJson .Values.nodeSelector) $label) }}
+  {{- fail (printf (print "no Node matches nodeSelector %s, so no pod would run: to drop the "
+    "default, set its key %s to null")
+    (toJson .Values.nodeSelector) $label) }}
   {{- end }}
 {{- end }}

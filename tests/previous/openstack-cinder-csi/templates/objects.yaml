@@ -37,7 +37,8 @@ spec:
       hostNetwork: {{ eq $part "node" }}
       containers:
         - name: cinder-csi-plugin
-          image: {{ $.Values.csi.plugin.image.repository }}:{{ $.Values.csi.plugin.image.tag | default $.Chart.AppVersion }}
+          image: {{ $.Values.csi.plugin.image.repository }}:{{ $.Values.csi.plugin.image.tag | default
+            $.Chart.AppVersion }}
           args:
             - /bin/cinder-csi-plugin
             - -v=2
@@ -66,7 +67,8 @@ spec:
         {{- if eq $part "controller" }}
         - name: csi-provisioner
           image: registry.k8s.io/sig-storage/csi-provisioner:v5.3.0
-          args: [--csi-address=/csi/csi.sock, --timeout=3m, --leader-election=true, --default-fstype=ext4, --feature-gates=Topology=true, --extra-create-metadata]
+          args: [--csi-address=/csi/csi.sock, --timeout=3m, --leader-election=true, --default-fstype=ext4,
+            --feature-gates=Topology=true, --extra-create-metadata]
         - name: csi-snapshotter
           image: registry.k8s.io/sig-storage/csi-snapshotter:v8.4.0
           args: [--csi-address=/csi/csi.sock, --timeout=3m, --leader-election=true]

@@ -1,7 +1,10 @@
 {{- $read := list "get" "list" "watch" }}
 {{- $write := list "get" "list" "watch" "create" "update" "patch" "delete" }}
 {{- $common := dict "/events" (list "list" "watch" "create" "update" "patch") "coordination.k8s.io/leases" $write }}
-{{- /* By group/resource. The real role may only get and list VolumeSnapshots, but the tests run a newer provisioner. */}}
+{{- /*
+By group/resource. The real role may only get and list VolumeSnapshots, but the tests run a newer
+provisioner.
+*/}}
 {{- $roles := dict
   "provisioner" (dict "/persistentvolumes" (concat $read (list "create" "delete" "patch"))
     "/persistentvolumeclaims" (append $read "update") "/nodes" $read
@@ -10,7 +13,8 @@
     "snapshot.storage.k8s.io/volumesnapshotcontents" (list "get" "list"))
   "attacher" (dict "/persistentvolumes" (append $read "patch") "storage.k8s.io/csinodes" $read
     "storage.k8s.io/volumeattachments" (append $read "patch") "storage.k8s.io/volumeattachments/status" (list "patch"))
-  "snapshotter" (dict "snapshot.storage.k8s.io/volumesnapshotclasses" $read "snapshot.storage.k8s.io/volumesnapshotcontents" $write
+  "snapshotter" (dict "snapshot.storage.k8s.io/volumesnapshotclasses" $read
+    "snapshot.storage.k8s.io/volumesnapshotcontents" $write
     "snapshot.storage.k8s.io/volumesnapshotcontents/status" (list "update" "patch"))
   "resizer" (dict "/persistentvolumes" (append $read "patch") "/persistentvolumeclaims" $read "/pods" $read
     "/persistentvolumeclaims/status" (list "patch"))
@@ -38,5 +42,7 @@ kind: ClusterRoleBinding
 metadata: {name: csi-{{ $name }}-binding}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: csi-{{ $name }}-role}
 subjects:
-  - {kind: ServiceAccount, name: csi-cinder-{{ $node | ternary "node" "controller" }}-sa, namespace: {{ $.Release.Namespace }}}
+  - kind: ServiceAccount
+    name: csi-cinder-{{ $node | ternary "node" "controller" }}-sa
+    namespace: {{ $.Release.Namespace }}
 {{- end }}
