@@ -161,9 +161,7 @@ func (r *reader) find(ctx context.Context, service *model.Service, shared map[st
 	if err := r.findByID(ctx, service, r.maxAge, shared); err != nil || service.Paused {
 		return err
 	}
-	age := r.began.Sub(r.knownOf(uid).searched)
-	if r.request.Trigger == model.Refresh || age > editAge ||
-		len(found.Balancers) == 0 && (age > briefAge || r.request.Trigger != model.Continue) {
+	if r.mustSearch(service) {
 		listed, err := r.octavia.LoadBalancers(ctx, octavia.Filter{Tag: service.Owner.Tag()})
 		if err != nil {
 			return err
@@ -189,6 +187,20 @@ func (r *reader) find(ctx context.Context, service *model.Service, shared map[st
 		return r.findByName(ctx, service, shared)
 	}
 	return nil
+}
+
+// mustSearch reports whether to list by the Service's mark. A job that has found its load balancer does
+// not search again however long it takes, or a slow cloud would be asked more than a quick one.
+func (r *reader) mustSearch(service *model.Service) bool {
+	searched, continues := r.knownOf(service.Owner.UID).searched, r.request.Trigger == model.Continue
+	switch age := r.began.Sub(searched); {
+	case r.request.Trigger == model.Refresh || searched.IsZero():
+		return true
+	case len(r.found(service).Balancers) == 0:
+		return !continues || age > briefAge
+	default:
+		return !continues && age > editAge
+	}
 }
 
 // findByID adds the load balancers that the Service names or is known to have marked. shared holds
