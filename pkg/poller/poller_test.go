@@ -75,7 +75,7 @@ func TestRequests(t *testing.T) {
 		"several share a list":              {&source{}, resources, 1, 0},
 		"what the list lacks is read by ID": {&source{}, resources + 2, 1, 2},
 		"a failed list spoils no read":      {&source{listErr: errors.New("down")}, resources, 1, resources},
-		"a slow cloud gets one more read":   {&source{listTime: time.Minute, getTime: 9 * time.Second}, resources, 1, 1},
+		"a slow cloud gets one more read":   {&source{listTime: time.Hour, getTime: time.Minute}, resources, 1, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
