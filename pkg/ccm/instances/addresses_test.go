@@ -183,11 +183,11 @@ func TestBrokenServersDisturbNoOther(t *testing.T) {
 		bare := f.cloud.AddServer(fakecloud.ServerSpec{
 			Name: "bare", NetworkIDs: []string{f.cloud.AddNetwork(fakecloud.NetworkSpec{Name: "layer2"}).ID},
 		})
-		sound := f.join(1)[0]
+		healthy := f.join(1)[0]
 		// No addresses at all makes the framework keep those that the Node has.
 		f.wantAddresses(f.register(joined(failed)))
 		f.wantAddresses(f.register(joined(bare)))
-		f.wantAddresses(joined(sound), internal(sound.Address()), internal(sound.AddressV6()))
+		f.wantAddresses(joined(healthy), internal(healthy.Address()), internal(healthy.AddressV6()))
 	})
 }
 

@@ -57,12 +57,12 @@ func (i *Instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, er
 	}
 	// What needs no request is checked first, since a held Node is asked about every few seconds.
 	if err := covers(login, node); err != nil {
-		return false, i.hold(node, serverID, err)
+		return false, i.keep(node, serverID, err)
 	}
 	peers, hasPeers := i.peers(node, login)
 	needsPeer := hasPeers || !hasRecord(node)
 	if needsPeer && len(peers) == 0 {
-		return false, i.hold(node, serverID, errNoPeer)
+		return false, i.keep(node, serverID, errNoPeer)
 	}
 
 	if _, err := i.servers.Confirm(ctx, serverID, 0); !errors.Is(err, servercache.ErrNoServer) {
@@ -71,7 +71,7 @@ func (i *Instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, er
 	}
 	if needsPeer {
 		if err := i.confirmAny(ctx, peers); err != nil {
-			return false, i.hold(node, serverID, err)
+			return false, i.keep(node, serverID, err)
 		}
 	}
 	return false, nil
@@ -162,7 +162,7 @@ func (i *Instances) confirmAny(ctx context.Context, serverIDs []string) error {
 	return reason
 }
 
-func (i *Instances) hold(node *v1.Node, serverID string, reason error) error {
+func (i *Instances) keep(node *v1.Node, serverID string, reason error) error {
 	err := fmt.Errorf("server %s was not found, but the Node is kept: %w", serverID, reason)
 	i.events.Warn(node, reasonHeld, "%v. If the server is gone, delete the Node by hand", err)
 	return err

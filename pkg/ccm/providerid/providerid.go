@@ -31,7 +31,7 @@ func Parse(text string) (ID, error) {
 	}
 	region, server, _ := strings.Cut(rest, "/")
 	// A server ID goes into a URL, where "detail" or ".." would name something else and its
-	// answer could pass for the server's.
+	// answer could be mistaken for the server's.
 	if server == "" || strings.EqualFold(server, "detail") || strings.ContainsFunc(server, notInServerID) {
 		return ID{}, fmt.Errorf("provider ID %q is neither %s/<server ID> nor %s<region>/<server ID>",
 			text, scheme, scheme)
