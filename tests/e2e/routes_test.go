@@ -2,7 +2,9 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -143,7 +145,11 @@ func TestRoutesFollowTheNodes(t *testing.T) {
 	s.awaitRoutes(slices.Concat(foreign, first, second)...)
 	oldPort := s.portOf(servers[0])
 	s.awaitPairs(oldPort.ID, "10.244.1.0/24", "fd00:244:0:1::/64")
-	s.wantRouterWrites(2) // One removal and one addition.
+	writes := 1
+	if extensions, _ := s.Neutron.Extensions(t.Context()); slices.Contains(extensions, "extraroute-atomic") {
+		writes = 2 // The removal and the additions are separate calls.
+	}
+	s.wantRouterWrites(writes)
 
 	newPort := s.newPort()
 	s.must(s.Nova.AttachInterface(t.Context(), servers[0].ID, newPort.ID))
@@ -154,7 +160,7 @@ func TestRoutesFollowTheNodes(t *testing.T) {
 	s.awaitRoutes(slices.Concat(foreign, first, second)...)
 	s.awaitPairs(newPort.ID, "10.244.1.0/24")
 	s.awaitPairs(oldPort.ID, "fd00:244:0:1::/64")
-	s.wantRouterWrites(3)
+	s.wantRouterWrites(writes + 1)
 
 	s.must(s.Client.CoreV1().Nodes().Delete(t.Context(), servers[1].Name, metav1.DeleteOptions{}))
 	s.awaitRoutes(slices.Concat(foreign, first)...)
@@ -227,6 +233,32 @@ func TestAFullPortAndAnUnreachableNodeHoldUpNoOther(t *testing.T) {
 		return nil
 	})
 	s.wantRouterWrites(2) // The good routes, and one of the four others.
+}
+
+func TestRoutesChangeOnARouterThatOthersKeepWriting(t *testing.T) {
+	s := newRouteScene(t)
+	server := s.CreateServers(1)[0]
+	want := s.routedNode(server, 1)
+	vanished := s.newPort()
+	s.must(s.Neutron.DeletePort(t.Context(), vanished.ID))
+	_, err := s.Neutron.SetRoutes(t.Context(), s.Seed.RouterID, neutron.AnyRevision,
+		[]neutron.Route{staticRoute("10.244.78.0/24", fixedIPOn(vanished, s.Seed.SubnetV4))})
+	s.must(err)
+
+	// Somebody else changes the router just before each write of its whole list.
+	s.Proxy.Intercept(func(_ http.ResponseWriter, request cloudproxy.Request) bool {
+		if request.IsWrite() && strings.HasSuffix(request.Path, s.Seed.RouterID) {
+			theirs := []neutron.Route{staticRoute("172.31.0.0/24", want[0].NextHop.String())}
+			_, added := s.Neutron.AddRoutes(t.Context(), s.Seed.RouterID, theirs)
+			_, removed := s.Neutron.RemoveRoutes(t.Context(), s.Seed.RouterID, theirs)
+			if err := errors.Join(added, removed); err != nil {
+				t.Error(err)
+			}
+		}
+		return false
+	})
+	s.startRoutes()
+	s.awaitRoutes(want...)
 }
 
 func TestAFullRouterIsReported(t *testing.T) {

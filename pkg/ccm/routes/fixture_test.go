@@ -49,7 +49,6 @@ type fixture struct {
 	informers informers.SharedInformerFactory
 	events    *record.FakeRecorder
 	servers   []fakecloud.Server
-	atomic    bool
 	// clusterID takes effect at restart.
 	clusterID string
 	// interrupt ends the current run.
@@ -65,7 +64,7 @@ func scenario(t *testing.T, play func(*testing.T, *fixture)) {
 				f := &fixture{t: t, kube: fake.NewSimpleClientset(), events: record.NewFakeRecorder(1000)}
 				f.cloud = fakecloud.New(fakecloud.Options{WithoutExtensions: without, Latency: 20 * time.Millisecond})
 				f.informers = informers.NewSharedInformerFactory(f.kube, 0)
-				f.clusterID, f.atomic = "ours", without == nil
+				f.clusterID = "ours"
 				f.restart()
 				f.informers.Start(t.Context().Done())
 				f.informers.WaitForCacheSync(t.Context().Done())

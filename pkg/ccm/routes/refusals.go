@@ -31,6 +31,8 @@ type refusals struct {
 	subnets backoff[string]
 	// These are keyed by port ID.
 	pairs, tags, releases backoff[string]
+	// atomicCalls is keyed by router ID.
+	atomicCalls backoff[string]
 
 	routeLimit, pairLimit limit
 }

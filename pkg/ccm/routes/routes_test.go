@@ -325,10 +325,8 @@ func TestARangeThatTwoNodesHaveStaysWhereItIs(t *testing.T) {
 }
 
 func TestANextHopIsReplacedOnARouterThatOthersKeepChanging(t *testing.T) {
-	scenario(t, func(t *testing.T, f *fixture) {
-		if !f.atomic {
-			t.Skip("only the atomic calls can win against a writer that never pauses")
-		}
+	scenario(t, func(_ *testing.T, f *fixture) {
+		f.cloud.Configure(func(o *fakecloud.Options) { o.Neutron.UnlistedAtomicRoutes = true })
 		f.join(1)
 		f.run(time.Second)
 		second := f.moveToNewPort(0)
@@ -357,5 +355,14 @@ func TestARefusedNextHopLeavesTheOldRouteWorking(t *testing.T) {
 		f.wantRoutes(f.routeTo(0))
 		f.wantAWorkingRoute(podRange(0))
 		f.wantWrites(pairWrites, 5)
+	})
+}
+
+func TestRoutesWorkWhereAPolicyForbidsTheAtomicCalls(t *testing.T) {
+	scenario(t, func(_ *testing.T, f *fixture) {
+		f.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Path: "_extraroutes$"}, Status: http.StatusForbidden})
+		f.join(1)
+		f.run(period / 2)
+		f.wantRoutes(f.routeTo(0))
 	})
 }

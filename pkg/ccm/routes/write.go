@@ -81,14 +81,26 @@ func (r *Routes) writeTogether(ctx context.Context, o *observed, ours map[neutro
 	}
 }
 
-// send writes an edit. A replacement rewrites the list under the revision number, so that its
-// destination never has two next hops. On a contended router that may never succeed, so there the
-// new route is added first and the old one removed next.
+// send writes an edit. contended says that another writer has already made it fail once.
+//
+// A replacement rewrites the list under the revision number, so that its destination never has two
+// next hops. On a contended router that may never succeed, so there every edit uses the atomic calls.
+// They are then tried even if unlisted: Neutron with OVN serves them without listing the extension.
 func (r *Routes) send(ctx context.Context, o *observed, e edit, contended bool) error {
-	if replaces := len(e.add) > 0 && len(e.remove) > 0; !o.has(atomicExtension) || replaces && !contended {
-		router, err := r.neutron.SetRoutes(ctx, r.routerID, o.router.Revision, e.result)
-		return r.written(ctx, o, e, router, err)
+	replaces, plannedFrom := len(e.add) > 0 && len(e.remove) > 0, o.router.Revision
+	if (contended || o.has(atomicExtension) && !replaces) && r.refusals.atomicCalls.err(r.routerID) == nil {
+		err := r.sendAtomic(ctx, o, e)
+		if kind := openstack.KindOf(err); kind != openstack.NotFound && kind != openstack.Forbidden {
+			return err
+		}
+		r.refusals.atomicCalls.record(r.routerID, err)
 	}
+	router, err := r.neutron.SetRoutes(ctx, r.routerID, plannedFrom, e.result)
+	return r.written(ctx, o, e, router, err)
+}
+
+// sendAtomic adds before it removes, so that no destination is left without a route.
+func (r *Routes) sendAtomic(ctx context.Context, o *observed, e edit) error {
 	if len(e.add) > 0 {
 		router, err := r.neutron.AddRoutes(ctx, r.routerID, e.add)
 		if err := r.written(ctx, o, edit{add: e.add}, router, err); err != nil {

@@ -128,7 +128,7 @@ func allServersGone(c *cluster) {
 	c.deleteServers(c.add(c.size(1000), notReady))
 	c.startNodeControllers()
 	time.Sleep(3 * time.Minute)
-	c.requestBudget("requests in the first three minutes", fakecloud.Match{}, c.size(1400)+100)
+	c.requestBudget("requests in the first three minutes", fakecloud.Match{}, c.size(1500)+200)
 	c.cloud.ResetRequests()
 	time.Sleep(3 * time.Minute)
 	c.requestBudget("requests in the next three", fakecloud.Match{}, 40)

@@ -27,6 +27,12 @@ func routeScenarios() []scenario {
 		{"PortsAreFull", portsAreFull},
 		{"RangesMove", rangesMove},
 		{"BusyRouter", busyRouter},
+		{"BusyRouterOnOVN", func(c *cluster) {
+			c.cloud.Configure(func(o *fakecloud.Options) {
+				o.WithoutExtensions, o.Neutron.UnlistedAtomicRoutes = []string{"extraroute-atomic"}, true
+			})
+			busyRouter(c)
+		}},
 	}
 }
 
@@ -35,10 +41,12 @@ func routerWrites() fakecloud.Match { return fakecloud.Match{Path: "^routers/", 
 // served counts the servers that a route leads to, and those that may send from a pod range.
 func (c *cluster) served(servers []fakecloud.Server) (routed, paired int) {
 	c.cloud.Edit(func(s *fakecloud.State) {
+		hops := map[string]bool{}
+		for _, route := range s.Routers.Get(fakecloud.RouterID).Routes {
+			hops[route.NextHop] = true
+		}
 		for _, server := range servers {
-			if slices.ContainsFunc(s.Routers.Get(fakecloud.RouterID).Routes, func(route fakecloud.Route) bool {
-				return route.NextHop == server.Address()
-			}) {
+			if hops[server.Address()] {
 				routed++
 			}
 			if slices.ContainsFunc(s.Ports.Get(server.PortIDs[0]).AllowedAddressPairs, isPodRange) {
@@ -165,10 +173,7 @@ func busyRouter(c *cluster) {
 	})
 	c.deleteNodes(leaving)
 	added, successors := c.add(c.size(60), ready), c.replaceNodes(replaced)
-	c.within("60 routes are added and 20 removed", 25*time.Second, func() bool {
-		return c.allServed(added)() && c.noneServed(leaving)()
-	})
-	c.within("20 more have a new next hop", 15*time.Second, func() bool {
-		return c.allServed(successors)() && c.noneServed(replaced)()
+	c.within("60 routes are added, 20 removed and 20 moved", 30*time.Second, func() bool {
+		return c.allServed(slices.Concat(added, successors))() && c.noneServed(slices.Concat(leaving, replaced))()
 	})
 }

@@ -58,7 +58,7 @@ func (c *Cloud) joinRouter(router *Router, subnet *Subnet) {
 }
 
 func (r *call) changeExtraRoutes(router *Router) error {
-	if !r.hasExtension("extraroute-atomic") {
+	if !r.hasExtension("extraroute-atomic") && !r.options.Neutron.UnlistedAtomicRoutes {
 		return errNoRoute
 	}
 	var given Router
