@@ -114,6 +114,7 @@ func (w *world) addService(name string, port int32, annotations ...string) *v1.S
 			Ports: []v1.ServicePort{{Protocol: v1.ProtocolTCP, Port: port, NodePort: 30000 + port}},
 		},
 	}
+	service.CreationTimestamp = metav1.Now()
 	for pair := range slices.Chunk(annotations, 2) {
 		service.Annotations["loadbalancer.openstack.org/"+pair[0]] = pair[1]
 	}

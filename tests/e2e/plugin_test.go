@@ -147,9 +147,9 @@ func TestPluginOnServices(t *testing.T) {
 	o.awaitSettled()
 	manager.Stop()
 	writes := len(s.Proxy.Writes())
-	// No amphora of the lab reports, so its members stay OFFLINE.
+	// No amphora of the lab or the fake reports its health, so members may stay OFFLINE.
 	statusCode := 0
-	if output, _ := o.try("status service web"+here, "", 0); s.Fake == nil && strings.Contains(output, "OFFLINE") {
+	if output, _ := o.try("status service web"+here, "", 0); strings.Contains(output, "OFFLINE") {
 		statusCode = 2
 	}
 	o.expect("status service web"+here, "", statusCode, id, web.Status.LoadBalancer.Ingress[0].IP, "listener TCP:80",

@@ -156,6 +156,7 @@ func (e *Engine) Reconcile(ctx context.Context, in Input) Result {
 func (e *Engine) Plan(ctx context.Context, in Input) []Preview {
 	settings := e.settings.Load()
 	request := settings.parse(in)
+	request.DryRun = true
 	for _, service := range request.Services {
 		service.Paused = false
 	}

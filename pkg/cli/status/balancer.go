@@ -169,8 +169,10 @@ func listenerResource(
 func healthResource(kind, name string, h octavia.Health) Resource {
 	state := strings.TrimSuffix(string(h.Status)+", "+h.OperatingStatus, ", ")
 	r := Resource{Kind: kind, Name: name, ID: h.ID, State: state, Health: Healthy}
-	if h.Status == octavia.Error || h.OperatingStatus == string(octavia.Error) || h.OperatingStatus == offline {
+	if h.Status == octavia.Error || h.OperatingStatus == string(octavia.Error) {
 		r.Health = Failing
+	} else if h.OperatingStatus == offline {
+		r.Health = Waiting
 	}
 	return r
 }

@@ -33,8 +33,10 @@ type Request struct {
 	Services []*Service
 	Nodes    Nodes
 	Trigger  Trigger
-	Config   *config.Config
-	Cluster  ownership.Cluster
+	// DryRun is set if nothing will be written, so that no earlier process's create is waited for.
+	DryRun  bool
+	Config  *config.Config
+	Cluster ownership.Cluster
 	// PodRanges count as the cluster's own traffic in the Nodes' security groups.
 	PodRanges []netip.Prefix
 	// IsLive reports whether a Service of this cluster exists and is not being deleted.

@@ -143,7 +143,7 @@ func (r *reader) noteDoubts(service *model.Service, found *model.Found) {
 	getsGroup := cfg.ManageSecurityGroups && cfg.NodeSecurityGroup == "" && record.Format > 1 && !record.SecurityGroup
 	r.learn(uid, func(k *known) {
 		k.halfMade = k.halfMade || inherited && (len(record.Addresses) == 0 || getsGroup)
-		if k.halfMade || inherited && service.Deleting {
+		if !r.request.DryRun && (k.halfMade || inherited && service.Deleting) {
 			found.Inherited = r.creates.Inherited().Expires
 		}
 		if k.doubted {
