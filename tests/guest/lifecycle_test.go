@@ -60,6 +60,15 @@ func TestGrowthWithNoEvent(t *testing.T) {
 	v.wantGrown()
 }
 
+// mount-utils does not grow ext2.
+func TestExt2Grows(t *testing.T) {
+	v := provisioned(t, 32*mib, "ext2").plug(guest.SCSI, 1)
+	v.start()
+	must(t, v.disk.Grow(128*mib))
+	must(t, v.expand(128*mib))
+	equal(t, "grown", v.size() > 64*mib, true)
+}
+
 func TestWithUdevStopped(t *testing.T) {
 	// The link of the first volume outlives it, and leads to the disk that takes its name.
 	first := withFiles(t).plug(guest.Virtio, 0)

@@ -94,3 +94,10 @@ func TestAFeatureThatOnlyTheKernelAcceptsIsMounted(t *testing.T) {
 	v.start()
 	v.wantOwnData()
 }
+
+func TestAFilesystemWithErrorsThatE2fsckCannotCheckIsRefused(t *testing.T) {
+	v := withFiles(t)
+	v.onFile("debugfs", "-w", "-R", "set_super_value state 3")
+	v.onFile("debugfs", "-w", "-R", "feature FEATURE_C20")
+	wantError(t, v.plug(guest.SCSI, 1).stage(), codes.Internal, "check by hand")
+}
