@@ -29,14 +29,9 @@ func (b builder) explainIgnoredSettings() {
 			b.notify(model.Normal(reasonIgnored, "The provider %q on this cloud has no %s", features.Provider, name))
 		}
 	}
-	isTCP := func(port v1.ServicePort) bool { return protocolOf(port) == v1.ProtocolTCP }
-	switch {
-	case spec.SessionAffinity != v1.ServiceAffinityClientIP:
-	case !features.Affinity:
-		b.notify(model.Normal(reasonIgnored, "This release of the provider ovn ignores session affinity"))
-	case !features.Proxies && slices.ContainsFunc(spec.Ports, isTCP):
-		b.notify(model.Normal(reasonIgnored, "The provider ovn does not keep a client on one Node across TCP "+
-			"connections, so session affinity has no effect there. Use the provider amphora if you need it"))
+	if spec.SessionAffinity == v1.ServiceAffinityClientIP && !features.Proxies {
+		b.notify(model.Normal(reasonIgnored, "The provider ovn does not keep a client on one Node, "+
+			"so session affinity has no effect. Use the provider amphora if you need it"))
 	}
 	for _, port := range spec.Ports {
 		if port.NodePort == 0 {

@@ -28,8 +28,6 @@ type Features struct {
 	// MonitorsBlockListeners is set where a listener that is added beside any monitor of its
 	// transport is never finished, as in Zed's OVN provider.
 	MonitorsBlockListeners bool
-	// Affinity is unset where the provider accepts session persistence and ignores it on every port.
-	Affinity bool
 }
 
 // FeaturesOf goes by the release in which Octavia's API gained each feature.
@@ -48,7 +46,6 @@ func FeaturesOf(provider string, version openstack.Version) Features {
 		AdditionalVIPs:   since(26),
 		DualStackRanges:  since(27),
 		RangesAtCreation: !since(27) || since(29),
-		Affinity:         proxies || since(27),
 
 		MonitorsBlockListeners: !proxies && !since(27),
 	}
