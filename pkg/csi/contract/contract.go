@@ -29,7 +29,9 @@ const (
 	// Encryption is LUKS on a volume that the node encrypts. Its Cinder metadata has the same entry.
 	Encryption = "moorline.io/encryption"
 
-	// Ephemeral is set by kubelet, and is true for an inline volume.
+	// Ephemeral is set by kubelet, and is true for an inline volume. The controller also stores it
+	// beside Encryption: a node plugin that knows no encryption refuses to stage an inline volume, and
+	// would otherwise give a pod the plain disk.
 	Ephemeral = "csi.storage.k8s.io/ephemeral"
 
 	// ProvisionerIdentity is set by csi-provisioner, so a static PersistentVolume lacks it.

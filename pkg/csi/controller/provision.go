@@ -117,6 +117,7 @@ func volumeContext(class storageClass, wanted volume.CreateRequest) map[string]s
 		contract.ResizeRequired:    wanted.SnapshotID != "" || wanted.SourceVolumeID != "",
 		contract.FormatBlankCopy:   class.formatBlankCopy,
 		contract.ClusterFilesystem: class.clusterFilesystem,
+		contract.Ephemeral:         class.encryption != "",
 	} {
 		if set {
 			entries[key] = contract.True

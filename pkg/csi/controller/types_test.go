@@ -51,6 +51,17 @@ func TestCopyKeepsTheNodeEncryptionOfItsSource(t *testing.T) {
 	})
 }
 
+func TestOnlyALUKSVolumeIsRefusedByAnOlderNode(t *testing.T) {
+	run(t, fakecloud.Options{}, func(f *fixture) {
+		for encryption, want := range map[string]bool{"": false, contract.LUKS: true} {
+			made := f.provision("with-"+encryption, csicall.Class("encryption", encryption))
+			if contract.IsSet(made.GetVolumeContext(), "csi.storage.k8s.io/ephemeral") != want {
+				t.Errorf("created %v", made)
+			}
+		}
+	})
+}
+
 func TestReadWriteManyNeedsAMultiattachType(t *testing.T) {
 	shared := csicall.For(csicall.Block(csicall.ReadWriteMany))
 	run(t, fakecloud.Options{}, func(f *fixture) {

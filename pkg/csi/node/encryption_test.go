@@ -17,7 +17,7 @@ import (
 
 func encrypted(passphrase, previous string) claim {
 	return claim{
-		id: volumeA, context: map[string]string{contract.Encryption: contract.LUKS},
+		id: volumeA, context: map[string]string{contract.Encryption: contract.LUKS, contract.Ephemeral: contract.True},
 		secrets: map[string]string{contract.Passphrase: passphrase, contract.PreviousPassphrase: previous},
 	}
 }

@@ -44,7 +44,9 @@ type useRequest interface {
 }
 
 func parseUse(request useRequest) (volumeUse, error) {
-	if contract.IsSet(request.GetVolumeContext(), contract.Ephemeral) {
+	// An inline volume that claims to be encrypted fails later, since it has no staging path.
+	if given := request.GetVolumeContext(); contract.IsSet(given, contract.Ephemeral) &&
+		given[contract.Encryption] == "" {
 		return volumeUse{}, status.Error(codes.Unimplemented,
 			"inline CSI volumes are not supported; use a generic ephemeral volume")
 	}
