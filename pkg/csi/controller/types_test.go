@@ -30,6 +30,39 @@ func TestEncryptedClassNeverYieldsAPlainVolume(t *testing.T) {
 	})
 }
 
+func TestRetypeNeverDecryptsThroughACrashAfterEachWrite(t *testing.T) {
+	each(t, map[string]int{"no crash": 0, "create": 1, "delete": 2}, func(f *fixture, crashAt int) {
+		f.cloud.AddEncryptedVolumeType("luks")
+		f.cloud.AddEncryptedVolumeType("fast-luks")
+		id := f.create("a", csicall.Class("encrypted", "true", "type", "luks"))
+		if crashAt > 0 {
+			ctx, crash := context.WithCancel(f.t.Context())
+			remove := f.cloud.OnWrite(func(fakecloud.Request) {
+				if crashAt--; crashAt == 0 {
+					crash()
+				}
+			})
+			if _, err := f.ControllerModifyVolume(ctx, csicall.Retype(id, "fast")); err == nil {
+				f.t.Fatal("the call outlived the crash")
+			}
+			remove()
+			f.restart()
+		}
+		fails(f, f.ControllerModifyVolume, csicall.Retype(id, "fast"), codes.InvalidArgument, `"fast" is not`)
+		if v := f.volume(id); !v.Encrypted || v.Type != "luks" {
+			f.t.Errorf("the refusal left %+v", v)
+		}
+		must(f, f.ControllerModifyVolume, csicall.Retype(id, "fast-luks"))
+		if v := f.volume(id); !v.Encrypted || v.Type != "fast-luks" {
+			f.t.Errorf("retyped to %+v", v)
+		}
+		f.expectCounts(1, 0, 0)
+		if f.volume(f.create("plain", csicall.FromVolume(id), csicall.Class("type", "fast"))).Encrypted {
+			f.t.Error("the clone in a plain class is encrypted")
+		}
+	})
+}
+
 func TestCopyKeepsTheNodeEncryptionOfItsSource(t *testing.T) {
 	each(t, map[string]string{"clone": "", "snapshot": "snapshot", "backup": "backup"}, func(f *fixture, kind string) {
 		from := func(id string) csicall.Option {

@@ -36,11 +36,12 @@ func (s *Service) Expand(ctx context.Context, id string, sizeGiB int64) (cinder.
 	})
 }
 
-// Modify returns once the volume has the type, unless that is empty, and the metadata.
+// Modify returns once the volume has the type, unless that is empty, and the metadata. It never
+// takes Cinder's encryption off a volume.
 func (s *Service) Modify(ctx context.Context, id, volumeType string, metadata map[string]string) error {
 	return exclusivelyDo(ctx, s, volumeKey(id), func(ctx context.Context, op *operation) error {
 		if volumeType != "" {
-			if _, err := s.retype(ctx, op, id, volumeType); err != nil {
+			if _, err := s.retype(ctx, op, id, volumeType, true); err != nil {
 				return err
 			}
 		}
@@ -51,7 +52,9 @@ func (s *Service) Modify(ctx context.Context, id, volumeType string, metadata ma
 	})
 }
 
-func (s *Service) retype(ctx context.Context, op *operation, id, volumeType string) (cinder.Volume, error) {
+func (s *Service) retype(
+	ctx context.Context, op *operation, id, volumeType string, keepEncrypted bool,
+) (cinder.Volume, error) {
 	wanted, err := s.volumeType(ctx, volumeType, 0)
 	if err != nil {
 		return cinder.Volume{}, err
@@ -60,7 +63,14 @@ func (s *Service) retype(ctx context.Context, op *operation, id, volumeType stri
 		verb:    "change the type of",
 		status:  cinder.Retyping,
 		reached: func(v cinder.Volume) bool { return hasType(v, wanted) },
-		send:    func(ctx context.Context, _ cinder.Volume) error { return s.cinder.RetypeVolume(ctx, id, wanted.ID) },
+		send: func(ctx context.Context, v cinder.Volume) error {
+			if keepEncrypted && v.Encrypted {
+				if err := s.checkTypeEncrypts(ctx, op, v, wanted); err != nil {
+					return err
+				}
+			}
+			return s.cinder.RetypeVolume(ctx, id, wanted.ID)
+		},
 	})
 }
 

@@ -81,12 +81,32 @@ func (c *creation) checkFeatures(ctx context.Context, v cinder.Volume) error {
 	return nil
 }
 
+// checkTypeEncrypts fails if a retype would decrypt v. Cinder shows a type's encryption only to
+// administrators, so an empty volume of the type is made and removed. A retry finds it by its name.
+func (s *Service) checkTypeEncrypts(ctx context.Context, op *operation, v cinder.Volume, t cinder.VolumeType) error {
+	probe, err := s.Create(ctx, CreateRequest{
+		Name: "moorline-probe-" + v.ID + "-" + t.ID, Description: description + " to see whether its type encrypts",
+		MinGiB: 1, Type: t.ID, Zone: v.Zone,
+	})
+	if err == nil {
+		err = s.remove(ctx, op, probe.ID)
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("trying type %q on a temporary volume, to see whether it encrypts: %w", t.Name, err)
+	case !probe.Encrypted:
+		return fail(Invalid, "volume %s is encrypted and type %q is not: name an encrypted type, "+
+			"or clone the claim into a plain class", v.ID, t.Name)
+	}
+	return nil
+}
+
 // retypeCopy gives its own type to a copy that Cinder would only make in its source's.
 func (c *creation) retypeCopy(ctx context.Context, v cinder.Volume) (cinder.Volume, error) {
 	if !c.awaitsRetype(v) {
 		return v, nil
 	}
-	retyped, err := c.retype(ctx, c.op, v.ID, c.req.Type)
+	retyped, err := c.retype(ctx, c.op, v.ID, c.req.Type, false)
 	if kind := openstack.KindOf(err); KindOf(err) == Failed ||
 		kind == openstack.Invalid || kind == openstack.Quota || kind == openstack.Forbidden {
 		return v, c.discard(ctx, v, fmt.Errorf("the source has type %q, and its copy cannot become type %q: "+
