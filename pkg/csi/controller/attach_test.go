@@ -132,6 +132,23 @@ func TestOnlyTheFirstAttachmentOfANewVolumeIsBlank(t *testing.T) {
 	})
 }
 
+func TestRawVolumeOfALostClusterIsNotImportedAsBlank(t *testing.T) {
+	run(t, fakecloud.Options{}, func(f *fixture) {
+		raw := csicall.For(csicall.Block(csicall.ReadWriteOnce))
+		id := f.create("raw", raw)
+		must(f, f.ControllerPublishVolume, csicall.Publish(id, f.first))
+		f.cloud.DeleteServer(f.first)
+		// The node needs the mark to write a LUKS header, which leaves a trace.
+		luks := f.create("luks", raw, csicall.Class("encryption", "luks"))
+		for id, want := range map[string]bool{id: false, luks: true} {
+			published := must(f, f.ControllerPublishVolume, csicall.Publish(id, f.second)).GetPublishContext()
+			if contract.IsSet(published, contract.Blank) != want {
+				t.Errorf("%s was published with %v", f.volume(id).Name, published)
+			}
+		}
+	})
+}
+
 func TestEachStatusNamesItsRemedy(t *testing.T) {
 	for status, remedy := range map[string]string{
 		"awaiting-transfer": "cancel the transfer", "": "has no status", "error_restoring": "restore the backup",

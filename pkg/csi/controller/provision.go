@@ -63,6 +63,7 @@ func (s *Server) parseCreate(
 		Type:      cmp.Or(attributes.volumeType, class.volumeType),
 		Encrypted: class.encrypted, NodeEncryption: class.encryption,
 		Multiattach: slices.ContainsFunc(capabilities, multiNodeWriter),
+		Raw:         slices.ContainsFunc(capabilities, rawBlock),
 		SnapshotID:  source.GetSnapshot().GetSnapshotId(), SourceVolumeID: source.GetVolume().GetVolumeId(),
 	}
 	known := namesIn(req.GetParameters(), req.GetName())

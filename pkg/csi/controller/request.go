@@ -106,6 +106,8 @@ func checkCapabilities(capabilities ...*csi.VolumeCapability) error {
 	return nil
 }
 
+func rawBlock(capability *csi.VolumeCapability) bool { return capability.GetBlock() != nil }
+
 func multiNodeWriter(capability *csi.VolumeCapability) bool {
 	mode := capability.GetAccessMode().GetMode()
 	return mode == csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER ||

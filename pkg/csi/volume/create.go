@@ -26,6 +26,8 @@ type CreateRequest struct {
 	Encrypted, Multiattach bool
 	// NodeEncryption is the value of contract.Encryption, if the node encrypts the volume.
 	NodeEncryption string
+	// Raw is true if pods get the disk itself.
+	Raw bool
 	// Zone is a volume zone. If it is empty, NodeZones choose one.
 	Zone string
 	// NodeZones are the topology values of the Nodes that may use the volume, the best first.
@@ -192,7 +194,9 @@ func (c *creation) send(ctx context.Context) error {
 		Name: c.req.Name, Description: cmp.Or(c.req.Description, description), SizeGiB: c.req.MinGiB, Type: c.req.Type,
 		Metadata: c.ownMetadata(c.req.Metadata, c.req.NodeEncryption), Hints: c.req.Hints,
 	}
-	if !c.req.isCopy() {
+	// The mark outlasts a detach that the driver does not see, as when a cluster's servers are deleted.
+	// What a node formats keeps a trace that overrules the mark, but raw data has none.
+	if !c.req.isCopy() && (!c.req.Raw || c.req.NodeEncryption != "") {
 		volume.Metadata[contract.BlankMetadata] = c.req.Name
 	}
 	if len(zones) > 0 {
