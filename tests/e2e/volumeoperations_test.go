@@ -151,10 +151,13 @@ func TestVolumeOfAnEncryptedTypeIsPublishedAsEncrypted(t *testing.T) {
 	v := newVolumeScene(t, newStage(t))
 	server := v.CreateServers(1)[0]
 	id := v.create("data", csicall.InZones(server.Zone), csicall.Class("type", volumeType, "encrypted", "true"))
+	refusedCSI(t, v.ControllerModifyVolume, csicall.Retype(id, secondVolumeType()), codes.InvalidArgument,
+		"name an encrypted type")
 	published := callCSI(t, v.ControllerPublishVolume, csicall.Publish(id, server.ID)).GetPublishContext()
 	if !contract.IsSet(published, contract.Encrypted) {
 		t.Errorf("published %v", published)
 	}
 	callCSI(t, v.ControllerUnpublishVolume, csicall.Unpublish(id, server.ID))
 	callCSI(t, v.DeleteVolume, csicall.Delete(id))
+	v.expectNothingLeft()
 }
