@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
@@ -45,6 +48,68 @@ func (w *world) changeGroup(replicas, variant int) {
 	}
 }
 
+// maintainGroup starts a rolling update, relabels the Nodes, or gives the group a server to replace.
+func (w *world) maintainGroup(target, variant int) {
+	if w.api.group() == nil {
+		w.changeGroup(target%3, variant)
+		return
+	}
+	w.runGroupKubelets()
+	group, servers := w.api.group(), w.groupServers(w.cloud.Snapshot())
+	var node *v1.Node
+	if len(servers) > 0 {
+		node = w.api.node(servers[target%len(servers)].Name)
+	}
+	switch {
+	case variant%4 == 0 && node != nil:
+		w.journal.note("%s is annotated for replacement", node.Name)
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, v1alpha1.ReplaceAnnotation, "true")
+		w.check(w.api.core.Update(nodesResource(), node, ""))
+		return
+	case variant%4 == 1 && node != nil:
+		w.journal.note("%s is shut off", node.Name)
+		w.cloud.EditServer(servers[target%len(servers)].ID, func(s *fakecloud.Server) { s.Status = "SHUTOFF" })
+		group.Spec.Repair = &v1alpha1.Repair{
+			NotReadyFor: &metav1.Duration{Duration: time.Minute}, MaxUnhealthy: new(intstr.FromString("100%")),
+		}
+	case variant%4 == 2:
+		group.Spec.Labels = map[string]string{"round": fmt.Sprint(w.next())}
+	default:
+		group.Spec.RollingUpdate = &v1alpha1.RollingUpdate{MaxSurge: new(intstr.FromInt(target % 2))}
+		metav1.SetMetaDataAnnotation(&group.ObjectMeta, v1alpha1.RestartedAtAnnotation, fmt.Sprint(w.next()))
+	}
+	group.Generation++
+	w.journal.note("the instance group is %s, with %v", encode(group.Spec), group.Annotations)
+	w.check(w.api.groups.Update(v1alpha1.Resource(), fakekube.Unstructured(group), ""))
+}
+
+// runGroupKubelets gives each running server of the group a Node, and removes those of servers that are
+// gone. These Nodes have no pod range and join no load balancer, so the other checks need not know them.
+func (w *world) runGroupKubelets() {
+	servers := w.groupServers(w.cloud.Snapshot())
+	for _, server := range servers {
+		if server.Status == "ACTIVE" && w.api.node(server.Name) == nil {
+			w.groupNodes = append(w.groupNodes, server.Name)
+			w.api.core.add(nodesResource(), &v1.Node{
+				ObjectMeta: metav1.ObjectMeta{
+					Name: server.Name, Labels: map[string]string{v1.LabelNodeExcludeBalancers: ""},
+				},
+				Spec: v1.NodeSpec{ProviderID: "openstack:///" + server.ID},
+				Status: v1.NodeStatus{
+					Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}},
+				},
+			})
+		}
+	}
+	w.groupNodes = slices.DeleteFunc(w.groupNodes, func(name string) bool {
+		gone := !slices.ContainsFunc(servers, func(s *fakecloud.Server) bool { return s.Name == name })
+		if gone {
+			w.check(w.api.core.Delete(nodesResource(), "", name))
+		}
+		return gone
+	})
+}
+
 func (w *world) deleteGroup() {
 	if w.api.group() != nil {
 		w.journal.note("the instance group is deleted")
@@ -80,8 +145,13 @@ func (w *world) groupDifferences(state *fakecloud.State) (found []string) {
 	if group == nil {
 		return nil
 	}
+	// Most of the cluster may be NotReady, and then repair rightly leaves a stopped server.
+	if group.DeletionTimestamp == nil && group.Status.RepairStopped != "" {
+		return nil
+	}
 	if group.DeletionTimestamp != nil || len(servers) != int(group.Spec.Replicas) ||
-		group.Status.ReadyReplicas != group.Spec.Replicas {
+		group.Status.ReadyReplicas != group.Spec.Replicas || group.Status.AvailableReplicas != group.Spec.Replicas ||
+		group.Status.OutdatedReplicas > 0 {
 		return []string{
 			fmt.Sprintf("the instance group has %d servers and the status %s", len(servers), encode(group.Status)),
 		}
@@ -90,6 +160,10 @@ func (w *world) groupDifferences(state *fakecloud.State) (found []string) {
 		hasIP := slices.ContainsFunc(server.Addresses["private"], func(a fakecloud.ServerAddress) bool {
 			return a.Type == "floating"
 		})
+		if node := w.api.node(server.Name); node == nil || node.Labels["round"] != group.Spec.Labels["round"] ||
+			node.Spec.Unschedulable || node.Annotations[v1alpha1.ReplaceAnnotation] != "" {
+			found = append(found, fmt.Sprintf("server %s has the Node %s", server.Name, encode(node)))
+		}
 		if server.Status != "ACTIVE" || len(server.PortIDs) != 1 || hasIP != (group.Spec.FloatingIP != nil) {
 			found = append(found, fmt.Sprintf("server %s is %s with %v", server.Name, server.Status, server.Addresses))
 		}

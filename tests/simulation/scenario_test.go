@@ -56,6 +56,7 @@ func actions() map[string]action {
 		"retype":         {1, (*world).retypeClaim},
 		"multiattach":    {2, (*world).changeSharedVolume},
 		"group":          {2, (*world).changeGroup},
+		"group-upkeep":   {2, (*world).maintainGroup},
 		"settle":         {1, later(func(w *world, _, _ int) { w.settle() })},
 
 		"ports":        {2, (*world).setPortCount},

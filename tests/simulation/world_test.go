@@ -45,15 +45,16 @@ type world struct {
 	running sync.WaitGroup
 
 	// mu guards all below. It may be held while calling the cloud, but never while time passes.
-	mu        sync.Mutex
-	api       *apiServer
-	neighbour neighbour
-	services  [adoptedSlot + 1]*serviceRecord
-	nodes     [12]*nodeRecord
-	claims    [2]*claim
-	shared    *sharedVolume
-	processes map[string]*process
-	plugin    *plugin
+	mu         sync.Mutex
+	api        *apiServer
+	neighbour  neighbour
+	services   [adoptedSlot + 1]*serviceRecord
+	nodes      [12]*nodeRecord
+	groupNodes []string
+	claims     [2]*claim
+	shared     *sharedVolume
+	processes  map[string]*process
+	plugin     *plugin
 	// previous is the Service that cloud-provider-openstack served, until a step creates it.
 	previous    *v1.Service
 	certificate string
@@ -208,6 +209,7 @@ func (w *world) settle() {
 		synctest.Wait()
 		w.locked(func() {
 			w.observe("")
+			w.runGroupKubelets()
 			w.administer()
 			if differences = w.differences(); len(differences) > 0 || writes != w.writes {
 				matchedAt, writes = time.Now(), w.writes
