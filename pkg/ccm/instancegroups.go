@@ -43,11 +43,19 @@ func (p *provider) startInstanceGroups(ctx context.Context, _ managerapp.Control
 	groups := p.groupsClient()
 	go p.follow(ctx, func(ctx context.Context, g *generation) {
 		instancegroup.New(instancegroup.Options{
-			Client: p.client, Groups: groups, Nodes: p.nodes, Recorder: p.recorder,
+			Client: p.client, Groups: groups, Nodes: p.nodes, Recorder: p.recorder, LoadBalancers: p,
 			Cloud: p.cloud, Config: g.config, ClusterName: p.flags.policy.ClusterName,
 			Interval: p.flags.policy.DriftInterval,
 		}).Run(ctx)
 	})
+	return nil
+}
+
+// ServicesUsing implements instancegroup.LoadBalancers. The Service controller may start later, or never.
+func (p *provider) ServicesUsing(node *corev1.Node) []string {
+	if services := p.services.Load(); services != nil {
+		return services.ServicesUsing(node)
+	}
 	return nil
 }
 

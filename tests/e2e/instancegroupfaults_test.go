@@ -41,8 +41,18 @@ func TestInstanceGroupServersServeAndLeave(t *testing.T) {
 	g.newestJoinsTheLoadBalancer()
 	g.kubectl("scale", "instancegroup/workers", "--replicas=2")
 	newest := g.newestJoinsTheLoadBalancer()
-	g.kubectl("delete", "service/web", "--namespace", g.Namespace, "--timeout=5m")
 	g.budgetHoldsTheDrainOf(newest)
+	// The pool was edited before the server was deleted.
+	var order []string
+	for _, write := range g.Proxy.Writes() {
+		if strings.Contains(write.Path, "/members") || strings.Contains(write.Path, "/servers/") {
+			order = append(order, write.Service)
+		}
+	}
+	if last := order[len(order)-2:]; !slices.Equal(last, []string{"load-balancer", "compute"}) {
+		t.Errorf("the last writes to members and servers went to %v", last)
+	}
+	g.kubectl("delete", "service/web", "--namespace", g.Namespace, "--timeout=5m")
 	g.delete("workers")
 }
 
@@ -175,14 +185,14 @@ func (g groupScene) budgetHoldsTheDrainOf(node string) {
 		}
 		return err
 	})
-	g.wantLeft(7)
+	g.wantLeft(9) // The load balancer and its floating IP are two of them.
 	if !g.AwaitNodes()[1].Spec.Unschedulable {
 		t.Error("the Node is not cordoned")
 	}
 
 	g.kubectl("delete", "pdb/web", "--namespace", g.Namespace)
 	g.await("workers", allRunning)
-	g.wantLeft(4)
+	g.wantLeft(6)
 	pods, err := g.Client.CoreV1().Pods(g.Namespace).List(t.Context(), metav1.ListOptions{})
 	if err != nil || slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool { return p.Name == "web" }) {
 		t.Errorf("the pod was not evicted: %v", err)
