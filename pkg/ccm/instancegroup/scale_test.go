@@ -104,6 +104,15 @@ func TestAServerIsMadeFromTheWholeTemplate(t *testing.T) {
 	})
 }
 
+func TestAServerIsBuiltOnAPortWithMinimumBandwidth(t *testing.T) {
+	inWorld(t, func(_ *testing.T, w *world) {
+		w.cloud.Configure(func(o *fakecloud.Options) { o.Nova.PortsRequestResources = true })
+		w.create("workers", 1)
+		w.settle()
+		w.wantReady("workers")
+	})
+}
+
 func TestAMistakeMakesNothing(t *testing.T) {
 	for text, arrange := range map[string]func(*world, *v1alpha1.InstanceGroup){
 		`did you mean "m1.small"?; spec.image: the cloud has no "none"; spec.networks`: func(

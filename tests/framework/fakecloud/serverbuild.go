@@ -124,6 +124,8 @@ func (r *call) checkServerNetworks(wanted *serverRequest) error {
 			return conflict("Port %s is still in use.", port.ID)
 		case len(port.FixedIPs) == 0:
 			return invalid("Port %s requires a FixedIP in order to be used.", port.ID)
+		case r.options.Nova.PortsRequestResources && !r.since(72):
+			return invalid("A port with a resource request needs microversion 2.72.")
 		}
 	}
 	return nil
