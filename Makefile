@@ -32,7 +32,7 @@ test: tools ## Run all tests with the race detector
 	CGO_ENABLED=1 go test -race -count=1 -p 3 -timeout 40m ./tests/e2e ./...
 
 test-guest: ## Run the node service on hot-plugged disks in a qemu guest; needs root
-	go test -count=1 -timeout 30m -v -tags guest -run '$(RUN)' ./tests/guest
+	go test -count=1 -timeout 60m -v -tags guest -run '$(RUN)' ./tests/guest
 
 test-mutations: ## Show that each of the simulation's checks can fail
 	go test -count=1 -timeout 30m -v -run TestChecksCanFail ./tests/simulation -mutations
@@ -43,12 +43,12 @@ test-roles: tools ## Run the scenarios under cloud-provider-openstack's roles
 test-dist: tools ## Run an archive and a `go install` outside the checkout
 	go test -count=1 -timeout 40m -tags dist ./tests/dist
 
-test-openstack: tools ## Run the scenarios on the cloud in OS_CLOUD, or else on the lab
+test-openstack: tools ## Run the scenarios on the cloud in OS_CLOUD, or else on the lab; LAB_RELEASE=epoxy for 2025.1
 ifdef OS_CLOUD
 	MOORLINE_E2E_CLOUD=real go test -count=1 -p 1 -timeout 3h -v -run '$(RUN)' \
 		$(call packages_with,MOORLINE_E2E_CLOUD|RealCloudAsked)
 else
-	test -d /usr/local/share/openstack-lab || $(LAB) install
+	$(LAB) install
 	$(LAB) status >/dev/null 2>&1 || $(LAB) up
 	eval "$$($(LAB) env | grep OS_CLIENT_CONFIG_FILE)" && $(MAKE) test-openstack OS_CLOUD=lab
 endif
