@@ -143,6 +143,11 @@ func (o *Observer) recordFloatingIP(write model.Write) {
 	case model.CreateFloatingIPAction:
 		o.expect(model.FloatingIPs, write.Service, after.ID, write)
 		o.boundIPs.Forget(action.Spec.PortID)
+		o.floatingIPsLeft.Update(func(left int) int { return left - 1 })
+		if model.IsRefusal(write.Err) {
+			o.floatingIPsLeft.Forget()
+			o.external.Forget()
+		}
 	case model.UpdateFloatingIPAction:
 		before = action.IP
 		o.boundIPs.Forget(action.Change.PortID)
@@ -150,7 +155,7 @@ func (o *Observer) recordFloatingIP(write model.Write) {
 		if before = action.IP; write.Err == nil {
 			o.creates.Expect(release(before.ID), before.ID, write.Sent)
 		}
-		o.floatingQuotaFull.Forget()
+		o.floatingIPsLeft.Forget()
 	}
 	o.boundIPs.Forget(before.PortID)
 	o.learn(write.Service, func(k *known) { k.allIPs = true })

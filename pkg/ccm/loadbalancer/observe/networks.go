@@ -3,6 +3,7 @@ package observe
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -22,16 +23,19 @@ import (
 const (
 	subnetAge = 24 * time.Hour
 	offerAge  = time.Minute
+	// clearAge is for an answer that left no doubt: the only external network, or a quota with room to spare.
+	clearAge   = 10 * time.Minute
+	ampleQuota = 10
 )
 
 type networkCaches struct {
-	subnets           *cache.Cache[string, neutron.Subnet]
-	networksByID      *cache.Cache[string, model.Network]
-	gateways          *cache.Cache[string, []string]
-	external          *cache.Value[[]model.Network]
-	flavors, zones    *cache.Value[[]octavia.Offer]
-	floatingQuotaFull *cache.Value[bool]
-	certificates      *cache.Cache[string, bool]
+	subnets         *cache.Cache[string, neutron.Subnet]
+	networksByID    *cache.Cache[string, model.Network]
+	gateways        *cache.Cache[string, []string]
+	external        *cache.Value[[]model.Network]
+	flavors, zones  *cache.Value[[]octavia.Offer]
+	floatingIPsLeft *cache.Value[int]
+	certificates    *cache.Cache[string, bool]
 }
 
 func (o *Observer) newNetworkCaches() networkCaches {
@@ -49,12 +53,7 @@ func (o *Observer) newNetworkCaches() networkCaches {
 		external: cache.NewValue(func(ctx context.Context) ([]model.Network, error) {
 			return o.listNetworks(ctx, neutron.NetworkFilter{OnlyExternal: true})
 		}),
-		floatingQuotaFull: cache.NewValue(func(ctx context.Context) (bool, error) {
-			usage, err := o.neutron.Quotas(ctx)
-			return slices.ContainsFunc(usage, func(u openstack.Usage) bool {
-				return u.Resource == "floating IPs" && u.Limit >= 0 && u.Used >= u.Limit
-			}), err
-		}),
+		floatingIPsLeft: cache.NewValue(o.readFloatingIPsLeft),
 		certificates: cache.New(func(ctx context.Context, text string) (bool, error) {
 			ref, err := barbican.ParseRef(text)
 			if err != nil {
@@ -63,6 +62,16 @@ func (o *Observer) newNetworkCaches() networkCaches {
 			return true, o.barbican.Check(ctx, ref)
 		}),
 	}
+}
+
+func (o *Observer) readFloatingIPsLeft(ctx context.Context) (int, error) {
+	usage, err := o.neutron.Quotas(ctx)
+	for _, u := range usage {
+		if u.Resource == "floating IPs" && u.Limit >= 0 {
+			return u.Limit - u.Used, err
+		}
+	}
+	return math.MaxInt, err
 }
 
 // readSubnets confirms by ID that a subnet is missing.
@@ -245,6 +254,21 @@ func listing[T any](items []T, err error) model.Listing[T] {
 	return model.Listing[T]{Items: items, Read: err == nil, Err: err}
 }
 
+func namesFloating(level config.LoadBalancerClass) bool {
+	return level.FloatingNetworkID+level.FloatingSubnetID+level.FloatingSubnet+level.FloatingSubnetTags != ""
+}
+
+// knowsFloatingSource reports whether the last list had one external network, and no setting asks for more than that.
+func (r *reader) knowsFloatingSource(service *model.Service) bool {
+	known, _ := r.external.Peek()
+	return len(known) == 1 && !slices.ContainsFunc(r.levels(service), func(level config.LoadBalancerClass) bool {
+		if level.FloatingNetworkID == known[0].ID {
+			level.FloatingNetworkID = ""
+		}
+		return namesFloating(level)
+	})
+}
+
 // floatingSource reads where a floating IP may come from. A failed read here only means that
 // less is checked beforehand.
 func (r *reader) floatingSource(ctx context.Context, service *model.Service) {
@@ -253,17 +277,22 @@ func (r *reader) floatingSource(ctx context.Context, service *model.Service) {
 	if len(found.Balancers) == 1 {
 		bound = r.boundTo(found.Balancers[0])
 	}
-	namesNetwork := s.Class.FloatingNetworkID+s.Annotated.FloatingNetworkID != ""
-	namesSubnet := slices.ContainsFunc(r.levels(service)[:2], func(level config.LoadBalancerClass) bool {
-		return level.FloatingSubnetID+level.FloatingSubnet+level.FloatingSubnetTags != ""
-	})
-	lacksAsked := r.lacksAskedAddress(service, bound)
-	if s.Internal || len(bound) > 0 && !namesNetwork && !namesSubnet && !lacksAsked && !r.mayCreate(service) {
+	mayMove := namesFloating(s.Class) || namesFloating(s.Annotated) || r.lacksAskedAddress(service, bound)
+	if s.Internal || len(bound) > 0 && !mayMove && !r.mayCreate(service) {
 		return
 	}
-	r.seen.External = listing(r.external.Get(ctx, r.offerAge()))
+	age := r.offerAge()
+	if r.knowsFloatingSource(service) {
+		age = clearAge
+	}
+	r.seen.External = listing(r.external.Get(ctx, age))
 	if len(found.Balancers) == 0 {
-		r.seen.FloatingQuotaFull, _ = r.floatingQuotaFull.Get(ctx, min(r.maxAge, briefAge))
+		age = min(r.maxAge, briefAge)
+		if left, _ := r.floatingIPsLeft.Peek(); left >= ampleQuota {
+			age = clearAge
+		}
+		left, err := r.floatingIPsLeft.Get(ctx, age)
+		r.seen.FloatingQuotaFull = err == nil && left <= 0
 	}
 	if len(r.seen.External.Items) > 1 {
 		for _, id := range r.vipNetworks(service) {

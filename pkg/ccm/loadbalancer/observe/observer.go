@@ -42,6 +42,8 @@ type Observer struct {
 	started  time.Time
 	creates  *expectations.Store[create]
 	poller   *poller.Poller[balancer]
+	// bootsSlowly is set if the last create took so long that early polls of the next would be wasted.
+	bootsSlowly atomic.Bool
 
 	balancers *cache.Cache[string, balancer]
 	// boundIPs are keyed by port ID.

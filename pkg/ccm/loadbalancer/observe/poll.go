@@ -40,7 +40,11 @@ func (o *Observer) Await(ctx context.Context, id string) {
 	if ours && status == octavia.PendingUpdate {
 		delay = max(delay, o.expectedDuration())
 	}
-	for expected := since.Add(delay); ; delay = o.pollDelay(status, time.Since(expected)) {
+	expected, boots := since.Add(delay), ours && status == octavia.PendingCreate
+	if boots && o.bootsSlowly.Load() {
+		delay, expected = longestCreatePoll, since
+	}
+	for polls := 1; ; polls, delay = polls+1, o.pollDelay(status, time.Since(expected)) {
 		lb, err := o.poller.Get(ctx, id, delay)
 		if ctx.Err() != nil {
 			return
@@ -51,6 +55,9 @@ func (o *Observer) Await(ctx context.Context, id string) {
 		}
 		if o.balancers.Set(id, lb); lb.exists && lb.Status.Pending() {
 			continue
+		}
+		if boots {
+			o.bootsSlowly.Store(polls > 1 && time.Since(since) > 2*longestCreatePoll)
 		}
 		if ours && status == octavia.PendingUpdate {
 			o.noteDuration(time.Since(since))
