@@ -27,7 +27,7 @@ func (s *settings) parse(in Input) model.Request {
 			Deleting: service.Deleting, Paused: annotation.Paused(object),
 		}
 		parsed.Settings, parsed.Unknown, parsed.Invalid = annotation.Parse(object, s.Config)
-		parsed.Adopt = s.AdoptRestored || parsed.Settings.Adopt
+		parsed.Adopt, parsed.AdoptedByOperator = s.AdoptRestored || parsed.Settings.Adopt, s.AdoptRestored
 		request.Services = append(request.Services, parsed)
 	}
 	return request

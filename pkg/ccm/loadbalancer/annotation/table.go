@@ -153,7 +153,8 @@ func (s *Settings) controlTable() setting.Table {
 			"Change nothing in the cloud for this Service. An empty or invalid value counts as true."),
 		setting.New(Adopt, setting.Bool(&s.Adopt), "false",
 			"Take over a load balancer that was made for a Service of this name: before a restore from backup, "+
-				"under another cluster name, or with none of this cluster's Nodes as a member."),
+				"under another cluster name, or with none of this cluster's Nodes as a member. If other servers are "+
+				"its members, it also needs the tag `moorline.io:share-with=NAMESPACE`."),
 		setting.New(ApplyHeldSettings, setting.Bool(&s.ApplyHeldSettings), "false",
 			"Apply the settings that cloud-provider-openstack ignored. After adoption they wait for this, "+
 				"unless they restrict access."),

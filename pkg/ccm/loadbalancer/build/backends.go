@@ -51,6 +51,27 @@ func (b builder) backends() selection {
 	return chosen
 }
 
+// presentMembers gives the Nodes that are in the Service's pools now.
+func (b builder) presentMembers() (backends []model.Backend) {
+	members := map[netip.Addr]bool{}
+	for _, pool := range b.Target.OwnPools {
+		for _, member := range pool.Members {
+			members[member.Address] = true
+		}
+	}
+	for _, node := range b.seen.Nodes {
+		for _, fixed := range node.FixedIPs {
+			if members[fixed.Address] {
+				backends = append(backends, model.Backend{
+					Node: node.Name, Address: fixed.Address, PortID: fixed.PortID,
+					Subnet: b.seen.Subnets[fixed.SubnetID].CIDR,
+				})
+			}
+		}
+	}
+	return backends
+}
+
 func (b builder) explainNoBackends() {
 	why := fmt.Sprintf("no Node that may be a member has an %s address yet", b.Families()[0])
 	if selector := b.Settings.NodeSelector.String(); selector != "" {
@@ -94,6 +115,7 @@ func (b builder) backendsOf(family v1.IPFamily, chosen neutron.Subnet) []model.B
 // A Node that has none there is reached at its first address, through that subnet's router.
 func backendOf(node model.Node, first netip.Addr, subnetID string) model.Backend {
 	best, bestRank := model.Backend{Node: node.Name, Address: first, SubnetID: subnetID, Down: node.NotReady}, 0
+	best.Unidentified = node.Unidentified
 	for _, fixed := range node.FixedIPs {
 		rank := 0
 		if fixed.SubnetID == subnetID {
@@ -127,7 +149,7 @@ func ignoreMassOutage(backends []model.Backend) []model.Backend {
 	backends = slices.Clone(backends)
 	for i, backend := range backends {
 		// The present members stay. No Node that is NotReady is added while another is Ready.
-		backends[i].Down, backends[i].Unusable = false, backend.Down && down < len(backends)
+		backends[i].Down, backends[i].Unusable = false, backend.Unusable || backend.Down && down < len(backends)
 	}
 	return backends
 }
@@ -159,6 +181,7 @@ func (b builder) skipUnusableNodes(vipSubnet neutron.Subnet) {
 	for _, listener := range b.Listeners {
 		for i, backend := range listener.Backends {
 			listener.Backends[i].Unusable = backend.Unusable || why(backend) != ""
+			listener.Backends[i].Unguarded = b.Access.ReliesOnGroups() && backend.PortID == "" && !backend.Unidentified
 		}
 	}
 	more := ""

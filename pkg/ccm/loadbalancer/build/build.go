@@ -128,6 +128,9 @@ func (b builder) access(backends selection) {
 		a.Ports = append(a.Ports,
 			model.AccessPort{Protocol: protocolOf(port), Port: int(port.Port), NodePort: int(port.NodePort)})
 	}
+	if len(a.Backends) == 0 && b.Target != nil && a.ReliesOnGroups() {
+		a.KeptMembers = b.presentMembers()
+	}
 	switch lb := b.Target; {
 	case lb == nil:
 	case lb.Claim.Owns:

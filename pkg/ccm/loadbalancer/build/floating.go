@@ -24,6 +24,13 @@ func (b builder) floatingIP(vipNetworkID string) {
 	if own {
 		f.SubnetHash = ownership.Hash(level.FloatingSubnetID, level.FloatingSubnet, level.FloatingSubnetTags)
 	}
+	var asked []string
+	for _, name := range []string{
+		"class", "floating-network-id", "floating-subnet-id", "floating-subnet", "floating-subnet-tags",
+	} {
+		asked = append(asked, b.Object.Annotations["loadbalancer.openstack.org/"+name])
+	}
+	f.SourceHash = ownership.Hash(asked...)
 	switch {
 	case b.Settings.Internal:
 	case !b.Settings.FloatingPlacementIsKnown():
@@ -31,7 +38,8 @@ func (b builder) floatingIP(vipNetworkID string) {
 	default:
 		f.Err = b.floatingSource(vipNetworkID)
 		for _, ip := range b.FloatingIPs {
-			if !f.Address.IsValid() && b.misplaced(ip) {
+			accepted := ip.ID == b.Record.FloatingIPID && f.SourceHash == b.Record.FloatingSource
+			if !f.Address.IsValid() && !accepted && b.misplaced(ip) {
 				f.Misplaced.Insert(ip.ID)
 			}
 			if b.unreachable(vipNetworkID, ip.NetworkID) {
@@ -40,7 +48,9 @@ func (b builder) floatingIP(vipNetworkID string) {
 		}
 		b.explainHiddenSubnet()
 	}
-	if b.adopting() && (b.Settings.Internal && len(b.FloatingIPs) > 0 || len(f.Misplaced) > 0) {
+	// Neither cloud-provider-openstack nor format 1 moved an address, so nobody expects to lose it.
+	inherited := b.adopting() || b.Record.Format == 1
+	if b.adopting() && b.Settings.Internal && len(b.FloatingIPs) > 0 || inherited && len(f.Misplaced) > 0 {
 		b.retainAddress()
 	}
 }

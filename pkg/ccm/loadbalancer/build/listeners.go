@@ -56,12 +56,21 @@ func (b builder) members(backends selection, bothFamilies, readyOnly bool) []mod
 	if bothFamilies {
 		chosen = backends.both
 	}
-	if readyOnly {
-		chosen = slices.DeleteFunc(slices.Clone(chosen), func(backend model.Backend) bool {
-			return !b.ReadyNodes.Has(backend.Node)
-		})
+	if !readyOnly {
+		return ignoreMassOutage(chosen)
 	}
-	return ignoreMassOutage(chosen)
+	ready := slices.DeleteFunc(slices.Clone(chosen), func(backend model.Backend) bool {
+		return !b.ReadyNodes.Has(backend.Node)
+	})
+	if len(ready) > 0 {
+		return ignoreMassOutage(ready)
+	}
+	// A control plane outage makes every Pod look unready, so the present members stay.
+	chosen = slices.Clone(chosen)
+	for i := range chosen {
+		chosen[i].Down, chosen[i].Unusable = false, true
+	}
+	return chosen
 }
 
 func (b builder) algorithm() string {

@@ -12,6 +12,7 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // chooseTarget picks the load balancer that is to serve the Service, out of those that were found.
@@ -42,11 +43,14 @@ func (b builder) chooseTarget() {
 
 func (b builder) use(lb *model.Balancer) *model.Use {
 	use := model.UseOf(lb, b.Claim(lb.LoadBalancer, b.Adopt))
-	if use.Claim.Adopting && !b.Settings.Adopt && !b.servedThisCluster(use) {
-		use.Claim.Unproven = true
-	}
+	use.Claim.Unproven = b.needsEvidence(use) && !b.servedThisCluster(use)
 	use.Features = model.FeaturesOf(lb.Provider, b.seen.Version)
 	use.Features.Ranges = use.Features.Ranges && len(lb.VIPGroupIDs) == 0
+	// Where the version is hidden, ranges that are in force show what this Octavia can do.
+	if b.seen.VersionAssumed && lb.Status != octavia.Error &&
+		slices.ContainsFunc(use.Own, func(l octavia.Listener) bool { return len(l.AllowedCIDRs) > 0 }) {
+		use.Features.DualStackRanges = true
+	}
 	use.Exposure = model.Expose(b.Settings.SourceRanges, lb.Families())
 	// A port can have one floating IP from each external network. The published one counts.
 	for _, ip := range b.seen.FloatingIPs {
@@ -55,6 +59,16 @@ func (b builder) use(lb *model.Balancer) *model.Use {
 		}
 	}
 	return use
+}
+
+// needsEvidence is true for a load balancer that may be a live cluster's. The adopt annotation alone
+// does not settle that, since it is copied with a manifest.
+func (b builder) needsEvidence(lb *model.Use) bool {
+	if !b.Settings.Adopt {
+		return lb.Claim.Adopting
+	}
+	consent := b.AdoptedByOperator || slices.Contains(lb.Tags, ownership.Tag(model.ShareWithKey, b.Owner.Namespace))
+	return (lb.Claim.Adopting || lb.Claim.Former.UID != "") && !lb.Abandoned && !consent
 }
 
 // servedThisCluster looks for evidence that cloud-provider-openstack made the listeners for this
@@ -67,21 +81,10 @@ func (b builder) servedThisCluster(lb *model.Use) bool {
 		}) {
 		return true
 	}
-	addresses := map[netip.Addr]bool{}
-	for _, node := range b.seen.Nodes {
-		for _, address := range node.Addresses {
-			addresses[address] = true
-		}
-		for _, fixed := range node.FixedIPs {
-			addresses[fixed.Address] = true
-		}
-	}
 	empty := !lb.Busy()
 	for _, pool := range lb.OwnPools {
 		for _, member := range pool.Members {
-			// Another network may use the same addresses.
-			_, ourSubnet := b.seen.Subnets[member.SubnetID]
-			if empty = false; addresses[member.Address] && (ourSubnet || member.SubnetID == "") {
+			if empty = false; b.isNode(member.Address, cmp.Or(member.SubnetID, lb.VIPSubnetID)) {
 				return true
 			}
 		}
@@ -89,6 +92,18 @@ func (b builder) servedThisCluster(lb *model.Use) bool {
 	// A copy is younger than the load balancer whose ID it has.
 	created := b.Object.CreationTimestamp
 	return empty && !created.IsZero() && !lb.CreatedAt.Before(created.Time)
+}
+
+// isNode reports whether an address, as reached from a subnet, is one of the cluster's Nodes. Another
+// network may use the same addresses.
+func (b builder) isNode(address netip.Addr, subnetID string) bool {
+	subnet, cfg := b.seen.Subnets[subnetID], b.config.LoadBalancer
+	ours := subnetID == cfg.SubnetID || subnetID == cfg.MemberSubnetID
+	routed := subnet.ID != "" && !subnet.CIDR.Contains(address)
+	return slices.ContainsFunc(b.seen.Nodes, func(node model.Node) bool {
+		return node.Has(address) && (ours || routed ||
+			slices.ContainsFunc(node.FixedIPs, func(fixed model.FixedIP) bool { return fixed.SubnetID == subnetID }))
+	})
 }
 
 // pointsAt reports whether the Service was published with an address of the load balancer. The

@@ -90,6 +90,8 @@ type Floating struct {
 	Skipped   Notice
 	// SubnetHash stands for the Service's own floating subnet settings.
 	SubnetHash string
+	// SourceHash stands for all its annotations that say where the address is from.
+	SourceHash string
 }
 
 // Slot is what two listeners of one load balancer cannot have in common.
@@ -143,6 +145,10 @@ type Backend struct {
 	Secured bool
 	// Down backends get no new connections. Unusable ones would be refused, so they are not added.
 	Down, Unusable bool
+	// Unguarded ones would let excluded clients in, so they are removed too.
+	Unguarded bool
+	// Unidentified is set if the port is missing only because Nova could not be asked.
+	Unidentified bool
 }
 
 // AccessPort is one port of a Service.
@@ -167,7 +173,9 @@ type Access struct {
 	HealthCheckNodePort int
 	// Backends are all selected Nodes, with or without ready endpoints. With none, what exists stays.
 	Backends []Backend
-	Exposure Exposure
+	// KeptMembers are the Nodes that stay in the pools while there are no Backends.
+	KeptMembers []Backend
+	Exposure    Exposure
 	// KeepsClientAddress is set for providers such as OVN, whose packets reach the Nodes
 	// from the client's address and not from the member subnet.
 	KeepsClientAddress bool

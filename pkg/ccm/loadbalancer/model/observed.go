@@ -2,6 +2,7 @@ package model
 
 import (
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/moorline/moorline/pkg/openstack"
@@ -74,6 +75,9 @@ type Balancer struct {
 	Inconsistent bool
 	// Verified is set when any later write by anybody will move UpdatedAt.
 	Verified bool
+	// Abandoned is set when no member is a server outside this cluster. It is read only for a
+	// Service that asks to adopt the load balancer.
+	Abandoned bool
 }
 
 // Busy reports whether the load balancer cannot be planned for now.
@@ -102,6 +106,14 @@ type Node struct {
 	// Addresses are those in its status, the internal ones first.
 	Addresses []netip.Addr
 	FixedIPs  []FixedIP
+	// Unidentified is set if its ports are missing because Nova could not be asked for its server.
+	Unidentified bool
+}
+
+// Has reports whether the address is in the Node's status or on one of its ports.
+func (n Node) Has(address netip.Addr) bool {
+	return slices.Contains(n.Addresses, address) ||
+		slices.ContainsFunc(n.FixedIPs, func(fixed FixedIP) bool { return fixed.Address == address })
 }
 
 // FixedIP is an address of a Node's port.

@@ -34,6 +34,9 @@ type Record struct {
 
 	// The rest is new in format 2.
 
+	// FloatingSource is a hash of the annotations under which the floating IP was accepted. Until they
+	// are edited, nothing moves the address.
+	FloatingSource string `json:"floatingSource,omitempty"`
 	// SecurityGroup is set while the Service may have a security group of its own.
 	SecurityGroup bool `json:"securityGroups,omitempty"`
 	// NodeGroups are the operator's groups that may hold the Service's rules.
@@ -68,6 +71,11 @@ func RecordOf(service *v1.Service) Record {
 	if json.Unmarshal([]byte(service.Annotations[annotation.State]), &record) != nil {
 		record = Record{}
 	}
+	// A malformed ID would fail the reads for every Service of the load balancer.
+	record.NodeGroups = slices.DeleteFunc(record.NodeGroups, malformed)
+	if malformed(record.FloatingIPID) {
+		record.FloatingIPID = ""
+	}
 	record.NodeGroups = record.NodeGroups[:min(len(record.NodeGroups), maxNodeGroups)]
 	texts := []string{service.Annotations[annotation.Address]}
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
@@ -81,4 +89,9 @@ func RecordOf(service *v1.Service) Record {
 		}
 	}
 	return record
+}
+
+func malformed(id string) bool {
+	const longest = 36
+	return len(id) > longest || strings.Trim(strings.ToLower(id), "abcdefghijklmnopqrstuvwxyz0123456789-") != ""
 }

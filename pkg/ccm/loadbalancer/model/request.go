@@ -73,8 +73,10 @@ type Service struct {
 	// ReadyNodes have a ready endpoint of the Service. Nil means unknown.
 	ReadyNodes sets.Set[string]
 	// Adopt takes over what was made for the same name under another UID or cluster name.
-	Adopt            bool
-	Deleting, Paused bool
+	Adopt bool
+	// AdoptedByOperator is set if that comes from the controller's flag.
+	AdoptedByOperator bool
+	Deleting, Paused  bool
 }
 
 // Edited reports whether the Service has changed since the cloud last matched it.

@@ -225,7 +225,7 @@ func (r *reader) readPools(ctx context.Context, lb *model.Balancer, c *children)
 	for _, service := range r.active() {
 		claim := service.Claim(lb.LoadBalancer, service.Adopt)
 		// Deleting needs no members, except as evidence for an adoption.
-		if !slices.Contains(r.found(service).Balancers, lb) || service.Deleting && !claim.Adopting {
+		if !slices.Contains(r.found(service).Balancers, lb) || service.Deleting && (claim.Marked || !claim.Joined()) {
 			continue
 		}
 		for _, pool := range model.UseOf(lb, claim).OwnPools {

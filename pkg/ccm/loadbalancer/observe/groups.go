@@ -197,7 +197,8 @@ func (r *reader) others(ctx context.Context, ids sets.Set[string], maxAge time.D
 	for id := range ids {
 		group, listed := groups[id]
 		if !listed && confirm {
-			if group, err = r.neutron.GetSecurityGroup(ctx, id); openstack.IgnoreNotFound(err) != nil {
+			group, err = r.neutron.GetSecurityGroup(ctx, id)
+			if openstack.IgnoreNotFound(err) != nil && openstack.KindOf(err) != openstack.Invalid {
 				return err
 			}
 		}
@@ -257,7 +258,11 @@ func (r *reader) groupsOnPorts(ctx context.Context) error {
 			}
 		}
 		if onOVN && len(service.Settings.SourceRanges) > 0 {
-			for _, node := range r.selected(service) {
+			nodes := r.selected(service)
+			if len(nodes) == 0 || !service.Settings.MembersAreKnown() {
+				nodes = r.seen.Nodes
+			}
+			for _, node := range nodes {
 				for _, fixed := range node.FixedIPs {
 					nodePorts.Insert(fixed.PortID)
 				}

@@ -5,9 +5,11 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/ccm/servercache"
@@ -62,7 +64,15 @@ func resolveNodes(ctx context.Context, nodes model.Nodes, servers *servercache.C
 	addressed := slices.DeleteFunc(slices.Clone(nodes.All), func(node *v1.Node) bool {
 		return len(AddressesOf(node)) == 0
 	})
-	ports, err := servers.NodePorts(ctx, addressed, portAge)
+	// While Nova is down, a Node that has no provider ID yet must hold up nothing but itself.
+	novaFailed := false
+	portsOf := func(nodes []*v1.Node, maxAge time.Duration) (map[string][]neutron.Port, error) {
+		for _, node := range nodes {
+			novaFailed = novaFailed || node.Spec.ProviderID == "" && servers.Identify(ctx, node, maxAge) != nil
+		}
+		return servers.KnownNodePorts(ctx, nodes, maxAge)
+	}
+	ports, err := portsOf(addressed, portAge)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +84,7 @@ func resolveNodes(ctx context.Context, nodes model.Nodes, servers *servercache.C
 	}
 	doubtful := slices.DeleteFunc(slices.Clone(addressed), func(n *v1.Node) bool { return !unplaced(n) })
 	if len(doubtful) > 0 {
-		if ports, err = servers.NodePorts(ctx, doubtful, missingPortAge); err != nil {
+		if ports, err = portsOf(doubtful, missingPortAge); err != nil {
 			return nil, err
 		}
 		if maps.Copy(set.ports, ports); slices.ContainsFunc(doubtful, unplaced) {
@@ -85,6 +95,7 @@ func resolveNodes(ctx context.Context, nodes model.Nodes, servers *servercache.C
 		node := model.Node{
 			Name: object.Name, Labels: object.Labels, Addresses: AddressesOf(object),
 			Excluded: nodes.Excluded.Has(object.Name), NotReady: nodes.NotReady.Has(object.Name),
+			Unidentified: novaFailed && object.Spec.ProviderID == "" && len(set.ports[object.Name]) == 0,
 		}
 		for _, port := range set.ports[node.Name] {
 			for _, fixed := range port.FixedIPs {
@@ -99,6 +110,45 @@ func resolveNodes(ctx context.Context, nodes model.Nodes, servers *servercache.C
 		set.nodes = append(set.nodes, node)
 	}
 	return set, nil
+}
+
+// findAbandoned looks for the servers behind a load balancer that a Service asks to adopt.
+func (r *reader) findAbandoned(ctx context.Context) error {
+	for _, service := range r.active() {
+		for _, lb := range r.found(service).Balancers {
+			claim := service.Claim(lb.LoadBalancer, service.Adopt)
+			if service.Settings.Adopt && claim.Joined() && !claim.Marked && !lb.Busy() {
+				lb.Abandoned = !r.mayServeOthers(ctx, model.UseOf(lb, claim).OwnPools)
+			}
+		}
+	}
+	return ctx.Err()
+}
+
+// mayServeOthers takes a failed read for a yes.
+func (r *reader) mayServeOthers(ctx context.Context, pools []*model.Pool) bool {
+	ours, asked := sets.New[string](), sets.New[netip.Addr]()
+	for _, ports := range r.nodePorts {
+		for _, port := range ports {
+			ours.Insert(port.ID)
+		}
+	}
+	for _, pool := range pools {
+		for _, member := range pool.Members {
+			if asked.Has(member.Address) {
+				continue
+			}
+			asked.Insert(member.Address)
+			ports, err := r.neutron.ListPorts(ctx, neutron.PortFilter{Address: member.Address.String()})
+			if err != nil || slices.ContainsFunc(ports, func(port neutron.Port) bool {
+				isServer := port.DeviceOwner == "" || strings.HasPrefix(port.DeviceOwner, "compute:")
+				return isServer && port.DeviceID != "" && port.Holds(member.Address) && !ours.Has(port.ID)
+			}) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // AddressesOf gives a Node's addresses, the internal ones first.

@@ -129,7 +129,7 @@ func (o *Observer) Observe(ctx context.Context, request model.Request) (*model.O
 			r.maxAge = 0
 		}
 	}
-	return r.run(ctx, r.findEach, r.readChildren, r.floatingIPs, r.readNodes, r.networks, r.groups)
+	return r.run(ctx, r.findEach, r.readChildren, r.floatingIPs, r.readNodes, r.findAbandoned, r.networks, r.groups)
 }
 
 // List is Observe for all Services that were in sync, from a few shared lists. It reads no listener,

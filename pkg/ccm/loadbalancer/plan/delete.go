@@ -149,7 +149,10 @@ func (p planner) isLastUser() bool {
 	}
 	// A Service that is gone, and has no listener, may have left its tags: it uses nothing.
 	for _, user := range ownership.Owners(others, ownership.Service) {
-		if gone := (model.Identity{Owner: user, Cluster: p.want.Cluster}); p.isGone(user.UID) {
+		// With this tag it may be another cluster's, whose Services we cannot see.
+		mayBeForeign := slices.Contains(lb.Tags, ownership.Tag(model.ShareWithKey, user.Namespace)) &&
+			!slices.ContainsFunc(p.Desired, func(other *model.Desired) bool { return other.Owner.UID == user.UID })
+		if gone := (model.Identity{Owner: user, Cluster: p.want.Cluster}); p.isGone(user.UID) && !mayBeForeign {
 			others = without(others, func(tag string) bool { return tag == user.Tag() || tag == gone.Name() })
 		}
 	}

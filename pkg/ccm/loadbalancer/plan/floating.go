@@ -130,6 +130,8 @@ func (p planner) expose() bool {
 	p.needed = slices.DeleteFunc(p.needed, func(key model.Key) bool { _, planned := p.index[key]; return !planned })
 	slices.SortFunc(p.needed, func(a, b model.Key) int { return p.index[a] - p.index[b] })
 	complete := len(p.needed) == 0 && want.Scope == model.Everything && (!p.noExposure || len(lb.Own) > 0)
+	// The load balancer that the Service is leaving stays until every port serves on this one.
+	complete = complete && (republishes || !p.incomplete || len(want.Leftovers) == 0)
 
 	hasAddress := true
 	switch {

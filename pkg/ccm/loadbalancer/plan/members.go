@@ -31,6 +31,8 @@ type memberDiff struct {
 	kept, gone int
 	// unattached is set if an added member's port has yet to get its security group.
 	unattached bool
+	// unguarded is set if a removed member lets excluded clients in, and reweighted if a weight changes.
+	unguarded, reweighted bool
 }
 
 func (d memberDiff) empty() bool { return len(d.added)+len(d.changed)+len(d.removed) == 0 }
@@ -82,7 +84,7 @@ func (p planner) members(want model.Listener, pool, serving *model.Pool, after [
 	if diff.empty() {
 		return nil, true
 	}
-	if len(diff.all) == 0 && len(want.Backends) > 0 {
+	if len(diff.all) == 0 && len(want.Backends) > 0 && !diff.unguarded {
 		// No wanted Node can be added, so the present members are better than none.
 		p.incomplete = true
 		return []model.Key{p.Groups.Attach}, false
@@ -95,7 +97,7 @@ func (p planner) members(want model.Listener, pool, serving *model.Pool, after [
 	keys := p.writeMembers(model.SetMembers, want.Slot, pool, diff, after, toAdd)
 	p.moves = append(p.moves, keys...)
 	// If the additions are refused, Nodes that are down or gone still lose their traffic.
-	if p.blocked(keys...) && len(diff.added) > 0 && diff.kept > 0 && !p.serial() {
+	if p.blocked(keys...) && len(diff.added) > 0 && (diff.kept > 0 || diff.unguarded) && !p.serial() {
 		if pruned := p.diffMembers(want, pool, serving, noBackend); !pruned.empty() {
 			p.writeMembers(model.PruneMembers, want.Slot, pool, pruned, after, nil)
 		}
@@ -114,7 +116,7 @@ func (p planner) writeMembers(
 		step.Priority, step.Detail = model.Follows, pool.ID+detail
 		keys = append(keys, p.add(step, after...))
 	}
-	p.MovesTraffic = p.MovesTraffic || len(diff.added)+len(diff.removed) > 0
+	p.MovesTraffic = p.MovesTraffic || diff.reweighted || len(diff.added)+len(diff.removed) > 0
 	if !p.serial() {
 		step := p.step(op, slot.String(), model.SetMembersAction{PoolID: pool.ID, Members: diff.all},
 			"set the members of %s (%d added, %d changed, %d removed)",
@@ -163,6 +165,9 @@ func (p planner) diffMembers(
 		member := p.newMember(want, backend)
 		i, exists := present[endpoint{member.Address, member.Port}]
 		switch {
+		case exists && backend.Unguarded:
+			diff.unguarded, down = true, down+1
+			continue
 		case exists && backend.Down && !p.lb.Features.Proxies:
 			// OVN has no weights, so the member goes.
 			down++
@@ -174,7 +179,7 @@ func (p planner) diffMembers(
 				!p.lb.Features.Proxies && have.Status.Pending() {
 				diff.changed = append(diff.changed, octavia.Member{MemberSpec: member, ID: have.ID})
 			}
-			if !backend.Down {
+			if diff.reweighted = diff.reweighted || member.Weight != have.Weight; !backend.Down {
 				diff.kept++
 			}
 		case backend.Down || backend.Unusable || !canAdd(backend):

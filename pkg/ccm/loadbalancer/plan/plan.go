@@ -15,6 +15,7 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/securitygroup"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // Input is everything that a plan depends on.
@@ -263,6 +264,14 @@ func (p planner) classifyAdoption() {
 }
 
 func (p planner) awaitConsent() {
+	if p.want.Settings.Adopt {
+		tag := ownership.Tag(model.ShareWithKey, p.want.Owner.Namespace)
+		p.Wait = Wait{For: "the tag " + tag + " on load balancer " + p.lb.ID, Blocked: true}
+		p.notify(model.Warning("LoadBalancerNotAdopted", "Load balancer %s may serve another cluster, whose servers "+
+			"are its members. To take it over all the same, run `openstack loadbalancer set --tag %s %s`.",
+			p.lb.ID, tag, p.lb.ID))
+		return
+	}
 	p.Wait = Wait{For: "the annotation " + annotation.Adopt, Blocked: true}
 	why := "has this Service's name, but none of this cluster's Nodes as a member, so it may be another cluster's. " +
 		"If it is this Service's"

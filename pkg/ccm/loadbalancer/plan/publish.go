@@ -86,6 +86,9 @@ func (p planner) publish() {
 	}
 	if lb.Floating != nil {
 		p.Record.FloatingIPID, p.Record.FloatingSubnet = lb.Floating.ID, want.Floating.SubnetHash
+		if !want.Floating.Misplaced.Has(lb.Floating.ID) && want.Scope == model.Everything {
+			p.Record.FloatingSource = want.Floating.SourceHash
+		}
 	}
 	// Groups and rules are recorded until they are gone, so that a later reconcile looks for them.
 	tidy := len(p.Groups.Close) == 0 && !p.incomplete && want.Scope == model.Everything

@@ -44,7 +44,10 @@ func (p planner) join() {
 	}
 	free := true
 	for _, want := range p.want.Listeners {
-		free = p.slotIsFree(want.Slot) && free
+		if want.Err != nil {
+			p.problem("port %s: %w", want.Slot, want.Err)
+		}
+		free = p.slotIsFree(want.Slot) && want.Err == nil && free
 	}
 	if !free {
 		return

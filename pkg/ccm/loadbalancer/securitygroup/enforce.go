@@ -22,17 +22,29 @@ func (p *planner) enforce(subnets, podRanges []netip.Prefix, nodesKnown bool) {
 	for _, group := range groups {
 		adopted := p.adoptedUntil(group)
 		for _, rule := range group.Rules {
-			from, _ := sourceOf(rule)
-			if p.opensNodePort(rule) && p.owns(rule, adopted) && !model.Covers(p.Exposure.Ranges, from) {
+			from, byAddress := sourceOf(rule)
+			// A former node port serves for as long as the members have not moved.
+			formerPort := byAddress && !strings.HasPrefix(rule.Description, model.VIPRule) &&
+				rule.PortMin != p.HealthCheckNodePort && !model.Covers(subnets, from)
+			if (p.opensNodePort(rule) || formerPort) && p.owns(rule, adopted) &&
+				!model.Covers(p.Exposure.Ranges, from) {
 				p.narrow(p.deleteRule(group, rule))
 			}
 		}
 	}
+	backends := p.Backends
 	if !nodesKnown {
-		return
+		// The members that stay can show a leak, though never that there is none.
+		backends = slices.DeleteFunc(slices.Clone(p.KeptMembers), func(member model.Backend) bool {
+			return p.seen.Ports[member.PortID].ID == ""
+		})
+		if len(backends) == 0 {
+			return
+		}
+		subnets, _ = memberSubnets(model.Access{Backends: backends})
 	}
-	p.Leak = p.findLeak(slices.Concat(p.Exposure.Ranges, subnets, podRanges))
-	if p.Enforced = p.Leak == ""; !p.Enforced {
+	p.Leak = p.findLeak(backends, slices.Concat(p.Exposure.Ranges, subnets, podRanges))
+	if p.Enforced = nodesKnown && p.Leak == ""; p.Leak != "" {
 		p.Notices = append(p.Notices,
 			model.Warning("SecurityGroupTooWide", "Security groups cannot enforce the source ranges: %s.", p.Leak))
 	}
@@ -45,9 +57,9 @@ func (p *planner) narrow(step model.Step) {
 }
 
 // findLeak takes the allowed ranges and the Nodes' own groups as the cluster's traffic.
-func (p *planner) findLeak(allowed []netip.Prefix) string {
+func (p *planner) findLeak(backends []model.Backend, allowed []netip.Prefix) string {
 	onNodes := sets.New[string]()
-	for _, backend := range p.Backends {
+	for _, backend := range backends {
 		port := p.seen.Ports[backend.PortID]
 		if !port.Secured() {
 			return fmt.Sprintf("port %s of Node %s has port security off; turn it on", port.ID, backend.Node)
