@@ -1,0 +1,27 @@
+# Describes the Cinder driver to Kubernetes' External Storage suite. See README.md.
+StorageClass:
+  FromExistingClassName: csi-cinder-sc-delete
+SnapshotClass:
+  FromName: true
+DriverInfo:
+  Name: cinder.csi.openstack.org
+  SupportedSizeRange: {Min: 1Gi}
+  SupportedFsType: {ext3: {}, ext4: {}, xfs: {}}
+  SupportedMountOption: {noatime: {}}
+  TopologyKeys: [topology.cinder.csi.openstack.org/zone]
+  Capabilities:
+    persistence: true
+    block: true
+    fsGroup: true
+    exec: true
+    multipods: true
+    multiplePVsSameID: true
+    readWriteOncePod: true
+    snapshotDataSource: true
+    pvcDataSource: true
+    controllerExpansion: true
+    nodeExpansion: true
+    offlineExpansion: true
+    onlineExpansion: true
+    topology: true
+    volumeLimits: true
