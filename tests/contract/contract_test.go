@@ -1,6 +1,7 @@
 // Package contract holds the fake cloud to the behaviour of a real one. Every scenario runs on the
-// fake. With MOORLINE_E2E_CLOUD=real it also runs on the cloud in OS_CLOUD, which must be seeded
-// like the lab, and then every field that the fake sent must have come from the real cloud too.
+// fake of each release. With MOORLINE_E2E_CLOUD=real it also runs on the cloud in OS_CLOUD, which
+// must be seeded like the lab. Every field that the fake of that release sent must then have come
+// from the real cloud too.
 package contract
 
 import (
@@ -27,20 +28,23 @@ import (
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
 
-// onBoth runs a scenario on the fake, in fake time, and if asked on the real cloud.
+// onBoth runs a scenario on the fake of each release, in fake time, and if asked on the real cloud.
 func onBoth(t *testing.T, scenario func(*session)) {
 	t.Parallel()
-	var fakeShapes map[string]string
-	t.Run("fake", func(t *testing.T) {
-		synctest.Test(t, func(t *testing.T) {
-			second := time.Second
-			cloud := fakecloud.New(fakecloud.Options{Delays: fakecloud.Delays{
-				Server: second, LoadBalancerBuild: second, LoadBalancerChange: second, Volume: second, Attach: second,
-				Snapshot: second,
-			}})
-			fakeShapes = play(t, cloud.Config(), cloud, scenario)
+	shapes := map[fakecloud.Release]map[string]string{}
+	for _, release := range []fakecloud.Release{fakecloud.Zed, fakecloud.Epoxy} {
+		t.Run("fake-"+string(release), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				options, second := release.Options(), time.Second
+				options.Delays = fakecloud.Delays{
+					Server: second, LoadBalancerBuild: second, LoadBalancerChange: second, Volume: second,
+					Attach: second, Snapshot: second,
+				}
+				cloud := fakecloud.New(options)
+				shapes[release] = play(t, cloud.Config(), cloud, scenario).shapes
+			})
 		})
-	})
+	}
 	if os.Getenv("MOORLINE_E2E_CLOUD") != "real" {
 		return
 	}
@@ -53,7 +57,8 @@ func onBoth(t *testing.T, scenario func(*session)) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		realShapes := play(t, loaded.Cloud, http.DefaultTransport, scenario)
+		played := play(t, loaded.Cloud, http.DefaultTransport, scenario)
+		fakeShapes, realShapes := shapes[played.release], played.shapes
 		for _, field := range slices.Sorted(maps.Keys(fakeShapes)) {
 			parent := field[:strings.LastIndex(field, ".")]
 			ours, theirs := fakeShapes[field], realShapes[field]
@@ -65,11 +70,14 @@ func onBoth(t *testing.T, scenario func(*session)) {
 	})
 }
 
-func play(t *testing.T, login config.Cloud, transport http.RoundTripper, scenario func(*session)) map[string]string {
+func play(t *testing.T, login config.Cloud, transport http.RoundTripper, scenario func(*session)) *session {
 	s := &session{T: t, next: transport, shapes: map[string]string{}}
 	var err error
 	if s.client, err = openstack.NewClient(login, openstack.Options{Transport: s}); err != nil {
 		t.Fatal(err)
+	}
+	if s.release = fakecloud.Zed; s.newest(openstack.LoadBalancer).AtLeast(openstack.Version{Major: 2, Minor: 27}) {
+		s.release = fakecloud.Epoxy
 	}
 	defer func() {
 		for _, undo := range slices.Backward(s.undo) {
@@ -77,7 +85,24 @@ func play(t *testing.T, login config.Cloud, transport http.RoundTripper, scenari
 		}
 	}()
 	scenario(s)
-	return s.shapes
+	return s
+}
+
+func (s *session) newest(service openstack.Service) openstack.Version {
+	s.Helper()
+	versions, err := s.client.Versions(s.Context(), service)
+	if err != nil {
+		s.Fatal(err)
+	}
+	return versions.Max
+}
+
+// byRelease picks what the session's cloud is expected to do.
+func byRelease[T any](s *session, zed, epoxy T) T {
+	if s.release == fakecloud.Zed {
+		return zed
+	}
+	return epoxy
 }
 
 // session sends raw requests through the product's client, and keeps the raw replies.
@@ -86,6 +111,8 @@ type session struct {
 	client *openstack.Client
 	next   http.RoundTripper
 	last   reply
+	// release is the one that the cloud is held to.
+	release fakecloud.Release
 	// shapes gives the JSON type of every field that was seen, by request and path.
 	shapes map[string]string
 	undo   []func()

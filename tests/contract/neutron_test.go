@@ -111,7 +111,7 @@ func TestFloatingIPs(t *testing.T) {
 	onBoth(t, func(s *session) {
 		n := s.neutron()
 		public, private := n.idOf("networks", "public"), n.idOf("networks", "private")
-		n.want(200, "GET subnets?network_id=%s", public).has("subnets.#", "0")
+		n.want(200, "GET subnets?network_id=%s", public).has("subnets.#", byRelease(s, "0", "2"))
 		n.want(400, `POST floatingips {"floatingip":{"floating_network_id":%q}}`, private)
 		n.want(403, `POST floatingips {"floatingip":{"floating_network_id":%q,"floating_ip_address":"198.18.9.9"}}`,
 			public).is(openstack.Forbidden)

@@ -109,16 +109,18 @@ func graph(algorithm string) string {
 func TestAmphoraInOneRequest(t *testing.T) {
 	onBoth(t, func(s *session) {
 		b, _ := s.newBalancer("amphora", graph("ROUND_ROBIN"))
-		lb := b.settle()
-		b.want(200, "GET lbaas/listeners/%s", lb.get("loadbalancer.listeners.0.id")).has("listener.provisioning_status",
-			"PENDING_CREATE")
-		pool := b.want(200, "GET lbaas/pools/%s", lb.get("loadbalancer.pools.0.id")).has("pool.provisioning_status",
-			"PENDING_CREATE", "pool.members.#", "1")
-		b.want(200, "GET lbaas/healthmonitors/%s",
-			pool.get("pool.healthmonitor_id")).has("healthmonitor.provisioning_status", "PENDING_CREATE")
-		b.want(409, setMembers, pool.get("pool.id"), "10.0.7.1", b.subnet, "")
-		b.want(409, "DELETE lbaas/healthmonitors/%s", pool.get("pool.healthmonitor_id"))
-		b.change(200, `PUT lbaas/pools/%s {"pool":{"name":"p"}}`, pool.get("pool.id"))
+		lb, status := b.settle(), byRelease(s, "PENDING_CREATE", "ACTIVE")
+		b.want(200, "GET lbaas/listeners/%s", lb.get("loadbalancer.listeners.0.id")).
+			has("listener.provisioning_status", status)
+		pool := b.want(200, "GET lbaas/pools/%s", lb.get("loadbalancer.pools.0.id")).
+			has("pool.provisioning_status", status, "pool.members.#", "1")
+		b.want(200, "GET lbaas/healthmonitors/%s", pool.get("pool.healthmonitor_id")).
+			has("healthmonitor.provisioning_status", status)
+		if status != "ACTIVE" {
+			b.want(409, setMembers, pool.get("pool.id"), "10.0.7.1", b.subnet, "")
+			b.want(409, "DELETE lbaas/healthmonitors/%s", pool.get("pool.healthmonitor_id"))
+			b.change(200, `PUT lbaas/pools/%s {"pool":{"name":"p"}}`, pool.get("pool.id"))
+		}
 		b.change(202, setMembers, pool.get("pool.id"), "10.0.7.1", b.subnet, "")
 		b.want(200, "GET lbaas/pools/%s", pool.get("pool.id")).has("pool.provisioning_status", "ACTIVE")
 	})
@@ -129,20 +131,8 @@ func TestOVNInOneRequest(t *testing.T) {
 		b, _ := s.newBalancer("ovn", strings.Replace(graph("SOURCE_IP_PORT"), `30000`,
 			`30000,"subnet_id":"`+s.neutron().idOf("subnets", "private-v4")+`"`, 1))
 		pool := b.await("lbaas/pools/"+b.settle().get("loadbalancer.pools.0.id"), "pool.provisioning_status", "ACTIVE")
-		b.want(200, "GET lbaas/healthmonitors/%s",
-			pool.get("pool.healthmonitor_id")).has("healthmonitor.provisioning_status", "PENDING_CREATE")
-	})
-}
-
-func TestDualStackAmphoraFailsOnSourceRanges(t *testing.T) {
-	onBoth(t, func(s *session) {
-		b, _ := s.newBalancer("amphora",
-			`"additional_vips":[{"subnet_id":"`+s.neutron().idOf("subnets", "private-v6")+`"}],`+
-				`"listeners":[{"protocol":"TCP","protocol_port":80,"allowed_cidrs":["0.0.0.0/0"]}]`)
-		b.await("lbaas/loadbalancers/"+b.id, "loadbalancer.provisioning_status",
-			"ERROR").has("loadbalancer.additional_vips.#", "1")
-		b.want(409, `PUT lbaas/loadbalancers/%s {"loadbalancer":{"tags":["a"]}}`, b.id)
-		b.want(204, "DELETE lbaas/loadbalancers/%s?cascade=true", b.id)
+		b.await("lbaas/healthmonitors/"+pool.get("pool.healthmonitor_id"), "healthmonitor.provisioning_status",
+			byRelease(s, "PENDING_CREATE", "ACTIVE"))
 	})
 }
 

@@ -3,6 +3,7 @@ package fakecloud
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -26,6 +27,8 @@ type LoadBalancer struct {
 
 	// borrowedPort says that the VIP port was handed in, and outlives the load balancer.
 	borrowedPort bool
+	// additionalPorts hold the additional addresses on OVN.
+	additionalPorts []string
 	// orphanedMonitors are the protocols of the pools that were deleted with their monitor.
 	orphanedMonitors []string
 }
@@ -87,11 +90,12 @@ func (r *call) createLoadBalancer() (any, error) {
 	if !slices.Contains([]string{amphora, "octavia", ovn}, lb.Provider) {
 		return nil, invalid("Provider '%s' is not enabled.", lb.Provider)
 	}
-	if lb.FlavorID != "" && !slices.Contains(octaviaFlavors(), string(lb.FlavorID)) {
-		return nil, errValidation("Invalid flavor_id.")
+	if err := r.checkPlacement(lb); err != nil {
+		return nil, err
 	}
-	if lb.AvailabilityZone != "" && !slices.Contains(octaviaZones(), string(lb.AvailabilityZone)) {
-		return nil, errValidation("Invalid availability zone.")
+	additional, err := r.planAdditionalPorts(lb)
+	if err != nil {
+		return nil, err
 	}
 	port, err := r.planVIP(lb)
 	if err != nil {
@@ -107,10 +111,56 @@ func (r *call) createLoadBalancer() (any, error) {
 			return nil, err
 		}
 	}
+	for _, port := range additional {
+		if err := r.addPort(port); err != nil {
+			return nil, err
+		}
+		lb.AdditionalVIPs = append(lb.AdditionalVIPs, port.FixedIPs...)
+		lb.additionalPorts = append(lb.additionalPorts, port.ID)
+	}
 	r.state.LoadBalancers.add(r.now, lb.ID, lb.ProjectID, lb)
 	r.addGraph(lb, children)
 	r.after(r.options.Delays.LoadBalancerBuild, func() { r.finishLoadBalancer(lb, port, children) })
 	return object{"loadbalancer": lb}, nil
+}
+
+// checkPlacement knows flavors and zones only for amphora.
+func (r *call) checkPlacement(lb *LoadBalancer) error {
+	switch {
+	case lb.FlavorID != "" && !slices.Contains(octaviaFlavors(), string(lb.FlavorID)):
+		return errValidation("Invalid flavor_id.")
+	case lb.AvailabilityZone != "" && !slices.Contains(octaviaZones(), string(lb.AvailabilityZone)):
+		return errValidation("Invalid availability zone.")
+	case lb.FlavorID != "" && lb.Provider == ovn:
+		return invalid("Flavor '%s' is not compatible with provider 'ovn'", lb.FlavorID)
+	case lb.AvailabilityZone != "" && lb.Provider == ovn:
+		return fail(http.StatusNotImplemented,
+			"Provider 'ovn' does not support a requested action: This provider does not support availability zones.")
+	default:
+		return nil
+	}
+}
+
+// planAdditionalPorts gives each additional address on OVN a port of its own. Before 2024.1, which has API
+// version 2.28, the provider drops those addresses.
+func (r *call) planAdditionalPorts(lb *LoadBalancer) (ports []*Port, err error) {
+	if lb.Provider != ovn || !r.since(28) {
+		return nil, nil
+	}
+	for i, vip := range lb.AdditionalVIPs {
+		subnet := r.state.Subnets.visible(r.who, vip.SubnetID)
+		if subnet == nil {
+			return nil, invalid("Subnet %s not found.", vip.SubnetID)
+		}
+		port := r.newPort(lb.ProjectID, subnet.NetworkID)
+		port.Name, port.FixedIPs = fmt.Sprintf("ovn-lb-vip-additional-%d-%s", i+1, lb.ID), []FixedIP{vip}
+		r.useDefaultGroup(port)
+		if err := r.completeAddresses(port, nil); err != nil {
+			return nil, err
+		}
+		ports = append(ports, port)
+	}
+	return ports, nil
 }
 
 // planVIP fills in the VIP's fields, and returns its port, which is stored only if it was handed in.
@@ -246,7 +296,8 @@ func (r *call) finishLoadBalancer(lb *LoadBalancer, port *Port, children graph) 
 		return
 	}
 	if lb.Provider != ovn {
-		port.SecurityGroups = []string{r.addGroup(r.newID(), serviceProjectID, "lb-"+lb.ID).ID}
+		port.SecurityGroups = append([]string{r.addGroup(r.newID(), serviceProjectID, "lb-"+lb.ID).ID},
+			lb.VIPGroupIDs...)
 		r.revise(&port.Meta)
 	}
 	if lb.Provider == ovn || r.options.CompleteGraphs {
@@ -325,6 +376,11 @@ func (c *Cloud) removeLoadBalancer(lb *LoadBalancer) {
 	}
 	if port != nil && !lb.borrowedPort {
 		c.removePort(port)
+	}
+	for _, id := range lb.additionalPorts {
+		if port := c.state.Ports.Get(id); port != nil {
+			c.removePort(port)
+		}
 	}
 	c.state.LoadBalancers.remove(c.now, lb.ID)
 }

@@ -61,7 +61,7 @@ type Options struct {
 	// a listener beside a monitor of the same transport, even one whose pool was deleted with it.
 	// A write to a monitor leaves its listener pending, and a delete may leave its pool so.
 	FragileOVN bool
-	// SharePublicSubnets lets projects see public-v4 and public-v6, which the lab does not. Subnets
+	// SharePublicSubnets lets projects see public-v4 and public-v6, which Zed does not. Subnets
 	// that a test adds are always seen. It is fixed by New.
 	SharePublicSubnets bool
 	// VolumeZones replaces az1 and az2 as Cinder's zones. The first is the default.
