@@ -212,6 +212,13 @@ func TestDualStack(t *testing.T) {
 		expect(w, "the second address", second, w.loadBalancer(web).AdditionalVIPs[0].Address.String())
 
 		web.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24"}
+		if !w.onZed() {
+			web.Spec.LoadBalancerSourceRanges = []string{"192.0.2.0/24", "2001:db8:7::/64"}
+			w.ensure(web).quiet().wrote(model.NarrowListener, model.NarrowListener)
+			expect(w, "the addresses", address(web), public+" "+second)
+			expect(w, "the number of ranges", len(w.served(web)[0].AllowedCIDRs), 2)
+			return
+		}
 		out := w.ensure(web).said("LoadBalancerSingleStack", "source ranges")
 		expect(w, "the first step, and the one before the last",
 			out.steps[0].Op+out.steps[len(out.steps)-2].Op, model.CloseListener+model.BindFloatingIP)
@@ -227,8 +234,10 @@ func TestDualStackOnOVNPublishesWhatExists(t *testing.T) {
 		out := w.ensure(web).quiet()
 		vips := w.loadBalancer(web).VIPs()
 		expect(w, "the number of addresses", len(web.Status.LoadBalancer.Ingress), len(vips))
-		if len(vips) == 1 {
+		if w.onZed() {
 			out.said("LoadBalancerSingleStack", "IPv6")
+		} else {
+			w.has(web, "80 TCP>TCP 4")
 		}
 	})
 }

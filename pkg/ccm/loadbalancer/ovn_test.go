@@ -14,7 +14,7 @@ import (
 
 func (w *world) monitorOnOVN() {
 	w.configure(func(c *config.LoadBalancer) { c.Provider, c.CreateMonitor = "ovn", true })
-	if w.cloud != nil {
+	if w.cloud != nil && w.onZed() {
 		w.cloud.Configure(func(o *fakecloud.Options) { o.FragileOVN = true })
 	}
 }

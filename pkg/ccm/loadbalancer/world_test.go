@@ -113,10 +113,12 @@ func newWorld(t tester, cloud *fakecloud.Cloud, login config.Cloud, transport ht
 	return w
 }
 
-func newFakeWorld(t tester) *world {
-	cloud := fakecloud.New(fakecloud.Options{
-		Delays: fakecloud.Delays{LoadBalancerBuild: 30 * time.Second, LoadBalancerChange: time.Second},
-	})
+func newFakeWorld(t tester) *world { return newFakeWorldOf(t, fakecloud.Zed) }
+
+func newFakeWorldOf(t tester, release fakecloud.Release) *world {
+	options := release.Options()
+	options.Delays = fakecloud.Delays{LoadBalancerBuild: 30 * time.Second, LoadBalancerChange: time.Second}
+	cloud := fakecloud.New(options)
 	return newWorld(t, cloud, cloud.Config(), cloud)
 }
 
@@ -139,13 +141,19 @@ func onFake(t *testing.T, scenario func(w *world)) {
 	})
 }
 
-// onAnyCloud runs a scenario on the fake, or with MOORLINE_E2E_CLOUD=real on the cloud in OS_CLOUD.
+// onAnyCloud runs a scenario on the fake of each release, or with MOORLINE_E2E_CLOUD=real on the cloud in OS_CLOUD.
 func onAnyCloud(t *testing.T, scenario func(w *world)) {
 	if os.Getenv("MOORLINE_E2E_CLOUD") != "real" {
-		onFake(t, func(w *world) {
-			scenario(w)
-			w.deleteAll()
-		})
+		for _, release := range []fakecloud.Release{fakecloud.Zed, fakecloud.Epoxy} {
+			t.Run(string(release), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					w := newFakeWorldOf(t, release)
+					w.addNodes(2)
+					scenario(w)
+					w.deleteAll()
+				})
+			})
+		}
 		return
 	}
 	path := t.TempDir() + "/cloud.conf"
@@ -160,6 +168,12 @@ func onAnyCloud(t *testing.T, scenario func(w *world)) {
 	defer w.deleteAll()
 	w.addNodes(2)
 	scenario(w)
+}
+
+// onZed reports whether the cloud, fake or real, has the faults of Zed's providers.
+func (w *world) onZed() bool {
+	versions := must(w.api.Versions(w.t.Context(), openstack.LoadBalancer))
+	return !versions.Max.AtLeast(openstack.Version{Major: 2, Minor: 27})
 }
 
 func withEachProvider(t *testing.T, scenario func(w *world)) {
