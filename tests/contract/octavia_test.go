@@ -38,8 +38,9 @@ func (b balancer) change(status int, format string, args ...any) reply {
 const (
 	newListener = `POST lbaas/listeners {"listener":{"loadbalancer_id":%q,"protocol":%q,"protocol_port":80%s}}`
 	newPool     = `POST lbaas/pools {"pool":{%q:%q,"protocol":%q,"lb_algorithm":%q}}`
-	newMonitor  = `POST lbaas/healthmonitors {"healthmonitor":{"pool_id":%q,"type":%q,"delay":5,"timeout":3,"max_retries":1}}`
-	setMembers  = `PUT lbaas/pools/%s/members {"members":[{"address":%q,"protocol_port":30000,"subnet_id":%q%s}]}`
+	newMonitor  = `POST lbaas/healthmonitors {"healthmonitor":{"pool_id":%q,"type":%q,` +
+		`"delay":5,"timeout":3,"max_retries":1}}`
+	setMembers = `PUT lbaas/pools/%s/members {"members":[{"address":%q,"protocol_port":30000,"subnet_id":%q%s}]}`
 )
 
 func TestAmphoraInSteps(t *testing.T) {
@@ -102,8 +103,9 @@ func checkMembers(b balancer, pool string) {
 }
 
 func graph(algorithm string) string {
-	return `"listeners":[{"protocol":"TCP","protocol_port":80,"default_pool":{"name":"p","protocol":"TCP","lb_algorithm":"` + algorithm +
-		`","members":[{"address":"10.0.7.1","protocol_port":30000}],"healthmonitor":{"type":"TCP","delay":5,"timeout":3,"max_retries":1}}}]`
+	return `"listeners":[{"protocol":"TCP","protocol_port":80,"default_pool":{"name":"p","protocol":"TCP",` +
+		`"lb_algorithm":"` + algorithm + `","members":[{"address":"10.0.7.1","protocol_port":30000}],` +
+		`"healthmonitor":{"type":"TCP","delay":5,"timeout":3,"max_retries":1}}}]`
 }
 
 func TestAmphoraInOneRequest(t *testing.T) {
