@@ -86,6 +86,8 @@ type known struct {
 	allIPs bool
 	// nodeGroups may have got its rules since it was last in sync. A stored set is never changed.
 	nodeGroups sets.Set[string]
+	// cached are the keys under which its last resources were read, so that they can go with it.
+	cached struct{ balancer, vipPort, groupName, group string }
 }
 
 // New does no I/O. Call Configure before the first read.
@@ -158,6 +160,17 @@ func (r *reader) run(ctx context.Context, rounds ...func(context.Context) error)
 			return nil, err
 		}
 	}
+	for _, service := range r.active() {
+		r.learn(service.Owner.UID, func(k *known) {
+			for _, lb := range r.found(service).Balancers {
+				k.cached.balancer, k.cached.vipPort = lb.ID, lb.VIPPortID
+			}
+			k.cached.groupName = model.GroupName(service.Owner)
+			for _, group := range r.seen.Groups.Own[k.cached.groupName] {
+				k.cached.group = group.ID
+			}
+		})
+	}
 	return r.seen, nil
 }
 
@@ -206,6 +219,13 @@ func (o *Observer) InSync(uid string) {
 
 // Forget drops what is known of a Service that is gone.
 func (o *Observer) Forget(uid string) {
+	keys := o.knownOf(uid).cached
+	if keys.balancer != wholeCluster {
+		o.balancers.Forget(keys.balancer)
+	}
+	o.boundIPs.Forget(keys.vipPort)
+	o.ownGroups.Forget(keys.groupName)
+	o.holders.Forget(keys.group)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for id := range o.services[uid].balancers {
