@@ -2,13 +2,16 @@ package bench
 
 import (
 	"fmt"
+	"net/http"
+	goruntime "runtime"
 	"slices"
 	"strings"
-	"syscall"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -35,8 +38,9 @@ const (
 // cost is one measurement.
 type cost struct {
 	*lbtest.Cluster
-	b *testing.B
-	t *testing.T
+	meter *meter
+	b     *testing.B
+	t     *testing.T
 }
 
 // measureCost goes through testing.RunTests because testing/synctest needs a *testing.T.
@@ -50,7 +54,8 @@ func measureCost(b *testing.B, settings string, s size, measure func(c cost)) {
 					Latency: latency, PrivateCIDR: "10.0.0.0/16",
 					Delays: fakecloud.Delays{LoadBalancerBuild: time.Minute, LoadBalancerChange: 3 * time.Second},
 				})
-				c := cost{lbtest.NewCluster(t, cloud, lbtest.NewUID(), settings), b, t}
+				c := cost{lbtest.NewCluster(t, cloud, lbtest.NewUID(), settings), &meter{cloud: cloud}, b, t}
+				c.Transport = c.meter
 				for i := range s.nodes {
 					c.AddNode(fmt.Sprint("node-", i))
 				}
@@ -137,22 +142,42 @@ func BenchmarkCostAtScale(b *testing.B) {
 		measureCost(b, ownGroups, large, func(c cost) {
 			restart(c)
 			c.withoutDriftChecks()
-			read, cpu := c.BytesRead.Load(), processCPU(b)
+			read, cpu := c.meter.bytes.Load(), c.meter.controllerCPU()
 			c.AddNode("joining")
 			c.awaitPools(large.services)
-			budget(b, "MB read as one Node joins", float64(c.BytesRead.Load()-read)/1e6, 150)
-			budget(b, "CPU seconds for it, the fake cloud's included", (processCPU(b) - cpu).Seconds(), 10)
+			budget(b, "MB read as one Node joins", float64(c.meter.bytes.Load()-read)/1e6, 150)
+			budget(b, "CPU seconds for it", (c.meter.controllerCPU() - cpu).Seconds(), 10)
 		})
 	})
 	b.Run("node-group", func(b *testing.B) { measureCost(b, nodeGroup, large, restart) })
 }
 
-func processCPU(b *testing.B) time.Duration {
-	var usage syscall.Rusage
-	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
-		b.Error(err)
+// meter counts the bytes that the cloud sends, and the CPU time that it takes in this process.
+type meter struct {
+	cloud           *fakecloud.Cloud
+	bytes, cloudCPU atomic.Int64
+}
+
+func (m *meter) RoundTrip(request *http.Request) (*http.Response, error) {
+	goruntime.LockOSThread()
+	defer goruntime.UnlockOSThread()
+	before := cpuTime(unix.CLOCK_THREAD_CPUTIME_ID)
+	reply, err := m.cloud.RoundTrip(request)
+	if m.cloudCPU.Add(cpuTime(unix.CLOCK_THREAD_CPUTIME_ID) - before); err == nil {
+		m.bytes.Add(reply.ContentLength)
 	}
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	return reply, err
+}
+
+// controllerCPU errs high, since it includes collecting the fake cloud's garbage.
+func (m *meter) controllerCPU() time.Duration {
+	return time.Duration(cpuTime(unix.CLOCK_PROCESS_CPUTIME_ID) - m.cloudCPU.Load())
+}
+
+func cpuTime(clock int32) (nanoseconds int64) {
+	var now unix.Timespec
+	_ = unix.ClockGettime(clock, &now) // Both clocks always exist.
+	return now.Nano()
 }
 
 func BenchmarkCostOfPausedServices(b *testing.B) {
@@ -161,9 +186,9 @@ func BenchmarkCostOfPausedServices(b *testing.B) {
 		idle := func() (requests, kilobytes float64) {
 			c.Wait(30 * time.Minute)
 			c.Cloud.ResetRequests()
-			read := c.BytesRead.Load()
+			read := c.meter.bytes.Load()
 			c.Wait(30 * time.Minute)
-			return float64(len(c.Cloud.Requests())) / 30, float64(c.BytesRead.Load()-read) / 30e3
+			return float64(len(c.Cloud.Requests())) / 30, float64(c.meter.bytes.Load()-read) / 30e3
 		}
 		requests, kilobytes := idle()
 		for _, name := range []string{"web-0", "web-1"} {

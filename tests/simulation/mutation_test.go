@@ -27,11 +27,12 @@ type mutation struct {
 
 func mutations() []mutation {
 	return []mutation{{
-		name: "adopt by name", folder: "ccm/loadbalancer/build", function: "pointsAt", caughtBy: onlyOurs,
+		name: "own every listener", folder: "ccm/loadbalancer/model", function: "OwnsListener", caughtBy: onlyOurs,
 		statement: "return true",
 	}, {
-		name: "take an error for absence", folder: "ccm/instances", function: "InstanceExists", caughtBy: nothingLost,
-		statement: "_, err := i.servers.Confirm(ctx, provenServerID(node), 0); return err == nil, nil",
+		name: "take a stopped server for gone", folder: "ccm/instances", function: "InstanceExists",
+		caughtBy:  nothingLost,
+		statement: `s, err := i.servers.Confirm(ctx, provenServerID(node), 0); return s.Status == "ACTIVE", err`,
 	}, {
 		name: "drop source ranges", folder: "ccm/loadbalancer/plan", function: "allowedCIDRs", caughtBy: neverOpen,
 		statement: "return nil",

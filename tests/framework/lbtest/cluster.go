@@ -6,10 +6,10 @@ package lbtest
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -37,8 +37,8 @@ type Cluster struct {
 	Kube *fake.Clientset
 	// Policy is read at each Start.
 	Policy service.Policy
-	// BytesRead counts the bodies of the cloud's replies.
-	BytesRead atomic.Int64
+	// Transport is the controller's way to the Cloud. Wrap it before Start to measure that.
+	Transport http.RoundTripper
 
 	t        *testing.T
 	settings string
@@ -67,7 +67,7 @@ func Run(t *testing.T, options fakecloud.Options, settings string, scenario func
 func NewCluster(t *testing.T, cloud *fakecloud.Cloud, id types.UID, settings string) *Cluster {
 	t.Helper()
 	c := &Cluster{
-		Cloud: cloud, Kube: fake.NewSimpleClientset(), Policy: service.DefaultPolicy(),
+		Cloud: cloud, Transport: cloud, Kube: fake.NewSimpleClientset(), Policy: service.DefaultPolicy(),
 		t: t, settings: settings, nodePort: 30000,
 	}
 	c.store = fakekube.NewStore(c.Kube.Tracker())

@@ -27,7 +27,7 @@ import (
 
 // process is one life of the controller. Nothing that it holds in memory outlives it.
 type process struct {
-	cluster    *Cluster
+	next       http.RoundTripper
 	life       context.Context //nolint:containedctx // It is what a crash ends.
 	kill       context.CancelFunc
 	running    sync.WaitGroup
@@ -68,7 +68,7 @@ func (c *Cluster) Start() {
 	c.Stop()
 	settings, err := LoadConfig(c.Cloud, c.settings)
 	c.Must(err)
-	p := &process{cluster: c, settings: settings}
+	p := &process{next: c.Transport, settings: settings}
 	p.life, p.kill = context.WithCancel(klog.NewContext(c.t.Context(), logr.Discard()))
 	p.cloud, err = openstack.NewClient(settings.Cloud, openstack.Options{Transport: p})
 	c.Must(err)
@@ -122,12 +122,10 @@ func (p *process) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err := p.life.Err(); err != nil {
 		return nil, err
 	}
-	c := p.cluster
-	reply, err := c.Cloud.RoundTrip(request)
+	reply, err := p.next.RoundTrip(request)
 	if err = cmp.Or(p.life.Err(), err); err != nil {
 		return nil, err
 	}
-	c.BytesRead.Add(reply.ContentLength)
 	return reply, nil
 }
 
