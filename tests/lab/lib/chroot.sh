@@ -14,7 +14,7 @@ create_chroot() {
   unshare --mount --propagation private mmdebstrap --mode=root --variant=apt --include="${PACKAGES[*]}" \
     --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/'{doc,man,locale}'/*' \
     --essential-hook="$SKIP_COMPILING" --skip=cleanup/apt/lists \
-    "$SUITE" "$CHROOT.partial" http://deb.debian.org/debian
+    "$SUITE" "$CHROOT.partial"
   mv "$CHROOT.partial" "$CHROOT"
 }
 

@@ -53,7 +53,7 @@ build_guest() {
     mmdebstrap --quiet --variant=essential --dpkgopt=force-unsafe-io --include="$GUEST_PACKAGES" \
       --essential-hook='chroot "$1" dpkg-divert --quiet --no-rename --add /usr/sbin/update-initramfs' \
       --essential-hook='ln -s /bin/true "$1/usr/sbin/update-initramfs"' \
-      bookworm "$debian.new" http://deb.debian.org/debian
+      bookworm "$debian.new"
     mv "$debian.new" "$debian"
   fi
   once make_guest_disk

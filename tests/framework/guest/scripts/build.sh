@@ -6,7 +6,7 @@ export PATH="$PATH:/usr/sbin:/sbin"
 # Unpacking the packages is enough, and takes a sixth of the time that installing them does.
 mmdebstrap --quiet --variant=extract --include=linux-image-cloud-amd64,busybox-static,udev,kmod \
   --include=bash,dash,coreutils,findutils,grep,libc-bin,mount,util-linux \
-  --include=e2fsprogs,xfsprogs,btrfs-progs,cryptsetup-bin bookworm root http://deb.debian.org/debian
+  --include=e2fsprogs,xfsprogs,btrfs-progs,cryptsetup-bin bookworm root
 
 mv root/boot/vmlinuz-* vmlinuz
 chroot root /sbin/depmod "$(ls root/lib/modules)"
