@@ -26,7 +26,8 @@ func prepare(t *testing.T, args ...string) (*cobra.Command, error) {
 func configFile(t *testing.T, sections string) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "cloud.conf")
-	text := "[Global]\nauth-url=http://127.0.0.1:1/v3\napplication-credential-id=id\napplication-credential-secret=secret\n" +
+	text := "[Global]\nauth-url=http://127.0.0.1:1/v3\napplication-credential-id=id\n" +
+		"application-credential-secret=secret\n" +
 		"[Metadata]\nservice-url=http://127.0.0.1:1\n" + sections
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)

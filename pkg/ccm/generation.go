@@ -22,7 +22,7 @@ import (
 // alone make no new generation, so a rotation costs one login and no cache.
 type generation struct {
 	config    *config.Config
-	inventory *servercache.Cache
+	servers   *servercache.Cache
 	instances *instances.Instances
 	// routes is nil when no router is configured.
 	routes cloudprovider.Routes
@@ -32,12 +32,12 @@ type generation struct {
 
 func (p *provider) newGeneration(cfg *config.Config) *generation {
 	g := &generation{config: cfg, superseded: make(chan struct{})}
-	g.inventory = servercache.New(p.cloud,
+	g.servers = servercache.New(p.cloud,
 		servercache.Options{PortTag: cfg.Networking.PortTag(p.flags.policy.ClusterName)})
 	reader := metadata.New(cfg.Metadata, "/dev")
 	g.instances = instances.New(instances.Options{
 		Client:     p.cloud,
-		Inventory:  g.inventory,
+		Servers:    g.servers,
 		Networking: cfg.Networking,
 		Regional:   regionalProviderIDs(),
 		Nodes:      p.nodes.Lister(),
@@ -50,7 +50,7 @@ func (p *provider) newGeneration(cfg *config.Config) *generation {
 	if cfg.Route.RouterID != "" {
 		g.routes = routes.New(routes.Options{
 			Client:       p.cloud,
-			Inventory:    g.inventory,
+			Servers:      g.servers,
 			RouterID:     cfg.Route.RouterID,
 			ClusterCIDRs: parseCIDRs(p.manager.ComponentConfig.KubeCloudShared.ClusterCIDR),
 			Nodes:        p.nodes.Lister(),

@@ -38,7 +38,7 @@ func (p *provider) startServices(ctx context.Context, manager managerapp.Control
 	g := p.current.Load()
 	services, err := service.New(service.Options{
 		Policy: p.flags.policy, Client: p.client, Nodes: p.nodes, Recorder: p.recorder, WatchEndpoints: watchEndpoints,
-		Cloud: p.cloud, Config: g.config, Inventory: g.inventory,
+		Cloud: p.cloud, Config: g.config, Servers: g.servers,
 		PodRanges:    parseCIDRs(p.manager.ComponentConfig.KubeCloudShared.ClusterCIDR),
 		StatusClient: p.manager.ClientBuilder.ClientOrDie(statusClientName).CoreV1(),
 	})
@@ -46,7 +46,7 @@ func (p *provider) startServices(ctx context.Context, manager managerapp.Control
 		return err
 	}
 	p.services.Store(services)
-	go p.follow(ctx, func(_ context.Context, g *generation) { services.Reconfigure(g.config, g.inventory) })
+	go p.follow(ctx, func(_ context.Context, g *generation) { services.Reconfigure(g.config, g.servers) })
 	go func() {
 		manager.ControllerManagerMetrics.ControllerStarted("service")
 		defer manager.ControllerManagerMetrics.ControllerStopped("service")

@@ -45,7 +45,7 @@ func (a *app) planCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return cmp.Or(show(a, report, renderPlan), findings(!report.Settled()))
+			return cmp.Or(show(a, report, renderPlan), findings(!report.InSync()))
 		},
 	}
 	command.Flags().StringVarP(&file, "filename", "f", "",

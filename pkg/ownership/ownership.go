@@ -48,8 +48,8 @@ func (o Owner) String() string {
 	return o.Namespace + "/" + o.Name
 }
 
-// Namesake reports whether other is a different object of the same kind and name.
-func (o Owner) Namesake(other Owner) bool {
+// SameName reports whether other is a different object of the same kind and name.
+func (o Owner) SameName(other Owner) bool {
 	return o.UID != other.UID && o.Kind == other.Kind && o.Namespace == other.Namespace && o.Name == other.Name
 }
 

@@ -25,7 +25,7 @@ const (
 	managedGroups = "[LoadBalancer]\nmanage-security-groups=true\ncreate-monitor=true\n"
 )
 
-// balancers is a stage with the verbs of the load balancer scenarios.
+// balancers is a scenario with the verbs of the load balancer scenarios.
 type balancers struct {
 	*framework.Framework
 	t       *testing.T
@@ -43,7 +43,7 @@ func withEachProvider(t *testing.T, scenario func(t *testing.T, b *balancers, pr
 	t.Helper()
 	for _, provider := range []string{"amphora", "ovn"} {
 		t.Run(provider, func(t *testing.T) {
-			b := newBalancers(t, newStage(t))
+			b := newBalancers(t, newScenario(t))
 			offered, err := b.octavia.Providers(t.Context())
 			b.check(err)
 			if !slices.Contains(offered, provider) {

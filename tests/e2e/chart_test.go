@@ -43,7 +43,7 @@ func TestChartRightsServeAScraperAndAnAccountPerController(t *testing.T) {
 	if underPreviousRoles() {
 		t.Skip("this scenario is about our chart")
 	}
-	s := newFakeStage(t, fakecloud.Options{})
+	s := newFakeScenario(t, fakecloud.Options{})
 	kinds, err := os.ReadFile("../deploy/testdata/prometheus-operator.yaml")
 	if err != nil {
 		t.Fatal(err)
@@ -104,7 +104,7 @@ func TestChartRightsLetTheProvisionerPublishCapacity(t *testing.T) {
 	if underPreviousRoles() {
 		t.Skip("this scenario is about our chart")
 	}
-	s := newFakeStage(t, fakecloud.Options{})
+	s := newFakeScenario(t, fakecloud.Options{})
 	s.SetValues(framework.CinderChart, "capacityTracking.enabled=true")
 	s.Apply(provisionerPod)
 	s.RegisterCSINode(s.AddNodes(1)[0])

@@ -18,7 +18,7 @@ import (
 
 // A restored backup is a cluster whose Nodes last reported long ago, while their servers still run.
 func TestACloneWritesNothingUntilAnOldNodeReports(t *testing.T) {
-	s, ctx := newStage(t), t.Context()
+	s, ctx := newScenario(t), t.Context()
 	server := s.AddNodes(1)[0]
 	leases := s.Client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
 	lease, err := leases.Create(ctx, &coordinationv1.Lease{

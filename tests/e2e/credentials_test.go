@@ -254,7 +254,7 @@ func exposeWeb(t *testing.T, s *framework.Framework, name string) *corev1.Servic
 }
 
 func TestCredentialRotation(t *testing.T) {
-	s := newStage(t)
+	s := newScenario(t)
 	keys := newKeyring(t, s)
 	first, second := keys.create(), keys.create()
 	keys.install(first, "")
@@ -303,7 +303,7 @@ func TestCredentialRotation(t *testing.T) {
 }
 
 func TestCredentialThatEndsWithinATokensLife(t *testing.T) {
-	s := newStage(t)
+	s := newScenario(t)
 	keys := newKeyring(t, s)
 	expires := time.Now().Add(20 * time.Minute).UTC().Truncate(time.Second)
 	login := keys.createUntil(&expires)
@@ -347,7 +347,7 @@ func provokeRefusals(t *testing.T, s *framework.Framework, driver *framework.Plu
 }
 
 func TestScrapersTokenStaysOutOfTheLog(t *testing.T) {
-	s := newStage(t)
+	s := newScenario(t)
 	// As the administrator, since the right to review tokens comes only with a ServiceMonitor.
 	manager := s.StartManager(framework.Launch{Kubeconfig: s.Kubeconfig, Args: []string{"--v=10"}})
 	token := rand.Text()

@@ -22,7 +22,7 @@ func isUnversioned(path string) bool {
 }
 
 func TestGatewayThatExposesOnlyVersionedRoots(t *testing.T) {
-	s := newStage(t)
+	s := newScenario(t)
 	s.Proxy.Intercept(hide(isUnversioned))
 	s.AddNodes(1)
 	manager := s.StartManager(framework.Launch{})
@@ -34,7 +34,7 @@ func TestGatewayThatExposesOnlyVersionedRoots(t *testing.T) {
 }
 
 func TestMicroversionsAreFoundWithoutVersionDocuments(t *testing.T) {
-	s := newStage(t)
+	s := newScenario(t)
 	for name, hidden := range map[string]func(string) bool{
 		"the root":       isUnversioned,
 		"every document": func(path string) bool { return strings.HasSuffix(path, "/") },

@@ -31,7 +31,7 @@ func newGroupScene(t *testing.T) groupScene {
 	if underPreviousRoles() {
 		t.Skip("instance groups need rights that only our chart gives")
 	}
-	g := groupScene{newStage(t), t}
+	g := groupScene{newScenario(t), t}
 	g.SetValues(framework.ManagerChart, "instanceGroups.enabled=true")
 	g.kubectl("wait", "--for=condition=Established", "crd/instancegroups.moorline.io")
 	return g

@@ -101,7 +101,7 @@ func TestManagerKilledAfterEachWrite(t *testing.T) {
 
 // The old leader is frozen and not killed, so it wakes up believing that it still leads.
 func TestLeaderThatLostItsLeaseWritesNoMore(t *testing.T) {
-	b := newBalancers(t, newStage(t))
+	b := newBalancers(t, newScenario(t))
 	launch := framework.Launch{Config: managedGroups, Args: []string{
 		"--leader-elect=true", "--leader-elect-lease-duration=8s", "--leader-elect-renew-deadline=7s",
 		"--leader-elect-retry-period=500ms"}}
@@ -151,7 +151,7 @@ func TestManagerRidesOutAnOutage(t *testing.T) {
 	}
 	for name, outage := range outages {
 		t.Run(name, func(t *testing.T) {
-			b := newBalancers(t, newStage(t))
+			b := newBalancers(t, newScenario(t))
 			manager := b.start(1, framework.Launch{})
 			b.create("edited")
 			b.create("deleted")

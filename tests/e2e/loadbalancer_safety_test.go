@@ -94,7 +94,7 @@ func TestNotReadyNodeLeavesThePoolsRotation(t *testing.T) {
 
 // The cloud refuses the new listener once the old one is gone, and the controller dies just then.
 func TestRefusedListenerIsUndoneAcrossACrash(t *testing.T) {
-	b := newBalancers(t, newStage(t))
+	b := newBalancers(t, newScenario(t))
 	manager := b.start(1, framework.Launch{})
 	b.create("web")
 	old := b.inCloud("web").listeners[0].ID

@@ -57,7 +57,7 @@ func TestLoadBalancerLifecycle(t *testing.T) {
 }
 
 func TestLoadBalancerToClusterIPAndBack(t *testing.T) {
-	b := newBalancers(t, newStage(t))
+	b := newBalancers(t, newScenario(t))
 	b.start(1, framework.Launch{})
 	b.create("web")
 	b.untilEvent("web", "DeletedLoadBalancer", func() {
@@ -133,8 +133,8 @@ func (b *balancers) firstNodePort() neutron.Port {
 }
 
 func TestLoadBalancersOfTwoClustersWithOneName(t *testing.T) {
-	one := newBalancers(t, newStage(t))
-	other := newBalancers(t, secondStage(t, one.Framework))
+	one := newBalancers(t, newScenario(t))
+	other := newBalancers(t, secondCluster(t, one.Framework))
 	other.ClusterName, other.Namespace, one.Namespace = one.ClusterName, metav1.NamespaceDefault,
 		metav1.NamespaceDefault
 	launch := framework.Launch{Config: managedGroups, Args: []string{"--drift-interval=1s"}}
@@ -212,7 +212,7 @@ func TestLoadBalancerWithAnAccountForEachController(t *testing.T) {
 	if !underPreviousRoles() {
 		t.Skip("only the role of cloud-provider-openstack may make tokens")
 	}
-	b := newBalancers(t, newStage(t))
+	b := newBalancers(t, newScenario(t))
 	// These exist wherever it has run before. To make one, the framework first asks for the
 	// namespace, and passes over the 403.
 	for _, name := range []string{"node-controller", "service-controller", "route-controller"} {

@@ -72,7 +72,7 @@ func (b *balancers) addCertificate(host string) string {
 }
 
 func TestLoadBalancerTLSAndProxyProtocol(t *testing.T) {
-	b := newBalancers(t, newStage(t))
+	b := newBalancers(t, newScenario(t))
 	if has, err := b.API.Has(t.Context(), openstack.KeyManager); err == nil && !has {
 		t.Skip("the cloud has no Barbican")
 	}

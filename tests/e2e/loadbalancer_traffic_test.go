@@ -156,7 +156,7 @@ func seamlessEdits() []namedEdit {
 }
 
 func TestSeamlessEditsFailNoRequest(t *testing.T) {
-	b := newBalancers(t, newFakeStage(t, fakecloud.Options{Forward: true, EnforceSecurityGroups: true}))
+	b := newBalancers(t, newFakeScenario(t, fakecloud.Options{Forward: true, EnforceSecurityGroups: true}))
 	servers := b.CreateServers(3)
 	for _, server := range b.Fake.Snapshot().Servers.All() {
 		answerOn(t, server.Address(), firstNodePort, secondNodePort, healthNodePort)

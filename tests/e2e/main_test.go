@@ -50,31 +50,31 @@ func installer() framework.Installer {
 	return framework.Charts
 }
 
-// newStage sets the stage for a scenario that runs on any cloud.
-func newStage(t *testing.T) *framework.Framework {
+// newScenario prepares a scenario that runs on any cloud.
+func newScenario(t *testing.T) *framework.Framework {
 	t.Helper()
-	return newStageWith(t, fakecloud.Options{})
+	return newScenarioWith(t, fakecloud.Options{})
 }
 
-// newStageWith is newStage with options that apply if the cloud is the fake.
-func newStageWith(t *testing.T, options fakecloud.Options) *framework.Framework {
+// newScenarioWith is newScenario with options that apply if the cloud is the fake.
+func newScenarioWith(t *testing.T, options fakecloud.Options) *framework.Framework {
 	t.Helper()
 	if framework.RealCloudAsked() {
-		return stageOn(t, framework.NewRealCloud(t))
+		return scenarioOn(t, framework.NewRealCloud(t))
 	}
-	return stageOn(t, framework.NewFakeCloud(t, options))
+	return scenarioOn(t, framework.NewFakeCloud(t, options))
 }
 
-// newFakeStage sets the stage for a scenario that needs Stage.Fake, and skips it on a real cloud.
-func newFakeStage(t *testing.T, options fakecloud.Options) *framework.Framework {
+// newFakeScenario prepares a scenario that needs Framework.Fake, and skips it on a real cloud.
+func newFakeScenario(t *testing.T, options fakecloud.Options) *framework.Framework {
 	t.Helper()
 	if framework.RealCloudAsked() {
 		t.Skip("this scenario needs the fake cloud")
 	}
-	return newStageWith(t, options)
+	return newScenarioWith(t, options)
 }
 
-func stageOn(t *testing.T, cloud *framework.Cloud) *framework.Framework {
+func scenarioOn(t *testing.T, cloud *framework.Cloud) *framework.Framework {
 	t.Helper()
 	c, err := sharedCluster()
 	if err != nil {
@@ -83,8 +83,8 @@ func stageOn(t *testing.T, cloud *framework.Cloud) *framework.Framework {
 	return framework.New(t, c, cloud)
 }
 
-// secondStage is another cluster in the same project. It takes several seconds to start.
-func secondStage(t *testing.T, first *framework.Framework) *framework.Framework {
+// secondCluster is another cluster in the same project. It takes several seconds to start.
+func secondCluster(t *testing.T, first *framework.Framework) *framework.Framework {
 	t.Helper()
 	return framework.New(t, framework.NewCluster(t, installer()), first.Cloud)
 }

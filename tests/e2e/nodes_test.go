@@ -103,7 +103,7 @@ func fixedIPOn(port neutron.Port, subnet neutron.Subnet) string {
 }
 
 func TestNodesAreInitialised(t *testing.T) {
-	s := nodeScene{newStage(t), t}
+	s := nodeScene{newScenario(t), t}
 	servers := s.CreateServers(3)
 	ports := []neutron.Port{s.portOf(servers[0]), s.portOf(servers[1]), s.portOf(servers[2])}
 	floating, err := s.Neutron.CreateFloatingIP(t.Context(),
@@ -153,7 +153,7 @@ func TestNodesAreInitialised(t *testing.T) {
 }
 
 func TestNodesFollowTheirServers(t *testing.T) {
-	s := nodeScene{newStage(t), t}
+	s := nodeScene{newScenario(t), t}
 	servers := s.AddNodes(3)
 	stopped, shelved, deleted := servers[0], servers[1], servers[2]
 	s.StartManager(framework.Launch{Config: withoutLoadBalancers, Args: []string{"--node-monitor-period=1s"}})

@@ -119,7 +119,7 @@ func pluginService(name, annotations string, port int) string {
 }
 
 func TestPluginOnServices(t *testing.T) {
-	s := newStage(t)
+	s := newScenario(t)
 	config := fmt.Sprintf(
 		"[LoadBalancer]\nsubnet-id=%s\nmanage-security-groups=true\ncreate-monitor=true\n[Route]\nrouter-id=%s\n",
 		s.Seed.SubnetV4.ID, s.Seed.RouterID)
@@ -182,7 +182,7 @@ func TestPluginOnServices(t *testing.T) {
 }
 
 func TestPluginOnVolumes(t *testing.T) {
-	s := newStage(t)
+	s := newScenario(t)
 	o := newOperator(t, s, "")
 	created, err := s.StartCSIController(framework.Launch{}).Controller.CreateVolume(t.Context(),
 		csicall.Create(s.ClusterName))
@@ -212,7 +212,7 @@ func withInstanceGroups(t *testing.T) *framework.Framework {
 	if underPreviousRoles() {
 		t.Skip("those roles have no rights to instance groups")
 	}
-	s := newStage(t)
+	s := newScenario(t)
 	s.SetValues(framework.ManagerChart, "instanceGroups.enabled=true")
 	if _, err := s.Kubectl(t.Context(), "wait", "--for=condition=Established",
 		"crd/instancegroups.moorline.io"); err != nil {

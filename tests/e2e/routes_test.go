@@ -29,7 +29,7 @@ func staticRoute(destination, nextHop string) neutron.Route {
 // newRouteScene borrows the router, which must have no routes, and hands it back with none.
 func newRouteScene(t *testing.T) nodeScene {
 	t.Helper()
-	s := nodeScene{newStage(t), t}
+	s := nodeScene{newScenario(t), t}
 	router, err := s.Neutron.GetRouter(t.Context(), s.Seed.RouterID)
 	s.must(err)
 	if len(router.Routes) > 0 || s.Seed.SubnetV6.ID == "" {

@@ -33,7 +33,7 @@ func (v *volumeScene) expectBlank(req *csi.ControllerPublishVolumeRequest, want 
 }
 
 func TestVolumeIsAttachedGrownRetypedMovedAndDeleted(t *testing.T) {
-	v := newVolumeScene(t, newStage(t))
+	v := newVolumeScene(t, newScenario(t))
 	first, second, zone := v.twoServersInOneZone()
 
 	refusedCSI(t, v.CreateVolume, csicall.Create(v.named("typo"), csicall.Class("type", "no-such-type")),
@@ -76,7 +76,7 @@ func TestVolumeIsAttachedGrownRetypedMovedAndDeleted(t *testing.T) {
 }
 
 func TestVolumeIsSharedByTwoServers(t *testing.T) {
-	v := newVolumeScene(t, newStage(t))
+	v := newVolumeScene(t, newScenario(t))
 	first, second, zone := v.twoServersInOneZone()
 	refusedCSI(t, v.CreateVolume, csicall.Create(v.named("single"), csicall.For(csicall.Block(csicall.ReadWriteMany))),
 		codes.InvalidArgument, multiattachVolumeType())
@@ -101,7 +101,7 @@ func TestVolumeThatCinderCannotPlaceIsRemovedWithItsReason(t *testing.T) {
 	if !framework.RealCloudAsked() {
 		t.Skip("it relies on Cinder's own scheduler; the controller's tests cover the same on the fake")
 	}
-	v := newVolumeScene(t, newStage(t))
+	v := newVolumeScene(t, newScenario(t))
 	// More than a back end of the lab can hold.
 	_, err := tryCSI(t, v.CreateVolume, csicall.Create(v.named("huge"), csicall.Size(2_000_000)))
 	if status.Code(err) == codes.ResourceExhausted {

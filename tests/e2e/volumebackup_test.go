@@ -16,7 +16,7 @@ import (
 )
 
 func TestVolumeIsBackedUpInChainsAndRestored(t *testing.T) {
-	v := newVolumeScene(t, newStage(t))
+	v := newVolumeScene(t, newScenario(t))
 	server := v.CreateServers(1)[0]
 	source := v.create("source", csicall.InZones(server.Zone))
 	callCSI(t, v.ControllerPublishVolume, csicall.Publish(source, server.ID))
@@ -56,7 +56,7 @@ func TestVolumeIsBackedUpInChainsAndRestored(t *testing.T) {
 }
 
 func TestVolumeOutlivesAFailedBackupWhichIsNotRepeated(t *testing.T) {
-	v := newVolumeScene(t, newStage(t))
+	v := newVolumeScene(t, newScenario(t))
 	// The second zone has no backup service.
 	id := v.create("data", csicall.InZones(v.Seed.Zones[1]))
 	req := csicall.Snapshot(v.named("backup"), id, "type", "backup")
@@ -85,7 +85,7 @@ func TestVolumeOutlivesAFailedBackupWhichIsNotRepeated(t *testing.T) {
 }
 
 func TestVolumeBackupRemembersItsEncryption(t *testing.T) {
-	v := newVolumeScene(t, newStage(t))
+	v := newVolumeScene(t, newScenario(t))
 	luks := csicall.Class("encryption", contract.LUKS)
 	source := v.create("source", luks)
 	for _, kind := range []string{"snapshot", "backup"} {
@@ -104,7 +104,7 @@ func TestVolumeWithAnOldCephBackupIsBackedUpThroughAClone(t *testing.T) {
 	if !framework.RealCloudAsked() {
 		t.Skip("pkg/csi/volume covers this on the fake")
 	}
-	v := newVolumeScene(t, newStage(t))
+	v := newVolumeScene(t, newScenario(t))
 	source := v.create("source")
 	snapshot := v.readySnapshot("snapshot", source)
 	old, err := openstack.Fetch[cinder.Backup](t.Context(), v.API, openstack.Request{

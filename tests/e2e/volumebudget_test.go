@@ -13,7 +13,7 @@ import (
 // TestVolumeRequestBudget counts every request from the first login on. Run it with -v for the figures.
 func TestVolumeRequestBudget(t *testing.T) {
 	const volumes, atOnce, budget = 20, 10, 220
-	v := newVolumeScene(t, newStage(t))
+	v := newVolumeScene(t, newScenario(t))
 	servers := v.CreateServers(atOnce)
 	ids := make([]string, volumes)
 

@@ -42,7 +42,7 @@ func volumePageExamples(t *testing.T, language string) string {
 
 // TestVolumeExamplesWorkThroughTheSidecars applies the objects in docs/volumes.md and docs/backups.md.
 func TestVolumeExamplesWorkThroughTheSidecars(t *testing.T) {
-	s := newStage(t)
+	s := newScenario(t)
 	node := s.AddNodes(1)[0]
 	s.RegisterCSINode(node)
 	plugin := s.StartCSIController(framework.Launch{Args: []string{"--pvc-annotations"}})

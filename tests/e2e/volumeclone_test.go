@@ -20,7 +20,7 @@ func TestVolumesAreLeftAloneByAClonedClusterUntilANodeReports(t *testing.T) {
 	if underPreviousRoles() {
 		t.Skip("those roles may lack the rights to tell a clone")
 	}
-	s := newStage(t)
+	s := newScenario(t)
 	server := s.AddNodes(1)[0]
 	original := s.StartCSIController(framework.Launch{})
 	v := &volumeScene{Framework: s, ControllerClient: original.Controller, t: t, cinder: cinder.New(s.API)}

@@ -48,7 +48,7 @@ func isMetadataWrite(write cloudproxy.Request) bool { return strings.Contains(wr
 var errSnapshotNotReady = errors.New("the snapshot is not ready")
 
 func TestVolumeWorkSurvivesADeathAfterEveryWrite(t *testing.T) {
-	s := newStage(t)
+	s := newScenario(t)
 	server := s.CreateServers(1)[0]
 	d := &dyingPlugin{volumeScene: &volumeScene{Framework: s, t: t, cinder: cinder.New(s.API)}}
 	s.Proxy.OnWrite(func(write cloudproxy.Request) {

@@ -19,7 +19,7 @@ import (
 )
 
 func TestVolumeIsCopiedToAnotherTypeInItsOwnZone(t *testing.T) {
-	v := newVolumeScene(t, newStage(t))
+	v := newVolumeScene(t, newScenario(t))
 	near, far := v.Seed.Zones[0], v.Seed.Zones[1]
 	source := v.create("source", csicall.InZones(far))
 	snapshot := v.readySnapshot("snapshot", source)
@@ -44,7 +44,7 @@ func TestVolumeIsCopiedToAnotherTypeInItsOwnZone(t *testing.T) {
 }
 
 func TestVolumeIsNotStrandedByAnAttachThatOutlivesItsSender(t *testing.T) {
-	s := newStage(t)
+	s := newScenario(t)
 	server, plugin := s.CreateServers(1)[0], s.StartCSIController(framework.Launch{})
 	v := newVolumeScene(t, s)
 	id := v.create("data", csicall.InZones(server.Zone))
@@ -77,7 +77,7 @@ func TestVolumeIsNotStrandedByAnAttachThatOutlivesItsSender(t *testing.T) {
 }
 
 func TestVolumeCarriesItsNamesAndCountsAgainstTheQuota(t *testing.T) {
-	s := newStage(t)
+	s := newScenario(t)
 	identity, err := s.API.Identity(t.Context())
 	if err != nil {
 		t.Fatal(err)
@@ -122,7 +122,7 @@ func TestVolumeAwaitingTransferNamesTheRemedy(t *testing.T) {
 	if !framework.RealCloudAsked() {
 		t.Skip("the fake has no transfers; the controller's tests set the status")
 	}
-	v := newVolumeScene(t, newStage(t))
+	v := newVolumeScene(t, newScenario(t))
 	server := v.CreateServers(1)[0]
 	id := v.create("data", csicall.InZones(server.Zone))
 	request := openstack.Request{
@@ -148,7 +148,7 @@ func TestVolumeOfAnEncryptedTypeIsPublishedAsEncrypted(t *testing.T) {
 	if volumeType == "" {
 		t.Skip("set MOORLINE_E2E_ENCRYPTED_TYPE; the controller's tests cover the same on the fake")
 	}
-	v := newVolumeScene(t, newStage(t))
+	v := newVolumeScene(t, newScenario(t))
 	server := v.CreateServers(1)[0]
 	id := v.create("data", csicall.InZones(server.Zone), csicall.Class("type", volumeType, "encrypted", "true"))
 	refusedCSI(t, v.ControllerModifyVolume, csicall.Retype(id, secondVolumeType()), codes.InvalidArgument,

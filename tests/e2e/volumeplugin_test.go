@@ -17,7 +17,7 @@ import (
 )
 
 func TestVolumePluginExitsNonZeroOnABadFile(t *testing.T) {
-	plugin := newFakeStage(t, fakecloud.Options{}).StartCSIController(framework.Launch{
+	plugin := newFakeScenario(t, fakecloud.Options{}).StartCSIController(framework.Launch{
 		Config: "[BlockStorage]\nzone-map = az1\n", NoWait: true,
 	})
 	<-plugin.Exited()
@@ -27,7 +27,7 @@ func TestVolumePluginExitsNonZeroOnABadFile(t *testing.T) {
 }
 
 func TestVolumePluginStartsInAnOutageFollowsItsFileAndStopsCleanly(t *testing.T) {
-	s := newFakeStage(t, fakecloud.Options{})
+	s := newFakeScenario(t, fakecloud.Options{})
 	s.Proxy.Intercept(cloudproxy.Down)
 	plugin := s.StartCSIController(framework.Launch{})
 	callCSI(t, csi.NewIdentityClient(plugin.Conn).Probe, &csi.ProbeRequest{})
@@ -62,7 +62,7 @@ func TestVolumePluginPassesSanityOnARealCloud(t *testing.T) {
 	if !framework.RealCloudAsked() {
 		t.Skip("pkg/csi runs the whole suite on the fake")
 	}
-	s := newStage(t)
+	s := newScenario(t)
 	server := s.CreateServers(1)[0]
 	settings := sanity.NewTestConfig()
 	// The node service only says which server it is on.

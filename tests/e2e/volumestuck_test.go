@@ -17,7 +17,7 @@ func TestVolumeLeftReservedIsFreedAfterTenMinutes(t *testing.T) {
 	if os.Getenv("MOORLINE_E2E_SLOW") == "" {
 		t.Skip("it waits ten minutes: set MOORLINE_E2E_SLOW=1. The controller's tests cover the same in simulated time")
 	}
-	v := newVolumeScene(t, newStage(t))
+	v := newVolumeScene(t, newScenario(t))
 	first, second, zone := v.twoServersInOneZone()
 	id := v.create("stuck", csicall.InZones(zone))
 	// What an attach leaves behind when Nova fails between its two steps.

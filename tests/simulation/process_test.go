@@ -98,11 +98,11 @@ func (w *world) runManager(p *process) {
 	nodes := informers.NewSharedInformerFactory(client, 0).Core().V1().Nodes()
 	servers := servercache.New(p.cloud, servercache.Options{})
 	cloud := provider{instances: instances.New(instances.Options{
-		Client: p.cloud, Inventory: servers, Networking: w.config.Networking, Nodes: nodes.Lister(),
+		Client: p.cloud, Servers: servers, Networking: w.config.Networking, Nodes: nodes.Lister(),
 		Recorder: w.journal,
 	})}
 	podRoutes := routes.New(routes.Options{
-		Client: p.cloud, Inventory: servers, RouterID: w.config.Route.RouterID, Nodes: nodes.Lister(),
+		Client: p.cloud, Servers: servers, RouterID: w.config.Route.RouterID, Nodes: nodes.Lister(),
 		Recorder:     w.journal,
 		ClusterID:    func(context.Context) (string, error) { return clusterID, nil },
 		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix(clusterCIDR)},
@@ -117,7 +117,7 @@ func (w *world) runManager(p *process) {
 	w.check(err)
 	services, err := service.New(service.Options{
 		Policy: service.DefaultPolicy(), Client: client, Nodes: nodes, Recorder: w.journal, Cloud: p.cloud,
-		Config: w.config, Inventory: servers, WatchEndpoints: true,
+		Config: w.config, Servers: servers, WatchEndpoints: true,
 	})
 	w.check(err)
 	p.reconfigure = func(settings *config.Config) {

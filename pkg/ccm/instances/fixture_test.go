@@ -61,7 +61,7 @@ func (f *fixture) restart() {
 	f.must(err)
 	f.Instances = instances.New(instances.Options{
 		Client:     client,
-		Inventory:  servercache.New(client, servercache.Options{PortTag: f.networking.PortTag(clusterName)}),
+		Servers:    servercache.New(client, servercache.Options{PortTag: f.networking.PortTag(clusterName)}),
 		Networking: f.networking,
 		Regional:   f.regional,
 		Nodes:      f.informers.Core().V1().Nodes().Lister(),

@@ -48,7 +48,7 @@ type Self struct {
 // Options are the parts that Instances is made of.
 type Options struct {
 	Client     *openstack.Client
-	Inventory  *servercache.Cache
+	Servers    *servercache.Cache
 	Networking config.Networking
 	// Regional puts the region into new provider IDs.
 	Regional bool
@@ -78,7 +78,7 @@ var _ cloudprovider.InstancesV2 = (*Instances)(nil)
 func New(options Options) *Instances {
 	return &Instances{
 		client:     options.Client,
-		servers:    options.Inventory,
+		servers:    options.Servers,
 		networking: options.Networking,
 		regional:   options.Regional,
 		nodes:      options.Nodes,

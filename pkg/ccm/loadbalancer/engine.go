@@ -28,10 +28,10 @@ const revision = "1"
 
 // Options are what an Engine is made from.
 type Options struct {
-	Client    *openstack.Client
-	Inventory *servercache.Cache
-	Config    *config.Config
-	Cluster   ownership.Cluster
+	Client  *openstack.Client
+	Servers *servercache.Cache
+	Config  *config.Config
+	Cluster ownership.Cluster
 	// PodRanges count as the cluster's own traffic in the Nodes' security groups.
 	PodRanges []netip.Prefix
 	// AdoptRestored acts as if every Service had the adopt annotation.
@@ -73,7 +73,7 @@ func (e *Engine) Reconfigure(options Options) {
 	cfg := options.Config
 	hash := ownership.Hash(revision, encode(cfg.LoadBalancer), encode(cfg.LoadBalancerClasses), encode(options.Cluster),
 		encode(options.AdoptRestored))
-	e.observer.Configure(options.Cluster, options.Inventory)
+	e.observer.Configure(options.Cluster, options.Servers)
 	e.settings.Store(&settings{options, hash})
 }
 

@@ -78,8 +78,8 @@ func (e *Engine) conclude(s stages, i int, applied apply.Result, waitsTurn bool,
 	}
 
 	record := planned.Record
-	if settled := out.Err == nil && len(out.Held) == 0 && !want.Deleting && !left && len(queued) == 0 &&
-		(out.Waiting == "" || out.Blocked && planned.Wait.Delay == 0 && planned.Wait.LoadBalancerID == ""); settled {
+	if inSync := out.Err == nil && len(out.Held) == 0 && !want.Deleting && !left && len(queued) == 0 &&
+		(out.Waiting == "" || out.Blocked && planned.Wait.Delay == 0 && planned.Wait.LoadBalancerID == ""); inSync {
 		record.Applied = e.settle(s, i)
 	}
 	if out.Waiting == "" && out.Err == nil && want.Target != nil {

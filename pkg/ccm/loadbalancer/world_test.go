@@ -190,7 +190,7 @@ func withEachProvider(t *testing.T, scenario func(w *world)) {
 // restart forgets all that the controller had in memory.
 func (w *world) restart() {
 	w.options.Client = must(openstack.NewClient(w.login, openstack.Options{Transport: w.transport}))
-	w.options.Inventory = servercache.New(w.options.Client, servercache.Options{})
+	w.options.Servers = servercache.New(w.options.Client, servercache.Options{})
 	w.engine = loadbalancer.New(w.options)
 }
 

@@ -79,7 +79,7 @@ func (f *fixture) restart() {
 	client, err := openstack.NewClient(f.cloud.Config(), openstack.Options{Transport: f.cloud})
 	f.must(err)
 	f.Routes = routes.New(routes.Options{
-		Client: client, Inventory: servercache.New(client, servercache.Options{}), RouterID: fakecloud.RouterID,
+		Client: client, Servers: servercache.New(client, servercache.Options{}), RouterID: fakecloud.RouterID,
 		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16"), netip.MustParsePrefix("fd00:244::/48")},
 		Nodes:        f.informers.Core().V1().Nodes().Lister(), Recorder: f.events,
 		ClusterID: func(context.Context) (string, error) { return f.clusterID, nil },

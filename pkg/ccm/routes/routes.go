@@ -35,9 +35,9 @@ const (
 
 // Options are the parts that Routes is made of.
 type Options struct {
-	Client    *openstack.Client
-	Inventory *servercache.Cache
-	RouterID  string
+	Client   *openstack.Client
+	Servers  *servercache.Cache
+	RouterID string
 	// ClusterCIDRs bound the routes that may be changed.
 	ClusterCIDRs []netip.Prefix
 	Nodes        corelisters.NodeLister
@@ -78,7 +78,7 @@ var _ cloudprovider.Routes = (*Routes)(nil)
 // New does no I/O.
 func New(options Options) *Routes {
 	r := &Routes{
-		neutron: neutron.New(options.Client), servers: options.Inventory,
+		neutron: neutron.New(options.Client), servers: options.Servers,
 		routerID: options.RouterID, ranges: options.ClusterCIDRs,
 		nodes: options.Nodes, events: nodeevent.New(options.Recorder),
 		claims: claims{byPort: map[string]*portClaims{}}, seen: map[neutron.Route]bool{},

@@ -41,9 +41,9 @@ type Options struct {
 	// WatchEndpoints says that the Client may list and watch EndpointSlices.
 	WatchEndpoints bool
 
-	Cloud     *openstack.Client
-	Config    *config.Config
-	Inventory *servercache.Cache
+	Cloud   *openstack.Client
+	Config  *config.Config
+	Servers *servercache.Cache
 	// PodRanges count as the cluster's own traffic in the Nodes' security groups.
 	PodRanges []netip.Prefix
 }
@@ -99,7 +99,7 @@ func New(options Options) (*Controller, error) {
 		linked:       map[string]sets.Set[*tracked]{},
 	}
 	c.options = loadbalancer.Options{
-		Client: options.Cloud, Inventory: options.Inventory, Config: options.Config, PodRanges: options.PodRanges,
+		Client: options.Cloud, Servers: options.Servers, Config: options.Config, PodRanges: options.PodRanges,
 		AdoptRestored: options.AdoptRestored, ServiceIsLive: c.isLive,
 	}
 	c.engine = loadbalancer.New(c.options)

@@ -246,13 +246,13 @@ func TestNewSettingsApplyWithoutARestart(t *testing.T) {
 		off, monitored := *w.config, *w.config
 		off.LoadBalancer.Enabled, monitored.LoadBalancer.CreateMonitor = false, true
 
-		w.controller.Reconfigure(&off, w.inventory)
+		w.controller.Reconfigure(&off, w.servers)
 		w.wait(time.Second)
 		w.edit("web", secondPort)
 		w.wait(5 * time.Minute)
 		w.wantNoCloudWrites()
 
-		w.controller.Reconfigure(&monitored, w.inventory)
+		w.controller.Reconfigure(&monitored, w.servers)
 		w.wait(settleTime)
 		if got := w.cloud.Snapshot().Monitors.Len(); got != 2 {
 			t.Errorf("%d monitors, want one for each port", got)

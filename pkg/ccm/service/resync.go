@@ -30,8 +30,8 @@ const (
 func (c *Controller) Reconfigure(cfg *config.Config, servers *servercache.Cache) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.options.Config != cfg || c.options.Inventory != servers {
-		c.options.Config, c.options.Inventory = cfg, servers
+	if c.options.Config != cfg || c.options.Servers != servers {
+		c.options.Config, c.options.Servers = cfg, servers
 		signal(c.reconfigured)
 	}
 }

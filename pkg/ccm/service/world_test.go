@@ -42,7 +42,7 @@ type world struct {
 	config *config.Config
 
 	controller *Controller
-	inventory  *servercache.Cache
+	servers    *servercache.Cache
 	stop       func()
 	created    int
 }
@@ -80,11 +80,11 @@ func (w *world) start() {
 	api, err := openstack.NewClient(w.cloud.Config(), openstack.Options{Transport: w.cloud})
 	w.check(err)
 	factory := informers.NewSharedInformerFactory(w.client, 0)
-	w.inventory = servercache.New(api, servercache.Options{})
+	w.servers = servercache.New(api, servercache.Options{})
 	w.controller, err = New(Options{
 		Policy: w.policy, Client: w.client, Nodes: factory.Core().V1().Nodes(), Recorder: w.events,
 		WatchEndpoints: true,
-		Cloud:          api, Config: w.config, Inventory: w.inventory,
+		Cloud:          api, Config: w.config, Servers: w.servers,
 	})
 	w.check(err)
 	factory.Start(ctx.Done())

@@ -44,7 +44,7 @@ func checkNodes(ctx context.Context, c check, s *installation.Installation) {
 		return
 	}
 	checkInitialised(c, nodes.Items)
-	servers, matched := s.Inventory(), 0
+	servers, matched := s.ServerCache(), 0
 	for _, node := range nodes.Items {
 		switch _, err := servers.Find(ctx, &node, time.Hour); {
 		case err == nil:

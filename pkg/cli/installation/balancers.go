@@ -41,7 +41,7 @@ type Balancers struct {
 // Engine returns a new load balancer engine for the cluster, or for one that is gone.
 func (s *Installation) Engine(cluster ownership.Cluster, isLive func(uid string) bool) *loadbalancer.Engine {
 	return loadbalancer.New(loadbalancer.Options{
-		Client: s.Cloud(), Inventory: s.Inventory(), Config: s.Manager.Config, Cluster: cluster,
+		Client: s.Cloud(), Servers: s.ServerCache(), Config: s.Manager.Config, Cluster: cluster,
 		PodRanges: s.podRanges, AdoptRestored: s.Policy.AdoptRestored, ServiceIsLive: isLive,
 	})
 }

@@ -58,8 +58,8 @@ func Holder(lease *coordinationv1.Lease) string {
 	return ptr.Deref(lease.Spec.HolderIdentity, "")
 }
 
-// Inventory returns a new server cache, set up as the controller manager's is.
-func (s *Installation) Inventory() *servercache.Cache {
+// ServerCache returns a new server cache, set up as the controller manager's is.
+func (s *Installation) ServerCache() *servercache.Cache {
 	return servercache.New(s.Cloud(), servercache.Options{PortTag: s.Manager.Config.Networking.PortTag(s.Cluster.Name)})
 }
 

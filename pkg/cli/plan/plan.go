@@ -47,8 +47,8 @@ type Report struct {
 	Objects []Object `json:"objects"`
 }
 
-// Settled reports whether the controllers would do nothing.
-func (r Report) Settled() bool {
+// InSync reports whether the controllers would do nothing.
+func (r Report) InSync() bool {
 	return !slices.ContainsFunc(r.Objects, func(o Object) bool { return !o.Unchanged() })
 }
 

@@ -25,7 +25,7 @@ func (i inspector) nodes(ctx context.Context) ([]Object, error) {
 		return nil, err
 	}
 	i.Progress("the Nodes' servers")
-	servers := i.Inventory()
+	servers := i.ServerCache()
 	// Once the cloud has failed, asking again for each Node would only add time-outs.
 	var outage error
 	find := func(node *v1.Node) (server servercache.Match, err error) {

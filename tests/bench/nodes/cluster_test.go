@@ -243,7 +243,7 @@ func (c *cluster) login() (*openstack.Client, *servercache.Cache) {
 func (c *cluster) startNodeControllers() {
 	client, servers := c.login()
 	cloud := provider{instances: instances.New(instances.Options{
-		Client: client, Inventory: servers, Nodes: c.nodes.Lister(), Recorder: c.events,
+		Client: client, Servers: servers, Nodes: c.nodes.Lister(), Recorder: c.events,
 	})}
 	initialiser, err := node.NewCloudNodeController(c.nodes, c.client(), cloud, statusPeriod, 1, 1)
 	c.must(err)
@@ -258,7 +258,7 @@ func (c *cluster) startNodeControllers() {
 func (c *cluster) startRouteController() (stop func()) {
 	client, servers := c.login()
 	podRoutes := routes.New(routes.Options{
-		Client: client, Inventory: servers, RouterID: fakecloud.RouterID, Nodes: c.nodes.Lister(), Recorder: c.events,
+		Client: client, Servers: servers, RouterID: fakecloud.RouterID, Nodes: c.nodes.Lister(), Recorder: c.events,
 		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix(clusterCIDR)},
 		ClusterID:    func(context.Context) (string, error) { return "bench", nil },
 	})

@@ -177,7 +177,7 @@ func (r *call) attachVolume(server *Server) (any, error) {
 	}
 	record := r.mapVolume(server, volume, false)
 	r.after(r.options.Delays.Attach, func() {
-		if r.state.Attachments.Get(record.ID) != nil && (r.doomed || r.connect(volume, record) != nil) {
+		if r.state.Attachments.Get(record.ID) != nil && (r.endInError || r.connect(volume, record) != nil) {
 			_ = r.disconnect(server, volume.ID)
 		}
 	})
@@ -230,7 +230,7 @@ func (r *call) detachVolume(server *Server) (any, error) {
 	record.Status = detaching
 	r.refreshVolume(volume)
 	r.after(r.options.Delays.Attach, func() {
-		if r.state.Attachments.Get(record.ID) != nil && (r.doomed || r.disconnect(server, volume.ID) != nil) {
+		if r.state.Attachments.Get(record.ID) != nil && (r.endInError || r.disconnect(server, volume.ID) != nil) {
 			record.Status = attached
 			r.refreshVolume(volume)
 		}

@@ -115,7 +115,7 @@ func (r *call) storeBackup(backup *Backup, sourceID string) {
 	case ceph && backup.SnapshotID != "" && r.sharedImageHolder(backup.VolumeID) != nil:
 		r.failBackup(backup, "[errno 17] RBD image already exists (error creating image)")
 	case ceph && backup.SnapshotID == "" && backup.parent != nil && backup.parent.SnapshotID != "",
-		r.doomed || hook != nil && hook(backup.ID, sourceID, backup.Size) != nil:
+		r.endInError || hook != nil && hook(backup.ID, sourceID, backup.Size) != nil:
 		r.dropImage(backup)
 		r.failBackup(backup, "Backup driver failed to create backup.")
 	case !ceph && backup.parent != nil && backup.parent.Size < backup.Size:

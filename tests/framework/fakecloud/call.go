@@ -27,8 +27,8 @@ type call struct {
 	args []string
 	// header is the request's, and replyHeader is added to the reply.
 	header, replyHeader http.Header
-	// doomed says that the asynchronous part of the request is to fail.
-	doomed bool
+	// endInError says that the asynchronous part of the request is to fail.
+	endInError bool
 	// outside is set for the test's own requests, whose lists are whole, filtered and current.
 	outside bool
 }

@@ -232,7 +232,7 @@ func (r *call) finishCreate(resource *Stored, sourceID string, delay time.Durati
 		if resource.Status != creating {
 			return
 		}
-		if hook := r.options.Disks.Create; r.doomed ||
+		if hook := r.options.Disks.Create; r.endInError ||
 			hook != nil && hook(resource.ID, sourceID, resource.Size) != nil {
 			r.setStored(resource, failed)
 			r.addMessage(resource, reason)
@@ -246,7 +246,7 @@ func (r *call) finishCreate(resource *Stored, sourceID string, delay time.Durati
 func (k cinderKind[T]) finishDelete(r *call, resource *Stored, delay time.Duration) {
 	r.setStored(resource, deleting)
 	r.after(delay, func() {
-		if hook := r.options.Disks.Delete; r.doomed || hook != nil && hook(resource.ID) != nil {
+		if hook := r.options.Disks.Delete; r.endInError || hook != nil && hook(resource.ID) != nil {
 			r.setStored(resource, "error_deleting")
 			return
 		}

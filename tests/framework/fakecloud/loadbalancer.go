@@ -291,7 +291,7 @@ func (r *call) finishLoadBalancer(lb *LoadBalancer, port *Port, children graph) 
 	if lb.ProvisioningStatus != pendingCreate {
 		return
 	}
-	if r.doomed {
+	if r.endInError {
 		r.setStatus(&lb.Provisioned, statusError)
 		return
 	}
@@ -350,7 +350,7 @@ func (r *call) deleteLoadBalancer(lb *LoadBalancer) (any, error) {
 	}
 	r.setStatus(&lb.Provisioned, pendingDelete)
 	r.after(r.options.Delays.LoadBalancerChange, func() {
-		if r.doomed {
+		if r.endInError {
 			r.setStatus(&lb.Provisioned, statusError)
 		} else if r.state.LoadBalancers.Get(lb.ID) != nil {
 			r.removeLoadBalancer(lb)

@@ -138,7 +138,7 @@ func (r *call) deleteServer(server *Server) (any, error) {
 	server.TaskState = "deleting"
 	r.touchServer(server)
 	r.after(r.options.Delays.Server, func() {
-		if r.doomed {
+		if r.endInError {
 			server.Status, server.TaskState = statusError, ""
 			r.touchServer(server)
 		} else if r.state.Servers.Get(server.ID) != nil {

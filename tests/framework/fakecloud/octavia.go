@@ -63,13 +63,13 @@ func (r *call) provision(lb *LoadBalancer, done func(), children ...*Provisioned
 	r.setStatus(&lb.Provisioned, pendingUpdate)
 	r.after(r.options.Delays.LoadBalancerChange, func() {
 		outcome := statusActive
-		if r.doomed {
+		if r.endInError {
 			outcome = statusError
 		}
 		for _, child := range children {
 			r.setStatus(child, outcome)
 		}
-		if done != nil && !r.doomed {
+		if done != nil && !r.endInError {
 			done()
 		}
 		if lb.ProvisioningStatus == pendingUpdate {

@@ -174,7 +174,7 @@ func (r *call) updatePool(lb *LoadBalancer, pool *Pool) error {
 	}
 	// Where OVN has session persistence, it fails on an update of that which lacks admin_state_up.
 	if lb.Provider == ovn && r.since(27) && given.has("session_persistence") && !given.has("admin_state_up") {
-		r.doomed = true
+		r.endInError = true
 	}
 	if err := r.checkPool(lb, &edited); err != nil {
 		return err

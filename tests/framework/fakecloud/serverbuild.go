@@ -159,7 +159,7 @@ func (r *call) finishBuild(server *Server, wanted *serverRequest) {
 	fault := &ServerFault{
 		Code: http.StatusInternalServerError, Created: server.Updated, Message: "No valid host was found. ",
 	}
-	if r.doomed || server.Flavor.Name == "unschedulable" {
+	if r.endInError || server.Flavor.Name == "unschedulable" {
 		// Nova stores the state first and the reason next.
 		server.Status = statusError
 		r.after(r.options.Delays.Fault, func() { server.Fault = fault })

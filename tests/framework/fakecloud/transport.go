@@ -182,7 +182,7 @@ func (c *Cloud) exchange(request *http.Request, origin string) (*response, error
 func (c *Cloud) answer(r *call, fault Fault) (*response, []*func(Request)) {
 	defer c.lock()()
 	var reply *response
-	r.doomed = fault.EndInError
+	r.endInError = fault.EndInError
 	if !fault.replacesReply() || fault.AfterEffect {
 		reply = r.render(r.serve())
 		r.Applied = r.IsWrite() && reply.status < http.StatusBadRequest

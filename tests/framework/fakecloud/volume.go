@@ -261,7 +261,7 @@ func (r *call) extendVolume(volume *Volume, size int) error {
 	}
 	r.setStored(&volume.Stored, "extending")
 	r.after(r.options.Delays.Volume, func() {
-		if hook := r.options.Disks.Extend; r.doomed || hook != nil && hook(volume.ID, size) != nil {
+		if hook := r.options.Disks.Extend; r.endInError || hook != nil && hook(volume.ID, size) != nil {
 			r.setStored(&volume.Stored, "error_extending")
 			r.addMessage(&volume.Stored, "extend volume:Volume Driver failed to extend volume.")
 			return
@@ -288,7 +288,7 @@ func (r *call) retypeVolume(volume *Volume, name string) error {
 	}
 	r.setStored(&volume.Stored, "retyping")
 	r.after(r.options.Delays.Volume, func() {
-		if r.doomed {
+		if r.endInError {
 			r.addMessage(&volume.Stored, "retype volume:Could not find any available weighted backend.")
 		} else {
 			volume.Type, volume.Multiattach, volume.Encrypted = kind.Name, multiattach, kind.encrypted

@@ -77,7 +77,7 @@ func (c *Cluster) Start() {
 	nodes := informers.NewSharedInformerFactory(client, 0).Core().V1().Nodes()
 	p.controller, err = service.New(service.Options{
 		Policy: c.Policy, Client: client, Nodes: nodes, Recorder: recorder{c: c}, WatchEndpoints: true,
-		Cloud: p.cloud, Config: settings, Inventory: servercache.New(p.cloud, servercache.Options{}),
+		Cloud: p.cloud, Config: settings, Servers: servercache.New(p.cloud, servercache.Options{}),
 	})
 	c.Must(err)
 	p.running.Go(func() { nodes.Informer().RunWithContext(p.life) })

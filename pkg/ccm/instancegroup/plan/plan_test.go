@@ -59,10 +59,11 @@ func wantSteps(t *testing.T, group *v1alpha1.InstanceGroup, observed plan.Observ
 func TestOfDuplicatesTheRecordedOnesStay(t *testing.T) {
 	group, observed := running(1)
 	wantSteps(t, group, observed)
-	twin, port := observed.Servers[0], observed.Ports[0]
-	twin.ID, port.ID, port.DeviceID = "twin", "spare", ""
-	observed.Servers, observed.Ports = slices.Insert(observed.Servers, 0, twin), slices.Insert(observed.Ports, 0, port)
-	wantSteps(t, group, observed, "delete server twin", "delete port spare")
+	duplicate, port := observed.Servers[0], observed.Ports[0]
+	duplicate.ID, port.ID, port.DeviceID = "duplicate", "spare", ""
+	observed.Servers, observed.Ports = slices.Insert(observed.Servers, 0, duplicate),
+		slices.Insert(observed.Ports, 0, port)
+	wantSteps(t, group, observed, "delete server duplicate", "delete port spare")
 }
 
 func TestARemovedServerInAStaleListDisplacesNoOther(t *testing.T) {

@@ -59,7 +59,7 @@ func (id Identity) Claim(lb octavia.LoadBalancer, adopt bool) Claim {
 		claim.Marked, claim.Owns = true, slices.Contains(owners, id.Owner.UID)
 		return claim
 	}
-	if i := slices.IndexFunc(users, id.Owner.Namesake); i >= 0 {
+	if i := slices.IndexFunc(users, id.Owner.SameName); i >= 0 {
 		claim.Former, claim.Restored = users[i], !adopt
 		claim.Owns = slices.Contains(owners, claim.Former.UID)
 		return claim
@@ -103,7 +103,7 @@ func (c Claim) OwnsListener(listener octavia.Listener) bool {
 // not marked at adoption, where each write is a risk, so their usual name counts too.
 func (c Claim) OwnsChild(kind, name string, tags []string) bool {
 	if users := ownership.Owners(tags, ownership.Service); len(users) > 0 {
-		return users[0] == c.Owner || c.Owner.Namesake(users[0])
+		return users[0] == c.Owner || c.Owner.SameName(users[0])
 	}
 	return HasChildName(name, kind)
 }

@@ -119,7 +119,7 @@ func (r *reader) findEach(ctx context.Context) error {
 	for _, service := range r.request.Services {
 		found := &model.Found{Named: service.Settings.LoadBalancerID}
 		r.seen.Services[service.Owner.UID] = found
-		r.noteDoubts(service, found)
+		r.noteUnknownOutcomes(service, found)
 		if err := r.find(ctx, service, shared); err != nil {
 			return err
 		}
@@ -127,8 +127,8 @@ func (r *reader) findEach(ctx context.Context) error {
 	return nil
 }
 
-// noteDoubts comes before any list, since a doubt that ends during a slow list still applies to it.
-func (r *reader) noteDoubts(service *model.Service, found *model.Found) {
+// noteUnknownOutcomes comes before any list, since an expectation that ends during a slow list still applies to it.
+func (r *reader) noteUnknownOutcomes(service *model.Service, found *model.Found) {
 	uid := service.Owner.UID
 	for _, key := range []create{
 		{model.LoadBalancers, uid}, {model.FloatingIPs, uid}, {model.SecurityGroups, model.GroupName(service.Owner)},
@@ -146,10 +146,10 @@ func (r *reader) noteDoubts(service *model.Service, found *model.Found) {
 		if !r.request.DryRun && (k.halfMade || inherited && service.Deleting) {
 			found.Inherited = r.creates.Inherited().Expires
 		}
-		if k.doubted {
+		if k.outcomeUnknown {
 			k.searched = time.Time{}
 		}
-		k.doubted = !found.Unanswered.IsZero() || !found.Inherited.IsZero()
+		k.outcomeUnknown = !found.Unanswered.IsZero() || !found.Inherited.IsZero()
 	})
 }
 

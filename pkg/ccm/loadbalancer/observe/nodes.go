@@ -82,12 +82,12 @@ func resolveNodes(ctx context.Context, nodes model.Nodes, servers *servercache.C
 		return !nodes.Excluded.Has(node.Name) &&
 			!slices.ContainsFunc(set.ports[node.Name], func(port neutron.Port) bool { return port.Holds(first) })
 	}
-	doubtful := slices.DeleteFunc(slices.Clone(addressed), func(n *v1.Node) bool { return !unplaced(n) })
-	if len(doubtful) > 0 {
-		if ports, err = portsOf(doubtful, missingPortAge); err != nil {
+	unmatched := slices.DeleteFunc(slices.Clone(addressed), func(n *v1.Node) bool { return !unplaced(n) })
+	if len(unmatched) > 0 {
+		if ports, err = portsOf(unmatched, missingPortAge); err != nil {
 			return nil, err
 		}
-		if maps.Copy(set.ports, ports); slices.ContainsFunc(doubtful, unplaced) {
+		if maps.Copy(set.ports, ports); slices.ContainsFunc(unmatched, unplaced) {
 			set.expires = time.Now().Add(missingPortAge)
 		}
 	}

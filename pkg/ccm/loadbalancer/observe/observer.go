@@ -80,8 +80,8 @@ type known struct {
 	searched time.Time
 	// halfMade is set if the previous process may have been creating its resources.
 	halfMade bool
-	// doubted is set if the last read came too soon after a create without an answer.
-	doubted bool
+	// outcomeUnknown is set if the last read came too soon after a create without an answer.
+	outcomeUnknown bool
 	// allIPs is set from when its floating IP is in question until it is in sync.
 	allIPs bool
 	// nodeGroups may have got its rules since it was last in sync. A stored set is never changed.
@@ -127,7 +127,7 @@ type reader struct {
 func (o *Observer) Observe(ctx context.Context, request model.Request) (*model.Observed, error) {
 	r := &reader{Observer: o, request: request, maxAge: editAge}
 	for _, service := range request.Services {
-		if request.Trigger <= model.Recheck || o.knownOf(service.Owner.UID).doubted {
+		if request.Trigger <= model.Recheck || o.knownOf(service.Owner.UID).outcomeUnknown {
 			r.maxAge = 0
 		}
 	}
