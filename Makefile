@@ -8,11 +8,12 @@ export GOFLAGS := -buildvcs=false -trimpath
 
 LDFLAGS := -s -w -X github.com/moorline/moorline/pkg/version.stamp=$(VERSION)
 LAB := tests/lab/openstack-lab
+CLUSTER := tests/framework/cluster/cluster
 FETCH := go run ./tests/framework/toolbox/fetch
 # The packages whose tests match a pattern.
 packages_with = $(sort $(dir $(shell grep -rlE --include='*_test.go' '$(1)' ./cmd ./pkg ./tests)))
 
-.PHONY: help build tools test-unit test test-guest test-mutations test-roles test-dist test-openstack demo bench soak generate lint dist images clean
+.PHONY: help build tools test-unit test test-guest test-cluster test-mutations test-roles test-dist test-openstack demo bench soak generate lint dist images clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-15s %s\n", $$1, $$2}' Makefile
@@ -24,7 +25,8 @@ tools: ## Fetch or build the programs that the tests run
 	@$(FETCH) etcd kube-apiserver kube-controller-manager kubectl helm csi-provisioner csi-snapshotter snapshot-controller controller-gen
 
 test-unit: ## Run the tests that need no other program
-	go test -short ./cmd/... ./pkg/... ./tests/bench/nodes ./tests/contract ./tests/framework/... ./tests/simulation
+	go test -short ./tests/simulation ./tests/balancers ./cmd/... ./pkg/... ./tests/bench/nodes ./tests/contract \
+		./tests/framework/...
 
 # go cannot see what the programs and charts under test depend on, so no result is cached.
 # The scenarios take longest and mostly wait, so they start first, with room for others beside them.
@@ -33,6 +35,10 @@ test: tools ## Run all tests with the race detector
 
 test-guest: ## Run the node service on hot-plugged disks in a qemu guest; needs root
 	go test -count=1 -timeout 60m -v -tags guest -run '$(RUN)' ./tests/guest
+
+test-cluster: ## Run our charts on two qemu Nodes with real packets; needs root
+	$(CLUSTER) up
+	$(CLUSTER) run go test -count=1 -timeout 6h -v -tags cluster -run '$(RUN)' ./tests/cluster
 
 test-mutations: ## Show that each of the simulation's checks can fail
 	go test -count=1 -timeout 30m -v -run TestChecksCanFail ./tests/simulation -mutations
@@ -70,11 +76,12 @@ generate: ## Rewrite the generated docs, CRD and manifests
 
 # With -race, the linters reuse what `make test` has compiled.
 lint: ## Run go vet, golangci-lint, shellcheck, actionlint and ruff
-	CGO_ENABLED=1 go vet -race -tags dist,guest ./...
-	linter=$$($(FETCH) golangci-lint) && CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) -race' "$$linter" run --build-tags dist,guest
-	shellcheck -a $(LAB) .ci/run cmd/*/*.sh tests/framework/guest/scripts/*.sh
+	CGO_ENABLED=1 go vet -race -tags cluster,dist,guest ./...
+	linter=$$($(FETCH) golangci-lint) && CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) -race' "$$linter" run --build-tags cluster,dist,guest
+	shellcheck -a $(LAB) $(CLUSTER) .ci/run cmd/*/*.sh tests/lab/ceph/run tests/framework/guest/scripts/*.sh \
+		tests/framework/cluster/guest/usr/local/bin/join
 	linter=$$($(FETCH) actionlint) && "$$linter"
-	linter=$$($(FETCH) ruff) && "$$linter" check --no-cache tests/lab
+	linter=$$($(FETCH) ruff) && "$$linter" check --no-cache tests/lab tests/framework/cluster
 
 dist: ## Build an archive for each of PLATFORMS, with checksums, into dist/
 	set -e; for platform in $(PLATFORMS); do \

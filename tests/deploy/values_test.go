@@ -68,7 +68,7 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 		{manager, ownSecret + "image: {repository: registry.k8s.io/provider-os/" + manager + "}", "image.repository"},
 		{manager, ownSecret + "instanceGroup: {enabled: true}", "did you mean instanceGroups?"},
 		{manager, ownSecret + "clusterName: a", "clusterName would be ignored: did you mean cluster.name?"},
-		{manager, ownSecret + "image: {repoistory: a}", "did you mean image.repository?"},
+		{manager, ownSecret + "image: {reposittory: a}", "did you mean image.repository?"},
 		{manager, ownSecret + "extraArgs: [--v=4]", "did you mean controllerExtraArgs?"},
 		{manager, ownSecret + "controllerExtraArgs: --v=4", "must be a list"},
 		{manager, ownSecret + "cloudConfig: {route: {router-id: a}}", "cloudConfig.route would be ignored"},
