@@ -63,6 +63,15 @@ func TestGeneratedPlansForAnEdit(t *testing.T) {
 			f.addNode()
 		}},
 		{"the port changes", func(f *fixture) { f.web.Spec.Ports[0] = port(81) }},
+		{"a port is added as the health check node port goes", func(f *fixture) {
+			f.web.Spec.Ports = slices.Insert(f.web.Spec.Ports, 0, port(79))
+			pool := f.lb.Pools[0]
+			pool.MonitorID, pool.Monitor = "monitor", &octavia.Monitor{ID: "monitor", Status: octavia.Active}
+			pool.Monitor.Type, pool.Monitor.Tags = "HTTP", f.lb.Listeners[0].Tags
+			for i := range pool.Members {
+				pool.Members[i].MonitorPort = 32000
+			}
+		}},
 		{"PROXY protocol", func(f *fixture) { f.annotate("proxy-protocol", "v2") }},
 		{"TCP becomes HTTP", func(f *fixture) { f.annotate("x-forwarded-for", "true") }},
 		{"another address", func(f *fixture) { f.web.Spec.LoadBalancerIP = "192.0.2.2" }},

@@ -28,8 +28,13 @@ func (p planner) removeMonitor(port *portPlan) model.Key {
 	if have == nil || !p.ownsMonitor(have) || p.keepsMonitor(want, have) {
 		return model.Key{}
 	}
-	return p.add(p.deleteMonitor(have.ID, "delete the "+have.Type+" monitor of "+want.Slot.String()),
-		p.activate(want.Slot, port.pool))
+	step := p.deleteMonitor(have.ID, "delete the "+have.Type+" monitor of "+want.Slot.String())
+	// Kubernetes closes a health check node port at once, so its monitor is about to take every member down.
+	probed := keepingMonitorPort(want, port.pool).MonitorPort
+	if probed != 0 && probed != int(p.want.Object.Spec.HealthCheckNodePort) {
+		step.Class, step.Priority = model.Gap, model.Restores
+	}
+	return p.add(step, p.activate(want.Slot, port.pool))
 }
 
 // addMonitor creates the port's monitor, or updates the one that it has.
