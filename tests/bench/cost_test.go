@@ -103,10 +103,10 @@ func (c cost) requests(what string, limit int, work func()) {
 func BenchmarkCostOfANewService(b *testing.B) {
 	measureCost(b, "", size{3, 1}, func(c cost) {
 		c.withoutDriftChecks()
-		c.requests("requests for the first after a restart", 28, func() { c.Serve(c.NewService("first", 80)) })
+		c.requests("requests for the first after a restart", 20, func() { c.Serve(c.NewService("first", 80)) })
 		c.requests("requests with slow Octavia", 20, func() { c.Serve(c.NewService("slow", 80)) })
 		c.Cloud.Configure(func(o *fakecloud.Options) { o.Delays = fakecloud.Delays{} })
-		c.requests("requests with instant Octavia", 12, func() { c.Serve(c.NewService("instant", 80)) })
+		c.requests("requests with instant Octavia", 11, func() { c.Serve(c.NewService("instant", 80)) })
 	})
 }
 
