@@ -2,7 +2,7 @@
 # What is downloaded or built: programs, the guest's disk and the container images.
 
 HOST_PACKAGES=(qemu-system-x86 qemu-utils genisoimage mmdebstrap e2fsprogs iproute2 ethtool
-  libbpf1 libxdp1 libnuma1 liblua5.3-0 libopentracing-c-wrapper0)
+  liblua5.3-0 libopentracing-c-wrapper0)
 # Unpacked, not installed, so that no service starts on this machine.
 UNPACKED=(openvswitch-switch ovn-host haproxy)
 # The last line is what the Dockerfile installs.
@@ -22,6 +22,9 @@ install_packages() {
   chown _apt "$work"
   (cd "$work" && apt-get download -q "${UNPACKED[@]}")
   for deb in "$work"/*.deb; do dpkg-deb -x "$deb" "$work/files"; done
+  # Debian 12's Open vSwitch 3.1.0 aborts in its connection tracker under load balancers' traffic.
+  rm -rf "$CACHE/switch"
+  mmdebstrap --quiet --variant=extract --include=openvswitch-switch trixie "$CACHE/switch" http://deb.debian.org/debian
   mv "$work/files" "$CACHE/programs"
   rm -r "$work"
 }
@@ -33,7 +36,7 @@ link_programs() {
     [[ -x ${CLUSTER_SIDECARS:-}/$name ]] || die "set CLUSTER_SIDECARS to a folder that holds ${SIDECARS[*]}"
     ln -sf "$(realpath "$CLUSTER_SIDECARS/$name")" "$DIR/bin"
   done
-  ln -sf "$CACHE"/programs/usr/{sbin/haproxy,bin/{ovn-controller,ovs-vsctl},lib/openvswitch-switch/ovs-vswitchd} "$DIR/bin"
+  ln -sf "$CACHE"/programs/usr/{sbin/haproxy,bin/{ovn-controller,ovs-vsctl}} "$DIR/bin"
   go -C "$ROOT" run ./tests/framework/toolbox/fetch etcd kube-apiserver kube-controller-manager kubectl helm \
     csi-provisioner csi-snapshotter snapshot-controller | xargs ln -sf -t "$DIR/bin"
   for name in kube-scheduler kube-proxy kubeadm kubelet; do

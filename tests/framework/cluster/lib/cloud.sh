@@ -33,7 +33,9 @@ start_switch() {
     ovsdb-tool create "$DIR/switch.db" "$CACHE/programs/usr/share/openvswitch/vswitch.ovsschema"
   daemon ovsdb ovsdb-server --remote="punix:$DIR/run/db.sock" -vsyslog:off "$DIR/switch.db"
   await "the switch's database" ovs-vsctl --no-wait init
-  daemon vswitchd "$DIR/bin/ovs-vswitchd" -vsyslog:off
+  local libraries=$CACHE/switch/usr/lib/x86_64-linux-gnu
+  daemon vswitchd "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" \
+    "$CACHE/switch/usr/lib/openvswitch-switch/ovs-vswitchd" -vsyslog:off
   ovs-vsctl set Open_vSwitch . external_ids:{system-id,hostname}=compute-az1 \
     external_ids:ovn-remote="unix:$DIR/lab/run/ovn-sb.sock" external_ids:ovn-bridge-datapath-type=netdev \
     external_ids:ovn-encap-type=geneve external_ids:ovn-encap-ip=127.0.0.1 \
