@@ -44,11 +44,13 @@ func TestDualStackOVN(t *testing.T) {
 	onBoth(t, func(s *session) {
 		n := s.neutron()
 		b, _ := s.newBalancer("ovn", s.secondFamily())
-		lb := b.settle().has("loadbalancer.additional_vips.#", byRelease(s, "0", "1"))
+		lb := b.settle().has("loadbalancer.additional_vips.#", "1")
 		n.want(200, "GET ports/%s", lb.get("loadbalancer.vip_port_id")).has("port.fixed_ips.#", "1")
 		const second = "GET ports?name=ovn-lb-vip-additional-1-%s"
-		n.want(200, second, b.id).has("ports.#", byRelease(s, "0", "1"),
-			"ports.0.fixed_ips.0.ip_address", lb.get("loadbalancer.additional_vips.0.ip_address"))
+		ports := n.want(200, second, b.id).has("ports.#", byRelease(s, "0", "1"))
+		if s.release != fakecloud.Zed {
+			ports.has("ports.0.fixed_ips.0.ip_address", lb.get("loadbalancer.additional_vips.0.ip_address"))
+		}
 		pool := b.change(201, newPool, "loadbalancer_id", b.id, "TCP", "SOURCE_IP_PORT").get("pool.id")
 		b.change(byRelease(s, 501, 202), setMembers, pool, "2001:db8:1::77", n.idOf("subnets", "private-v6"), "")
 		b.want(204, "DELETE lbaas/loadbalancers/%s?cascade=true", b.id)

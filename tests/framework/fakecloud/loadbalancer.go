@@ -93,6 +93,7 @@ func (r *call) createLoadBalancer() (any, error) {
 	if err := r.checkPlacement(lb); err != nil {
 		return nil, err
 	}
+	asked := slices.Clone(lb.AdditionalVIPs)
 	additional, err := r.planAdditionalPorts(lb)
 	if err != nil {
 		return nil, err
@@ -110,6 +111,9 @@ func (r *call) createLoadBalancer() (any, error) {
 		if err := r.addPort(port); err != nil {
 			return nil, err
 		}
+	}
+	if lb.Provider == ovn && !r.since(28) {
+		lb.AdditionalVIPs = asked
 	}
 	for _, port := range additional {
 		if err := r.addPort(port); err != nil {
@@ -142,7 +146,7 @@ func (r *call) checkPlacement(lb *LoadBalancer) error {
 }
 
 // planAdditionalPorts gives each additional address on OVN a port of its own. Before 2024.1, which has API
-// version 2.28, the provider drops those addresses.
+// version 2.28, the provider ignores them, and Octavia lists their subnets with no address.
 func (r *call) planAdditionalPorts(lb *LoadBalancer) (ports []*Port, err error) {
 	if lb.Provider != ovn || !r.since(28) {
 		return nil, nil
