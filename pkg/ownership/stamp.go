@@ -54,11 +54,12 @@ const KeepPrefix = "To be kept: "
 // Kept reports whether a description says that the resource must never be deleted.
 func Kept(description string) bool { return strings.HasPrefix(description, KeepPrefix) }
 
-// ParseStamp reads the stamp in a description.
+// ParseStamp reads the last stamp in a description, so that the text before it cannot forge one.
 func ParseStamp(description string) (Stamp, bool) {
-	match := stampPattern.FindStringSubmatch(description)
-	if match == nil {
+	matches := stampPattern.FindAllStringSubmatch(description, -1)
+	if matches == nil {
 		return Stamp{}, false
 	}
+	match := matches[len(matches)-1]
 	return Stamp{Kind: Kind(match[1]), UID: match[2], ClusterID: match[3]}, true
 }
