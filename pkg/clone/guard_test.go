@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -32,13 +33,22 @@ type cluster struct {
 	// kubelets holds, for each Node that reports, how far its clock is off.
 	kubelets map[string]time.Duration
 	servers  map[string]string
+	// failure, once set, answers every request to the API server.
+	failure atomic.Pointer[error]
 }
 
 func newCluster(t *testing.T, cloud *fakecloud.Cloud, objects ...runtime.Object) *cluster {
-	return &cluster{
+	c := &cluster{
 		t: t, cloud: cloud, client: fake.NewSimpleClientset(objects...),
 		kubelets: map[string]time.Duration{}, servers: map[string]string{},
 	}
+	c.client.PrependReactor("*", "*", func(clienttesting.Action) (bool, runtime.Object, error) {
+		if failure := c.failure.Load(); failure != nil {
+			return true, nil, *failure
+		}
+		return false, nil, nil
+	})
+	return c
 }
 
 // withCluster runs a test on a cluster of eight Nodes, node-0 being the oldest.
@@ -209,11 +219,7 @@ func TestTheOriginalIsNeverStopped(t *testing.T) {
 			c.wait(12 * time.Minute)
 			c.deleteNodes(old)
 		},
-		"the API server fails": func(c *cluster) {
-			c.client.PrependReactor("*", "*", func(clienttesting.Action) (bool, runtime.Object, error) {
-				return true, nil, errors.New("down")
-			})
-		},
+		"the API server fails": func(c *cluster) { c.failure.Store(new(errors.New("down"))) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			withCluster(t, func(t *testing.T, c *cluster) {
@@ -243,14 +249,10 @@ func TestAFailedReadIsNoProofThatTheOriginalIsGone(t *testing.T) {
 
 func TestOnlyAMissingRightLetsWritesThroughUnchecked(t *testing.T) {
 	withCluster(t, func(_ *testing.T, c *cluster) {
-		failure := errors.New("down")
-		c.client.PrependReactor("get", "leases", func(clienttesting.Action) (bool, runtime.Object, error) {
-			return true, nil, failure
-		})
+		c.failure.Store(new(errors.New("down")))
 		c.start()
 		c.wantRefused("checking that this cluster is not a clone")
-		synctest.Wait()
-		failure = apierrors.NewForbidden(coordinationv1.Resource("leases"), "record", failure)
+		c.failure.Store(new(error(apierrors.NewForbidden(coordinationv1.Resource("leases"), "record", nil))))
 		c.wait(20 * time.Second)
 		c.wantAllowed()
 	})
