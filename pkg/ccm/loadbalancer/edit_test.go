@@ -125,7 +125,10 @@ func TestLocalPolicyProbesTheHealthPort(t *testing.T) {
 		expect(w, "the probe", fmt.Sprint(got.monitor.Path, got.members[0].MonitorPort), "/healthz32000")
 
 		web.Spec.ExternalTrafficPolicy, web.Spec.HealthCheckNodePort = v1.ServiceExternalTrafficPolicyCluster, 0
-		w.ensure(annotate(web, "enable-health-monitor", "true")).seamless()
+		for _, step := range w.ensure(annotate(web, "enable-health-monitor", "true")).steps[:2] {
+			expect(w, "a first step",
+				fmt.Sprint(step.Op, " ", step.Class), fmt.Sprint(model.DeleteMonitor, " ", model.Gap))
+		}
 		w.has(web, "53 UDP>UDP 2 UDP-CONNECT", "80 TCP>TCP 2 TCP")
 		expect(w, "the monitor port", w.served(web)[1].members[0].MonitorPort, 0)
 
