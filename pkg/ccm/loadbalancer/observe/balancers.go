@@ -140,7 +140,7 @@ func (r *reader) noteUnknownOutcomes(service *model.Service, found *model.Found)
 	created := service.Object.CreationTimestamp
 	inherited := !created.IsZero() && !created.After(r.started)
 	cfg, record := r.request.Config.LoadBalancer, service.Record
-	getsGroup := cfg.ManageSecurityGroups && cfg.NodeSecurityGroup == "" && record.Format > 1 && !record.SecurityGroup
+	getsGroup := cfg.ManageSecurityGroups && cfg.NodeSecurityGroup == "" && !record.SecurityGroup
 	r.learn(uid, func(k *known) {
 		k.halfMade = k.halfMade || inherited && (len(record.Addresses) == 0 || getsGroup)
 		if !r.request.DryRun && (k.halfMade || inherited && service.Deleting) {
