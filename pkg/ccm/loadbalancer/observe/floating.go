@@ -82,20 +82,26 @@ func (r *reader) floatingIPs(ctx context.Context) error {
 	}
 	ips, err := r.projectIPs.Get(ctx, maxAge)
 	for _, id := range ids {
-		// A read by ID cannot lag.
-		if err == nil && id != "" &&
-			!slices.ContainsFunc(ips, func(ip neutron.FloatingIP) bool { return ip.ID == id }) &&
-			!r.released(id) {
-			var ip neutron.FloatingIP
-			if ip, err = r.getFloatingIP(ctx, id); ip.ID != "" {
-				ips = append(slices.Clip(ips), ip)
-			}
+		// A read by ID cannot lag. A list may lack the address, or show it on a load balancer that is gone.
+		if err != nil || id == "" || r.released(id) ||
+			slices.ContainsFunc(ips, func(ip neutron.FloatingIP) bool { return ip.ID == id && !r.boundElsewhere(ip) }) {
+			continue
+		}
+		ips = slices.DeleteFunc(slices.Clone(ips), func(ip neutron.FloatingIP) bool { return ip.ID == id })
+		var ip neutron.FloatingIP
+		if ip, err = r.getFloatingIP(ctx, id); ip.ID != "" {
+			ips = append(ips, ip)
 		}
 	}
 	r.seen.FloatingIPs = slices.DeleteFunc(slices.Clone(ips), func(ip neutron.FloatingIP) bool {
 		return r.released(ip.ID)
 	})
 	return err
+}
+
+func (r *reader) boundElsewhere(ip neutron.FloatingIP) bool {
+	return ip.PortID != "" &&
+		!slices.ContainsFunc(r.allBalancers(), func(lb *model.Balancer) bool { return lb.VIPPortID == ip.PortID })
 }
 
 // releases share the store of creates, since a list lags behind them in the same way.
