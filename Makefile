@@ -25,7 +25,7 @@ tools: ## Fetch or build the programs that the tests run
 	@$(FETCH) etcd kube-apiserver kube-controller-manager kubectl helm csi-provisioner csi-snapshotter snapshot-controller controller-gen
 
 test-unit: ## Run the tests that need no other program
-	go test -short ./tests/simulation ./tests/balancers ./cmd/... ./pkg/... ./tests/bench/nodes ./tests/contract \
+	go test ./tests/simulation ./tests/balancers ./cmd/... ./pkg/... ./tests/bench/nodes ./tests/contract \
 		./tests/framework/...
 
 # go cannot see what the programs and charts under test depend on, so no result is cached.
