@@ -224,6 +224,22 @@ func TestOnlyTheClustersOwnSubnetsCountAsItsTraffic(t *testing.T) {
 	}
 }
 
+func TestRuleForAnAddressGroupIsNotTheClustersTraffic(t *testing.T) {
+	served(t, ovn+serviceGroups, func(_ *testing.T, c *lbtest.Cluster, _ string) {
+		c.OpenNodePorts("10.0.0.0/20")
+		c.Cloud.Edit(func(state *fakecloud.State) {
+			for _, rule := range state.Rules.All() {
+				if rule.RemoteIPPrefix == "10.0.0.0/20" && !strings.Contains(rule.Description, "moorline.io") {
+					rule.RemoteIPPrefix, rule.RemoteAddressGroupID = "", "partners"
+				}
+			}
+		})
+		c.Edit("web", restrict)
+		c.Settle()
+		c.ExpectWarning("web", "closed", "opens a node port to others")
+	})
+}
+
 func TestWideRuleAddedLaterClosesThePorts(t *testing.T) {
 	served(t, ovn+serviceGroups, func(_ *testing.T, c *lbtest.Cluster, address string) {
 		c.Edit("web", restrict)
