@@ -9,13 +9,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/dynamic"
 	cloudprovider "k8s.io/cloud-provider"
-	cloudproviderapi "k8s.io/cloud-provider/api"
 	"k8s.io/cloud-provider/app"
 	managerapp "k8s.io/controller-manager/app"
 	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup/autoscaler"
+	"github.com/moorline/moorline/pkg/ccm/instances"
 	"github.com/moorline/moorline/pkg/ccm/providerid"
 )
 
@@ -76,10 +76,7 @@ func (g groupInstances) InstanceMetadata(
 	ctx context.Context, node *corev1.Node,
 ) (*cloudprovider.InstanceMetadata, error) {
 	metadata, err := g.InstancesV2.InstanceMetadata(ctx, node)
-	joining := slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
-		return taint.Key == cloudproviderapi.TaintExternalCloudProvider
-	})
-	if err != nil || metadata == nil || !joining {
+	if err != nil || metadata == nil || !instances.Joining(node) {
 		return metadata, err
 	}
 	id, err := providerid.Parse(metadata.ProviderID)

@@ -22,7 +22,7 @@ func (i *Instances) addresses(ctx context.Context, node *v1.Node, server serverc
 		return nil, err
 	}
 	addresses := nodeAddresses(server, found, i.networking, node.Status.Addresses)
-	if !joining(node) || canJoinWith(node, addresses) {
+	if !Joining(node) || canJoinWith(node, addresses) {
 		return addresses, nil
 	}
 	if found, err = i.servers.Addresses(ctx, server, retryAge, next); err != nil {
@@ -36,14 +36,14 @@ func (i *Instances) addresses(ctx context.Context, node *v1.Node, server serverc
 func (i *Instances) nextServers(node *v1.Node, server servercache.Server) []string {
 	ids := []string{server.ID}
 	for _, other := range i.allNodes() {
-		if other.Name == node.Name || joining(other) != joining(node) {
+		if other.Name == node.Name || Joining(other) != Joining(node) {
 			continue
 		}
 		if id := i.servers.CachedID(other); id != "" {
 			ids = append(ids, id)
 		}
 	}
-	if joining(node) {
+	if Joining(node) {
 		return i.servers.WithSiblings(ids, server)
 	}
 	return ids

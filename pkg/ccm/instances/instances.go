@@ -91,7 +91,7 @@ func New(options Options) *Instances {
 // InstanceMetadata returns the provider ID, addresses, type, zone and region of a Node.
 func (i *Instances) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudprovider.InstanceMetadata, error) {
 	match, err := i.servers.Find(ctx, node, refreshAge)
-	if err == nil && joining(node) && match.Status != nova.StatusActive {
+	if err == nil && Joining(node) && match.Status != nova.StatusActive {
 		// It was last seen before it booted, perhaps with no zone yet, and labels are set only once.
 		match, err = i.servers.Find(ctx, node, retryAge)
 	}
@@ -158,13 +158,13 @@ func (i *Instances) reportUnmatched(node *v1.Node, err error) {
 	case errors.Is(err, servercache.ErrNoServer) && node.Spec.ProviderID == "":
 		i.events.Warn(node, reasonNotFound,
 			"%v. The Node is kept, because it has no provider ID. If its server is gone, delete the Node", err)
-	case errors.Is(err, servercache.ErrNoServer) && joining(node):
+	case errors.Is(err, servercache.ErrNoServer) && Joining(node):
 		i.events.Warn(node, reasonNotFound, "%v. Check the provider ID, and the project and region of the login", err)
 	}
 }
 
-// joining reports whether the Node still waits for the cloud node controller.
-func joining(node *v1.Node) bool {
+// Joining reports whether the Node still waits for the cloud node controller.
+func Joining(node *v1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool {
 		return taint.Key == cloudproviderapi.TaintExternalCloudProvider
 	})

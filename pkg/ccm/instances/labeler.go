@@ -45,7 +45,7 @@ func (i *Instances) RunLabeler(ctx context.Context, client kubernetes.Interface,
 	context.AfterFunc(ctx, queue.ShutDown)
 	// Kubelets update their Nodes all the time. Only a Node that has just joined cannot wait.
 	enqueueNew := func(object any) {
-		if node, ok := object.(*v1.Node); ok && !joining(node) && !hasRecord(node) {
+		if node, ok := object.(*v1.Node); ok && !Joining(node) && !hasRecord(node) {
 			queue.Add(node.Name)
 		}
 	}
@@ -82,7 +82,7 @@ func (i *Instances) RunLabeler(ctx context.Context, client kubernetes.Interface,
 
 func (i *Instances) relabel(ctx context.Context, client kubernetes.Interface, name string) error {
 	node, err := i.nodes.Get(name)
-	if err != nil || joining(node) {
+	if err != nil || Joining(node) {
 		return nil //nolint:nilerr // A lister fails only for a Node that has been deleted.
 	}
 	if hasRecord(node) && i.servers.ListsFail() {
