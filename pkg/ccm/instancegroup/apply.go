@@ -55,7 +55,6 @@ func (p *executor) apply(ctx context.Context) error {
 	for i, err := range errs {
 		if err != nil {
 			p.Status.Members[i].Message = err.Error()
-			errs[i] = fmt.Errorf("%s: %w", p.Status.Members[i].Name, err)
 		}
 	}
 	cleanup := p.run(ctx, &v1alpha1.Member{}, func(step plan.Step) bool {
@@ -225,7 +224,8 @@ func (p *executor) addTags(ctx context.Context, kind neutron.Resource, step plan
 	return nil
 }
 
-var errNoTarget = errors.New("the first port has no fixed IPv4 address for a floating IP")
+var errNoTarget = errors.New("the server's first port has no IPv4 address, which a floating IP needs. " +
+	"Put a network with an IPv4 subnet first in spec.networks, or remove spec.floatingIP")
 
 func (p *executor) createFloatingIP(ctx context.Context, member *v1alpha1.Member) error {
 	network := p.Networks[member.Name]

@@ -50,9 +50,9 @@ func summarize(group *v1alpha1.InstanceGroup, applied plan.Plan, err error) summ
 	}
 	if m, ok := firstIn(status, v1alpha1.Failed); ok {
 		return summary{reason: ReasonServerFailed, warn: true, message: fmt.Sprintf(
-			"%d of %d servers failed, on try %d: %s. One is kept for inspection; "+
-				"change the spec or delete that server to try again",
-			status.FailedReplicas, wanted, m.Attempt, strings.TrimRight(m.Message, ". "))}
+			"%d of %d servers could not be built in %d tries: %s. One is kept for inspection. "+
+				"To try again, change the spec or run: kubectl openstack retry instancegroup %s",
+			status.FailedReplicas, wanted, m.Attempt, strings.TrimRight(m.Message, ". "), group.Name)}
 	}
 	if applied.Stalled != "" {
 		return summary{reason: "RollingUpdateStalled", message: applied.Stalled, warn: true}
@@ -61,15 +61,21 @@ func summarize(group *v1alpha1.InstanceGroup, applied plan.Plan, err error) summ
 		return summary{reason: "Draining", message: err.Error()}
 	}
 	count := fmt.Sprintf("%d of %d servers are running", status.ReadyReplicas, wanted)
+	if group.DeletionTimestamp != nil && status.Replicas == 0 {
+		return summary{reason: "Deleting", message: "The servers are gone. Deleting what they used"}
+	}
 	if group.DeletionTimestamp != nil {
-		return summary{reason: "Deleting", message: fmt.Sprintf("%d servers are left", status.Replicas)}
+		return summary{reason: "Deleting", message: fmt.Sprintf("Servers still to be deleted: %d", status.Replicas)}
 	}
 	if m, ok := firstIn(status, v1alpha1.Impaired); ok {
 		return summary{reason: "ServerImpaired", message: fmt.Sprintf("%s; %s: %s", count, m.Name, m.Message)}
 	}
 	if applied.ToReplace > 0 {
-		return summary{reason: "RollingUpdate", message: fmt.Sprintf("%d servers are still to be replaced",
+		return summary{reason: "RollingUpdate", message: fmt.Sprintf("Servers still to be replaced: %d",
 			applied.ToReplace)}
+	}
+	if m, ok := firstIn(status, v1alpha1.Removing); ok {
+		return summary{reason: "Scaling", message: count + "; removing server " + m.Name}
 	}
 	if int(status.ReadyReplicas) != wanted || len(status.Members) != wanted ||
 		wanted == 0 && len(status.ServerGroups) > 0 {
@@ -82,8 +88,10 @@ func summarizeError(err error) summary {
 	s := summary{reason: "SyncFailed", message: err.Error(), warn: true}
 	_, s.mistake = errors.AsType[*specError](err)
 	switch kind := openstack.KindOf(err); {
-	case s.mistake || kind == openstack.Invalid:
+	case s.mistake:
 		s.reason = ReasonInvalidSpec
+	case kind == openstack.Invalid:
+		s.reason, s.message = ReasonInvalidSpec, "The cloud refuses what the spec asks for: "+s.message
 	// Nova tells this quota from the others only in words.
 	case strings.Contains(strings.ToLower(s.message), "too many servers in group"),
 		strings.Contains(s.message, "server_group_members"):
@@ -92,6 +100,7 @@ func summarizeError(err error) summary {
 			"split the group, or set spec.serverGroupPolicy to none. " + s.message
 	case kind == openstack.Quota:
 		s.reason = reasonQuota
+		s.message = "A quota of the project is used up. Have it raised, or lower spec.replicas. " + s.message
 	}
 	return s
 }
@@ -133,7 +142,8 @@ func firstUnhealthy(status v1alpha1.Status) string {
 		case m.Phase == v1alpha1.Impaired:
 			return fmt.Sprintf("; %s: %s", m.Name, m.Message)
 		case m.Node == "":
-			return fmt.Sprintf("; server %s has not joined the cluster", m.Name)
+			return fmt.Sprintf("; server %s has not joined the cluster. "+
+				"If it does not join, read its console log and check spec.userDataSecret", m.Name)
 		default:
 			return fmt.Sprintf("; Node %s is not Ready", m.Node)
 		}

@@ -39,7 +39,7 @@ func (p *executor) drain(ctx context.Context, member *v1alpha1.Member, step plan
 	node, err := p.client.CoreV1().Nodes().Get(ctx, step.Name, metav1.GetOptions{})
 	if err == nil && !node.Spec.Unschedulable {
 		if err = patchNode(ctx, p.client, node.Name, `{"spec":{"unschedulable":true}}`); err == nil {
-			p.event(corev1.EventTypeNormal, "CordonedNode", "Cordoned Node "+node.Name+", and evicting its pods")
+			p.event(corev1.EventTypeNormal, "CordonedNode", "Cordoned Node "+node.Name+". Evicting its pods")
 		}
 	}
 	if err != nil {
@@ -75,13 +75,14 @@ func (p *executor) awaitPools(ctx context.Context, step plan.Step) error {
 	if len(services) == 0 {
 		return nil
 	}
-	why := fmt.Sprintf("load balancers left: %d; that of Service %s still has the Node",
-		len(services), slices.Min(services))
+	why := fmt.Sprintf("the Node is still in the pools of Service %s; see its Events (Services left: %d)",
+		slices.Min(services), len(services))
 	if !step.Overdue {
 		return &drainingError{why}
 	}
 	p.event(corev1.EventTypeWarning, "DrainTimedOut", fmt.Sprintf(
-		"Node %s did not leave its pools within %s, and is removed anyway: %s", node.Name, plan.PoolsTimeout, why))
+		"Node %s did not leave its load balancers within %.0f minutes, and is removed anyway: %s",
+		node.Name, plan.PoolsTimeout.Minutes(), why))
 	return nil
 }
 
@@ -98,7 +99,7 @@ func evictPods(ctx context.Context, client kubernetes.Interface, node *corev1.No
 		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node.Name).String(),
 	})
 	if err != nil {
-		return err
+		return fmt.Errorf("list the Node's pods: %w", err)
 	}
 	left, why := 0, ""
 	for i := range pods.Items {
@@ -107,11 +108,12 @@ func evictPods(ctx context.Context, client kubernetes.Interface, node *corev1.No
 			continue
 		}
 		left++
-		switch err := evict(ctx, client, pod); {
-		case apierrors.IsTooManyRequests(err):
-			why = fmt.Sprintf("a disruption budget holds pod %s/%s", pod.Namespace, pod.Name)
-		case errors.Is(err, context.DeadlineExceeded):
-			why = fmt.Sprintf("the eviction of pod %s/%s is delayed", pod.Namespace, pod.Name)
+		err := evict(ctx, client, pod)
+		switch budget, held := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); {
+		case held:
+			why = fmt.Sprintf("a disruption budget holds pod %s/%s: %s", pod.Namespace, pod.Name, budget.Message)
+		case apierrors.IsTooManyRequests(err), errors.Is(err, context.DeadlineExceeded):
+			why = fmt.Sprintf("the API server has put off the eviction of pod %s/%s", pod.Namespace, pod.Name)
 		case err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err):
 			return fmt.Errorf("evict pod %s/%s: %w", pod.Namespace, pod.Name, err)
 		case why == "":
@@ -119,7 +121,7 @@ func evictPods(ctx context.Context, client kubernetes.Interface, node *corev1.No
 		}
 	}
 	if left > 0 {
-		return &drainingError{fmt.Sprintf("pods left: %d; %s", left, why)}
+		return &drainingError{fmt.Sprintf("%s (pods left: %d)", why, left)}
 	}
 	return nil
 }

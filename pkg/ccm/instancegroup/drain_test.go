@@ -43,7 +43,11 @@ func (w *world) budget() *atomic.Bool {
 		case !ok:
 			return false, nil, nil
 		case !allow.Load():
-			return true, nil, apierrors.NewTooManyRequests("disruption budget", 0)
+			refusal := apierrors.NewTooManyRequests("Cannot evict pod", 0)
+			refusal.ErrStatus.Details.Causes = []metav1.StatusCause{
+				{Type: policyv1.DisruptionBudgetCause, Message: "web needs 1"},
+			}
+			return true, nil, refusal
 		}
 		return true, nil, w.client.Tracker().Delete(action.GetResource(), eviction.Namespace, eviction.Name)
 	})
@@ -69,7 +73,7 @@ func TestShrinkingDrainsFirst(t *testing.T) {
 
 		// The server that never joined goes at once.
 		w.scale("workers", 1)
-		w.wantReason("workers", "Draining", "a disruption budget holds pod default/web")
+		w.wantReason("workers", "Draining", "a disruption budget holds pod default/web: web needs 1")
 		w.wantCloud(2, 2, 0, 1)
 		node, err := w.client.CoreV1().Nodes().Get(t.Context(), leaving, metav1.GetOptions{})
 		must(t, err)
@@ -94,6 +98,22 @@ func TestShrinkingDrainsFirst(t *testing.T) {
 			left = append(left, pod.Name)
 		}
 		equal(t, "pods", strings.Join(left, " "), "agent done elsewhere static")
+	})
+}
+
+func TestAThrottledEvictionIsNotBlamedOnABudget(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.client.PrependReactor("create", "pods", func(action clienttesting.Action) (bool, runtime.Object, error) {
+			if action.GetSubresource() != "eviction" {
+				return false, nil, nil
+			}
+			return true, nil, apierrors.NewTooManyRequests("Too many requests", 0)
+		})
+		w.create("workers", 1)
+		w.settle()
+		w.addPod("web", w.addNode(w.get("workers").Status.Members[0], corev1.ConditionTrue), func(*corev1.Pod) {})
+		w.scale("workers", 0)
+		w.wantReason("workers", "Draining", "the API server has put off the eviction of pod default/web")
 	})
 }
 

@@ -127,11 +127,12 @@ func isReady(node *corev1.Node) bool {
 
 func clusterOf(ctx context.Context, client kubernetes.Interface, name string) (ownership.Cluster, error) {
 	service, err := client.CoreV1().Services(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
-	if err != nil {
-		return ownership.Cluster{}, fmt.Errorf("identify the cluster: %w", err)
+	if err == nil && service.UID == "" {
+		err = errors.New("it has no UID")
 	}
-	if service.UID == "" {
-		return ownership.Cluster{}, errors.New("identify the cluster: the Service default/kubernetes has no UID")
+	if err != nil {
+		return ownership.Cluster{}, fmt.Errorf("read the Service default/kubernetes, which identifies the cluster: %w",
+			err)
 	}
 	return ownership.Cluster{Name: name, ID: string(service.UID)}, nil
 }

@@ -55,7 +55,8 @@ func checkNodeSettings(spec v1alpha1.Spec) (problems []string) {
 	}
 	for _, taint := range spec.Taints {
 		if check("spec.taints", taint.Key, taint.Value); taint.Key == cloudproviderapi.TaintExternalCloudProvider {
-			problems = append(problems, "spec.taints: "+taint.Key+" belongs to the cloud node controller")
+			problems = append(problems,
+				"spec.taints: remove "+taint.Key+", which marks a Node that is not initialised yet")
 		}
 	}
 	return problems

@@ -51,7 +51,8 @@ func (c *Controller) reconcile(ctx context.Context, name string) (result, error)
 	}
 	if Paused(group.InstanceGroup) {
 		return result{}, c.finish(ctx, group, group.Status, summary{
-			reason: "Paused", message: "The annotation " + v1alpha1.PausedAnnotation + " is set", unobserved: true,
+			reason: "Paused", unobserved: true,
+			message: "Nothing is created or deleted until you remove the annotation " + v1alpha1.PausedAnnotation,
 		}, false)
 	}
 	if err := group.setFinalizer(ctx, true); err != nil {
@@ -156,11 +157,12 @@ func (c *Controller) readUserData(ctx context.Context, name string) (config.Secr
 		metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		return "", badSpec("spec.userDataSecret: there is no Secret %s/%s", namespace, name)
+		return "", badSpec("spec.userDataSecret: there is no Secret %s/%s. Create it in that namespace, "+
+			"which [InstanceGroups] user-data-namespace names", namespace, name)
 	case err != nil:
-		return "", fmt.Errorf("read the user data: %w", err)
+		return "", fmt.Errorf("spec.userDataSecret: read the Secret %s/%s: %w", namespace, name, err)
 	case len(secret.Data[v1alpha1.UserDataKey]) == 0:
-		return "", badSpec("spec.userDataSecret: the Secret %s/%s has nothing under the key %s",
+		return "", badSpec("spec.userDataSecret: the Secret %s/%s has nothing under the key %s. Put it there",
 			namespace, name, v1alpha1.UserDataKey)
 	}
 	return config.Secret(secret.Data[v1alpha1.UserDataKey]), nil

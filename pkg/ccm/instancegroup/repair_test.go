@@ -98,7 +98,7 @@ func TestRepairGivesUpOnServersThatNeverJoin(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.create("workers", 1, withRepair)
 		time.Sleep(3 * time.Hour)
-		w.wantAvailable("RepairStopped", "follows 3 replacements")
+		w.wantAvailable("RepairStopped", "3 new servers in a row")
 		equal(t, "servers made", w.cloud.Count(serverCreates()), 4)
 	})
 }

@@ -95,8 +95,11 @@ func (e *specError) note(format string, args ...any) {
 	e.problems = append(e.problems, fmt.Sprintf(format, args...))
 }
 
-// pick takes text as an ID, or else as a name that only one thing has.
-func (e *specError) pick(field, text string, choices []choice) string {
+// maxOffered is how many names a message lists.
+const maxOffered = 10
+
+// pick takes text as an ID, or else as a name that only one thing has. kind is what the choices are.
+func (e *specError) pick(field, kind, text string, choices []choice) string {
 	var matches, names []string
 	for _, c := range choices {
 		if c.id == text {
@@ -113,9 +116,11 @@ func (e *specError) pick(field, text string, choices []choice) string {
 	case len(matches) > 1:
 		e.note("%s: %q is the name of %s; give one ID", field, text, strings.Join(matches, " and "))
 	case nearest != "":
-		e.note("%s: the cloud has no %q; did you mean %q?", field, text, nearest)
+		e.note("%s: the project sees no %s %q; did you mean %q?", field, kind, text, nearest)
+	case len(names) > 0 && len(names) <= maxOffered:
+		e.note("%s: the project sees no %s %q, only %s", field, kind, text, strings.Join(names, ", "))
 	default:
-		e.note("%s: the cloud has no %q", field, text)
+		e.note("%s: the project sees no %s %q", field, kind, text)
 	}
 	return ""
 }
@@ -131,7 +136,7 @@ func FindFlavor(ctx context.Context, client *nova.Client, nameOrID string) (nova
 		choices = append(choices, choice{flavor.ID, flavor.Name})
 	}
 	mistakes := &specError{}
-	id := mistakes.pick("spec.flavor", nameOrID, choices)
+	id := mistakes.pick("spec.flavor", "flavor", nameOrID, choices)
 	if id == "" {
 		return nova.Flavor{}, mistakes
 	}
@@ -153,10 +158,10 @@ func (r *resolver) image(ctx context.Context) error {
 		}
 	}
 	if len(choices) == 0 && len(images) > 0 {
-		r.note("spec.image: %q is %s, not active", r.spec.Image, images[0].Status)
+		r.note("spec.image: %q is %s, not active. Wait for it, or name another", r.spec.Image, images[0].Status)
 		return err
 	}
-	r.imageID = r.pick("spec.image", r.spec.Image, choices)
+	r.imageID = r.pick("spec.image", "image", r.spec.Image, choices)
 	return err
 }
 
@@ -170,7 +175,8 @@ func (r *resolver) zones(ctx context.Context) error {
 			return m.Zone == zone && m.ServerID != ""
 		})
 		if err == nil && name != "" && !known {
-			r.note("spec.zones: the cloud has no available zone %q; it offers %s", name, strings.Join(names, ", "))
+			r.note("spec.zones: the cloud has no available zone %q; it offers %s",
+				name, cmp.Or(strings.Join(names, ", "), "none"))
 		}
 	}
 	return ignoreForbidden(err)
@@ -179,7 +185,8 @@ func (r *resolver) zones(ctx context.Context) error {
 func (r *resolver) keyPair(ctx context.Context) error {
 	err := r.nova.CheckKeyPair(ctx, r.spec.KeyPair)
 	if openstack.IsNotFound(err) {
-		r.note("spec.keyPair: the user that the controller logs in as has no key pair %q", r.spec.KeyPair)
+		r.note("spec.keyPair: the user that the controller logs in as has no key pair %q. Create it as that user",
+			r.spec.KeyPair)
 		return nil
 	}
 	return ignoreForbidden(err)
@@ -192,7 +199,7 @@ func (r *resolver) volumeType(ctx context.Context) error {
 		choices = append(choices, choice{volumeType.ID, volumeType.Name})
 	}
 	if err == nil {
-		r.pick("spec.bootVolume.type", r.spec.BootVolume.Type, choices)
+		r.pick("spec.bootVolume.type", "volume type", r.spec.BootVolume.Type, choices)
 	}
 	return ignoreForbidden(err)
 }
@@ -227,7 +234,7 @@ func (r *resolver) networkChoices(ctx context.Context, filter neutron.NetworkFil
 func (r *resolver) networks(ctx context.Context) error {
 	choices, err := r.networkChoices(ctx, neutron.NetworkFilter{})
 	for _, text := range r.spec.Networks {
-		r.networkIDs = append(r.networkIDs, r.pick("spec.networks", text, choices))
+		r.networkIDs = append(r.networkIDs, r.pick("spec.networks", "network", text, choices))
 	}
 	return err
 }
@@ -249,7 +256,8 @@ func (r *resolver) securityGroups(ctx context.Context) error {
 				choices = append(choices, choice{group.ID, group.Name})
 			}
 		}
-		if id := r.pick("spec.securityGroups", text, choices); !slices.Contains(r.securityGroupIDs, id) {
+		id := r.pick("spec.securityGroups", "security group", text, choices)
+		if !slices.Contains(r.securityGroupIDs, id) {
 			r.securityGroupIDs = append(r.securityGroupIDs, id)
 		}
 	}
@@ -265,7 +273,7 @@ func (r *resolver) external(ctx context.Context) error {
 	case err != nil:
 		return err
 	case text != "":
-		r.externalID = r.pick(field, text, choices)
+		r.externalID = r.pick(field, "external network", text, choices)
 		return nil
 	case len(choices) == 1:
 		r.externalID = choices[0].id
@@ -276,7 +284,14 @@ func (r *resolver) external(ctx context.Context) error {
 	gateways, err := r.neutron.GatewayNetworks(ctx, r.networkIDs[0])
 	if len(gateways) == 1 {
 		r.externalID = gateways[0]
-	} else if r.externalID = r.config.LoadBalancer.FloatingNetworkID; r.externalID == "" {
+	} else {
+		r.externalID = r.config.LoadBalancer.FloatingNetworkID
+	}
+	switch {
+	case r.externalID != "":
+	case len(choices) == 0:
+		r.note("spec.floatingIP: the project sees no external network, so it can have no floating IP. Remove the field")
+	default:
 		r.note("%s must be set: the cloud has %d external networks, and the first network is routed to %d of them",
 			field, len(choices), len(gateways))
 	}

@@ -115,7 +115,7 @@ func TestAServerIsBuiltOnAPortWithMinimumBandwidth(t *testing.T) {
 
 func TestAMistakeMakesNothing(t *testing.T) {
 	for text, arrange := range map[string]func(*world, *v1alpha1.InstanceGroup){
-		`did you mean "m1.small"?; spec.image: the cloud has no "none"; spec.networks`: func(
+		`did you mean "m1.small"?; spec.image: the project sees no image "none"; spec.networks`: func(
 			_ *world, g *v1alpha1.InstanceGroup,
 		) {
 			g.Spec.Flavor, g.Spec.Image, g.Spec.Networks = "m1.smal", "none", []string{"nowhere"}

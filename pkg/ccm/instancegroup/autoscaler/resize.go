@@ -43,8 +43,8 @@ func (s *Service) resize(
 		if err != nil {
 			return err
 		}
-		if !autoscaled(group) {
-			return notAutoscaled(name)
+		if err := checkAutoscaled(group); err != nil {
+			return err
 		}
 		patch := &resizePatch{}
 		patch.Metadata.ResourceVersion, patch.Spec.Replicas = group.ResourceVersion, group.Spec.Replicas
@@ -66,7 +66,10 @@ func (s *Service) resize(
 // NodeGroupIncreaseSize raises replicas, up to the maximum.
 func (s *Service) NodeGroupIncreaseSize(ctx context.Context, request *protocol.Resize) (*protocol.Empty, error) {
 	return s.resize(ctx, request.GetGroup(), func(group *v1alpha1.InstanceGroup, patch *resizePatch) error {
-		if delta := request.GetDelta(); delta <= 0 || delta > group.Spec.Autoscaling.Max-group.Spec.Replicas {
+		switch delta := request.GetDelta(); {
+		case delta <= 0:
+			return status.Errorf(codes.OutOfRange, "an increase must be positive, not %d", delta)
+		case delta > group.Spec.Autoscaling.Max-group.Spec.Replicas:
 			return status.Errorf(codes.OutOfRange, "cannot add %d to %d replicas: spec.autoscaling.max is %d",
 				delta, group.Spec.Replicas, group.Spec.Autoscaling.Max)
 		}
@@ -89,9 +92,12 @@ func (s *Service) NodeGroupDecreaseTargetSize(ctx context.Context, request *prot
 				unjoined = append(unjoined, m.Name)
 			}
 		}
-		if delta := request.GetDelta(); delta >= 0 || group.Spec.Replicas+delta < joined {
-			return status.Errorf(codes.OutOfRange, "cannot change %d replicas by %d: the group has %d Nodes",
-				group.Spec.Replicas, delta, joined)
+		switch delta := request.GetDelta(); {
+		case delta >= 0:
+			return status.Errorf(codes.OutOfRange, "a decrease must be negative, not %d", delta)
+		case group.Spec.Replicas+delta < joined:
+			return status.Errorf(codes.OutOfRange, "cannot take %d from %d replicas: %d have joined as Nodes",
+				-delta, group.Spec.Replicas, joined)
 		}
 		patch.Spec.Replicas += request.GetDelta()
 		// They are named, since shrinking would take a stopped Node before a server that is still building.

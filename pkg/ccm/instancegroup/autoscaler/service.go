@@ -42,19 +42,33 @@ func New(options Options) *Service {
 	s := &Service{Options: options}
 	s.flavors = cache.New(s.readFlavor)
 	s.groups = cache.NewValue(func(ctx context.Context) ([]*v1alpha1.InstanceGroup, error) {
-		groups, err := instancegroup.List(ctx, s.Groups)
-		return slices.DeleteFunc(groups, func(group *v1alpha1.InstanceGroup) bool { return !autoscaled(group) }), err
+		return instancegroup.List(ctx, s.Groups)
 	})
 	return s
 }
 
-// autoscaled is false for a paused group, on which the autoscaler would wait in vain.
-func autoscaled(group *v1alpha1.InstanceGroup) bool {
-	return group.Spec.Autoscaling != nil && group.DeletionTimestamp == nil && !instancegroup.Paused(group)
+// checkAutoscaled also refuses a paused group, on which the autoscaler would wait in vain.
+func checkAutoscaled(group *v1alpha1.InstanceGroup) error {
+	switch {
+	case group.DeletionTimestamp != nil:
+		return notAutoscaled(group.Name, "is being deleted")
+	case group.Spec.Autoscaling == nil:
+		return notAutoscaled(group.Name, "has no spec.autoscaling")
+	case instancegroup.Paused(group):
+		return notAutoscaled(group.Name, "is paused by the annotation "+v1alpha1.PausedAnnotation)
+	}
+	return nil
 }
 
-func notAutoscaled(name string) error {
-	return status.Errorf(codes.NotFound, "InstanceGroup %q does not exist, is paused or has no spec.autoscaling", name)
+func notAutoscaled(name, why string) error {
+	return status.Errorf(codes.NotFound, "InstanceGroup %q %s", name, why)
+}
+
+func (s *Service) autoscaledGroups(ctx context.Context) ([]*v1alpha1.InstanceGroup, error) {
+	groups, err := s.groups.Get(ctx, groupsMaxAge)
+	return slices.DeleteFunc(slices.Clone(groups), func(group *v1alpha1.InstanceGroup) bool {
+		return checkAutoscaled(group) != nil
+	}), err
 }
 
 func (s *Service) group(ctx context.Context, name string) (*v1alpha1.InstanceGroup, error) {
@@ -64,9 +78,9 @@ func (s *Service) group(ctx context.Context, name string) (*v1alpha1.InstanceGro
 	}
 	at := slices.IndexFunc(groups, func(group *v1alpha1.InstanceGroup) bool { return group.Name == name })
 	if at < 0 {
-		return nil, notAutoscaled(name)
+		return nil, notAutoscaled(name, "does not exist")
 	}
-	return groups[at], nil
+	return groups[at], checkAutoscaled(groups[at])
 }
 
 func describe(group *v1alpha1.InstanceGroup) *protocol.Group {
@@ -96,7 +110,7 @@ func (*Service) GetAvailableGPUTypes(context.Context, *protocol.Empty) (*protoco
 
 // NodeGroups lists the groups that have spec.autoscaling.
 func (s *Service) NodeGroups(ctx context.Context, _ *protocol.Empty) (*protocol.GroupList, error) {
-	groups, err := s.groups.Get(ctx, groupsMaxAge)
+	groups, err := s.autoscaledGroups(ctx)
 	list := &protocol.GroupList{}
 	for _, group := range groups {
 		list.Groups = append(list.Groups, describe(group))
@@ -106,7 +120,7 @@ func (s *Service) NodeGroups(ctx context.Context, _ *protocol.Empty) (*protocol.
 
 // NodeGroupForNode gives no group for a Node that the autoscaler must leave alone.
 func (s *Service) NodeGroupForNode(ctx context.Context, query *protocol.NodeQuery) (*protocol.GroupOfNode, error) {
-	groups, err := s.groups.Get(ctx, groupsMaxAge)
+	groups, err := s.autoscaledGroups(ctx)
 	for _, group := range groups {
 		if _, found := memberOf(group, query.GetNode()); found {
 			return &protocol.GroupOfNode{Group: describe(group)}, nil

@@ -35,7 +35,7 @@ func (p planner) restoreNetwork(m *member) []Step {
 		return steps
 	}
 	if len(m.FixedAddresses()) == 0 {
-		m.Phase, m.Message = v1alpha1.Impaired, "the server has no fixed IP"
+		m.Phase, m.Message = v1alpha1.Impaired, "the server has no fixed IP. Give its port one, or "+replaceByHand
 		return steps
 	}
 	for _, step := range p.planFloatingIP(m) {

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/openstack/nova"
@@ -16,6 +19,8 @@ const (
 	buildLimit = time.Hour
 	// faultLag is how long a server in ERROR is given to get its reason.
 	faultLag = 15 * time.Second
+
+	replaceByHand = "delete the server to get a new one"
 )
 
 // successor is what a new member inherits from the one that it replaces.
@@ -31,7 +36,8 @@ func (p planner) assignPhases(members memberList) (successors []successor) {
 	for _, m := range members.live() {
 		before, fault := m.Phase, p.buildFault(m)
 		if fault != "" && before != v1alpha1.Failed {
-			p.plan.Failures = append(p.plan.Failures, fmt.Sprintf("Server %s failed: %s", m.Name, fault))
+			p.plan.Failures = append(p.plan.Failures, fmt.Sprintf("Server %s could not be built, on try %d of %d: %s",
+				m.Name, m.Attempt, p.maxAttempts(), fault))
 		}
 		switch {
 		case slices.Contains(removed, m.Name):
@@ -73,10 +79,11 @@ func (p planner) assignPhases(members memberList) (successors []successor) {
 }
 
 func describeState(server nova.Server) string {
+	state := server.Status
 	if server.Status == nova.StatusError && server.Fault.Message != "" {
-		return "the server is in ERROR: " + server.Fault.Message
+		state = "in ERROR: " + strings.TrimRight(server.Fault.Message, ". ")
 	}
-	return "the server is " + server.Status
+	return "the server is " + state + ". Make it ACTIVE again, or " + replaceByHand
 }
 
 // buildFault says why a server could not be built. One that was built has none, whatever its state:
@@ -89,7 +96,7 @@ func (p planner) buildFault(m *member) string {
 		return cmp.Or(m.server.Fault.Message, "Nova gives no reason")
 	case m.server.Status == nova.StatusBuild && !m.server.Created.IsZero() &&
 		p.observed.Now.Sub(m.server.Created.Time) > buildLimit:
-		return "it was still building after " + buildLimit.String()
+		return "it was still building after " + duration.HumanDuration(buildLimit)
 	}
 	return ""
 }

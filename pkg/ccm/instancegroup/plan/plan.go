@@ -166,10 +166,10 @@ func (p planner) now() *metav1.Time { return &metav1.Time{Time: p.observed.Now} 
 func (p Plan) Notes() []string {
 	notes := slices.Concat(p.Failures, p.Replacements)
 	if p.ToReplace > 0 {
-		notes = append(notes, cmp.Or(p.Stalled, fmt.Sprintf("A rolling update replaces %d more servers.", p.ToReplace)))
+		notes = append(notes, cmp.Or(p.Stalled, fmt.Sprintf("Servers still to be replaced: %d.", p.ToReplace)))
 	}
 	if p.StayOutdated > 0 {
-		notes = append(notes, fmt.Sprintf("%d servers are outdated. They stay, unless you set spec.rollingUpdate.",
+		notes = append(notes, fmt.Sprintf("Outdated servers: %d. They stay, unless you set spec.rollingUpdate.",
 			p.StayOutdated))
 	}
 	if p.Status.RepairStopped != "" {

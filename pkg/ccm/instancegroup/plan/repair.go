@@ -6,6 +6,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
@@ -70,12 +71,12 @@ func (p planner) unhealthy(m *member) (why string, overdue bool) {
 	limit := durationOr(policy.NotReadyFor, v1alpha1.DefaultNotReadyFor)
 	switch {
 	case !m.serving():
-		why = fmt.Sprintf("it has not run for %s and is %s", limit, m.server.Status)
+		why = fmt.Sprintf("it is %s, and has been unhealthy for %s", m.server.Status, duration.HumanDuration(limit))
 	case m.node != nil:
-		why = fmt.Sprintf("its Node %s has not been Ready for %s", m.node.Name, limit)
+		why = fmt.Sprintf("its Node %s has not been Ready for %s", m.node.Name, duration.HumanDuration(limit))
 	default:
 		limit = durationOr(policy.JoinTimeout, v1alpha1.DefaultJoinTimeout)
-		why = fmt.Sprintf("it has not joined the cluster within %s", limit)
+		why = "it has not joined the cluster within " + duration.HumanDuration(limit)
 	}
 	return why, p.expired(m.UnhealthySince, limit)
 }
@@ -100,11 +101,11 @@ func (p planner) whyNotRepair(live, due memberList) string {
 			"Look for a cause that they share, such as the network or an expired join token", unhealthy, allowed)
 	case 2*ready < len(p.observed.Nodes):
 		// A group too small for maxUnhealthy to show an outage is protected by the rest of the cluster.
-		return fmt.Sprintf("only %d of the cluster's %d Nodes are Ready, which looks like an outage",
-			ready, len(p.observed.Nodes))
+		return fmt.Sprintf("only %d of the cluster's %d Nodes are Ready, which looks like an outage. "+
+			"Repair resumes once half of them are", ready, len(p.observed.Nodes))
 	case repeated != nil:
-		return fmt.Sprintf("server %s follows %d replacements that never had a Ready Node. "+
-			"Read its console log, then delete it to try again", repeated.Name, repeated.Repairs)
+		return fmt.Sprintf("%d new servers in a row never got a Ready Node. Read the console log of the last, %s, "+
+			"then run: kubectl openstack retry instancegroup %s", repeated.Repairs, repeated.Name, p.group.Name)
 	}
 	return ""
 }

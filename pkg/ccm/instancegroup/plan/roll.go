@@ -55,7 +55,8 @@ func (p planner) roll(members memberList) {
 			return
 		}
 		if p.outdated(victim) {
-			p.replace(victim, "it is outdated")
+			p.replace(victim, "it is outdated, as the spec or the annotation "+v1alpha1.RestartedAtAnnotation+
+				" has changed")
 		} else {
 			p.replace(victim, "its Node has the annotation "+v1alpha1.ReplaceAnnotation)
 		}
@@ -70,8 +71,8 @@ func (p planner) replace(m *member, why string) {
 func (p planner) whyStalled(live memberList) string {
 	for _, m := range live {
 		if why, overdue := p.unhealthy(m); overdue && !p.toReplace(m) {
-			return fmt.Sprintf("%d servers are still to be replaced, but server %s is not available: %s. "+
-				"Mend or delete it, or correct the spec", p.plan.ToReplace, m.Name, why)
+			return fmt.Sprintf("The rolling update waits for server %s: %s. Mend or delete it, or correct the spec "+
+				"(servers still to be replaced: %d)", m.Name, why, p.plan.ToReplace)
 		}
 	}
 	return ""

@@ -35,7 +35,8 @@ func (p planner) chooseStarts(members memberList) memberList {
 		case m.UnconfirmedSince != nil:
 			building++
 		case failed[m.Zone] >= maxFailedPerZone && m.Attempt <= 1:
-			m.Message = fmt.Sprintf("not started, because %d servers failed in its zone", failed[m.Zone])
+			m.Message = fmt.Sprintf("not started, because %d servers could not be built in %s",
+				failed[m.Zone], cmp.Or(m.Zone, "the zones that Nova chose"))
 		default:
 			startable = append(startable, m)
 		}

@@ -41,7 +41,8 @@ func UserData(text config.Secret, group string, member v1alpha1.Member, network 
 	// cloud-init would not see the "#cloud-config" behind a byte-order mark.
 	filled = strings.TrimPrefix(filled, "\ufeff")
 	if len(filled) > maxUserData {
-		return "", fmt.Errorf("the user data has %d bytes, and Nova takes %d", len(filled), maxUserData)
+		return "", fmt.Errorf("the user data has %d bytes, and Nova takes %d at most. "+
+			"Shorten it, or move a part into the image", len(filled), maxUserData)
 	}
 	return config.Secret(filled), nil
 }
