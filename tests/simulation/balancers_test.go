@@ -73,6 +73,8 @@ func (w *world) balancerDifferences(
 	if len(listeners) != len(service.Spec.Ports) {
 		return append(found, fmt.Sprintf("has %d listeners", len(listeners)))
 	}
+	eligible := w.eligibleNodes(record)
+	ready := w.readyAmong(eligible)
 	for _, port := range service.Spec.Ports {
 		at := slices.IndexFunc(listeners, func(l *fakecloud.Listener) bool {
 			return l.ProtocolPort == int(port.Port) && l.Transport() == string(port.Protocol) &&
@@ -80,7 +82,10 @@ func (w *world) balancerDifferences(
 		})
 		if at < 0 || state.Pools.Get(string(listeners[at].DefaultPoolID)) == nil {
 			found = append(found, fmt.Sprintf("has no listener with a pool for port %d", port.Port))
-		} else if got, want := w.describe(state, record, listeners[at]), w.expect(record, port); got != want {
+			continue
+		}
+		got, want := describe(state, record, listeners[at], eligible), w.expect(record, port, ready)
+		if got != want {
 			found = append(found, fmt.Sprintf("port %d is %+v, not %+v", port.Port, got, want))
 		}
 	}
@@ -99,7 +104,7 @@ type portSummary struct {
 	ranges           string
 }
 
-func (w *world) expect(record *serviceRecord, port v1.ServicePort) portSummary {
+func (w *world) expect(record *serviceRecord, port v1.ServicePort, nodes []*nodeRecord) portSummary {
 	spec := &record.latest.Spec
 	want := portSummary{
 		listener: string(port.Protocol), pool: string(port.Protocol),
@@ -122,7 +127,7 @@ func (w *world) expect(record *serviceRecord, port v1.ServicePort) portSummary {
 		want.ranges = sortedText(spec.LoadBalancerSourceRanges)
 	}
 	var members []string
-	for _, node := range w.readyAmong(w.eligibleNodes(record)) {
+	for _, node := range nodes {
 		members = append(members, fmt.Sprint(record.addressOf(node), ":", port.NodePort))
 	}
 	want.reachable = sortedText(members)
@@ -159,7 +164,9 @@ func (w *world) readyAmong(nodes []*nodeRecord) []*nodeRecord {
 	return ready
 }
 
-func (w *world) describe(state *fakecloud.State, record *serviceRecord, listener *fakecloud.Listener) portSummary {
+func describe(
+	state *fakecloud.State, record *serviceRecord, listener *fakecloud.Listener, eligible []*nodeRecord,
+) portSummary {
 	pool := state.Pools.Get(string(listener.DefaultPoolID))
 	monitor := state.Monitors.Get(string(pool.MonitorID))
 	got := portSummary{
@@ -168,7 +175,7 @@ func (w *world) describe(state *fakecloud.State, record *serviceRecord, listener
 		broken: listener.ProvisioningStatus == "ERROR" || pool.ProvisioningStatus == "ERROR" ||
 			monitor != nil && monitor.ProvisioningStatus == "ERROR",
 	}
-	tracer, eligible := lbtest.NewTracer(state), w.eligibleNodes(record)
+	tracer := lbtest.NewTracer(state)
 	for _, member := range pool.Members {
 		got.broken = got.broken || member.ProvisioningStatus == "ERROR"
 		if !slices.ContainsFunc(eligible, func(n *nodeRecord) bool { return record.addressOf(n) == member.Address }) {

@@ -57,6 +57,21 @@ func (w *world) refuse(target, variant int) {
 	w.inject(fault)
 }
 
+// startOutage is a fault of the network: for 90 seconds the cloud fails every request to one service, or to all,
+// and a Node's heartbeats stop. That is when the product is asked whether the Node's server exists.
+func (w *world) startOutage(slot, variant int) {
+	fault := []fakecloud.Fault{
+		{ProxyPage: true}, {Status: http.StatusServiceUnavailable}, {Status: http.StatusForbidden}, {Disconnect: true},
+	}[variant%4]
+	end := time.Now().Add(90 * time.Second)
+	fault.When = func(fakecloud.Request) bool { return time.Now().Before(end) }
+	if variant < 16 {
+		fault.Service = fakecloud.Compute
+	}
+	w.inject(fault)
+	w.changeNode(slot%2, 0)
+}
+
 func (w *world) hang(target, variant int) {
 	w.inject(fakecloud.Fault{
 		Match: fakecloud.Match{Service: serviceFor(target)}, Hang: true, Skip: variant % 8, Times: 1 + variant/16,

@@ -21,6 +21,7 @@ const groupName = "workers"
 func (w *world) changeGroup(replicas, variant int) {
 	group := w.api.group()
 	isNew := group == nil
+	w.scaling.spared = nil
 	switch {
 	case isNew:
 		// A member that has used up its attempts waits for a person, so it gets more than a run can fail.
@@ -55,7 +56,8 @@ func (w *world) maintainGroup(target, variant int) {
 		return
 	}
 	w.runGroupKubelets()
-	group, servers := w.api.group(), w.groupServers(w.cloud.Snapshot())
+	w.scaling.spared = nil
+	group, servers := w.api.group(), w.copyGroupServers()
 	var node *v1.Node
 	if len(servers) > 0 {
 		node = w.api.node(servers[target%len(servers)].Name)
@@ -86,7 +88,7 @@ func (w *world) maintainGroup(target, variant int) {
 // runGroupKubelets gives each running server of the group a Node, and removes those of servers that are
 // gone. These Nodes have no pod range and join no load balancer, so the other checks need not know them.
 func (w *world) runGroupKubelets() {
-	servers := w.groupServers(w.cloud.Snapshot())
+	servers := w.copyGroupServers()
 	for _, server := range servers {
 		if server.Status == "ACTIVE" && w.api.node(server.Name) == nil {
 			w.groupNodes = append(w.groupNodes, server.Name)
@@ -102,7 +104,7 @@ func (w *world) runGroupKubelets() {
 		}
 	}
 	w.groupNodes = slices.DeleteFunc(w.groupNodes, func(name string) bool {
-		gone := !slices.ContainsFunc(servers, func(s *fakecloud.Server) bool { return s.Name == name })
+		gone := !slices.ContainsFunc(servers, func(s fakecloud.Server) bool { return s.Name == name })
 		if gone {
 			w.check(w.api.core.Delete(nodesResource(), "", name))
 		}
@@ -113,6 +115,7 @@ func (w *world) runGroupKubelets() {
 func (w *world) deleteGroup() {
 	if w.api.group() != nil {
 		w.journal.note("the instance group is deleted")
+		w.scaling.spared = nil
 		w.check(w.api.groups.Delete(v1alpha1.Resource(), "", groupName))
 	}
 }
@@ -124,7 +127,18 @@ func (w *world) groupServers(state *fakecloud.State) []*fakecloud.Server {
 	})
 }
 
+// copyGroupServers is good for the servers' plain fields.
+func (w *world) copyGroupServers() (servers []fakecloud.Server) {
+	w.cloud.Edit(func(state *fakecloud.State) {
+		for _, server := range w.groupServers(state) {
+			servers = append(servers, *server)
+		}
+	})
+	return servers
+}
+
 func (w *world) tamperWithGroup(_, variant int) {
+	w.scaling.spared = nil
 	var edits []edit
 	w.cloud.Edit(func(state *fakecloud.State) {
 		for _, server := range w.groupServers(state) {
@@ -163,6 +177,9 @@ func (w *world) groupDifferences(state *fakecloud.State) (found []string) {
 		if node := w.api.node(server.Name); node == nil || node.Labels["round"] != group.Spec.Labels["round"] ||
 			node.Spec.Unschedulable || node.Annotations[v1alpha1.ReplaceAnnotation] != "" {
 			found = append(found, fmt.Sprintf("server %s has the Node %s", server.Name, encode(node)))
+		}
+		if slices.Contains(w.scaling.named, server.ID) {
+			found = append(found, fmt.Sprintf("server %s stays, though the autoscaler named it", server.Name))
 		}
 		if server.Status != "ACTIVE" || len(server.PortIDs) != 1 || hasIP != (group.Spec.FloatingIP != nil) {
 			found = append(found, fmt.Sprintf("server %s is %s with %v", server.Name, server.Status, server.Addresses))

@@ -30,6 +30,14 @@ func mutations() []mutation {
 		name: "own every listener", folder: "ccm/loadbalancer/model", function: "OwnsListener", caughtBy: onlyOurs,
 		statement: "return true",
 	}, {
+		name: "take an error for absence", folder: "ccm/instances", function: "InstanceExists",
+		caughtBy: nothingLost, only: "outage",
+		statement: `if id := provenServerID(node); id != "" { _, err := i.servers.Confirm(ctx, id, 0); ` +
+			`return err == nil, nil }`,
+	}, {
+		name: "shrink without naming the Nodes", folder: "ccm/instancegroup/autoscaler", function: "remove",
+		caughtBy: nothingLost, statement: "return", only: "autoscale",
+	}, {
 		name: "take a stopped server for gone", folder: "ccm/instances", function: "InstanceExists",
 		caughtBy:  nothingLost,
 		statement: `s, err := i.servers.Confirm(ctx, provenServerID(node), 0); return s.Status == "ACTIVE", err`,
@@ -56,8 +64,8 @@ func mutations() []mutation {
 	}}
 }
 
-// TestChecksCanFail breaks the product in one way for each guarantee, and expects the simulation to
-// name that guarantee. The breakage exists only in a build overlay.
+// TestChecksCanFail breaks the product in at least one way for each guarantee, and expects the
+// simulation to name that guarantee. The breakage exists only in a build overlay.
 func TestChecksCanFail(t *testing.T) {
 	if !*withMutations {
 		t.Skip("needs -mutations, which builds the product again")

@@ -16,6 +16,7 @@ import (
 	controllermetrics "k8s.io/component-base/metrics/prometheus/controllers"
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup"
+	"github.com/moorline/moorline/pkg/ccm/instancegroup/autoscaler"
 	"github.com/moorline/moorline/pkg/ccm/instances"
 	"github.com/moorline/moorline/pkg/ccm/routes"
 	"github.com/moorline/moorline/pkg/ccm/servercache"
@@ -43,6 +44,7 @@ type process struct {
 	forgetCalls func()
 	// reconfigure is nil until the Service controller exists.
 	reconfigure func(*config.Config)
+	autoscaler  *autoscaler.Service
 }
 
 // RoundTrip cuts a dead process off, even from work that it had detached from its contexts.
@@ -128,6 +130,7 @@ func (w *world) runManager(p *process) {
 		Client: client, Groups: dynamic, Nodes: nodes, Recorder: w.journal, Cloud: p.cloud, Config: w.config,
 		ClusterName: clusterName,
 	})
+	p.autoscaler = autoscaler.New(autoscaler.Options{Groups: dynamic, Cloud: p.cloud})
 	w.mu.Unlock()
 
 	metrics := controllermetrics.NewControllerManagerMetrics("simulation")

@@ -57,6 +57,7 @@ func actions() map[string]action {
 		"multiattach":    {2, (*world).changeSharedVolume},
 		"group":          {2, (*world).changeGroup},
 		"group-upkeep":   {2, (*world).maintainGroup},
+		"autoscale":      {2, later((*world).playAutoscaler)},
 		"settle":         {1, later(func(w *world, _, _ int) { w.settle() })},
 
 		"ports":        {2, (*world).setPortCount},
@@ -76,6 +77,7 @@ func actions() map[string]action {
 		"crash":      {4, (*world).crashAfterWrite},
 		"lose-reply": {4, (*world).loseReply},
 		"refuse":     {4, (*world).refuse},
+		"outage":     {1, (*world).startOutage},
 		"hang":       {1, (*world).hang},
 		"lists":      {3, (*world).spoilLists},
 		"slow":       {1, (*world).slowWrites},
@@ -94,12 +96,9 @@ func actions() map[string]action {
 func scenarioFor(seed uint64, maxSteps int) scenario {
 	random := rand.New(rand.NewPCG(seed, 0)) //nolint:gosec // It must repeat for a seed.
 	var names []string
-	for _, name := range slices.Sorted(maps.Keys(actions())) {
-		names = append(names, slices.Repeat([]string{name}, actions()[name].weight)...)
-	}
-	pauses := []time.Duration{
-		0, 0, 100 * time.Millisecond, 500 * time.Millisecond, 2 * time.Second, 5 * time.Second, 15 * time.Second,
-		70 * time.Second,
+	all := actions()
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		names = append(names, slices.Repeat([]string{name}, all[name].weight)...)
 	}
 	s := scenario{
 		provider: pick(random, []string{"amphora", "ovn"}), groups: pick(random, []string{"none", "service", "node"}),
@@ -107,7 +106,7 @@ func scenarioFor(seed uint64, maxSteps int) scenario {
 	}
 	minSteps := maxSteps / 4
 	for range minSteps + random.IntN(maxSteps-minSteps+1) {
-		s.steps = append(s.steps, step{pick(random, names), random.IntN(4), random.IntN(32), pick(random, pauses)})
+		s.steps = append(s.steps, step{pick(random, names), random.IntN(4), random.IntN(32), pick(random, pauses())})
 	}
 	// It costs as much as a whole run, so few scenarios have it.
 	if random.IntN(churnOdds) == 0 {
@@ -117,6 +116,13 @@ func scenarioFor(seed uint64, maxSteps int) scenario {
 }
 
 const churnOdds = 20
+
+func pauses() []time.Duration {
+	return []time.Duration{
+		0, 0, 100 * time.Millisecond, 500 * time.Millisecond, 2 * time.Second, 5 * time.Second, 15 * time.Second,
+		70 * time.Second,
+	}
+}
 
 func (s scenario) includes(action string) bool {
 	return slices.ContainsFunc(s.steps, func(s step) bool { return s.action == action })

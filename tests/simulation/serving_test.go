@@ -108,7 +108,7 @@ func (w *world) playRefusedEdit(target, variant int) {
 func (w *world) refusedWrites(state *fakecloud.State, record *serviceRecord, writes string) fakecloud.Match {
 	switch writes {
 	case otherListeners:
-		present := fmt.Sprintf(`"protocol":%q`, w.expect(record, record.latest.Spec.Ports[0]).listener)
+		present := fmt.Sprintf(`"protocol":%q`, w.expect(record, record.latest.Spec.Ports[0], nil).listener)
 		return fakecloud.Match{Method: http.MethodPost, Path: "^lbaas/listeners", When: func(r fakecloud.Request) bool {
 			return !strings.Contains(r.Body, present) && !strings.Contains(r.Body, `"protocol":"UDP"`)
 		}}

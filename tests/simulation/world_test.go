@@ -51,6 +51,7 @@ type world struct {
 	services   [adoptedSlot + 1]*serviceRecord
 	nodes      [12]*nodeRecord
 	groupNodes []string
+	scaling    scaling
 	claims     [2]*claim
 	shared     *sharedVolume
 	processes  map[string]*process
@@ -186,6 +187,7 @@ func (w *world) afterWrite(request fakecloud.Request) {
 	w.writes++
 	w.journal.note("  %s", request)
 	w.checkWriteIsOurs(request)
+	w.checkServerMayGo(request)
 	w.observe(request.Method + " " + request.Path)
 	if w.writes == w.crashAtWrite {
 		name, _, _ := strings.Cut(request.UserAgent, " ")
@@ -218,6 +220,7 @@ func (w *world) settle() {
 		if time.Since(matchedAt) >= quietPeriod {
 			w.locked(func() {
 				w.cloud.Edit(w.checkNeighbourIsIntact)
+				w.cloud.Edit(w.spareGroup)
 				w.endAllowances()
 			})
 			return
