@@ -92,7 +92,7 @@ func (g *Guard) update(ctx context.Context, c *checker) {
 	case apierrors.IsForbidden(verdict):
 		// An original and its clone have the same roles, so a refusal would stop both.
 		if before == nil {
-			logger.Error(verdict, "Cannot tell whether this cluster is a clone: its role lacks a right")
+			logger.Error(verdict, "Not checking whether this cluster is a clone. Give the program's role this right")
 		}
 		verdict = nil
 	default:
@@ -119,8 +119,9 @@ func (e *suspectedError) Error() string {
 		state = fmt.Sprintf("may be running (%v)", e.cause)
 	}
 	return fmt.Sprintf("not writing to the cloud: this cluster looks like a clone of one that is still alive. "+
-		"Server %s of Node %s %s, but no Node of its time reports here. Writes resume when one does, or when "+
-		"those servers are stopped. To take over from them anyway, delete their Nodes and then the Lease %s",
+		"Server %s of Node %s %s, but neither its kubelet nor that of any Node as old reports to this cluster. "+
+		"Writes resume when one reports, or when those servers are stopped. "+
+		"To take over from them anyway, delete their Nodes and then the Lease %s",
 		e.witness.Server, e.witness.Node, state, e.lease)
 }
 

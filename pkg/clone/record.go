@@ -65,11 +65,12 @@ func (c *checker) load(ctx context.Context) (record, *coordinationv1.Lease, erro
 	if apierrors.IsNotFound(err) {
 		return r, nil, nil
 	}
-	if err == nil {
-		err = json.Unmarshal([]byte(lease.Annotations[recordAnnotation]), &r)
-	}
 	if err != nil {
-		return r, nil, fmt.Errorf("read the annotation %s of Lease %s/%s: %w",
+		return r, nil, fmt.Errorf("read the Lease %s/%s: %w", c.Namespace, c.Name, err)
+	}
+	if err := json.Unmarshal([]byte(lease.Annotations[recordAnnotation]), &r); err != nil {
+		return r, nil, fmt.Errorf("the annotation %s of Lease %s/%s is damaged (%w). "+
+			"Unless this cluster is a clone, delete the Lease to start a new record",
 			recordAnnotation, c.Namespace, c.Name, err)
 	}
 	return r, lease, nil

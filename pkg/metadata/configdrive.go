@@ -24,7 +24,11 @@ const driveLabel = "config-2"
 
 func (r *Reader) fromConfigDrive() (Instance, error) {
 	if path := r.settings.ConfigDrivePath; path != "" {
-		return readDrive(path, false)
+		instance, err := readDrive(path, false)
+		if err != nil {
+			err = fmt.Errorf("[Metadata] config-drive-path: %w", err)
+		}
+		return instance, err
 	}
 	// Optical drives go first: they need no udev link, and a pod's volume is never one of them.
 	optical, err := filepath.Glob(filepath.Join(r.devRoot, "sr[0-9]*"))
@@ -94,7 +98,7 @@ func readDrive(path string, needsLabel bool) (instance Instance, err error) {
 		return Instance{}, err
 	}
 	if needsLabel && !strings.EqualFold(strings.Trim(drive.Label(), " \x00"), driveLabel) {
-		return Instance{}, errors.New("it has another label")
+		return Instance{}, errors.New("its label is not " + driveLabel)
 	}
 	document, err := drive.Open(documentPath)
 	if err != nil {
@@ -122,5 +126,5 @@ func openFilesystem(device backend.Storage, size int64) (filesystem.FileSystem, 
 	if drive, err := fat32.Read(device, size, 0, 0); err == nil {
 		return drive, nil
 	}
-	return nil, errors.New("neither ISO 9660 nor vfat")
+	return nil, errors.New("its filesystem is neither ISO 9660 nor vfat")
 }

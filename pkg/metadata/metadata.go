@@ -95,7 +95,8 @@ func (r *Reader) search(ctx context.Context) (Instance, error) {
 		}
 		failure = fmt.Errorf("%w; %s: %w", failure, source, err)
 	}
-	return Instance{}, failure
+	return Instance{}, fmt.Errorf("%w. Let the pod reach the server's config drive or the metadata service, "+
+		"and name that source in [Metadata] search-order", failure)
 }
 
 // serverID is looser than a UUID, yet keeps the ID safe in a URL or a path.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/setting"
 )
 
 const (
@@ -160,10 +161,16 @@ func (a *account) sessionFor(ctx context.Context, service Service) (*session, er
 }
 
 func (a *account) missing(s *session, service Service) error {
-	message := fmt.Sprintf("the catalog has no %s endpoint of type %s in region %q",
-		a.visibility(), service.facts().types[0], s.identity.Region)
-	if a.cloud.Region != "" && len(s.endpoints) == 0 && len(s.regions) > 0 {
-		message += fmt.Sprintf("; its regions are %q", s.regions)
+	message := fmt.Sprintf("the catalog has no %s endpoint of type %s", a.visibility(), service.facts().types[0])
+	if s.identity.Region != "" {
+		message += fmt.Sprintf(" in region %q", s.identity.Region)
+	}
+	switch {
+	case len(s.endpoints) > 0:
+	case a.cloud.Region != "" && len(s.regions) > 0:
+		message += "; set [Global] region to " + setting.Alternatives(s.regions)
+	default:
+		message += ", nor of any other service; check [Global] os-endpoint-type"
 	}
 	return &Error{Kind: NoService, Service: service, Message: message}
 }

@@ -83,8 +83,8 @@ func choose(service Service, candidates []endpoint, oneService bool) endpoint {
 	}
 	return endpoint{ambiguity: &Error{Kind: Unavailable, Service: service, Message: fmt.Sprintf(
 		"the catalog lists different services of this type in one region: %s. "+
-			"Set another os-endpoint-type, or ask the cloud's administrator to list only one", strings.Join(urls,
-			", "))}}
+			"Set another [Global] os-endpoint-type, or ask the cloud's administrator to list only one",
+		strings.Join(urls, ", "))}}
 }
 
 // versionedURL splits a URL at its last version segment, which at most a project ID follows.

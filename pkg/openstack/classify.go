@@ -2,6 +2,8 @@ package openstack
 
 import (
 	"cmp"
+	"context"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,11 +35,26 @@ func replyError(service Service, op string, status int, header http.Header, body
 		Type: own.Type, Message: own.Message, RequestID: requestID(header), retryAfter: retryAfter(header),
 	}
 	if own.Message == "" {
-		// A proxy's page is left out: it may be long, and may echo our headers.
-		failure.Message = fmt.Sprintf("%s, in a reply that is not %s's own; check the endpoint and any proxy before it",
-			http.StatusText(status), service)
+		failure.Message = describeProxyReply(service, status)
 	}
 	return failure
+}
+
+// describeProxyReply leaves the proxy's page out: it may be long, and may echo our headers.
+func describeProxyReply(service Service, status int) string {
+	text := http.StatusText(status)
+	switch {
+	case status/100 == 3:
+		return fmt.Sprintf("%s: a redirect, which is followed only to the same host, scheme and method; %s",
+			text, service.checkAddress())
+	case status == http.StatusTooManyRequests:
+		return text + ": the cloud limits the rate of requests. If this lasts, lower [Global] rate-limit"
+	case status/100 == 5:
+		return fmt.Sprintf("%s, from the web server or proxy in front of %s, which may be down or overloaded. "+
+			"If this lasts, ask the cloud's administrator", text, service)
+	}
+	return fmt.Sprintf("%s, in a reply that is not %s's own; %s, and any proxy on the way",
+		text, service, service.checkAddress())
 }
 
 // readFault returns an empty fault for a body that the service did not write.
@@ -159,6 +176,13 @@ func networkError(service Service, op string, cause error) *Error {
 	}
 	if network, ok := errors.AsType[net.Error](cause); ok {
 		failure.timedOut = network.Timeout()
+	}
+	_, unknownCA := errors.AsType[x509.UnknownAuthorityError](cause)
+	switch {
+	case unknownCA:
+		failure.Message += "; set [Global] ca-file to the cloud's CA certificate"
+	case failure.unsent && !errors.Is(cause, context.Canceled):
+		failure.Message += fmt.Sprintf("; unless %s is down, %s, and the way to it", service, service.checkAddress())
 	}
 	return failure
 }

@@ -90,8 +90,8 @@ func sameProject(old, fresh *session) error {
 	if was.ProjectID == is.ProjectID && (was.Region == is.Region || was.Region == "" || is.Region == "") {
 		return nil
 	}
-	return fmt.Errorf("the new credentials are for project %s in region %q, not project %s in region %q: "+
-		"restart to move there",
+	return fmt.Errorf("the new credentials are for project %s in region %q, not project %s in region %q. "+
+		"Correct them: a restart would switch to them, and find none of this cluster's resources there",
 		is.ProjectID, is.Region, was.ProjectID, was.Region)
 }
 

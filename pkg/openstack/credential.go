@@ -86,11 +86,18 @@ func (a *account) replaceWith(other *account) {
 	other.exportExpiry()
 }
 
-// expiryAdvice adds what Keystone's refusal of an expired credential leaves out.
-func (a *account) expiryAdvice() string {
-	c := a.credential.Load()
-	if c == nil || c.expires.IsZero() || time.Now().Before(c.expires) {
-		return ""
+// loginAdvice adds what Keystone's refusal leaves out: it words every cause alike.
+func (a *account) loginAdvice() string {
+	options := authOptions(a.cloud)
+	switch c := a.credential.Load(); {
+	case c != nil && !c.expires.IsZero() && !time.Now().Before(c.expires):
+		return "The application credential expired at " + c.expires.UTC().Format(time.RFC3339) + ". Replace it."
+	case options.TokenID != "":
+		return "Check [Global] token, which may have expired."
+	case a.cloud.TrustID != "":
+		return "Check [Global] trust-id, and the trustee's ID and password."
+	case options.Password != "":
+		return "Check the user, password, project and domains in [Global], and that the user has a role in the project."
 	}
-	return " The application credential expired at " + c.expires.UTC().Format(time.RFC3339) + ". Replace it."
+	return "Check the application credential in [Global], and that it has not expired or been deleted."
 }

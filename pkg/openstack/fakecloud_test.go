@@ -121,7 +121,7 @@ func TestSeveralRegionsNeedTheSetting(t *testing.T) {
 	}
 	login.Region = ""
 	_, err := newClient(t, cloud, login).Has(t.Context(), openstack.Volume)
-	if err == nil || !strings.Contains(err.Error(), "set region to one of Far, RegionOne") {
+	if err == nil || !strings.Contains(err.Error(), "set [Global] region to one of Far, RegionOne") {
 		t.Errorf("without a region: %v", err)
 	}
 }

@@ -134,6 +134,9 @@ func withReplyCheck(next http.RoundTripper) http.RoundTripper {
 		var failure *Error
 		if err != nil {
 			failure = networkError(c.Service, c.Op, err)
+			if errors.Is(err, context.DeadlineExceeded) && !failure.unsent && request.Context().Err() == nil {
+				failure.Message = "no answer within [Metadata] request-timeout: " + failure.Message
+			}
 		} else if failure = c.checkReply(response); failure == nil {
 			return response, nil
 		}
@@ -152,7 +155,7 @@ func (c *call) checkReply(response *http.Response) *Error {
 	}
 	start, _ := io.ReadAll(io.LimitReader(response.Body, 64))
 	if c.wantsReply && !bytes.HasPrefix(bytes.TrimSpace(start), []byte("{")) {
-		failure := c.unusable("the reply is not a JSON object; check the endpoint and any proxy before it")
+		failure := c.unusable("the reply is not a JSON object; %s, and any proxy on the way", c.Service.checkAddress())
 		failure.Status = response.StatusCode
 		return failure
 	}

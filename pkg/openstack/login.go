@@ -36,7 +36,11 @@ func (a *account) login(ctx context.Context) (*session, error) {
 	provider, granted, err := a.authenticate(ctx)
 	observe(loginOp, started, err)
 	if err != nil {
-		return nil, a.loginError(err)
+		failure := a.loginError(err)
+		if failure.Kind == Unauthorized && failure.Status != 0 {
+			failure.Message = strings.TrimRight(failure.Message, ".") + ". " + a.loginAdvice()
+		}
+		return nil, failure
 	}
 	s, err := a.newSession(ctx, config.Secret(provider.Token()), granted)
 	if err != nil {
@@ -57,7 +61,7 @@ func (a *account) authenticate(ctx context.Context) (*gophercloud.ProviderClient
 	}
 	granted, err := readGrant(provider.GetAuthResult())
 	if err == nil && granted.identity.ProjectID == "" {
-		err = errors.New("the login is not scoped to a project: set tenant-id or tenant-name")
+		err = errors.New("the login is not scoped to a project: set [Global] tenant-id or tenant-name")
 	}
 	return provider, granted, err
 }
@@ -81,11 +85,13 @@ func (a *account) newSession(ctx context.Context, token config.Secret, granted g
 	if previous := a.current.Load(); region == "" && previous != nil && len(s.regions) > 1 {
 		// The cloud has gained a region since we started. Our resources are in the first.
 		region = previous.identity.Region
-		klog.FromContext(ctx).Info("Warning: the cloud now has several regions. Set region before the next restart",
+		klog.FromContext(ctx).Info(
+			"Warning: the cloud now has several regions. Set [Global] region before the next restart",
 			"inUse", region, "regions", s.regions)
 	}
 	if region == "" && len(s.regions) > 1 {
-		return nil, fmt.Errorf("the cloud has several regions: set region to one of %s", strings.Join(s.regions, ", "))
+		return nil, fmt.Errorf("the cloud has several regions: set [Global] region to one of %s",
+			strings.Join(s.regions, ", "))
 	}
 	s.identity.Region = region
 	if region == "" && len(s.regions) == 1 {
@@ -110,7 +116,6 @@ func (a *account) loginError(cause error) *Error {
 		failure = replyError(keystone, loginOp, refusal.Actual, refusal.ResponseHeader, refusal.Body)
 		if failure.Kind != Unavailable && failure.Kind != Throttled {
 			failure.Kind = Unauthorized
-			failure.Message += a.expiryAdvice()
 		}
 	case errors.As(cause, &network):
 		failure = networkError(keystone, loginOp, network)

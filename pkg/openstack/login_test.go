@@ -175,7 +175,7 @@ func TestAMistypedRegionGetsTheCatalogsRegions(t *testing.T) {
 			t.Fatal(err)
 		}
 		if err := s.send(t, http.MethodGet); err == nil ||
-			!strings.HasSuffix(err.Error(), `"elsewhere"; its regions are ["One"]`) {
+			!strings.HasSuffix(err.Error(), `"elsewhere"; set [Global] region to One`) {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -82,8 +82,12 @@ func (l *rateLimiter) wait(ctx context.Context, w *waiter) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	q.remove(w)
+	limit := "[Global] rate-limit"
+	if q.reasonToWait(w) == reasonBackoff || q.rate.limited() {
+		limit = "the cloud's rate limit (HTTP 429)"
+	}
 	return &Error{Kind: Throttled, Service: w.service, Op: w.op, cause: ctx.Err(),
-		Message: "not sent, as it was still waiting for the rate limit: " + ctx.Err().Error()}
+		Message: "not sent, as it was still held back by " + limit + ": " + ctx.Err().Error()}
 }
 
 func (l *rateLimiter) accepted(w *waiter) {

@@ -19,6 +19,14 @@ func services() []Service {
 	return []Service{Compute, Network, LoadBalancer, Volume, KeyManager, Image}
 }
 
+// checkAddress names the setting that decides where the service is looked for.
+func (s Service) checkAddress() string {
+	if s == keystone {
+		return "check [Global] auth-url"
+	}
+	return "check the catalog's endpoint, which [Global] os-endpoint-type chooses"
+}
+
 // serviceFacts says how to find a service and its versions.
 type serviceFacts struct {
 	// types are the service's names in the catalog, in order of preference.

@@ -42,7 +42,7 @@ func TestCertificates(t *testing.T) {
 		}
 		return client.Do(t.Context(), Request{Service: Network, Path: "ports"}, nil)
 	}
-	if err := try(); err == nil || !strings.Contains(err.Error(), "unknown authority") {
+	if err := try(); err == nil || !strings.Contains(err.Error(), "unknown authority; set [Global] ca-file") {
 		t.Errorf("without the CA: %v", err)
 	}
 	cloud.CACertificates = "not PEM"

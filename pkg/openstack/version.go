@@ -107,8 +107,8 @@ func (c *Client) discover(ctx context.Context, service Service, base string) (Ve
 		return offered, err
 	}
 	klog.FromContext(ctx).Info("Warning: the service's versions are hidden, so newer features are off. "+
-		"Ask the cloud's administrator to expose the URL", "service", service, "url", base+
-		"/", "assumed", facts.assumed)
+		"Ask the cloud's administrator to expose the URL",
+		"service", service, "url", base+"/", "assumed", facts.assumed)
 	return VersionRange{Min: oldest, Max: facts.assumed, Assumed: true}, nil
 }
 

@@ -46,6 +46,8 @@ func TestValues(t *testing.T) {
 		{read(small, " 010 "), "10"},
 		{read(small, "0x10"), "16"},
 		{read(small, "17"), `0: "17" is not a whole number from 1 to 16`},
+		{read(func(n *int) Value { return Int(n, 0, NoMax) }, "3000000000"),
+			`0: "3000000000" is beyond the limit of 2147483647`},
 		{read(optional, " "), "0"},
 		{read(hidden, "hunter2"), "0: the value is not a whole number from 1 to 16"},
 		{read(Duration, "1.5"), "1.5s"},

@@ -64,14 +64,21 @@ func Int(field *int, least, most int) Value {
 	case most == NoMax:
 		accepts = fmt.Sprintf("a whole number from %d up", least)
 	}
-	return Parsed(accepts, field, func(text string) (int, bool) {
+	return Func(accepts, func(text string) error {
 		// Base 0 would read a leading zero as octal.
 		digits, base := strings.ToLower(strings.TrimSpace(text)), 10
 		if hex, ok := strings.CutPrefix(digits, "0x"); ok {
 			digits, base = hex, 16
 		}
 		n, err := strconv.ParseInt(digits, base, 32)
-		return int(n), err == nil && least <= int(n) && int(n) <= most
+		switch {
+		case errors.Is(err, strconv.ErrRange) && (int(n) == most || int(n) == least):
+			return fmt.Errorf("is beyond the limit of %d", n)
+		case err != nil || int(n) < least || int(n) > most:
+			return errors.New("is not " + accepts)
+		}
+		*field = int(n)
+		return nil
 	})
 }
 

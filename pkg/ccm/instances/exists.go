@@ -57,7 +57,7 @@ func (i *Instances) InstanceExists(ctx context.Context, node *v1.Node) (bool, er
 	}
 	// What needs no request is checked first, since a held Node is asked about every few seconds.
 	if err := covers(login, node); err != nil {
-		return false, i.keep(node, serverID, err)
+		return false, i.keep(node, serverID, fmt.Errorf("%w. Check the project and region in [Global]", err))
 	}
 	peers, hasPeers := i.peers(node, login)
 	needsPeer := hasPeers || !hasRecord(node)
@@ -116,7 +116,8 @@ func covers(login openstack.Identity, node *v1.Node) error {
 		return nil
 	}
 	if region := node.Labels[v1.LabelTopologyRegion]; region != label.Sanitize(login.Region) {
-		return fmt.Errorf("it was never seen with this login, and its region label is %q, not %q", region, login.Region)
+		return fmt.Errorf("it was never seen with this login, and its label %s is %q, not %q",
+			v1.LabelTopologyRegion, region, login.Region)
 	}
 	return nil
 }

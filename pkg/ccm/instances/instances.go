@@ -155,11 +155,15 @@ func (i *Instances) reportUnmatched(node *v1.Node, err error) {
 	switch {
 	case errors.Is(err, servercache.ErrAmbiguous):
 		i.events.Warn(node, reasonAmbiguous, "%v. Start the kubelet with --provider-id, or rename a server", err)
+	case errors.Is(err, servercache.ErrNoServer) && node.Spec.ProviderID == "" && Joining(node):
+		i.events.Warn(node, reasonNotFound, "The Node cannot be initialised: %v. Check the project and region in "+
+			"[Global], or start the kubelet with --provider-id. If the server is gone, delete the Node", err)
 	case errors.Is(err, servercache.ErrNoServer) && node.Spec.ProviderID == "":
 		i.events.Warn(node, reasonNotFound,
 			"%v. The Node is kept, because it has no provider ID. If its server is gone, delete the Node", err)
 	case errors.Is(err, servercache.ErrNoServer) && Joining(node):
-		i.events.Warn(node, reasonNotFound, "%v. Check the provider ID, and the project and region of the login", err)
+		i.events.Warn(node, reasonNotFound, "The Node cannot be initialised: %v. "+
+			"Check the kubelet's --provider-id, and the project and region in [Global]", err)
 	}
 }
 

@@ -219,5 +219,5 @@ func summarise(failures map[string]error) error {
 		return nil
 	}
 	id := slices.Min(slices.Collect(maps.Keys(failures)))
-	return fmt.Errorf("%d ports failed, among them %s: %w", len(failures), id, failures[id])
+	return fmt.Errorf("port %s (ports that failed: %d): %w", id, len(failures), failures[id])
 }

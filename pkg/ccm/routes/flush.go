@@ -2,6 +2,7 @@ package routes
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -47,9 +48,21 @@ func (r *Routes) newJob(o *observed, c change) *job {
 	if j.route.NextHop, found = r.nextHop(o, j.node, j.route.Destination); found {
 		j.err = o.unidentified[j.node.Name]
 	} else {
-		j.err = fmt.Errorf("the Node has no InternalIP of the same family as %s", j.route.Destination)
+		j.err = errNoNextHop(j.node, j.route.Destination)
 	}
 	return j
+}
+
+func errNoNextHop(node *v1.Node, destination netip.Prefix) error {
+	if len(node.Status.Addresses) == 0 {
+		return errors.New("the Node has no addresses yet. Its route follows once it is initialised")
+	}
+	family, keys := "IPv4", "internal-network-name"
+	if destination.Addr().Is6() {
+		family, keys = "IPv6", keys+" and ipv6-support-disabled"
+	}
+	return fmt.Errorf("the Node has no %s InternalIP to send %s to. Give its server such an address, "+
+		"and check the kubelet's --node-ip and [Networking] %s", family, destination, keys)
 }
 
 // byLikelihood groups jobs so that those which Neutron will probably accept come first. For each subnet

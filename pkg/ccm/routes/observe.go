@@ -199,7 +199,7 @@ func (r *Routes) readExtensions(ctx context.Context) ([]string, error) {
 	extensions, err := r.neutron.Extensions(ctx)
 	if err == nil && !slices.Contains(extensions, "extraroute") && !slices.Contains(extensions, "extraroute-atomic") {
 		err = errors.New("[Route] router-id is set, but this cloud's routers take no routes: " +
-			"Neutron lacks the extension extraroute")
+			"Neutron lacks the extension extraroute. Remove the key, and use a network plugin that needs no routes")
 	}
 	return extensions, err
 }

@@ -81,7 +81,8 @@ func place(o *observed, routes []neutron.Route, ours map[neutron.Route]bool, j *
 		case ours[other]:
 			j.displaced = append(j.displaced, other)
 		case !present:
-			return fmt.Errorf("the router already sends %s to %s, which is not a Node of this cluster",
+			return fmt.Errorf("the router already sends %s to %s, which is not a Node of this cluster. "+
+				"Remove that route, or give clusters that share a router separate ranges",
 				other.Destination, other.NextHop)
 		}
 	}

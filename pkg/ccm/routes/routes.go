@@ -99,7 +99,8 @@ func (r *Routes) CreateRoute(ctx context.Context, _, _ string, route *cloudprovi
 		return fmt.Errorf("reading the pod range: %w", err)
 	}
 	if !r.inRange(destination) {
-		return fmt.Errorf("the pod range %s is not within --cluster-cidr %v", destination, r.ranges)
+		return fmt.Errorf("the pod range %s is not within --cluster-cidr %v. "+
+			"Give that flag the value that kube-controller-manager has", destination, r.ranges)
 	}
 	node, err := r.nodes.Get(string(route.TargetNode))
 	if err != nil {

@@ -103,7 +103,8 @@ func (c *Cache) byProviderID(ctx context.Context, text string, maxAge time.Durat
 		return Server{}, fmt.Errorf("%w: %w", ErrElsewhere, err)
 	}
 	if err != nil {
-		return Server{}, err
+		return Server{}, fmt.Errorf("%w. It cannot be edited: correct the kubelet's --provider-id, "+
+			"delete the Node and restart the kubelet", err)
 	}
 	login, err := c.client.Identity(ctx)
 	if err != nil {

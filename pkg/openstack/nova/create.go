@@ -73,9 +73,9 @@ type blockDevice struct {
 
 // CreateServer starts the build and returns the server's ID.
 func (c *Client) CreateServer(ctx context.Context, server NewServer) (string, error) {
-	needed := createWithTagsMicroversion
+	needed, feature := createWithTagsMicroversion, "tagging a new server"
 	if server.BootVolume != nil && server.BootVolume.Type != "" {
-		needed = createWithVolumeTypeMicroversion
+		needed, feature = createWithVolumeTypeMicroversion, "choosing the boot volume's type"
 	}
 	create := request("server_create", http.MethodPost, "servers")
 	var err error
@@ -84,8 +84,8 @@ func (c *Client) CreateServer(ctx context.Context, server NewServer) (string, er
 	}
 	if create.Microversion.Minor < needed {
 		return "", &openstack.Error{Kind: openstack.Invalid, Service: openstack.Compute, Op: create.Op,
-			Message: fmt.Sprintf("this server needs microversion 2.%d, and the cloud stops at %s",
-				needed, create.Microversion)}
+			Message: fmt.Sprintf("%s needs microversion 2.%d, and this cloud's Nova stops at %s",
+				feature, needed, create.Microversion)}
 	}
 	body := server.body()
 	create.Body, create.Secrets = body, []config.Secret{config.Secret(body.Server.UserData)}
