@@ -50,6 +50,7 @@ func (w *world) playAutoscaler(target, variant int) {
 	case 2:
 		w.removeNodes(target, variant/4)
 	default:
+		w.take(step{action: "service", target: target})
 		w.settle()
 		const nova = 3
 		w.take(step{action: []string{"crash", "lose-reply"}[variant/4%2], target: nova, variant: variant / 8})
@@ -105,7 +106,7 @@ func (w *world) removeNodes(first, variant int) {
 	w.locked(func() {
 		w.runGroupKubelets()
 		for i := range min(1+variant%3, len(w.groupNodes)) {
-			node := w.api.node(w.groupNodes[(first+i)%len(w.groupNodes)])
+			node := w.api.node(w.groupNodes[(first+i)%len(w.groupNodes)].name)
 			request.Nodes = append(request.Nodes, &protocol.Node{Name: node.Name, ProviderId: node.Spec.ProviderID})
 			ids = append(ids, path.Base(node.Spec.ProviderID))
 		}
@@ -179,8 +180,12 @@ func (w *world) spareGroup(state *fakecloud.State) {
 }
 
 func (w *world) checkServerMayGo(request fakecloud.Request) {
-	if folder, id := path.Split(request.Path); request.Method == http.MethodDelete && folder == "servers/" &&
-		slices.Contains(w.scaling.spared, id) {
+	folder, id := path.Split(request.Path)
+	if request.Method != http.MethodDelete || folder != "servers/" {
+		return
+	}
+	if slices.Contains(w.scaling.spared, id) {
 		w.journal.violate(nothingLost, "server %s was deleted, though nobody had named it", id)
 	}
+	w.cloud.Edit(func(state *fakecloud.State) { w.checkLeftPools(state, id) })
 }

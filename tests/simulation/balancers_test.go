@@ -144,7 +144,7 @@ func (r *serviceRecord) addressOf(node *nodeRecord) string {
 // eligibleNodes are those that may be members. OVN cannot probe for pods, so it gets only Nodes that have one.
 func (w *world) eligibleNodes(record *serviceRecord) []*nodeRecord {
 	_, half, selects := strings.Cut(record.latest.Annotations[selectorKey], "=")
-	return slices.DeleteFunc(w.liveNodes(), func(n *nodeRecord) bool {
+	return slices.DeleteFunc(append(w.liveNodes(), w.groupNodes...), func(n *nodeRecord) bool {
 		node := w.api.node(n.name)
 		return node == nil || isDrained(node) || selects && node.Labels[halfLabel] != half ||
 			w.provider == "ovn" && record.isLocal() && !slices.Contains(record.endpoints, n.name)

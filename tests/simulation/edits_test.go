@@ -173,7 +173,10 @@ func (w *world) setDrained(record *nodeRecord, drained bool) {
 	})
 }
 
-func isDrained(node *v1.Node) bool { return node.Labels[v1.LabelNodeExcludeBalancers] == "true" }
+func isDrained(node *v1.Node) bool {
+	value, labelled := node.Labels[v1.LabelNodeExcludeBalancers]
+	return labelled && value != "false"
+}
 
 // reload turns monitors on or off, or changes between the two ways to manage security groups.
 func (w *world) reload(_, variant int) {

@@ -29,6 +29,9 @@ func (w *world) changeGroup(replicas, variant int) {
 			Zones: []string{"az1", "az2"}, MaxAttempts: 100,
 			Template: v1alpha1.Template{Flavor: "m1.small", Image: "dummy", Networks: []string{"private"}},
 		}}
+		if w.has(quirkGroupServes) {
+			group.Spec.SecurityGroups = []string{w.neighbour.nodeGroup}
+		}
 		if variant&1 != 0 {
 			group.Spec.FloatingIP = &v1alpha1.FloatingIP{}
 		}
@@ -86,30 +89,67 @@ func (w *world) maintainGroup(target, variant int) {
 }
 
 // runGroupKubelets gives each running server of the group a Node, and removes those of servers that are
-// gone. These Nodes have no pod range and join no load balancer, so the other checks need not know them.
+// gone. These Nodes have no pod range, and no pod of a Service.
 func (w *world) runGroupKubelets() {
-	servers := w.copyGroupServers()
-	for _, server := range servers {
+	var running []*nodeRecord
+	for _, server := range w.copyGroupServers() {
+		record := &nodeRecord{name: server.Name, server: server}
 		if server.Status == "ACTIVE" && w.api.node(server.Name) == nil {
-			w.groupNodes = append(w.groupNodes, server.Name)
-			w.api.core.add(nodesResource(), &v1.Node{
-				ObjectMeta: metav1.ObjectMeta{
-					Name: server.Name, Labels: map[string]string{v1.LabelNodeExcludeBalancers: ""},
-				},
-				Spec: v1.NodeSpec{ProviderID: "openstack:///" + server.ID},
-				Status: v1.NodeStatus{
-					Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}},
-				},
-			})
+			w.addGroupNode(record)
+		}
+		if node := w.api.node(server.Name); node != nil {
+			running = append(running, record)
+			w.reportAddresses(node, &server)
 		}
 	}
-	w.groupNodes = slices.DeleteFunc(w.groupNodes, func(name string) bool {
-		gone := !slices.ContainsFunc(servers, func(s fakecloud.Server) bool { return s.Name == name })
-		if gone {
-			w.check(w.api.core.Delete(nodesResource(), "", name))
+	for _, record := range w.groupNodes {
+		if !slices.ContainsFunc(running, func(n *nodeRecord) bool { return n.name == record.name }) {
+			w.check(w.api.core.Delete(nodesResource(), "", record.name))
 		}
-		return gone
-	})
+	}
+	w.groupNodes = running
+}
+
+func (w *world) addGroupNode(record *nodeRecord) {
+	node := &v1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: record.name},
+		Spec:       v1.NodeSpec{ProviderID: "openstack:///" + record.server.ID},
+		Status:     v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}},
+	}
+	if !w.has(quirkGroupServes) {
+		node.Labels = map[string]string{v1.LabelNodeExcludeBalancers: ""}
+	}
+	w.api.core.add(nodesResource(), node)
+}
+
+// reportAddresses saves waiting five minutes for the node controller.
+func (w *world) reportAddresses(node *v1.Node, server *fakecloud.Server) {
+	addresses := []v1.NodeAddress{
+		{Type: v1.NodeInternalIP, Address: server.Address()}, {Type: v1.NodeInternalIP, Address: server.AddressV6()},
+	}
+	if server.Address() != "" && !slices.Contains(node.Status.Addresses, addresses[0]) {
+		node.Status.Addresses = addresses
+		w.check(w.api.core.Update(nodesResource(), node, ""))
+	}
+}
+
+// checkLeftPools looks at a server that the product has just deleted.
+func (w *world) checkLeftPools(state *fakecloud.State, serverID string) {
+	at := slices.IndexFunc(w.groupNodes, func(n *nodeRecord) bool { return n.server.ID == serverID })
+	if at < 0 || !w.calm {
+		return
+	}
+	for _, record := range w.services {
+		if !record.wanted() || w.unenforceable(record) {
+			continue
+		}
+		for _, member := range record.members(state) {
+			if member.Address == record.addressOf(w.groupNodes[at]) {
+				w.journal.violate(keepsServing, "the server of %s was deleted while it was a member of %s",
+					w.groupNodes[at].name, record.latest.Name)
+			}
+		}
+	}
 }
 
 func (w *world) deleteGroup() {

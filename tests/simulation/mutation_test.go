@@ -55,6 +55,9 @@ func mutations() []mutation {
 		caughtBy:  keepsServing,
 		statement: "after = nil", only: "refused-edit",
 	}, {
+		name: "delete a server that is in a pool", folder: "ccm/instancegroup", function: "awaitPools",
+		caughtBy: keepsServing, statement: "return nil", only: "autoscale",
+	}, {
 		name: "always start at the first pool", folder: "ccm/loadbalancer/plan", function: "ordered", caughtBy: keepsUp,
 		statement: "return g.steps", only: "churn",
 	}, {

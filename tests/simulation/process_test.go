@@ -128,7 +128,7 @@ func (w *world) runManager(p *process) {
 	}
 	groups := instancegroup.New(instancegroup.Options{
 		Client: client, Groups: dynamic, Nodes: nodes, Recorder: w.journal, Cloud: p.cloud, Config: w.config,
-		ClusterName: clusterName,
+		ClusterName: clusterName, LoadBalancers: services,
 	})
 	p.autoscaler = autoscaler.New(autoscaler.Options{Groups: dynamic, Cloud: p.cloud})
 	w.mu.Unlock()

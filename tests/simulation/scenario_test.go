@@ -25,6 +25,8 @@ const (
 	quirkCompleteGraphs
 	quirkNoAtomicRoutes
 	quirkNoCascade
+	// quirkGroupServes makes the instance group's Nodes members of the load balancers.
+	quirkGroupServes
 	quirkCount = iota
 )
 
@@ -90,6 +92,14 @@ func actions() map[string]action {
 		"tamper-volume":   {2, (*world).tamperWithVolume},
 		"tamper-group":    {1, (*world).tamperWithGroup},
 	}
+}
+
+// keepsCalm is true for the steps after which the product has no excuse for a pool that is out of date for long.
+func keepsCalm(action string) bool {
+	return slices.Contains([]string{
+		"crash", "lose-reply", "refuse", "lists", "slow", "settle", "autoscale", "group", "group-upkeep", "drain",
+		"nodes", "claim", "retype", "multiattach", "tamper-volume",
+	}, action)
 }
 
 // scenarioFor gives the same scenario for the same seed, until the actions or their weights change.

@@ -86,6 +86,16 @@ func (r *serviceRecord) listeners(state *fakecloud.State) []*fakecloud.Listener 
 	return state.Listeners.Where(func(l *fakecloud.Listener) bool { return r.owns(l.Tags) })
 }
 
+// members lists those of the pools that the Service's listeners use.
+func (r *serviceRecord) members(state *fakecloud.State) (members []*fakecloud.Member) {
+	for _, listener := range r.listeners(state) {
+		if pool := state.Pools.Get(string(listener.DefaultPoolID)); pool != nil {
+			members = append(members, pool.Members...)
+		}
+	}
+	return members
+}
+
 func (r *serviceRecord) balancers(state *fakecloud.State) []*fakecloud.LoadBalancer {
 	return state.LoadBalancers.Where(func(lb *fakecloud.LoadBalancer) bool { return r.owns(lb.Tags) })
 }

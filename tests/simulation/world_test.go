@@ -50,7 +50,7 @@ type world struct {
 	neighbour  neighbour
 	services   [adoptedSlot + 1]*serviceRecord
 	nodes      [12]*nodeRecord
-	groupNodes []string
+	groupNodes []*nodeRecord
 	scaling    scaling
 	claims     [2]*claim
 	shared     *sharedVolume
@@ -66,6 +66,8 @@ type world struct {
 	undeletable  map[string]bool
 	writes       int
 	crashAtWrite int
+	// calm says that the cloud has settled, and that no step since may keep a Service from following its Nodes.
+	calm bool
 	// sequel is what the present step does once the lock is released.
 	sequel func()
 	// endThrottling removes the rate limits.
@@ -170,6 +172,7 @@ func (w *world) take(s step) {
 	synctest.Wait()
 	w.locked(func() {
 		w.observe("")
+		w.calm = w.calm && keepsCalm(s.action)
 		actions()[s.action].run(w, s.target, s.variant)
 		w.observe("")
 	})
@@ -222,6 +225,7 @@ func (w *world) settle() {
 				w.cloud.Edit(w.checkNeighbourIsIntact)
 				w.cloud.Edit(w.spareGroup)
 				w.endAllowances()
+				w.calm = true
 			})
 			return
 		}
@@ -250,6 +254,7 @@ func (w *world) differences() (found []string) {
 func (w *world) removeEverything() {
 	w.journal.note("everything is deleted")
 	w.locked(func() {
+		w.calm = false
 		if w.previous != nil {
 			w.editService(adoptedSlot, 0)
 		}
