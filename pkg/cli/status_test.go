@@ -10,7 +10,10 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 
+	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/cli/status"
 	"github.com/moorline/moorline/pkg/csi/contract"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
@@ -178,5 +181,20 @@ func TestStatusOfClaims(t *testing.T) {
 		}
 		w.cloud.Inject(fakecloud.Fault{Match: fakecloud.Match{Service: fakecloud.BlockStorage}, ProxyPage: true})
 		w.run("status pvc lost").expect(exitFindings, "volume unknown not read")
+	})
+}
+
+func TestStatusGivesTheTimeOfAGroupsNextTry(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(w *world) {
+		group := &v1alpha1.InstanceGroup{ObjectMeta: metav1.ObjectMeta{Name: "workers"}}
+		group.SetGroupVersionKind(v1alpha1.Resource().GroupVersion().WithKind(v1alpha1.Kind))
+		group.Status.Conditions = []metav1.Condition{{Type: v1alpha1.Ready, Message: "A quota is used up"}}
+		group.Status.QuotaBackoff = &v1alpha1.QuotaBackoff{Until: metav1.NewTime(time.Now().Add(4 * time.Minute))}
+		content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(group)
+		w.check(err)
+		_, err = w.kube.Dynamic.Resource(v1alpha1.Resource()).Create(w.t.Context(),
+			&unstructured.Unstructured{Object: content}, metav1.CreateOptions{})
+		w.check(err)
+		w.run("status ig workers").expect(exitFindings, "Why: - A quota is used up - the next try is in 4m")
 	})
 }

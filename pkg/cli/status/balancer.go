@@ -157,7 +157,8 @@ func listenerResource(
 			}
 		}
 		if offlineMembers > 0 && pool.OperatingStatus != offline {
-			o.because(Waiting, "%d members behind port %s are OFFLINE", offlineMembers, model.SlotOf(listener))
+			o.because(Waiting, "port %s has OFFLINE members: %d of %d",
+				model.SlotOf(listener), offlineMembers, len(pool.Members))
 		}
 		r.Children = append(r.Children, child)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/openstack"
@@ -43,6 +44,10 @@ func (i inspector) group(ctx context.Context, group *v1alpha1.InstanceGroup) Obj
 		o.because(Failing, "%s", available.Message)
 	default:
 		o.because(Waiting, "%s", available.Message)
+	}
+	if backoff := group.Status.QuotaBackoff; backoff != nil && time.Until(backoff.Until.Time) > 0 {
+		o.because(Waiting, "the next try is in %s. To try now, run `kubectl openstack retry instancegroup %s`",
+			duration.HumanDuration(time.Until(backoff.Until.Time)), group.Name)
 	}
 	if i.query.Name != "" {
 		for _, member := range group.Status.Members {

@@ -120,7 +120,7 @@ func (i inspector) addPreview(o *Object, service *v1.Service, preview loadbalanc
 		o.because(Waiting, "the next step is to %s (%d in all; see `kubectl openstack plan`)",
 			preview.Steps[0].Summary, len(preview.Steps))
 		if refused {
-			o.because(Waiting, "the controller tries again within 6 minutes, or an hour if it had to undo the edit. "+
+			o.because(Waiting, "the controller tries again by itself, most often within 6 minutes. "+
 				"To try now, run `kubectl openstack retry service %s -n %s`", service.Name, service.Namespace)
 		}
 	}
