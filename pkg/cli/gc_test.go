@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"slices"
@@ -307,7 +308,7 @@ func TestGCReportsADeletionThatFailsLater(t *testing.T) {
 func TestGCSaysWhatItCannotCheckWithoutTheClustersName(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(w *world) {
 		left := w.cloud.AddVolume(fakecloud.VolumeSpec{Metadata: map[string]string{volume.ClusterKey: "shop"}})
-		o := w.run("gc").expect(exitFindings, `Not checked: 1 volumes, snapshots and backups of a cluster named "shop"`)
+		o := w.run("gc").expect(exitFindings, `snapshots and backups of a cluster named "shop" (1 in all)`)
 		if strings.Contains(o.out, "nothing behind") {
 			w.t.Error("it gives an all-clear")
 		}
@@ -332,6 +333,34 @@ func TestGCDeletesALoadBalancerThatStayedForAHandmadeListener(t *testing.T) {
 			"lbaas/listeners/"+w.cloud.Snapshot().Listeners.All()[0].ID, "", nil)
 		w.run("gc --delete --yes").expect(exitClean)
 		w.expectInventory(inventory{})
+	})
+}
+
+func TestGCReleasesAddressesLeftToLoadBalancersAndGroups(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(w *world) {
+		web := w.serve("web", 80)
+		port := w.cloud.Snapshot().Ports.Find(func(p *fakecloud.Port) bool { return p.DeviceID == w.servers[0].ID })
+		other := w.cloud.Snapshot().Ports.Find(func(p *fakecloud.Port) bool { return p.DeviceID == w.servers[1].ID })
+		add := func(kind ownership.Kind, uid, portID string) string {
+			stamp := ownership.Stamp{Kind: kind, UID: uid, ClusterID: clusterID}
+			return w.cloud.AddFloatingIP(stamp.Describe(""), portID).ID
+		}
+		want := map[string]string{
+			add(ownership.LoadBalancer, "gone", ""):        "",
+			add(ownership.InstanceGroup, "gone", ""):       "",
+			add(ownership.LoadBalancer, "gone", port.ID):   "bound to port " + port.ID,
+			add(ownership.InstanceGroup, "gone", other.ID): "bound to port " + other.ID,
+		}
+		add(ownership.LoadBalancer, balancerID(web), "")
+		w.age()
+		got := map[string]string{}
+		for _, orphan := range decode[gc.Report](w.run("gc --delete --yes -o json").expect(exitClean)).Orphans {
+			got[orphan.ID] = orphan.Kept
+		}
+		if !maps.Equal(got, want) {
+			w.t.Errorf("got %v, want %v", got, want)
+		}
+		w.expectInventory(inventory{balancers: 1, listeners: 1, pools: 1, floatingIPs: 4})
 	})
 }
 

@@ -91,7 +91,7 @@ type scan struct {
 
 	orphans   []Orphan
 	unchecked []string
-	// toDelete holds the IDs of what is to be deleted, and of the ports that go with it.
+	// toDelete has the ID of each orphan, and says whether it is to be deleted.
 	toDelete map[string]bool
 }
 
@@ -113,9 +113,8 @@ func Find(ctx context.Context, s *installation.Installation, scope Scope) (Repor
 		if err := v.services(ctx); err != nil {
 			return Report{}, fmt.Errorf("reading the cloud: %w", err)
 		}
-		v.emptyBalancers()
+		v.abandoned()
 		v.groupResources()
-		v.floatingIPs()
 		v.storage()
 	}
 	// An address goes before the port that it is bound to, so that none is left unbound by a failure.
@@ -148,9 +147,9 @@ func (v *scan) tooYoung(service openstack.Service, created time.Time) string {
 
 // Delete deletes the deletable orphans of confirmed. It looks again first, since a person may
 // have taken long over the answer, and spares any that has found a use meanwhile.
-func Delete(ctx context.Context, s *installation.Installation, scope Scope, confirmed Report, progress func(
-	Orphan,
-)) (Report, error) {
+func Delete(
+	ctx context.Context, s *installation.Installation, scope Scope, confirmed Report, progress func(Orphan),
+) (Report, error) {
 	report, err := Find(ctx, s, scope)
 	if err != nil {
 		return confirmed, err

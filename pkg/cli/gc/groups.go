@@ -7,12 +7,21 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
-// groupResources relies on servers being listed before the ports and server groups that serve them.
+// groupResources judges each resource after its users: servers, then their ports, then the ports' floating IPs.
 func (v *scan) groupResources() {
+	var addresses, others []instancegroup.Resource
 	for _, r := range v.cloud.ofGroups {
-		if r.Kind == instancegroup.KindFloatingIP || v.live.uids.Has(r.GroupUID) ||
+		if r.Kind == instancegroup.KindFloatingIP {
+			addresses = append(addresses, r)
+		} else {
+			others = append(others, r)
+		}
+	}
+	for _, r := range slices.Concat(others, addresses) {
+		if v.live.uids.Has(r.GroupUID) ||
 			r.Kind == instancegroup.KindServerGroup && v.live.serverGroups.Has(r.Name) {
 			continue
 		}
@@ -36,6 +45,15 @@ func (v *scan) whyKeep(r instancegroup.Resource) string {
 			return "it is Node " + node + "; drain and delete that first"
 		}
 		return v.tooYoung(openstack.Compute, r.Created)
+	case instancegroup.KindFloatingIP:
+		at := slices.IndexFunc(v.cloud.floatingIPs, func(ip neutron.FloatingIP) bool { return ip.ID == r.ID })
+		if at < 0 {
+			return "it was made just now"
+		}
+		if ip := v.cloud.floatingIPs[at]; ip.PortID != "" && !v.toDelete[ip.PortID] {
+			return "bound to port " + ip.PortID
+		}
+		return v.protectsAddress(v.cloud.floatingIPs[at])
 	}
 	return cmp.Or(v.live.naming(r.ID), v.tooYoung(openstack.Network, r.Created))
 }

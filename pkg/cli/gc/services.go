@@ -17,6 +17,7 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 	"github.com/moorline/moorline/pkg/ownership"
 )
@@ -201,6 +202,11 @@ func (v *scan) protects(lb octavia.LoadBalancer) string {
 	return cmp.Or(v.live.naming(names...), v.tooYoung(openstack.LoadBalancer, lb.CreatedAt.Time))
 }
 
+// protectsAddress says why a floating IP must stay though its owner is gone, or is "".
+func (v *scan) protectsAddress(ip neutron.FloatingIP) string {
+	return cmp.Or(v.live.naming(ip.Address, ip.ID), v.tooYoung(openstack.Network, ip.CreatedAt.Time))
+}
+
 func (v *scan) neutronOrphans(c *cleanup, add orphanAdder) {
 	owned := func(description string) (ownership.Owner, bool) {
 		return c.ownerAmong(func(o ownership.Owner) bool { return o.Owns(description) })
@@ -216,9 +222,7 @@ func (v *scan) neutronOrphans(c *cleanup, add orphanAdder) {
 		}
 		add(Orphan{
 			Kind: kindFloatingIP, ID: ip.ID, Name: ip.Address, Owner: owner.String(), Created: ip.CreatedAt.Time,
-		},
-			model.ReleaseFloatingIP, ip.Address,
-			cmp.Or(v.live.naming(ip.Address, ip.ID), v.tooYoung(openstack.Network, ip.CreatedAt.Time)), stays)
+		}, model.ReleaseFloatingIP, ip.Address, v.protectsAddress(ip), stays)
 	}
 	const waits = "its load balancer must go first"
 	for _, group := range v.cloud.securityGroups {

@@ -57,8 +57,8 @@ func (v *scan) storage() {
 				v.add(orphan)
 			}
 		case !v.scope.Certain && len(unused) > 0:
-			v.unchecked = append(v.unchecked, fmt.Sprintf("%d volumes, snapshots and backups of a cluster named %q. "+
-				"No CSI driver says what this one is named: give --cluster-name", len(unused), cluster))
+			v.unchecked = append(v.unchecked, fmt.Sprintf("volumes, snapshots and backups of a cluster named %q "+
+				"(%d in all). No CSI driver tells this cluster's name, so give --cluster-name", cluster, len(unused)))
 		}
 	}
 }
