@@ -59,10 +59,10 @@ else
 	eval "$$($(LAB) env | grep OS_CLIENT_CONFIG_FILE)" && $(MAKE) test-openstack OS_CLOUD=lab
 endif
 
-demo: ## Show the main job on a fake cloud; KEEP=1 leaves it running
+demo: ## Show the main job on a fake cloud; KEEP=1 leaves it running, PROVISIONER=1 binds a real claim
 	@echo 'Compiling the demo. The first time this takes a few minutes.'
 	@go build -o .tools/demo ./tests/demo
-	@exec .tools/demo $(if $(filter-out 0,$(KEEP)),--keep)
+	@exec .tools/demo $(if $(filter-out 0,$(KEEP)),--keep) $(if $(filter-out 0,$(PROVISIONER)),--provisioner)
 
 bench: ## Measure requests, time and memory; BENCH=pattern, BINARIES=folder, CLOUD=real
 	MOORLINE_BIN='$(abspath $(BINARIES))' MOORLINE_E2E_CLOUD='$(CLOUD)' \

@@ -8,6 +8,11 @@ import (
 
 // The demo checks what it shows, and fails where that is not so.
 func TestDemoRunsToItsEndAndLeavesNothing(t *testing.T) {
+	t.Run("plain", func(t *testing.T) { runDemo(t, false) })
+	t.Run("provisioner", func(t *testing.T) { runDemo(t, true) })
+}
+
+func runDemo(t *testing.T, provisioner bool) {
 	// Not t.TempDir, whose path is too long for a socket.
 	scratch, err := os.MkdirTemp("", "demo-")
 	if err != nil {
@@ -15,7 +20,7 @@ func TestDemoRunsToItsEndAndLeavesNothing(t *testing.T) {
 	}
 	t.Setenv("TMPDIR", scratch)
 
-	d := &demo{narrator: newNarrator(t.Context())}
+	d := &demo{narrator: newNarrator(t.Context()), provisioner: provisioner}
 	if finished := d.run(d.show); !finished || d.Failed() {
 		t.Error("the demo failed")
 	}

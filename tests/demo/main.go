@@ -23,13 +23,14 @@ const interruptedStatus = 130
 
 func main() {
 	keep := flag.Bool("keep", false, "leave everything running until Ctrl-C")
+	provisioner := flag.Bool("provisioner", false, "bind a claim through the real csi-provisioner")
 	flag.Parse()
 
 	// A closed pipe, as with `make demo | head`, must not cut the clean-up short either.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP,
 		syscall.SIGPIPE)
 	n := newNarrator(ctx)
-	d := &demo{narrator: n}
+	d := &demo{narrator: n, provisioner: *provisioner}
 	finished := n.run(func() {
 		d.show()
 		if *keep {
@@ -47,6 +48,9 @@ func main() {
 
 type demo struct {
 	*narrator
+	// provisioner is an option because csi-provisioner takes minutes to compile.
+	provisioner bool
+
 	env     *framework.Framework
 	servers []nova.Server
 	// disks is nil where loop devices cannot be used.
@@ -61,12 +65,15 @@ func (d *demo) show() {
 	d.initialiseNodes()
 	web := d.exposeService()
 	d.addPortUnderTraffic(web)
-	// csi-provisioner takes longest to build, so the steps that do not need it come first.
 	d.step("Getting the programs for volumes")
 	d.getPrograms(toolbox.Build, toolbox.CinderPlugin)
-	d.getPrograms(toolbox.Find, toolbox.KubeControllerManager, toolbox.CSIProvisioner)
-	controller, volume := d.bindClaim()
-	d.moveVolume(controller, volume)
+	makeVolume := d.createVolume
+	if d.provisioner {
+		d.getPrograms(toolbox.Find, toolbox.KubeControllerManager, toolbox.CSIProvisioner)
+		makeVolume = d.bindClaim
+	}
+	controller := d.env.StartCSIController(framework.Launch{})
+	d.moveVolume(controller, makeVolume(controller))
 }
 
 func (d *demo) getPrograms(get func(context.Context, string) (string, error), names ...string) {

@@ -35,9 +35,32 @@ spec:
   resources: {requests: {storage: 1Gi}}
 `
 
-func (d *demo) bindClaim() (*framework.Plugin, *corev1.CSIPersistentVolumeSource) {
+// createVolume makes the call that csi-provisioner would make for that claim.
+func (d *demo) createVolume(controller *framework.Plugin) *corev1.CSIPersistentVolumeSource {
+	d.step("The CSI driver makes a volume")
+	created, err := controller.Controller.CreateVolume(d.ctx, &csi.CreateVolumeRequest{
+		Name: "data", CapacityRange: &csi.CapacityRange{RequiredBytes: 1 << 30},
+		VolumeCapabilities: []*csi.VolumeCapability{mountCapability()},
+		Parameters:         map[string]string{"availability": "az1"},
+	})
+	d.check(err)
+	volume := created.GetVolume()
+	d.say("Cinder volume %s has %d GiB", volume.GetVolumeId(), volume.GetCapacityBytes()>>30)
+	d.say("with PROVISIONER=1, a claim asks for it through the real csi-provisioner")
+	return &corev1.CSIPersistentVolumeSource{
+		VolumeHandle: volume.GetVolumeId(), VolumeAttributes: volume.GetVolumeContext(),
+	}
+}
+
+func mountCapability() *csi.VolumeCapability {
+	return &csi.VolumeCapability{
+		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: "ext4"}},
+		AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
+	}
+}
+
+func (d *demo) bindClaim(controller *framework.Plugin) *corev1.CSIPersistentVolumeSource {
 	d.step("A claim gets a volume, through the real csi-provisioner")
-	controller := d.env.StartCSIController(framework.Launch{})
 	for _, server := range d.servers {
 		d.env.RegisterCSINode(server)
 	}
@@ -57,7 +80,7 @@ func (d *demo) bindClaim() (*framework.Plugin, *corev1.CSIPersistentVolumeSource
 	d.check(err)
 	d.say("%s is %s to Cinder volume %s of %s",
 		bound.Name, bound.Status.Phase, volume.Spec.CSI.VolumeHandle, bound.Status.Capacity.Storage())
-	return controller, volume.Spec.CSI
+	return volume.Spec.CSI
 }
 
 func (d *demo) moveVolume(controller *framework.Plugin, volume *corev1.CSIPersistentVolumeSource) {
@@ -96,10 +119,7 @@ func (d *demo) withVolumeOn(
 	node := d.env.StartCSINode(server, root, framework.Launch{}).Node
 	id, staging, target := volume.VolumeHandle, filepath.Join(root, "staging"), filepath.Join(root, "pod")
 	d.check(os.Mkdir(staging, 0o750))
-	capability := &csi.VolumeCapability{
-		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: volume.FSType}},
-		AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
-	}
+	capability := mountCapability()
 
 	attached, err := controller.Controller.ControllerPublishVolume(d.ctx, &csi.ControllerPublishVolumeRequest{
 		VolumeId: id, NodeId: server.ID, VolumeCapability: capability, VolumeContext: volume.VolumeAttributes,
