@@ -151,7 +151,11 @@ func (c *call) checkReply(response *http.Response) *Error {
 	defer response.Body.Close()
 	if !slices.Contains(c.successCodes(), response.StatusCode) {
 		body, _ := io.ReadAll(io.LimitReader(response.Body, maxFaultBytes))
-		return replyError(c.Service, c.Op, response.StatusCode, response.Header, body)
+		failure := replyError(c.Service, c.Op, response.StatusCode, response.Header, body)
+		if c.Confidential {
+			failure.Message = http.StatusText(failure.Status) + " (the reply is not shown, as it may repeat a secret)"
+		}
+		return failure
 	}
 	start, _ := io.ReadAll(io.LimitReader(response.Body, 64))
 	if c.wantsReply && !bytes.HasPrefix(bytes.TrimSpace(start), []byte("{")) {

@@ -32,6 +32,8 @@ type Request struct {
 	Header       http.Header
 	// Secrets are the parts of Body that an error must not repeat.
 	Secrets []config.Secret
+	// Confidential keeps the text of a refusal out of the error, for a Body of which not even a part may show.
+	Confidential bool
 	// Probe marks a read of one resource whose caller does its own back-off. It is not repeated after
 	// a 5xx. Its 500 or time-out does not count towards an outage: only one Nova cell may be down.
 	Probe bool

@@ -1,4 +1,4 @@
-// Package barbican checks certificate references against OpenStack's key manager.
+// Package barbican stores certificates in OpenStack's key manager, and checks references to them.
 package barbican
 
 import (
