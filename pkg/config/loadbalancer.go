@@ -29,6 +29,7 @@ type LoadBalancer struct {
 	ManageNodeSecurityGroup bool
 
 	NodeSelector     string
+	DrainTimeout     time.Duration
 	CascadeDelete    bool
 	FlavorID         string
 	AvailabilityZone string
@@ -115,6 +116,8 @@ func (l *LoadBalancer) trafficSettings() setting.Table {
 		setting.New("lb-method", Method(&l.Method), "ROUND_ROBIN", "How connections are spread over the members."),
 		setting.New("node-selector", text(&l.NodeSelector), "",
 			"Only Nodes with all these labels become members. Write `key=value,other-key`."),
+		setting.New("drain-timeout", DrainTimeout(&l.DrainTimeout), "30s",
+			"How long a member that is to go keeps its open connections. OVN has no weights, and does not drain."),
 		setting.New("create-monitor", setting.Bool(&l.CreateMonitor), "false", "Give each pool a health monitor."),
 		setting.New("monitor-delay", setting.Duration(&l.MonitorDelay), "5s",
 			"The time between probes, rounded down to seconds."),
@@ -151,4 +154,13 @@ func (l *LoadBalancer) check(r sectionReport) {
 		r.warn("node-security-group", "has no effect: remove it, or set manage-node-security-group=true")
 		l.NodeSecurityGroup = ""
 	}
+}
+
+// DrainTimeout reads a time of at most an hour.
+func DrainTimeout(field *time.Duration) setting.Value {
+	return setting.Parsed("seconds, or a duration of up to 1h", field, func(text string) (time.Duration, bool) {
+		var timeout time.Duration
+		err := setting.Duration(&timeout).Set(text)
+		return timeout, err == nil && timeout <= time.Hour
+	})
 }

@@ -39,8 +39,9 @@ func TestPortsAndNodesChangeInPlace(t *testing.T) {
 		w.ensure(web).seamless().wrote(on(model.SetMembers, "TCP:443"), on(model.SetMembers, "TCP:80"))
 		w.dropNode()
 		web.Spec.Ports[1].NodePort++
-		w.ensure(web).wrote(on(model.SetMembers, "TCP:443"),
-			on(model.SetMembers, "TCP:80"))
+		// A member on a former node port does not drain.
+		w.ensure(web).wrote(on(model.SetMembers, "TCP:443"), on(model.SetMembers, "TCP:80"),
+			on(model.SetMembers, "TCP:443"))
 		slices.Reverse(web.Spec.Ports)
 		w.ensure(web).wrote()
 
@@ -180,8 +181,8 @@ func TestSerialModeWritesOneThingAtATime(t *testing.T) {
 		expect(w, "the name "+member.Name, strings.HasPrefix(member.Name, "member_node-") &&
 			strings.HasSuffix(member.Name, fmt.Sprintf("_%s_30080", member.Address)), true)
 		w.dropNode()
-		w.ensure(makeLocal(web)).wrote(model.DeleteMonitor, model.UpdateMember, model.RemoveMember,
-			model.CreateMonitor)
+		w.ensure(makeLocal(web)).wrote(model.DeleteMonitor, model.UpdateMember, model.UpdateMember,
+			model.CreateMonitor, model.RemoveMember)
 		w.delete(web).wrote(model.ReleaseFloatingIP, model.DeleteMonitor, model.DeletePool, model.DeleteListener,
 			model.DeleteLoadBalancer)
 	})

@@ -16,6 +16,8 @@ const (
 	// as a failure. With the delays between them it is over a minute.
 	patientFailures                  = 20
 	firstBusyDelay, longestBusyDelay = 250 * time.Millisecond, 5 * time.Second
+	// retryAge makes a failed step due during a long wait, such as for a drain.
+	retryAge = 5 * time.Minute
 	// historyAge is longer than any back-off.
 	historyAge = 2 * time.Hour
 )
@@ -68,7 +70,7 @@ func (s *states) begin(service *model.Service, trigger model.Trigger) (ended []m
 			st.refreshed = time.Now()
 		}
 		for key, attempt := range st.history {
-			attempt.Due = attempt.Due || trigger != model.Continue
+			attempt.Due = attempt.Due || trigger != model.Continue || time.Since(attempt.At) > retryAge
 			if st.history[key] = attempt; time.Since(attempt.At) > historyAge {
 				delete(st.history, key)
 			}

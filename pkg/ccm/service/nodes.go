@@ -28,14 +28,17 @@ const (
 	maxNodeBatchGap = 30 * time.Second
 
 	// A Node that was Ready loses its traffic after downAfter, and gets it back after upAfter,
-	// so that one that flaps costs few writes.
+	// so that one that flaps costs few writes. A new Node counts as starting for upAfter too.
 	downAfter = 10 * time.Second
 	upAfter   = time.Minute
 )
 
 // NodesOf gives the Nodes as load balancers see them at this moment.
 func NodesOf(all []*v1.Node) model.Nodes {
-	nodes := model.Nodes{Version: 1, Excluded: sets.New[string](), NotReady: sets.New[string]()}
+	nodes := model.Nodes{
+		Version: 1, Excluded: sets.New[string](), NotReady: sets.New[string](),
+		Leaving: sets.New[string](), Starting: sets.New[string](),
+	}
 	nodes.All = slices.SortedFunc(slices.Values(all), func(a, b *v1.Node) int { return cmp.Compare(a.Name, b.Name) })
 	for _, node := range all {
 		if excluded(node) {
@@ -43,6 +46,9 @@ func NodesOf(all []*v1.Node) model.Nodes {
 		}
 		if !ready(node) {
 			nodes.NotReady.Insert(node.Name)
+		}
+		if leaving(node) {
+			nodes.Leaving.Insert(node.Name)
 		}
 	}
 	return nodes
@@ -54,8 +60,11 @@ func excluded(node *v1.Node) bool {
 			return true
 		}
 	}
-	return node.DeletionTimestamp != nil ||
-		slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == toBeDeletedTaint })
+	return node.DeletionTimestamp != nil
+}
+
+func leaving(node *v1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == toBeDeletedTaint })
 }
 
 func ready(node *v1.Node) bool {
@@ -67,7 +76,7 @@ func ready(node *v1.Node) bool {
 // sameMember reports whether two versions of a Node look alike to a load balancer, readiness aside.
 func sameMember(a, b *v1.Node) bool {
 	return a.Name == b.Name && a.Spec.ProviderID == b.Spec.ProviderID && excluded(a) == excluded(b) &&
-		slices.Equal(a.Status.Addresses, b.Status.Addresses) && maps.Equal(a.Labels, b.Labels)
+		leaving(a) == leaving(b) && slices.Equal(a.Status.Addresses, b.Status.Addresses) && maps.Equal(a.Labels, b.Labels)
 }
 
 // nodeSet holds the one list of Nodes that all Services are reconciled against. It trails
@@ -79,13 +88,16 @@ type nodeSet struct {
 	mu    sync.Mutex
 	nodes model.Nodes
 	// steady is when each Node that has ever turned NotReady will have been as it is for long enough.
-	steady    map[string]time.Time
+	steady map[string]time.Time
+	// started is when each Node that was seen to become Ready for the first time no longer counts as starting.
+	started   map[string]time.Time
 	lastBatch time.Time
 }
 
 func newNodeSet(store cache.Store) *nodeSet {
 	return &nodeSet{
-		store: store, changed: make(chan struct{}, 1), batches: make(chan struct{}, 1), steady: map[string]time.Time{},
+		store: store, changed: make(chan struct{}, 1), batches: make(chan struct{}, 1),
+		steady: map[string]time.Time{}, started: map[string]time.Time{},
 	}
 }
 
@@ -108,7 +120,9 @@ func (s *nodeSet) handler() cache.ResourceEventHandler {
 		DeleteFunc: func(object any) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			delete(s.steady, objectOf[*v1.Node](object).Name)
+			name := objectOf[*v1.Node](object).Name
+			delete(s.steady, name)
+			delete(s.started, name)
 			signal(s.changed)
 		},
 	}
@@ -118,14 +132,14 @@ func (s *nodeSet) handler() cache.ResourceEventHandler {
 func (s *nodeSet) readinessChanged(node *v1.Node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delay := downAfter
-	if _, wasDown := s.steady[node.Name]; ready(node) && !wasDown {
+	delay, until := upAfter, s.steady
+	if _, wasDown := s.steady[node.Name]; !ready(node) {
+		delay = downAfter
+	} else if !wasDown {
+		until = s.started
 		signal(s.changed)
-		return
-	} else if ready(node) {
-		delay = upAfter
 	}
-	s.steady[node.Name] = time.Now().Add(delay)
+	until[node.Name] = time.Now().Add(delay)
 	time.AfterFunc(delay, func() { signal(s.changed) })
 }
 
@@ -149,11 +163,16 @@ func (s *nodeSet) latest() model.Nodes {
 			}
 		}
 	}
+	for name, started := range s.started {
+		if time.Now().Before(started) {
+			nodes.Starting.Insert(name)
+		}
+	}
 	return nodes
 }
 
 func sameNodes(a, b model.Nodes) bool {
-	return slices.EqualFunc(a.All, b.All, sameMember) && a.NotReady.Equal(b.NotReady)
+	return slices.EqualFunc(a.All, b.All, sameMember) && a.NotReady.Equal(b.NotReady) && a.Starting.Equal(b.Starting)
 }
 
 // outdates reports whether the Nodes have changed since these were taken.

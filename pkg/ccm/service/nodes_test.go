@@ -27,7 +27,6 @@ func TestWhichNodesAreMembers(t *testing.T) {
 		"excluded":          {labelled(v1.LabelNodeExcludeBalancers, ""), false},
 		"excluded is false": {labelled(v1.LabelNodeExcludeBalancers, "false"), true},
 		"other label":       {labelled("color", "green"), true},
-		"scaled down":       {func(n *v1.Node) { n.Spec.Taints = []v1.Taint{{Key: toBeDeletedTaint}} }, false},
 		"being deleted":     {func(n *v1.Node) { n.DeletionTimestamp = new(metav1.Now()) }, false},
 		"cordoned":          {func(n *v1.Node) { n.Spec.Unschedulable = true }, true},
 		"just turned NotReady": {func(n *v1.Node) {
@@ -46,6 +45,7 @@ func TestWhichNodesAreMembers(t *testing.T) {
 					w.wantEvents()
 					return
 				}
+				w.wait(30 * time.Second)
 				w.wantMembers("node-a")
 				w.wantEvents("web Normal UpdatedLoadBalancer")
 			})
@@ -191,12 +191,12 @@ func TestServicesUsingFollowsThePools(t *testing.T) {
 		node := w.controller.nodes.current().All[1]
 		w.start()
 		w.editNode(node.Name, labelled(v1.LabelNodeExcludeBalancers, ""))
-		for _, want := range []string{"[shop/web]", "[]"} {
+		for _, want := range []string{"[shop/web]", "[shop/web]", "[]"} {
 			w.wait(3 * time.Second)
 			if got := fmt.Sprint(w.controller.ServicesUsing(node)); got != want {
 				t.Errorf("it is used by %s, want %s", got, want)
 			}
-			w.wait(10 * time.Second)
+			w.wait(25 * time.Second)
 		}
 	})
 }

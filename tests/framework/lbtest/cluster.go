@@ -133,11 +133,23 @@ func (c *Cluster) Warnings(name string) []Event {
 // ExpectWarning fails the test unless one Warning about the object has all the texts.
 func (c *Cluster) ExpectWarning(name string, texts ...string) {
 	c.t.Helper()
-	if !slices.ContainsFunc(c.Warnings(name), func(e Event) bool {
-		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(e.Message, text) })
-	}) {
+	if !mentions(c.Warnings(name), texts) {
 		c.t.Errorf("%s has no Warning with %q", name, texts)
 	}
+}
+
+// ExpectEvent is ExpectWarning for an Event of any type.
+func (c *Cluster) ExpectEvent(name string, texts ...string) {
+	c.t.Helper()
+	if !mentions(c.Events(name), texts) {
+		c.t.Errorf("%s has no Event with %q", name, texts)
+	}
+}
+
+func mentions(events []Event, texts []string) bool {
+	return slices.ContainsFunc(events, func(e Event) bool {
+		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(e.Message, text) })
+	})
 }
 
 type recorder struct {

@@ -91,7 +91,7 @@ func RollbackSpellings(service *v1.Service) map[string]string {
 
 func configured(lb config.LoadBalancer) Settings {
 	return Settings{
-		FlavorID: lb.FlavorID, Zone: lb.AvailabilityZone, Method: lb.Method,
+		FlavorID: lb.FlavorID, Zone: lb.AvailabilityZone, Method: lb.Method, DrainTimeout: lb.DrainTimeout,
 		Monitor: Monitor{
 			Enabled: lb.CreateMonitor, Delay: int(lb.MonitorDelay.Seconds()), Timeout: int(lb.MonitorTimeout.Seconds()),
 			MaxRetries: lb.MonitorMaxRetries, MaxRetriesDown: lb.MonitorMaxRetriesDown,

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
@@ -33,6 +34,7 @@ const (
 	FloatingIP        = moorlinePrefix + "floating-ip"
 	Retry             = moorlinePrefix + "retry"
 	ShareWith         = moorlinePrefix + "share-with"
+	DrainTimeout      = moorlinePrefix + "drain-timeout"
 	KeepFloatingIP    = openstackPrefix + "keep-floatingip"
 )
 
@@ -70,6 +72,7 @@ type Settings struct {
 	FlavorID, Zone   string
 	NodeSelector     Selector
 	Method           string
+	DrainTimeout     time.Duration
 
 	ConnectionLimit      int
 	TimeoutClientData    int
@@ -116,6 +119,9 @@ func (s Stream) Altered() bool {
 
 // Asks reports whether the Service has the loadbalancer.openstack.org annotation of that name.
 func (s Settings) Asks(name string) bool { return s.given[openstackPrefix+name] }
+
+// Has reports whether the Service has the annotation.
+func (s Settings) Has(key string) bool { return s.given[key] }
 
 // SharesWith reports whether share-with admits the Services of another namespace.
 func (s Settings) SharesWith(namespace string) bool {

@@ -21,6 +21,7 @@ func (s *Settings) sections(cfg *config.Config) []section {
 		{"Access", s.accessTable()},
 		{"Address", s.addressTable()},
 		{"Placement", s.placementTable(cfg)},
+		{"Members", s.membersTable()},
 		{"Traffic", s.trafficTable(cfg)},
 		{"Health monitors", s.monitorTable()},
 		{"Ownership and control", s.controlTable()},
@@ -75,8 +76,15 @@ func (s *Settings) placementTable(cfg *config.Config) setting.Table {
 			"The Octavia flavor. Fixed at creation."),
 		setting.Override(p+"availability-zone", zone, "availability-zone",
 			"The Octavia availability zone. Fixed at creation."),
+	}
+}
+
+func (s *Settings) membersTable() setting.Table {
+	return setting.Table{
 		setting.Override(nodeSelector, selector(&s.NodeSelector), "node-selector",
 			"Only Nodes with all these labels become members. An empty value selects every Node."),
+		setting.Override(DrainTimeout, config.DrainTimeout(&s.DrainTimeout), "drain-timeout",
+			"How long a member that is to go keeps its open connections."),
 	}
 }
 

@@ -132,28 +132,6 @@ func backendOf(node model.Node, first netip.Addr, subnetID string) model.Backend
 	return best
 }
 
-// ignoreMassOutage trusts no NotReady condition when most Nodes have it. The control plane is then
-// the likelier fault, and the few Nodes left could not take all the traffic. The thresholds are those
-// at which Kubernetes stops evicting Pods at its normal rate.
-func ignoreMassOutage(backends []model.Backend) []model.Backend {
-	const fewest, percent = 3, 55
-	down := 0
-	for _, backend := range backends {
-		if backend.Down {
-			down++
-		}
-	}
-	if down == 0 || down < len(backends) && (down < fewest || down*100 < percent*len(backends)) {
-		return backends
-	}
-	backends = slices.Clone(backends)
-	for i, backend := range backends {
-		// The present members stay. No Node that is NotReady is added while another is Ready.
-		backends[i].Down, backends[i].Unusable = false, backend.Unusable || backend.Down && down < len(backends)
-	}
-	return backends
-}
-
 // skipUnusableNodes keeps one Node from having every batch of members refused, or from opening a
 // restricted port to everyone.
 func (b builder) skipUnusableNodes(vipSubnet neutron.Subnet) {

@@ -18,6 +18,7 @@ import (
 type builder struct {
 	*model.Desired
 	config *config.Config
+	nodes  model.Nodes
 	seen   *model.Observed
 }
 
@@ -25,8 +26,8 @@ type builder struct {
 func Desired(request model.Request, seen *model.Observed) []*model.Desired {
 	all := make([]*model.Desired, len(request.Services))
 	for i, service := range request.Services {
-		all[i] = &model.Desired{Service: *service, Found: seen.Services[service.Owner.UID]}
-		builder{all[i], request.Config, seen}.build()
+		all[i] = &model.Desired{Service: *service, Found: seen.Services[service.Owner.UID], Departed: seen.Departed}
+		builder{all[i], request.Config, request.Nodes, seen}.build()
 	}
 	return all
 }

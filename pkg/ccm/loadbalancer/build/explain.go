@@ -33,6 +33,10 @@ func (b builder) explainIgnoredSettings() {
 		b.notify(model.Normal(reasonIgnored, "The provider ovn does not keep a client on one Node, "+
 			"so session affinity has no effect. Use the provider amphora if you need it"))
 	}
+	if s.Has(annotation.DrainTimeout) && s.DrainTimeout > 0 && !features.Proxies {
+		b.notify(model.Normal(reasonIgnored, "The provider ovn has no weights, so a member that is to go is removed "+
+			"at once and %s has no effect", annotation.DrainTimeout))
+	}
 	for _, port := range spec.Ports {
 		if port.NodePort == 0 {
 			b.notify(model.Normal("LoadBalancerNoNodePort",

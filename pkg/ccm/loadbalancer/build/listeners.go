@@ -3,7 +3,6 @@ package build
 import (
 	"cmp"
 	"fmt"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -49,28 +48,6 @@ func (b builder) listeners(backends selection) {
 	if b.Invalid == nil {
 		b.explainIgnoredSettings()
 	}
-}
-
-func (b builder) members(backends selection, bothFamilies, readyOnly bool) []model.Backend {
-	chosen := backends.primary
-	if bothFamilies {
-		chosen = backends.both
-	}
-	if !readyOnly {
-		return ignoreMassOutage(chosen)
-	}
-	ready := slices.DeleteFunc(slices.Clone(chosen), func(backend model.Backend) bool {
-		return !b.ReadyNodes.Has(backend.Node)
-	})
-	if len(ready) > 0 {
-		return ignoreMassOutage(ready)
-	}
-	// A control plane outage makes every Pod look unready, so the present members stay.
-	chosen = slices.Clone(chosen)
-	for i := range chosen {
-		chosen[i].Down, chosen[i].Unusable = false, true
-	}
-	return chosen
 }
 
 func (b builder) algorithm() string {

@@ -49,6 +49,8 @@ type Desired struct {
 	Held []string
 	// FollowsEndpoints is set when only Nodes with ready endpoints are members.
 	FollowsEndpoints bool
+	// Departed members have no connection left to drain.
+	Departed sets.Set[netip.Addr]
 
 	Notices []Notice
 	// Problems are what the cloud or the cluster lacks. Unlike Invalid, they may pass without an edit.

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
@@ -22,6 +24,8 @@ type Observed struct {
 	FloatingIPs []neutron.FloatingIP
 	Nodes       []Node
 	Groups      Groups
+	// Departed are the members' addresses that are known to be no Node's and no server's.
+	Departed sets.Set[netip.Addr]
 
 	Subnets  map[string]neutron.Subnet
 	Networks map[string]Network

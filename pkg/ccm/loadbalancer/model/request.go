@@ -56,6 +56,9 @@ type Nodes struct {
 	All []*v1.Node
 	// Excluded Nodes are no members. NotReady ones get no new connections.
 	Excluded, NotReady sets.Set[string]
+	// Leaving Nodes are about to lose their pods to the cluster autoscaler. Starting ones have only just
+	// become Ready for the first time.
+	Leaving, Starting sets.Set[string]
 }
 
 // Service is a parsed Service.

@@ -5,6 +5,7 @@ package observe
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -49,6 +50,8 @@ type Observer struct {
 	// boundIPs are keyed by port ID.
 	boundIPs   *cache.Cache[string, []neutron.FloatingIP]
 	projectIPs *cache.Value[[]neutron.FloatingIP]
+	// serverAt says whether a server has the address.
+	serverAt *cache.Cache[netip.Addr, bool]
 	networkCaches
 	groupCaches
 
@@ -99,7 +102,7 @@ func New(api *openstack.Client) *Observer {
 	}
 	o.poller = o.newPoller()
 	o.balancers, o.boundIPs = cache.NewBatched(o.readBalancers), cache.NewBatched(o.readBoundIPs)
-	o.projectIPs = cache.NewValue(o.readProjectIPs)
+	o.projectIPs, o.serverAt = cache.NewValue(o.readProjectIPs), cache.New(o.readServerAt)
 	o.networkCaches, o.groupCaches = o.newNetworkCaches(), o.newGroupCaches()
 	return o
 }
@@ -131,7 +134,8 @@ func (o *Observer) Observe(ctx context.Context, request model.Request) (*model.O
 			r.maxAge = 0
 		}
 	}
-	return r.run(ctx, r.findEach, r.readChildren, r.floatingIPs, r.readNodes, r.findAbandoned, r.networks, r.groups)
+	return r.run(ctx, r.findEach, r.readChildren, r.floatingIPs, r.readNodes, r.findDeparted, r.findAbandoned,
+		r.networks, r.groups)
 }
 
 // List is Observe for all Services that were in sync, from a few shared lists. It reads no listener,

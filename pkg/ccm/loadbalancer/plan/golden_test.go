@@ -58,6 +58,7 @@ func TestGeneratedPlansForAnEdit(t *testing.T) {
 		{"none", func(*fixture) {}},
 		{"a Node joins", (*fixture).addNode},
 		{"a Node is NotReady", func(f *fixture) { f.seen.Nodes[0].NotReady = true }},
+		{"a Node is excluded", func(f *fixture) { f.seen.Nodes[0].Excluded = true }},
 		{"a port is added while a Node joins", func(f *fixture) {
 			f.web.Spec.Ports = append(f.web.Spec.Ports, port(443))
 			f.addNode()

@@ -4,16 +4,12 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
-	"strings"
+	"time"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 	"github.com/moorline/moorline/pkg/ownership"
 )
-
-// weightMark follows the name of a member that we set to weight 0, and holds its earlier weight.
-const weightMark = " [moorline.io/weight="
 
 // endpoint is what Octavia tells members apart by.
 type endpoint struct {
@@ -24,18 +20,30 @@ type endpoint struct {
 // memberDiff is a pool's wanted list, and how it differs from the present one.
 type memberDiff struct {
 	all, added []octavia.MemberSpec
-	// changed hold the wanted values, with the ID of the present member.
-	changed, removed []octavia.Member
-	// kept counts the present members that go on taking connections, and gone the removed ones
-	// that are not merely NotReady.
-	kept, gone int
+	// changed and drained hold the wanted values, with the ID of the present member.
+	changed, drained, removed []octavia.Member
+	// kept counts the present members that go on taking connections. gone counts those that lose them
+	// now, and are not merely NotReady. draining counts those of all that are to go.
+	kept, gone, draining int
+	// drainEnds is the end of the first drain that is under way already.
+	drainEnds time.Time
 	// unattached is set if an added member's port has yet to get its security group.
 	unattached bool
 	// unguarded is set if a removed member lets excluded clients in, and reweighted if a weight changes.
 	unguarded, reweighted bool
 }
 
-func (d memberDiff) empty() bool { return len(d.added)+len(d.changed)+len(d.removed) == 0 }
+func (d memberDiff) empty() bool {
+	return len(d.added)+len(d.changed)+len(d.drained)+len(d.removed) == 0
+}
+
+func (d memberDiff) String() string {
+	text := fmt.Sprintf("%d added, %d changed, %d removed", len(d.added), len(d.changed), len(d.removed))
+	if d.draining > 0 {
+		text += fmt.Sprintf(", %d draining", d.draining)
+	}
+	return text
+}
 
 func anyBackend(model.Backend) bool { return true }
 func noBackend(model.Backend) bool  { return false }
@@ -69,9 +77,12 @@ func (p planner) members(want model.Listener, pool, serving *model.Pool, after [
 		}
 		// The new pool must not be switched to while it is empty.
 		for _, member := range serving.Members {
-			name, _ := undrained(member.MemberSpec)
+			tuning := model.TuningOf(member.MemberSpec)
+			if !tuning.DrainingSince.IsZero() {
+				continue
+			}
 			want.NodePort, want.Backends = member.Port, append(slices.Clip(want.Backends),
-				model.Backend{Node: name, Address: member.Address, SubnetID: member.SubnetID})
+				model.Backend{Node: tuning.Name, Address: member.Address, SubnetID: member.SubnetID})
 		}
 	}
 	// A Node is added only once its security group is in place. One whose port was refused is left out.
@@ -82,9 +93,10 @@ func (p planner) members(want model.Listener, pool, serving *model.Pool, after [
 	}
 	diff := p.diffMembers(want, pool, serving, canAdd)
 	if diff.empty() {
+		p.awaitDrain(diff.drainEnds)
 		return nil, true
 	}
-	if len(diff.all) == 0 && len(want.Backends) > 0 && !diff.unguarded {
+	if len(diff.all) == diff.draining && len(want.Backends) > 0 && !diff.unguarded {
 		// No wanted Node can be added, so the present members are better than none.
 		p.incomplete = true
 		return []model.Key{p.Groups.Attach}, false
@@ -97,9 +109,12 @@ func (p planner) members(want model.Listener, pool, serving *model.Pool, after [
 	keys := p.writeMembers(model.SetMembers, want.Slot, pool, diff, after, toAdd)
 	p.moves = append(p.moves, keys...)
 	// If the additions are refused, Nodes that are down or gone still lose their traffic.
-	if p.blocked(keys...) && len(diff.added) > 0 && (diff.kept > 0 || diff.unguarded) && !p.serial() {
-		if pruned := p.diffMembers(want, pool, serving, noBackend); !pruned.empty() {
-			p.writeMembers(model.PruneMembers, want.Slot, pool, pruned, after, nil)
+	if !p.blocked(keys...) {
+		p.awaitDrain(diff.drainEnds)
+	} else if len(diff.added) > 0 && (diff.kept > 0 || diff.unguarded) && !p.serial() {
+		pruned := p.diffMembers(want, pool, serving, noBackend)
+		if pruned.empty() || !p.blocked(p.writeMembers(model.PruneMembers, want.Slot, pool, pruned, after, nil)...) {
+			p.awaitDrain(pruned.drainEnds)
 		}
 	}
 	return keys, diff.kept > 0
@@ -116,12 +131,11 @@ func (p planner) writeMembers(
 		step.Priority, step.Detail = model.Follows, pool.ID+detail
 		keys = append(keys, p.add(step, after...))
 	}
-	p.MovesTraffic = p.MovesTraffic || diff.reweighted || len(diff.added)+len(diff.removed) > 0
+	p.MovesTraffic = p.MovesTraffic || diff.reweighted || len(diff.added)+len(diff.drained)+len(diff.removed) > 0
 	if !p.serial() {
 		step := p.step(op, slot.String(), model.SetMembersAction{PoolID: pool.ID, Members: diff.all},
-			"set the members of %s (%d added, %d changed, %d removed)",
-			slot, len(diff.added), len(diff.changed), len(diff.removed))
-		if len(diff.removed) > 0 {
+			"set the members of %s (%s)", slot, diff)
+		if len(diff.drained)+len(diff.removed) > 0 {
 			step.Class, step.Destructive = model.Resets, diff.gone > 0
 		}
 		if len(diff.added) > 0 {
@@ -142,9 +156,15 @@ func (p planner) writeMembers(
 		add(p.step(model.UpdateMember, slot.String(), model.UpdateMemberAction{PoolID: pool.ID, Member: member},
 			"update member %s of %s", member.Address, slot), at(member.MemberSpec), after)
 	}
+	for _, member := range diff.drained {
+		add(p.step(model.UpdateMember, slot.String(), model.UpdateMemberAction{PoolID: pool.ID, Member: member},
+			"drain member %s of %s", member.Address, slot).Removing(model.Resets), at(member.MemberSpec), after)
+	}
 	for _, member := range diff.removed {
-		add(p.step(model.RemoveMember, slot.String(), model.DeleteMemberAction{PoolID: pool.ID, ID: member.ID},
-			"remove member %s from %s", member.Address, slot).Removing(model.Resets), at(member.MemberSpec), after)
+		step := p.step(model.RemoveMember, slot.String(), model.DeleteMemberAction{PoolID: pool.ID, ID: member.ID},
+			"remove member %s from %s", member.Address, slot)
+		step.Class, step.Destructive = model.Resets, model.TuningOf(member.MemberSpec).DrainingSince.IsZero()
+		add(step, at(member.MemberSpec), after)
 	}
 	return keys
 }
@@ -159,22 +179,22 @@ func (p planner) diffMembers(
 		present[endpoint{member.Address, member.Port}] = i
 	}
 	var earlier map[netip.Addr]octavia.MemberSpec
-	diff, stays, down := memberDiff{}, make([]bool, len(pool.Members)), 0
+	diff, wanted := memberDiff{}, make([]bool, len(pool.Members))
 	diff.all = make([]octavia.MemberSpec, 0, len(want.Backends))
 	for _, backend := range want.Backends {
 		member := p.newMember(want, backend)
 		i, exists := present[endpoint{member.Address, member.Port}]
+		if exists {
+			wanted[i] = true
+		}
 		switch {
-		case exists && backend.Unguarded:
-			diff.unguarded, down = true, down+1
-			continue
-		case exists && backend.Down && !p.lb.Features.Proxies:
-			// OVN has no weights, so the member goes.
-			down++
+		// OVN has no weights, so a member that is down goes.
+		case exists && (backend.Unguarded || backend.Down && !p.lb.Features.Proxies):
+			diff.removed, diff.unguarded = append(diff.removed, pool.Members[i]), diff.unguarded || backend.Unguarded
 			continue
 		case exists:
 			have := pool.Members[i]
-			member, stays[i] = p.updatedMember(member, have.MemberSpec, backend.Down), true
+			member = p.updatedMember(member, have.MemberSpec, backend.Down)
 			if member != have.MemberSpec || have.Status == octavia.Error ||
 				!p.lb.Features.Proxies && have.Status.Pending() {
 				diff.changed = append(diff.changed, octavia.Member{MemberSpec: member, ID: have.ID})
@@ -197,11 +217,10 @@ func (p planner) diffMembers(
 		diff.all = append(diff.all, member)
 	}
 	for i, member := range pool.Members {
-		if !stays[i] {
-			diff.removed = append(diff.removed, member)
+		if !wanted[i] {
+			p.dismiss(&diff, member, pool == serving && member.Port == want.NodePort)
 		}
 	}
-	diff.gone = len(diff.removed) - down
 	return diff
 }
 
@@ -220,23 +239,12 @@ func (p planner) newMember(want model.Listener, backend model.Backend) octavia.M
 func (p planner) updatedMember(member, have octavia.MemberSpec, down bool) octavia.MemberSpec {
 	member = tunedLike(member, have)
 	if member.SubnetID = have.SubnetID; p.serial() {
-		member.Name, _ = undrained(have)
+		member.Name = model.TuningOf(have).Name
 	}
 	if down && member.Weight > 0 {
-		mark := weightMark + strconv.Itoa(member.Weight) + "]"
-		member.Name, member.Weight = ownership.Cut(member.Name, ownership.MaxText-len(mark))+mark, 0
+		member.Name, member.Weight = model.Tuning{Name: member.Name, Weight: member.Weight}.Marked(), 0
 	}
 	return member
-}
-
-// undrained gives a member's name and weight from before we drained it. A weight that the operator
-// has set since then counts.
-func undrained(member octavia.MemberSpec) (name string, weight int) {
-	name, rest, marked := strings.Cut(member.Name, weightMark)
-	if earlier, err := strconv.Atoi(strings.TrimSuffix(rest, "]")); marked && member.Weight == 0 && err == nil {
-		return name, earlier
-	}
-	return name, member.Weight
 }
 
 func byAddress(pool *model.Pool) map[netip.Addr]octavia.MemberSpec {
@@ -250,7 +258,7 @@ func byAddress(pool *model.Pool) map[netip.Addr]octavia.MemberSpec {
 }
 
 func tunedLike(member, old octavia.MemberSpec) octavia.MemberSpec {
-	_, member.Weight = undrained(old)
+	member.Weight = model.TuningOf(old).Weight
 	member.Enabled, member.Backup, member.MonitorAddress = old.Enabled, old.Backup, old.MonitorAddress
 	return member
 }

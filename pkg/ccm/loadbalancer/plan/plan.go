@@ -99,6 +99,8 @@ type progress struct {
 	incomplete bool
 	// noExposure opens nothing new, because the Service's restrictions are not known to hold.
 	noExposure bool
+	// drainEnds is when the next drain is over, or zero. Until then the security groups stay.
+	drainEnds time.Time
 }
 
 // For plans for the Services of one load balancer together.
@@ -214,6 +216,7 @@ func (p planner) ensure() {
 	}
 	// A duplicate may yet turn up.
 	p.awaitLists(cmp.Or(p.want.Found.Unanswered, p.want.Found.Inherited))
+	p.waitForDrains()
 }
 
 // openGroups adds the security group steps that need not wait for Octavia.
@@ -239,7 +242,7 @@ func (p planner) openGroups() {
 
 // closeGroups removes the rules and attachments that no member needs any more.
 func (p planner) closeGroups() {
-	if p.incomplete || p.want.Scope != model.Everything {
+	if p.incomplete || !p.drainEnds.IsZero() || p.want.Scope != model.Everything {
 		return
 	}
 	// Where nothing else restricts the Service, its rules stay until its listeners are closed.

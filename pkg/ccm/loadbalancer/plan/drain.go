@@ -1,0 +1,56 @@
+package plan
+
+import (
+	"time"
+
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/openstack/octavia"
+)
+
+// dismiss drains or removes a member that is no longer wanted. serves is unset for one that can have no
+// connection worth keeping. That includes one on a former node port, to which session affinity would
+// still lead new ones.
+func (p planner) dismiss(diff *memberDiff, member octavia.Member, serves bool) {
+	tuning, timeout := model.TuningOf(member.MemberSpec), p.want.Settings.DrainTimeout
+	begins := tuning.DrainingSince.IsZero()
+	if begins {
+		tuning.DrainingSince = p.nextSecond()
+		diff.gone++
+	}
+	ends := tuning.DrainingSince.Add(timeout)
+	if !serves || !p.lb.Features.Proxies || timeout == 0 || !p.Now.Before(ends) ||
+		p.want.Departed.Has(member.Address) || member.Status == octavia.Error {
+		diff.removed = append(diff.removed, member)
+		return
+	}
+	if name := tuning.Marked(); member.Name != name || member.Weight != 0 {
+		member.Name, member.Weight = name, 0
+		diff.drained = append(diff.drained, member)
+	}
+	if diff.all, diff.draining = append(diff.all, member.MemberSpec), diff.draining+1; !begins {
+		diff.drainEnds = earliest(diff.drainEnds, ends)
+	}
+}
+
+// nextSecond is when a drain begins. Stored times have whole seconds, and must not cut it short.
+func (p planner) nextSecond() time.Time { return p.Now.Truncate(time.Second).Add(time.Second) }
+
+// awaitDrain has the Service planned again when a drain ends. A zero time stands for none.
+func (p planner) awaitDrain(ends time.Time) { p.drainEnds = earliest(p.drainEnds, ends) }
+
+// waitForDrains comes last, so that it hides no shorter wait.
+func (p planner) waitForDrains() {
+	if !p.drainEnds.IsZero() && p.Wait.For == "" {
+		p.Wait = Wait{
+			For:   "connections to drain, until " + p.drainEnds.UTC().Format(time.RFC3339),
+			Delay: p.drainEnds.Sub(p.Now),
+		}
+	}
+}
+
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
