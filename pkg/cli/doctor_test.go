@@ -79,7 +79,7 @@ func TestDoctorFindsMistakesInTheConfiguration(t *testing.T) {
 		"bad value": {
 			config: "[LoadBalancer]\nenabled=ja", want: "error configuration", fix: "is not true or false",
 		},
-		"wrong password": {config: "[Global]\npassword=wrong", want: "error login", fix: "Check the credential"},
+		"wrong password": {config: "[Global]\npassword=wrong", want: "error login", fix: "Check the user, password"},
 		"wrong region": {
 			config: "[Global]\nregion=Two", want: "error catalog Nova is not in the catalog", fix: "[Global] region",
 		},

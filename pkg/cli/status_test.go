@@ -198,3 +198,11 @@ func TestStatusGivesTheTimeOfAGroupsNextTry(t *testing.T) {
 		w.run("status ig workers").expect(exitFindings, "Why: - A quota is used up - the next try is in 4m")
 	})
 }
+
+func TestAMalformedProviderIDIsNotBlamedOnTheCloud(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(w *world) {
+		w.add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "odd"}, Spec: v1.NodeSpec{ProviderID: "openstack:///a_b"}})
+		w.run("status node odd").expect(exitFindings, "Node odd failing", "correct the kubelet's --provider-id")
+		w.run("doctor").expect(exitFindings, `Node odd: provider ID "openstack:///a_b"`)
+	})
+}

@@ -3,8 +3,6 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -20,18 +18,14 @@ import (
 
 func checkLogin(ctx context.Context, c check, cloud *openstack.Client) bool {
 	identity, err := cloud.Identity(ctx)
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case err == nil:
 		c.ok("project %s (%s), region %s", identity.ProjectName, identity.ProjectID, cmp.Or(identity.Region, "not set"))
 		checkExpiry(c, cloud)
-	case untrusted:
-		c.add(Error, "Set [Global] ca-file to the cloud's CA bundle.", "%v", err)
 	case openstack.KindOf(err) == openstack.Unavailable:
-		c.add(Error, "Check [Global] auth-url, and that this machine can reach it.", "%v", err)
+		c.add(Error, "The plugin logs in from this machine, so that must reach and trust [Global] auth-url.", "%v", err)
 	default:
-		c.add(Error, "Check the credential, its domain, its project and the region in [Global]. "+
-			"An application credential may have expired.", "%v", err)
+		c.add(Error, "Correct that in cloud.conf, or in the clouds.yaml that it names.", "%v", err)
 	}
 	return err == nil
 }

@@ -54,6 +54,8 @@ func checkNodes(ctx context.Context, c check, s *installation.Installation) {
 				"Node %s is left alone: %v", node.Name, err)
 		case errors.Is(err, servercache.ErrAmbiguous), errors.Is(err, servercache.ErrNoServer):
 			c.add(Error, installation.NoServerFix(&node), "Node %s: %v", node.Name, err)
+		case installation.HasBadProviderID(&node):
+			c.add(Error, "Do as the message says.", "Node %s: %v", node.Name, err)
 		default:
 			c.failed("the server of Node "+node.Name, err)
 			return

@@ -2,6 +2,7 @@ package installation
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/moorline/moorline/pkg/ccm/providerid"
 	"github.com/moorline/moorline/pkg/ccm/servercache"
 )
 
@@ -61,6 +63,12 @@ func Holder(lease *coordinationv1.Lease) string {
 // ServerCache returns a new server cache, set up as the controller manager's is.
 func (s *Installation) ServerCache() *servercache.Cache {
 	return servercache.New(s.Cloud(), servercache.Options{PortTag: s.Manager.Config.Networking.PortTag(s.Cluster.Name)})
+}
+
+// HasBadProviderID reports whether looking for the Node's server fails before the cloud is asked.
+func HasBadProviderID(node *v1.Node) bool {
+	_, err := providerid.Parse(node.Spec.ProviderID)
+	return node.Spec.ProviderID != "" && err != nil && !errors.Is(err, providerid.ErrOtherProvider)
 }
 
 // NoServerFix says what to do about a Node that matches no server, or several.

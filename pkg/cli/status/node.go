@@ -29,7 +29,7 @@ func (i inspector) nodes(ctx context.Context) ([]Object, error) {
 	// Once the cloud has failed, asking again for each Node would only add time-outs.
 	var outage error
 	find := func(node *v1.Node) (server servercache.Match, err error) {
-		if err = outage; err == nil {
+		if err = outage; err == nil || installation.HasBadProviderID(node) {
 			server, err = servers.Find(ctx, node, time.Hour)
 		}
 		if kind := openstack.KindOf(err); kind == openstack.Unavailable || kind == openstack.Unauthorized {
@@ -58,6 +58,8 @@ func (i inspector) node(ctx context.Context, find func(*v1.Node) (servercache.Ma
 		o.because(Healthy, "left alone: %v", err)
 	case errors.Is(err, servercache.ErrNoServer), errors.Is(err, servercache.ErrAmbiguous):
 		o.because(Failing, "%v. %s", err, installation.NoServerFix(node))
+	case installation.HasBadProviderID(node):
+		o.because(Failing, "%v", err)
 	case err != nil:
 		o.cannotSee(err)
 	case i.query.Name == "":
@@ -120,8 +122,10 @@ func (i inspector) server(ctx context.Context, id string) (Resource, error) {
 		for _, ip := range port.FixedIPs {
 			addresses = append(addresses, ip.Address)
 		}
-		child := Resource{Kind: "port", Name: strings.Join(addresses,
-			", "), ID: port.ID, State: port.Status, Health: activeOrWaiting(port.Status)}
+		child := Resource{
+			Kind: "port", Name: strings.Join(addresses, ", "), ID: port.ID,
+			State: port.Status, Health: activeOrWaiting(port.Status),
+		}
 		if child.Children, err = i.floatingIPs(ctx, port.ID); err != nil {
 			return Resource{}, err
 		}

@@ -70,11 +70,13 @@ func (i inspector) backing(ctx context.Context, o *Object, known *storage, pv *v
 		o.cannotSee(err)
 		return append(attachments, Resource{Kind: "volume", ID: id, State: "not read", Health: Unknown})
 	case cloud == nil:
-		o.because(Failing, "Cinder has no volume %s in this project", id)
+		o.because(Failing, "Cinder has no volume %s in this project. "+
+			"Unless it was deleted, check the project and region in [Global]", id)
 		return append(attachments, Resource{Kind: "volume", ID: id, State: "missing", Health: Failing})
 	}
 	if capacity := pv.Spec.Capacity.Storage(); capacity.Value() > volume.SizeGiB*gibibyte {
-		o.because(Failing, "PersistentVolume %s says %s, and its volume has %d GiB", pv.Name, capacity, volume.SizeGiB)
+		o.because(Failing, "PersistentVolume %s says %s, and its volume has %d GiB. "+
+			"Correct its spec.capacity, then grow the claim", pv.Name, capacity, volume.SizeGiB)
 	}
 	compareAttachments(o, known, known.attachments[pv.Name], volume)
 	if isReleased(pv) {
@@ -118,7 +120,8 @@ func compareAttachments(o *Object, known *storage, attachments []storagev1.Volum
 	}
 	for _, a := range attachments {
 		if a.Status.Attached && a.DeletionTimestamp == nil && !slices.Contains(attachedTo, a.Spec.NodeName) {
-			o.because(Failing, "Kubernetes has the volume attached to Node %s, and Cinder does not", a.Spec.NodeName)
+			o.because(Failing, "Kubernetes has the volume attached to Node %s, and Cinder does not. "+
+				"Delete the pod, so that it is attached again", a.Spec.NodeName)
 		}
 	}
 }
