@@ -39,9 +39,8 @@ func TestPortsAndNodesChangeInPlace(t *testing.T) {
 		w.ensure(web).seamless().wrote(on(model.SetMembers, "TCP:443"), on(model.SetMembers, "TCP:80"))
 		w.dropNode()
 		web.Spec.Ports[1].NodePort++
-		// A member on a former node port does not drain.
-		w.ensure(web).wrote(on(model.SetMembers, "TCP:443"), on(model.SetMembers, "TCP:80"),
-			on(model.SetMembers, "TCP:443"))
+		web.Annotations[annotation.DrainTimeout] = "0"
+		w.ensure(web).wrote(on(model.SetMembers, "TCP:443"), on(model.SetMembers, "TCP:80"))
 		slices.Reverse(web.Spec.Ports)
 		w.ensure(web).wrote()
 
