@@ -39,7 +39,7 @@ func TestPortsAndNodesChangeInPlace(t *testing.T) {
 		w.ensure(web).seamless().wrote(on(model.SetMembers, "TCP:443"), on(model.SetMembers, "TCP:80"))
 		w.dropNode()
 		web.Spec.Ports[1].NodePort++
-		web.Annotations[annotation.DrainTimeout] = "0"
+		web.Annotations["moorline.io/drain-timeout"] = "0"
 		w.ensure(web).wrote(on(model.SetMembers, "TCP:443"), on(model.SetMembers, "TCP:80"))
 		slices.Reverse(web.Spec.Ports)
 		w.ensure(web).wrote()
