@@ -130,20 +130,26 @@ func checkLeaf(leaf *x509.Certificate, now time.Time) error {
 
 // checkStrength applies OpenSSL's security level 2, under which haproxy loads each certificate of a chain.
 func checkStrength(link *x509.Certificate) error {
-	var weakness string
-	if key, ok := link.PublicKey.(*rsa.PublicKey); ok && key.N.BitLen() < minRSABits {
-		weakness = fmt.Sprintf("has an RSA key of %d bits", key.N.BitLen())
-	}
 	// OpenSSL does not judge the signature of a self-signed certificate.
-	weakHashes := []x509.SignatureAlgorithm{x509.MD5WithRSA, x509.SHA1WithRSA, x509.DSAWithSHA1, x509.ECDSAWithSHA1}
-	if slices.Contains(weakHashes, link.SignatureAlgorithm) && !slices.Equal(link.RawSubject, link.RawIssuer) {
-		weakness = "is signed with " + link.SignatureAlgorithm.String()
+	selfSigned := func() bool {
+		return slices.Equal(link.RawSubject, link.RawIssuer) &&
+			link.CheckSignature(link.SignatureAlgorithm, link.RawTBSCertificate, link.Signature) == nil
 	}
-	if weakness == "" {
+	weakHashes := []x509.SignatureAlgorithm{x509.MD5WithRSA, x509.SHA1WithRSA, x509.DSAWithSHA1, x509.ECDSAWithSHA1}
+	var problem string
+	switch key, isRSA := link.PublicKey.(*rsa.PublicKey); {
+	case isRSA && key.N.BitLen() < minRSABits:
+		problem = fmt.Sprintf("has an RSA key of %d bits, which haproxy refuses", key.N.BitLen())
+	case link.SignatureAlgorithm == x509.UnknownSignatureAlgorithm:
+		// RSA-PSS with SHA-1 is among these.
+		problem = "is signed with an unusual algorithm, which haproxy or clients may refuse"
+	case slices.Contains(weakHashes, link.SignatureAlgorithm) && !selfSigned():
+		problem = fmt.Sprintf("is signed with %s, which haproxy refuses", link.SignatureAlgorithm)
+	default:
 		return nil
 	}
-	return fmt.Errorf("the certificate %.100q in tls.crt %s, which haproxy refuses as too weak; use a chain with "+
-		"SHA-256 and RSA keys of at least %d bits", link.Subject, weakness, minRSABits)
+	return fmt.Errorf("the certificate %.100q in tls.crt %s; if it is a root, leave it out, or else have it issued "+
+		"with SHA-256 and at least %d bits for RSA", link.Subject, problem, minRSABits)
 }
 
 // parseKey goes by the content, as a PEM label is often wrong. It drops the parsers' errors, which describe the key.

@@ -177,6 +177,8 @@ func TestRefusals(t *testing.T) {
 	encrypted := pem.EncodeToMemory(&pem.Block{
 		Type: "EC PRIVATE KEY", Headers: map[string]string{"Proc-Type": "4,ENCRYPTED"}, Bytes: keyDER,
 	})
+	// The identifiers of ECDSA with SHA-256 and with SHA-224 differ in their last byte.
+	withSHA224 := bytes.ReplaceAll(leaf.Raw, []byte{0xce, 0x3d, 4, 3, 2}, []byte{0xce, 0x3d, 4, 3, 1})
 	for _, test := range []struct {
 		secret *v1.Secret
 		want   string
@@ -203,6 +205,8 @@ func TestRefusals(t *testing.T) {
 		{ca.issue("web", ecKey(elliptic.P224())).secret(), "P-224"},
 		{edited(signedWithSHA1), `"CN=web" in tls.crt is signed with ECDSA-SHA1`},
 		{under(root.issue("old", ca.key, signedWithSHA1)), `"CN=old" in tls.crt is signed with ECDSA-SHA1`},
+		{under(root.issue("root", ca.key, signedWithSHA1)), `"CN=root" in tls.crt is signed with ECDSA-SHA1`},
+		{secret(block("CERTIFICATE", withSHA224), key), "signed with an unusual algorithm"},
 		{under(root.issue("old", short)), `"CN=old" in tls.crt has an RSA key of 1024 bits`},
 		{edited(func(c *x509.Certificate) { c.NotAfter = time.Unix(1e9, 0) }), "expired at 2001-09-09T01:46:40Z"},
 		{edited(func(c *x509.Certificate) { c.NotBefore = c.NotBefore.Add(6 * time.Minute) }), "not valid until"},
