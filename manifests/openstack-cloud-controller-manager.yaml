@@ -34,6 +34,13 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # For pods as members, and their readiness gate.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   # The Nodes' heartbeats tell this cluster from a clone of it.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -39,6 +39,13 @@ enabledControllers:
   - route
   - service
 
+tlsSecrets:
+  # Lets a Service take its certificates from Secrets, with the annotation moorline.io/tls-secret.
+  # The controller reads only those that a Service names, but it gets the right to read all.
+  enabled: false
+  # Limits that right to these namespaces, which must exist. Empty means the whole cluster.
+  namespaces: []
+
 instanceGroups:
   # Adds the controller, its rights and the InstanceGroup CRD. Uninstalling keeps the CRD.
   enabled: false

@@ -40,6 +40,7 @@ func TestOnAPIServer(t *testing.T) {
 		{"previous manifests", applyOverPreviousManifests},
 		{"storage classes", changeStorageClasses},
 		{"instance groups", upgradeAndUninstallInstanceGroups},
+		{"rights to Secrets and pods", grantSecretsOnlyWhereAsked},
 		{"examples", applyExamples},
 	} {
 		t.Run(part.name, func(t *testing.T) {
@@ -154,13 +155,8 @@ func upgradeAndUninstallInstanceGroups(t *testing.T, c *controlplane.Cluster) {
 	kubectl(t, c, "annotate", "namespace/moorline-user-data", "meta.helm.sh/release-name-")
 	check(t, c.Apply(t.Context(), "moorline-user-data", groupWithUserData))
 	helm(t, c, upgrade...)
-	for namespace, want := range map[string]bool{"moorline-user-data": true, metav1.NamespaceSystem: false} {
-		_, err := c.Kubectl(t.Context(), "auth", "can-i", "get", "secrets", "--namespace="+namespace,
-			"--as=system:serviceaccount:kube-system:cloud-controller-manager")
-		if (err == nil) != want {
-			t.Errorf("reading Secrets in %s: want allowed=%t, got %v", namespace, want, err)
-		}
-	}
+	awaitRight(t, c, "get secrets", "moorline-user-data", true)
+	awaitRight(t, c, "get secrets", metav1.NamespaceSystem, false)
 
 	uninstall(t, c)
 	if deleted := kubectl(t, c, "get", "crd/instancegroups.moorline.io",

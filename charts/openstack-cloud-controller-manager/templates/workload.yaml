@@ -58,6 +58,9 @@ spec:
             - --controllers={{ join "," $controllers }}
             - --use-service-account-credentials=false
             - --bind-address={{ include "ccm.bindAddress" . }}
+            {{- if .Values.tlsSecrets.enabled }}
+            - --tls-secrets
+            {{- end }}
             {{- if $autoscaler.enabled }}
             - --autoscaler-address=:{{ $autoscaler.port }}
             - --autoscaler-tls-dir=/etc/moorline/autoscaler
