@@ -99,12 +99,12 @@ func (o *options) addCloudNames(text string) error {
 func (o *options) validate() error {
 	var problems []error
 	if o.endpoint == "" {
-		problems = append(problems, errors.New("--endpoint is required"))
+		problems = append(problems, errors.New("--endpoint is required, such as unix://csi/csi.sock"))
 	}
 	if !o.controller && !o.node {
 		problems = append(problems,
 			errors.New("--provide-controller-service and --provide-node-service are both false, "+
-				"which leaves nothing to serve"))
+				"which leaves nothing to serve: set one to true"))
 	}
 	if o.controller && len(o.cloudConfig) == 0 {
 		problems = append(problems,

@@ -37,7 +37,8 @@ func (c *Configuration) GuardWrites(ctx context.Context, kube clientcmd.ClientCo
 		options.Leases, err = coordinationv1.NewForConfig(rest)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("connecting to the Kubernetes API: %w", err)
+		return nil, fmt.Errorf("connecting to the Kubernetes API, by $KUBECONFIG, --kubeconfig "+
+			"or the pod's account: %w", err)
 	}
 	var guard clone.Guard
 	firstCheck := sync.OnceFunc(func() { guard.Start(ctx, options) })

@@ -62,7 +62,7 @@ func removeSocket(path string) error {
 	case err != nil:
 		return err
 	case info.Mode().Type() != fs.ModeSocket:
-		return fmt.Errorf("the endpoint %s exists and is not a socket", path)
+		return fmt.Errorf("the endpoint %s exists and is not a socket: remove it, or name another path", path)
 	}
 	return os.Remove(path)
 }

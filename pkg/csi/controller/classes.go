@@ -58,7 +58,7 @@ func (c *storageClass) table() setting.Table {
 
 func parseStorageClass(ctx context.Context, given map[string]string) (storageClass, error) {
 	class := storageClass{metadata: map[string]string{}, appended: map[string]string{}}
-	err := classKind{protections: []protection{
+	err := classKind{name: "StorageClass", protections: []protection{
 		{encryptionWords(), `set encryption: luks, or name an encrypted "type" and set encrypted: "true"`},
 		{[]string{"replicat"}, `replication comes with the volume type, so name one that has it in "type"`},
 		{[]string{"backup"}, "backups are taken through a VolumeSnapshotClass with type: backup"},
@@ -79,7 +79,7 @@ func mkfsOptions(field *string) setting.Value {
 func description(field *string) setting.Value {
 	return setting.Func(anyText(), func(text string) error {
 		if *field = strings.TrimSpace(text); volume.IsReservedDescription(*field) {
-			return errors.New("is what the driver writes on a restored volume")
+			return errors.New("is what the driver writes on a restored volume, so choose other text")
 		}
 		return checkText(text)
 	})
@@ -104,7 +104,7 @@ func (c *attributesClass) table() setting.Table {
 // parseAttributesClass refuses any unknown key, or Kubernetes would show a change as made that was not.
 func parseAttributesClass(ctx context.Context, given map[string]string) (attributesClass, error) {
 	class := attributesClass{metadata: map[string]string{}}
-	err := classKind{strict: true}.parse(ctx, class.table(), given)
+	err := classKind{name: "VolumeAttributesClass", strict: true}.parse(ctx, class.table(), given)
 	return class, err
 }
 
@@ -137,7 +137,7 @@ func (c *snapshotClass) table() setting.Table {
 
 func parseSnapshotClass(ctx context.Context, given map[string]string) (volume.SnapshotRequest, error) {
 	class := snapshotClass{SnapshotRequest: volume.SnapshotRequest{Metadata: map[string]string{}}}
-	err := classKind{protections: []protection{
+	err := classKind{name: "VolumeSnapshotClass", protections: []protection{
 		{encryptionWords(), "a snapshot or backup is encrypted only if its volume is, so encrypt the volume"},
 		{[]string{"backup", "replicat"}, "for a copy off the volume's storage, set type: backup"},
 		{[]string{"immutab", "lock-mode", "lockmode"}, "Cinder cannot lock a snapshot: use deletionPolicy: Retain"},
@@ -147,7 +147,8 @@ func parseSnapshotClass(ctx context.Context, given map[string]string) (volume.Sn
 		class.Incremental = true
 	}
 	if err == nil && class.Incremental && !class.Backup {
-		err = invalid("the parameters %q and %q need type: backup", incrementalKey, fullEveryKey)
+		err = invalid("correct the VolumeSnapshotClass: the parameters %q and %q need type: backup",
+			incrementalKey, fullEveryKey)
 	}
 	copySidecarMetadata(class.Metadata, given, sidecarPrefix+"volumesnapshot/name",
 		sidecarPrefix+"volumesnapshot/namespace", sidecarPrefix+"volumesnapshotcontent/name")

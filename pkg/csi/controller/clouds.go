@@ -63,7 +63,7 @@ func (s *Server) chosenCloud(secrets map[string]string) (*cloud, error) {
 		return c, nil
 	case given:
 		// The value is left out, in case someone has put a credential there.
-		return nil, invalid("the key %q of the request's secret must name one of the clouds in --cloud-name: %q",
+		return nil, invalid("the key %q of the class's Secret must name one of the clouds in --cloud-name: %q",
 			cloudSecret, namesOf(s.clouds))
 	case len(s.clouds) == 1:
 		return s.clouds[0], nil
@@ -92,7 +92,8 @@ func locate(ctx context.Context, clouds []*cloud, r resource) (*cloud, error) {
 	for _, c := range clouds {
 		go func() { answers <- answer{c, r.read(ctx, c)} }()
 	}
-	err := status.Errorf(codes.NotFound, "none of the clouds %q has %s", namesOf(clouds), r.id)
+	err := status.Errorf(codes.NotFound, "none of the clouds %q has %s: "+
+		"it was deleted, or its cloud is missing from --cloud-name", namesOf(clouds), r.id)
 	for range clouds {
 		if a := <-answers; a.err == nil {
 			return a.cloud, nil
@@ -118,7 +119,7 @@ func (s *Server) release(ctx context.Context, secrets map[string]string, r resou
 		return ignoreNotFound(err)
 	}
 	return status.Errorf(codes.FailedPrecondition,
-		"%s is in cloud %q, but the request's secret chooses another", r.id, other.name)
+		"%s is in cloud %q, but the class's Secret chooses another: correct its key %q", r.id, other.name, cloudSecret)
 }
 
 func ignoreNotFound(err error) error {

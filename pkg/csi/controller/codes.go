@@ -21,7 +21,24 @@ func toStatus(err error) error {
 	if err == nil {
 		return nil
 	}
-	return status.Error(codeOf(err), err.Error())
+	return status.Error(codeOf(err), err.Error()+remedyFor(err))
+}
+
+// remedyFor says what to do about the refusals that any request to the cloud can meet.
+func remedyFor(err error) string {
+	refusal, ok := errors.AsType[*openstack.Error](err)
+	switch {
+	case !ok:
+		return ""
+	case refusal.Kind == openstack.Quota && refusal.Service == openstack.Compute:
+		return ". The server takes no more disks: move the pod to another Node, " +
+			"and set [BlockStorage] node-volume-attach-limit so that the scheduler knows the limit"
+	case refusal.Kind == openstack.Quota:
+		return ". Ask for less, delete what the project does not need, or have the quota raised"
+	case refusal.Kind == openstack.Forbidden && volume.KindOf(err) != volume.Blocked:
+		return ". The cloud's policy denies this to the user in cloud.conf: ask its administrator which role it takes"
+	}
+	return ""
 }
 
 func codeOf(err error) codes.Code {

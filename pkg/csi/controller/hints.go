@@ -47,6 +47,9 @@ func (s *Server) schedulerHints(
 	claim, err := s.options.Claims.PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return hints, nil
+	} else if apierrors.IsForbidden(err) {
+		return hints, status.Errorf(codes.Unavailable, "reading the annotations of claim %s/%s: %v. "+
+			"Let the controller's ServiceAccount get claims, or remove --pvc-annotations", namespace, name, err)
 	} else if err != nil {
 		return hints, status.Errorf(codes.Unavailable, "reading the annotations of claim %s/%s: %v",
 			namespace, name, err)

@@ -45,7 +45,7 @@ func checkEntry(key, text string) error {
 	case strings.TrimSpace(key) == "":
 		return errors.New("has an empty key")
 	case volume.IsReservedKey(key):
-		return errors.New("has a key that Cinder or the driver writes itself")
+		return errors.New("has a key that Cinder or the driver writes itself, so choose another")
 	case err != nil:
 		return fmt.Errorf("has a key that %w", err)
 	}

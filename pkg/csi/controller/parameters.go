@@ -28,6 +28,8 @@ type protection struct {
 
 // classKind says how one kind of class treats a key that its table lacks.
 type classKind struct {
+	// name is the Kubernetes kind.
+	name string
 	// strict refuses every such key.
 	strict      bool
 	protections []protection
@@ -37,7 +39,7 @@ type classKind struct {
 // edited and old ones carry strays, so an unknown key is only logged, unless it may mislead.
 func (k classKind) parse(ctx context.Context, table setting.Table, given map[string]string) error {
 	if len(given) > maxParameters {
-		return invalid("there are more than %d parameters", maxParameters)
+		return k.refusal(fmt.Sprintf("there are more than %d parameters", maxParameters))
 	}
 	unknown, refused := table.Parse(given)
 	var problems []string
@@ -55,9 +57,14 @@ func (k classKind) parse(ctx context.Context, table setting.Table, given map[str
 		}
 	}
 	if len(problems) > 0 {
-		return invalid("%s", strings.Join(problems, "; "))
+		return k.refusal(strings.Join(problems, "; "))
 	}
 	return nil
+}
+
+// refusal names the class, since a claim can have two and its Event names neither.
+func (k classKind) refusal(problems string) error {
+	return invalid("correct the %s: %s", k.name, problems)
 }
 
 // refuse says why an unknown key cannot be ignored, or returns nothing.

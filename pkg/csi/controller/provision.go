@@ -68,7 +68,7 @@ func (s *Server) parseCreate(
 	}
 	known := namesIn(req.GetParameters(), req.GetName())
 	if wanted.Description, err = expand(class.description, known); err != nil {
-		return wanted, class, invalid("the description %v", err)
+		return wanted, class, invalid("correct the StorageClass: its parameter description %v", err)
 	}
 	wanted.Metadata, err = expandMetadata(known, s.options.Metadata, class.appended, class.metadata,
 		attributes.metadata)

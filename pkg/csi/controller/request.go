@@ -37,9 +37,20 @@ func checkID(what, id string) error {
 	case len(id) > maxID:
 		return invalid("the %s is longer than %d bytes", what, maxID)
 	case !plausibleID(id):
-		return invalid("the %s %q is not an OpenStack ID", what, id)
+		return invalid("the %s %q is not an OpenStack ID%s", what, id, whereWritten(what))
 	}
 	return nil
+}
+
+// whereWritten names the field in which people write an ID by hand.
+func whereWritten(what string) string {
+	switch {
+	case strings.HasSuffix(what, "volume ID"):
+		return ": correct the PersistentVolume's spec.csi.volumeHandle"
+	case strings.HasSuffix(what, "snapshot ID"):
+		return ": correct the VolumeSnapshotContent's spec.source.snapshotHandle"
+	}
+	return ""
 }
 
 func plausibleID(id string) bool {
@@ -67,7 +78,7 @@ func checkText(text string) error {
 	case utf8.RuneCountInString(text) > volume.MaxText:
 		return fmt.Errorf("is longer than %d characters", volume.MaxText)
 	case !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return r == 0 || r > 0xffff }):
-		return errors.New("has a character that Cinder cannot store")
+		return errors.New("has a character that Cinder cannot store, such as an emoji")
 	}
 	return nil
 }
@@ -80,11 +91,13 @@ func sizeRange(capacity *csi.CapacityRange) (least, most int64, err error) {
 	}
 	least, most = max(required-1, 0)/gib+1, limit/gib
 	if least > maxGiB {
-		return 0, 0, status.Errorf(codes.OutOfRange, "%d GiB is more than Cinder's largest size, %d GiB", least, maxGiB)
+		return 0, 0, status.Errorf(codes.OutOfRange,
+			"%d GiB is more than Cinder's largest size, %d GiB: lower the claim's requests.storage", least, maxGiB)
 	}
 	if limit > 0 && least > most {
 		return 0, 0, status.Errorf(codes.OutOfRange,
-			"Cinder's sizes are whole GiB, and %d GiB is over the limit of %d bytes", least, limit)
+			"Cinder's sizes are whole GiB, and %d GiB is over the limit of %d bytes: "+
+				"raise or remove the claim's limits.storage", least, limit)
 	}
 	return least, most, nil
 }

@@ -42,7 +42,8 @@ func (s *Server) place(chosen *cloud, requested []*csi.Topology) (placement, err
 		return placement{chosen, inside}, nil
 	case len(unknown) == 0:
 		return placement{}, status.Errorf(codes.ResourceExhausted,
-			"the class's Secret or the claim's source is in cloud %q, but the claim allows only Nodes of cloud %q",
+			"the class's Secret or the claim's source is in cloud %q, but the claim allows only Nodes of cloud %q: "+
+				"run the pod on a Node of the first, or use another class or source",
 			chosen.name, s.cloudsOf(requested[0])[0].name)
 	case len(s.clouds) > 1:
 		// These may span clouds, and only the preferred Node is likely to be in this one.

@@ -105,7 +105,7 @@ func TestReadWriteManyNeedsAMultiattachType(t *testing.T) {
 		f.expectWrites(0)
 	})
 	run(t, fakecloud.Options{Cinder: fakecloud.CinderOptions{HiddenExtraSpecs: true}}, func(f *fixture) {
-		fails(f, f.CreateVolume, csicall.Create("a", shared), codes.InvalidArgument, "operator")
+		fails(f, f.CreateVolume, csicall.Create("a", shared), codes.InvalidArgument, "administrator")
 		f.expectCounts(0, 0, 0)
 		f.create("a", shared, csicall.Class("type", "multiattach"))
 	})

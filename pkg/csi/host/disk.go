@@ -194,7 +194,8 @@ func (h *Host) device(disk Disk) (string, error) {
 		return "", err
 	}
 	if number != disk.Number {
-		return "", fmt.Errorf("%s is device %s, but the kernel's %s is %s", path, number, disk.Name, disk.Number)
+		return "", fmt.Errorf("%s is device %s, but the kernel's %s is %s: "+
+			"check that the node plugin mounts the host's /dev", path, number, disk.Name, disk.Number)
 	}
 	return path, nil
 }

@@ -126,8 +126,11 @@ func (h *Host) checkExt(ctx context.Context, disk Disk, flags string) error {
 	}
 	switch {
 	case err == nil:
-	case code < 0 || code&fsckUncorrected != 0:
-		return fmt.Errorf("the filesystem needs a check by hand: %w", err)
+	case code < 0:
+		return fmt.Errorf("the filesystem check did not run to its end, so it is not known to be sound: %w", err)
+	case code&fsckUncorrected != 0:
+		return fmt.Errorf("the filesystem needs a check by hand: snapshot the volume, then run `e2fsck /dev/%s` "+
+			"on the node. %w", disk.Name, err)
 	case code&^fsckRepaired == 0:
 		klog.FromContext(ctx).Info("Repaired a filesystem", "disk", disk.Name)
 	default:

@@ -69,7 +69,7 @@ func (h *Host) BindDisk(disk Disk, path string, readOnly bool) error {
 	}
 	loop, err := h.attachLoop(disk, path, readOnly)
 	if err != nil {
-		return fmt.Errorf("attach a loop device to %s: %w", disk, err)
+		return fmt.Errorf("attach a loop device to %s, which takes Linux 5.8 and the loop module: %w", disk, err)
 	}
 	if readOnly {
 		device = loop
@@ -84,7 +84,7 @@ func makeTarget(path string, folder bool) error {
 	case err == nil && (folder && info.IsDir() || !folder && info.Mode().IsRegular()):
 		return nil
 	case err == nil:
-		return fmt.Errorf("%s is in the way: it has the mode %s", path, info.Mode())
+		return fmt.Errorf("%s is in the way: it has the mode %s. Remove it on the node", path, info.Mode())
 	case folder:
 		return os.MkdirAll(path, 0o750)
 	}
@@ -124,7 +124,7 @@ func (h *Host) cleanUp(path string) error {
 	case !info.Mode().IsRegular():
 		return os.Remove(path) // umount would follow a symbolic link.
 	case info.Size() > 0:
-		err = fmt.Errorf("%s is a file with content, not a mount point", path)
+		err = fmt.Errorf("%s is a file with content, not a mount point. Move it away on the node", path)
 	default:
 		err = h.detachLoops(path)
 	}

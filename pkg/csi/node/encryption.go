@@ -37,13 +37,16 @@ type passphrases struct{ current, previous host.Passphrase }
 func parsePassphrases(secret map[string]string) (passphrases, error) {
 	// A Secret made from a file ends in a line break, which nobody types at cryptsetup's prompt.
 	read := func(key string) host.Passphrase { return host.Passphrase(strings.TrimRight(secret[key], "\r\n")) }
+	const tooLong = "the key %q of the node-stage Secret may have at most %d bytes"
 	keys := passphrases{read(contract.Passphrase), read(contract.PreviousPassphrase)}
 	switch {
 	case keys.current == "":
 		return keys, invalid("the volume is encrypted, but kubelet sent no %q. Put that key in the Secret that the "+
 			"StorageClass names in csi.storage.k8s.io/node-stage-secret-name", contract.Passphrase)
-	case max(len(keys.current), len(keys.previous)) > maxPassphrase:
-		return keys, invalid("a passphrase may have at most %d bytes", maxPassphrase)
+	case len(keys.current) > maxPassphrase:
+		return keys, invalid(tooLong, contract.Passphrase, maxPassphrase)
+	case len(keys.previous) > maxPassphrase:
+		return keys, invalid(tooLong, contract.PreviousPassphrase, maxPassphrase)
 	case keys.previous == keys.current:
 		keys.previous = ""
 	}
@@ -153,9 +156,7 @@ func (s *Server) unlock(ctx context.Context, st staging, disk host.Disk) error {
 		}
 	}
 	if errors.Is(err, host.ErrWrongPassphrase) {
-		return status.Errorf(codes.PermissionDenied, "neither %q nor %q in the node-stage Secret opens %s. "+
-			"A copy needs the passphrase that its source had when it was made",
-			contract.Passphrase, contract.PreviousPassphrase, disk)
+		return wrongPassphrase(st, disk)
 	}
 	for rotate && err == nil {
 		if err = s.machine.RemovePassphrase(ctx, disk, previous); err == nil {
@@ -166,6 +167,19 @@ func (s *Server) unlock(ctx context.Context, st staging, disk host.Disk) error {
 		return nil // No key slot is left for the previous one.
 	}
 	return err
+}
+
+func wrongPassphrase(st staging, disk host.Disk) error {
+	text := fmt.Sprintf("neither %q nor %q in the node-stage Secret opens %s",
+		contract.Passphrase, contract.PreviousPassphrase, disk)
+	if st.keys.previous == "" {
+		text = fmt.Sprintf("nothing in the node-stage Secret opens %s. If %q was changed, put the old one in %q",
+			disk, contract.Passphrase, contract.PreviousPassphrase)
+	}
+	if st.isCopy() {
+		text += ". A copy needs the passphrase that its source had when it was made"
+	}
+	return status.Error(codes.PermissionDenied, text)
 }
 
 func (s *Server) mappingOn(volumeID string, disk host.Disk) (host.Mapping, bool) {
@@ -183,7 +197,8 @@ func (s *Server) mappingOn(volumeID string, disk host.Disk) (host.Mapping, bool)
 func (s *Server) decrypted(volumeID string, disk host.Disk) (host.Disk, error) {
 	mapping, open := s.mappingOn(volumeID, disk)
 	if !open {
-		return host.Disk{}, refuse("it is encrypted, and has not been staged on %s", disk)
+		return host.Disk{}, refuse("it is encrypted, and has not been staged on %s. "+
+			"Stop every pod that uses it on this node, so that it is unlocked anew", disk)
 	}
 	return s.reread(host.Disk{Number: mapping.Number, Name: mapping.Device, Serials: disk.Serials})
 }
@@ -192,7 +207,7 @@ func (s *Server) decrypted(volumeID string, disk host.Disk) (host.Disk, error) {
 func (s *Server) growMapping(ctx context.Context, volumeID string, decrypted host.Disk) (host.Disk, error) {
 	mapping, open := s.mappingOn(volumeID, decrypted.Physical())
 	if !open {
-		return decrypted, refuse("%s was opened for another volume", decrypted)
+		return decrypted, refuse("%s was opened for another volume. Stop the pods that use it on this node", decrypted)
 	}
 	if err := s.machine.GrowMapping(ctx, mapping); err != nil {
 		return decrypted, err
@@ -212,8 +227,11 @@ func (s *Server) closeMappings(ctx context.Context, volumeID string) error {
 
 // checkEncryption fails unless a mount is encrypted exactly if the request says so.
 func checkEncryption(u volumeUse, mount host.Mount, disk host.Disk, code codes.Code) error {
-	if encrypted := disk.Backing != nil; encrypted != u.encrypted {
-		return status.Errorf(code, "it is mounted at %s in another way (encrypted: %t)", mount.Path, encrypted)
+	switch encrypted := disk.Backing != nil; {
+	case encrypted && !u.encrypted:
+		return mountedOtherwise(code, mount, "with encryption, which this PersistentVolume does not ask for")
+	case !encrypted && u.encrypted:
+		return mountedOtherwise(code, mount, "without the encryption that this PersistentVolume asks for")
 	}
 	return nil
 }

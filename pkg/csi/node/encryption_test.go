@@ -111,8 +111,8 @@ func TestAPlainMountNeverServesAnEncryptedClaim(t *testing.T) {
 	inGuest(t, func(t *testing.T, g *guest) {
 		g.Attach(volumeA, gib)
 		must(t, g.stage(claim{id: volumeA}))
-		wantError(t, g.stage(encrypted("right", "")), codes.AlreadyExists, "encrypted: false")
-		wantError(t, g.publish(encrypted("right", ""), "pod"), codes.FailedPrecondition, "encrypted: false")
+		wantError(t, g.stage(encrypted("right", "")), codes.AlreadyExists, "without the encryption")
+		wantError(t, g.publish(encrypted("right", ""), "pod"), codes.FailedPrecondition, "without the encryption")
 	})
 }
 

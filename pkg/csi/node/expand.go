@@ -83,7 +83,7 @@ func (s *Server) awaitSize(ctx context.Context, volumeID, path string, required 
 // growMounted works through a writable mount, since the pod's own may be read-only.
 func (s *Server) growMounted(ctx context.Context, disk host.Disk, fsType string) error {
 	if !host.Manages(fsType) {
-		return refuse("a filesystem of type %s must be grown by hand", fsType)
+		return refuse("a filesystem of type %s must be grown by hand, with its own tools on the node", fsType)
 	}
 	mounts, err := s.machine.MountsOf(disk)
 	if err != nil {
@@ -91,7 +91,7 @@ func (s *Server) growMounted(ctx context.Context, disk host.Disk, fsType string)
 	}
 	at := slices.IndexFunc(mounts, func(m host.Mount) bool { return m.Filesystem != "" && !m.ReadOnly })
 	if at < 0 {
-		return refuse("it is mounted read-only, so its filesystem cannot grow")
+		return refuse("it is mounted read-only, so its filesystem cannot grow until a pod uses it writable")
 	}
 	return s.growFilesystem(ctx, disk, fsType, mounts[at].Path)
 }
@@ -103,7 +103,8 @@ func (s *Server) growFilesystem(ctx context.Context, disk host.Disk, fsType, mou
 		return err
 	}
 	if mountPath != "" && !s.machine.GrowsMounted(fsType) {
-		return refuse("growing a mounted %s needs CAP_SYS_RESOURCE, which the node plugin lacks", fsType)
+		return refuse("growing a mounted %s needs CAP_SYS_RESOURCE, which the node plugin lacks: "+
+			"make its container privileged", fsType)
 	}
 	if err := s.confirm(disk); err != nil {
 		return err
@@ -116,7 +117,8 @@ func (s *Server) growFilesystem(ctx context.Context, disk host.Disk, fsType, mou
 		return err
 	}
 	if after+sizeTolerance < disk.Bytes {
-		return fmt.Errorf("after growing, the filesystem covers only %d of the %d bytes of %s", after, disk.Bytes, disk)
+		return fmt.Errorf("after growing, the filesystem covers only %d of the %d bytes of %s; %s",
+			after, disk.Bytes, disk, seeKernelLog)
 	}
 	klog.FromContext(ctx).V(2).Info("Grew a filesystem", "disk", disk.Name, "from", before, "to", after)
 	return nil

@@ -29,6 +29,8 @@ const (
 	trustAfter = 5 * time.Second
 )
 
+const seeKernelLog = "see the node's kernel log"
+
 // find waits for the volume's disk and holds it open. The caller closes it.
 func (s *Server) find(ctx context.Context, u volumeUse) (host.Disk, io.Closer, error) {
 	var addresses []metadata.Device
@@ -49,7 +51,7 @@ func (s *Server) find(ctx context.Context, u volumeUse) (host.Disk, io.Closer, e
 		if err != nil {
 			return host.Disk{}, nil, err
 		}
-		notYet := status.Error(codes.NotFound, "no disk on this node has the volume's serial; it has "+list(disks))
+		notYet := missing(u.volumeID, disks)
 		if found {
 			// The kernel lists a disk a moment before it has a size and a file in /dev.
 			var held io.Closer
@@ -64,6 +66,17 @@ func (s *Server) find(ctx context.Context, u volumeUse) (host.Disk, io.Closer, e
 			return host.Disk{}, nil, notYet
 		}
 	}
+}
+
+// missing is the error for a volume that is none of the disks.
+func missing(volumeID string, disks []host.Disk) error {
+	remedy := "Check with `openstack volume show " + volumeID + "` that it is attached to this server"
+	// One disk with no serial is usually the root disk.
+	if len(disks) > 1 && !slices.ContainsFunc(disks, host.Disk.NamesAVolume) {
+		remedy += ". If it is, this hypervisor may give no serials: see [BlockStorage] trust-device-path"
+	}
+	return status.Errorf(codes.NotFound, "no disk on this node has the volume's serial; it has %s. %s",
+		list(disks), remedy)
 }
 
 // currentDisks lists the disks that are attached, and has the stale ones removed: each hides the
@@ -97,7 +110,7 @@ func (s *Server) inBackground(ctx context.Context, job string, work func() error
 // hold opens the disk, and returns it as it is while open.
 func (s *Server) hold(disk host.Disk) (host.Disk, io.Closer, error) {
 	if disk.State == host.Offline {
-		return disk, nil, status.Errorf(codes.Unavailable, "the kernel has taken %s offline", disk)
+		return disk, nil, status.Errorf(codes.Unavailable, "the kernel has taken %s offline; %s", disk, seeKernelLog)
 	}
 	held, err := s.machine.Hold(disk)
 	if err != nil {
@@ -125,7 +138,7 @@ func (s *Server) withCurrentSize(disk host.Disk) (host.Disk, error) {
 	case rescanErr != nil:
 		return now, status.Errorf(codes.Unavailable, "%s has no size, and the rescan failed: %v", disk, rescanErr)
 	}
-	return now, status.Errorf(codes.Unavailable, "%s has no size", disk)
+	return now, status.Errorf(codes.Unavailable, "%s has no size; if that lasts, %s", disk, seeKernelLog)
 }
 
 // confirm fails unless the device still says that it is the same disk.
@@ -140,9 +153,10 @@ func (s *Server) reread(disk host.Disk) (host.Disk, error) {
 	case err != nil:
 		return disk, err
 	case found && (now.State == host.Unresponsive || now.State == host.Offline):
-		return disk, status.Errorf(codes.Unavailable, "%s does not answer; see the node's kernel log", disk)
+		return disk, status.Errorf(codes.Unavailable, "%s does not answer; %s", disk, seeKernelLog)
 	case !found || now.State.Stale() || now.Name != disk.Name || !slices.Equal(now.Serials, disk.Serials):
-		return disk, status.Errorf(codes.Aborted, "%s was detached during the operation", disk)
+		return disk, status.Errorf(codes.Aborted, "%s was detached during the operation; "+
+			"if that happens again, see what else detaches this server's volumes", disk)
 	}
 	return now, nil
 }
@@ -170,7 +184,8 @@ func bySerial(volumeID string, disks []host.Disk) (host.Disk, bool, error) {
 	case len(running) == 1:
 		return running[0], true, nil
 	}
-	return host.Disk{}, false, refuse("several disks have the volume's serial: %s", list(running))
+	return host.Disk{}, false, refuse("several disks have the volume's serial: %s. "+
+		"Detach the one that is not this volume, or drain and restart the node", list(running))
 }
 
 // trusts reports whether the operator allows this disk to pass for a volume without proof.
@@ -203,9 +218,14 @@ func (s *Server) byDevicePath(u volumeUse, addresses []metadata.Device, disks []
 		return host.Disk{}, false, nil
 	}
 	if disks[at].NamesAVolume() {
-		return host.Disk{}, false, refuse("the cloud names %s, which is another volume", disks[at])
+		return host.Disk{}, false, wrongDevicePath(disks[at], "is another volume")
 	}
 	return disks[at], true, nil
+}
+
+func wrongDevicePath(disk host.Disk, why string) error {
+	return refuse("no disk has the volume's serial, and [BlockStorage] trust-device-path leads to %s, which %s. "+
+		"Move the pod to another Node, so that the volume is attached anew", disk, why)
 }
 
 // checkUnused keeps a disk that has no proof of identity from being the node's root disk,
@@ -216,7 +236,7 @@ func (s *Server) checkUnused(volumeID string, disk host.Disk) error {
 	}
 	used, err := s.machine.InUse(disk)
 	if used {
-		return refuse("the cloud names %s, which this node already uses", disk)
+		return wrongDevicePath(disk, "this node already uses")
 	}
 	return err
 }

@@ -37,7 +37,12 @@ func (s *Server) format(
 	}
 	klog.FromContext(ctx).V(1).Info("Formatting a blank volume",
 		"volume", st.volumeID, "disk", disk.Name, "type", format.Type)
-	return format.Type, s.machine.Format(ctx, disk, format)
+	err = s.machine.Format(ctx, disk, format)
+	if err != nil && len(format.Options) > 0 {
+		err = fmt.Errorf("%w. If the class's mkfs-options %q are the cause, correct them and create the claim again",
+			err, strings.Join(format.Options, " "))
+	}
+	return format.Type, err
 }
 
 // beginFormat makes the last checks before a disk is overwritten, and records that it will be.
@@ -47,7 +52,8 @@ func (s *Server) beginFormat(st staging, disk host.Disk, content host.Content, c
 		return err
 	}
 	if used {
-		return refuse("%s shows no filesystem but is in use on this node, so it is not formatted", disk)
+		return refuse("%s shows no filesystem but is in use on this node, so it is not formatted. "+
+			"See with lsblk what holds it, such as multipathd, LVM or swap", disk)
 	}
 	// An interrupted mkfs leaves what looks like a damaged filesystem. The record tells them apart.
 	record := "volume=" + st.volumeID + ",attachment=" + st.publishContext[contract.AttachmentID]
@@ -71,7 +77,7 @@ func (s *Server) checkBlank(ctx context.Context, u volumeUse, disk host.Disk) er
 	damaged, err := s.machine.HasTraceOf(disk, filesystemUUID(u.volumeID))
 	switch {
 	case err != nil:
-		return fmt.Errorf("read %s: %w", disk, err)
+		return unreadable(disk, err)
 	case damaged && u.encrypted:
 		return refuse("%s has a damaged LUKS header, so it is not formatted. Restore a snapshot or a backup", disk)
 	case damaged:
@@ -90,7 +96,7 @@ func (s *Server) checkBlank(ctx context.Context, u volumeUse, disk host.Disk) er
 	for _, pattern := range patterns {
 		blank, err := s.machine.ReadsAs(disk, pattern)
 		if err != nil {
-			return fmt.Errorf("read %s: %w", disk, err)
+			return unreadable(disk, err)
 		}
 		if blank {
 			return nil
@@ -101,11 +107,19 @@ func (s *Server) checkBlank(ctx context.Context, u volumeUse, disk host.Disk) er
 		disk)
 }
 
+func unreadable(disk host.Disk, err error) error {
+	return fmt.Errorf("read %s: %w. It is not formatted; %s", disk, err, seeKernelLog)
+}
+
 // checkMayFormat fails for a volume that is expected to hold data already.
 func checkMayFormat(u volumeUse, disk host.Disk) error {
 	switch {
-	case u.readOnly() || disk.ReadOnly:
-		return refuse("%s has no filesystem, and a read-only volume is never formatted", disk)
+	case disk.ReadOnly:
+		return refuse("%s has no filesystem, and a read-only volume is never formatted. "+
+			"The cloud attached it read-only: stop the pod, and run `openstack volume set --read-write`", disk)
+	case u.readOnly():
+		return refuse("%s has no filesystem, and a read-only volume is never formatted. "+
+			"Use it once with ReadWriteOnce and without the mount option ro", disk)
 	case u.isCopy() && !contract.IsSet(u.volumeContext, contract.FormatBlankCopy):
 		return refuse("it was made from a snapshot, a backup or another volume, but %s shows no filesystem, "+
 			`so it is not formatted. If its source was blank, set the StorageClass parameter %s: "true" `+
@@ -125,12 +139,12 @@ func planFormat(u volumeUse, disk host.Disk, content host.Content) (host.Format,
 		return format, refuse("%s has no filesystem, and %s is not safe on several nodes at once. "+
 			"Use volumeMode Block or a single-node access mode", disk, format.Type)
 	case !host.Manages(format.Type):
-		return format, refuse("%s has no filesystem, and only ext2, ext3, ext4, xfs and btrfs can be made, not %s",
-			disk, format.Type)
+		return format, refuse("%s has no filesystem, and only ext2, ext3, ext4, xfs and btrfs can be made, not %s. "+
+			"Make it yourself on the node, or change the class's csi.storage.k8s.io/fstype", disk, format.Type)
 	}
 	var err error
 	if format.Options, err = host.ParseMkfsOptions(u.volumeContext[contract.MkfsOptions]); err != nil {
-		return format, invalid("%v", err)
+		return format, invalid("the PersistentVolume's attribute %s: %v", contract.MkfsOptions, err)
 	}
 	return format, nil
 }

@@ -57,7 +57,8 @@ func (s *Server) diagnose(volumeID string, paths ...string) (*problem, error) {
 	}) {
 		return nil, nil
 	}
-	return inaccessible(diskMissing, "No working disk on this node has the volume's serial."), nil
+	return inaccessible(diskMissing, "No working disk on this node has the volume's serial. "+
+		"Check its attachment with `openstack volume show`."), nil
 }
 
 func (s *Server) diagnoseMount(volumeID string, mount host.Mount) (*problem, error) {

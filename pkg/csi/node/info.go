@@ -33,7 +33,8 @@ func (s *Server) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*c
 	}
 	limit, err := s.attachLimit()
 	if err != nil {
-		return nil, status.Errorf(codes.Internal, "work out the attach limit: %v", err)
+		return nil, status.Errorf(codes.Internal, "work out the attach limit: %v. "+
+			"To skip this, set [BlockStorage] node-volume-attach-limit without detect-attach-limit", err)
 	}
 	response := &csi.NodeGetInfoResponse{NodeId: instance.UUID, MaxVolumesPerNode: int64(limit)}
 	if s.options.Topology {

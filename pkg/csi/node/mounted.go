@@ -32,7 +32,11 @@ func (s *Server) diskBehind(volumeID string, mount host.Mount) (host.Disk, *disk
 		err = s.machine.RemoveStale(disk.Physical())
 	}
 	fault := func(reason string, dead bool, format string, args ...any) (host.Disk, *diskFault, error) {
-		return disk, &diskFault{reason, mount.Path + " " + fmt.Sprintf(format, args...), dead}, nil
+		remedy := "delete the pods that use it, so that it is attached and mounted anew"
+		if reason == diskOffline || reason == diskUnresponsive {
+			remedy = seeKernelLog
+		}
+		return disk, &diskFault{reason, mount.Path + " " + fmt.Sprintf(format, args...) + "; " + remedy, dead}, nil
 	}
 	switch {
 	case err != nil:
@@ -69,6 +73,15 @@ func (s *Server) mounted(volumeID, path string, code codes.Code) (host.Mount, ho
 		err = status.Error(code, fault.message)
 	}
 	return mount, disk, err
+}
+
+// readOnlyNotWritable may also be the kernel's doing.
+const readOnlyNotWritable = "read-only, not writable (as also happens after an I/O error)"
+
+// mountedOtherwise is the error for a mount that differs from the request as described by how.
+func mountedOtherwise(code codes.Code, mount host.Mount, how string) error {
+	return status.Errorf(code, "it is already mounted at %s %s. "+
+		"Stop every pod that uses it on this node, so that it is mounted anew", mount.Path, how)
 }
 
 // stillMounted reports whether an earlier call has mounted something at path. It unmounts a

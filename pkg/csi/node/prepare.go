@@ -23,12 +23,13 @@ func (s *Server) prepare(ctx context.Context, st staging, disk host.Disk, checkB
 		return "", refuse("%s has a LUKS signature, so it is neither formatted nor mounted. "+
 			`To open it, use a StorageClass with encryption: luks`, disk)
 	case content.Other != "":
-		return "", refuse("%s has %s, so it is neither formatted nor mounted", disk, content.Other)
+		return "", refuse("%s has %s, so it is neither formatted nor mounted. "+
+			"To give a pod the disk as it is, use volumeMode Block", disk, content.Other)
 	case content.Filesystem == "" || content.Unfinished:
 		return s.format(ctx, st, disk, content, checkBlank)
 	case !mountableAs(content.Filesystem, u.fsType):
-		return "", refuse("%s has a filesystem of type %s, but the PersistentVolume asks for %s",
-			disk, content.Filesystem, u.fsType)
+		return "", refuse("%s has a filesystem of type %s, but the PersistentVolume asks for %s. Name %[2]s in its "+
+			"fsType or, for a copy, in the class's csi.storage.k8s.io/fstype", disk, content.Filesystem, u.fsType)
 	}
 	fsType := content.Filesystem
 	if u.fsType == "ext4" {

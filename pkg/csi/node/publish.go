@@ -7,7 +7,6 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/moorline/moorline/pkg/csi/host"
 )
@@ -86,11 +85,12 @@ func (s *Server) alreadyPublished(p publication) (bool, error) {
 	}
 	_, publishedWritable := s.writable.Load(p.target)
 	switch {
-	case p.block != (mount.Filesystem == ""),
-		p.forReading && publishedWritable,
-		!p.forReading && mount.ReadOnly && !disk.ReadOnly:
-		return false, status.Errorf(codes.AlreadyExists, "it is already published at %s in another way (read-only: %t)",
-			p.target, mount.ReadOnly)
+	case p.block != (mount.Filesystem == ""):
+		return false, mountedOtherwise(codes.AlreadyExists, mount, "in the other volumeMode")
+	case p.forReading && publishedWritable:
+		return false, mountedOtherwise(codes.AlreadyExists, mount, "writable, not read-only")
+	case !p.forReading && mount.ReadOnly && !disk.ReadOnly:
+		return false, mountedOtherwise(codes.AlreadyExists, mount, readOnlyNotWritable)
 	case p.forReading && !mount.ReadOnly:
 		// Older drivers left read-only targets writable on the node. Only a new mount changes that there.
 		return false, s.machine.Release(p.target)
@@ -144,7 +144,8 @@ func (s *Server) checkSoleUser(p publication, disk host.Disk) error {
 	mounts, err := s.machine.MountsOf(disk)
 	for _, mount := range mounts {
 		if !isStagingMount(mount, p.staging) {
-			return refuse("it allows a single writer, and is already published at %s", mount.Path)
+			return refuse("ReadWriteOncePod allows a single writer, and it is already published at %s. "+
+				"Stop the pod whose UID is in that path", mount.Path)
 		}
 	}
 	return err

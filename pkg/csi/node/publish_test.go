@@ -24,9 +24,9 @@ func TestPublishingInAnotherWay(t *testing.T) {
 		g.Attach(volumeA, gib)
 		g.start(writer)
 		must(t, g.publish(reader, "reader"))
-		wantError(t, g.publish(reader, "pod"), codes.AlreadyExists, "another way")
-		wantError(t, g.publish(writer, "reader"), codes.AlreadyExists, "another way")
-		wantError(t, g.publish(claim{id: volumeA, block: true}, "pod"), codes.AlreadyExists, "another way")
+		wantError(t, g.publish(reader, "pod"), codes.AlreadyExists, "writable, not read-only")
+		wantError(t, g.publish(writer, "reader"), codes.AlreadyExists, "read-only, not writable")
+		wantError(t, g.publish(claim{id: volumeA, block: true}, "pod"), codes.AlreadyExists, "the other volumeMode")
 		must(t, g.Write(g.target(writer, "pod"), "still writable"))
 	})
 }

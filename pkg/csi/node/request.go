@@ -68,17 +68,19 @@ func parseUse(request useRequest) (volumeUse, error) {
 	case contract.LUKS:
 		u.encrypted = true
 	default:
-		return volumeUse{}, invalid("%s is %.40q, but this node knows only %q",
-			contract.Encryption, encryption, contract.LUKS)
+		return volumeUse{}, invalid("the PersistentVolume's attribute %s is %.40q, but this node knows only %q: "+
+			"correct it, or upgrade the node plugin", contract.Encryption, encryption, contract.LUKS)
 	}
 	if !fsTypeForm.MatchString(u.fsType) {
-		return volumeUse{}, invalid("%.40q is not a filesystem type such as ext4, xfs or btrfs", u.fsType)
+		return volumeUse{}, invalid("the PersistentVolume's fsType %.40q is not a filesystem type such as "+
+			"ext4, xfs or btrfs", u.fsType)
 	}
 	for _, entry := range capability.GetMount().GetMountFlags() {
 		for flag := range strings.SplitSeq(entry, ",") {
 			flag = strings.TrimSpace(flag)
 			if slices.Contains([]string{"bind", "rbind", "move", "remount"}, flag) {
-				return volumeUse{}, invalid("the mount option %q does not apply to a volume", flag)
+				return volumeUse{}, invalid("the mount option %q does not apply to a volume: "+
+					"remove it from the PersistentVolume's mountOptions", flag)
 			}
 			if flag != "" {
 				u.flags = append(u.flags, flag)
@@ -111,7 +113,7 @@ func checkVolumeID(id string) error {
 		return invalid("the volume ID is required")
 	}
 	if !volumeIDForm.MatchString(id) {
-		return invalid("%.140q is not a Cinder volume ID", id)
+		return invalid("%.140q is not a Cinder volume ID: correct the PersistentVolume's spec.csi.volumeHandle", id)
 	}
 	return nil
 }

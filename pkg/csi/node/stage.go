@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"k8s.io/klog/v2"
 
 	"github.com/moorline/moorline/pkg/csi/contract"
@@ -104,7 +104,10 @@ func (s *Server) mountStaging(ctx context.Context, st staging, disk host.Disk, f
 		return err
 	}
 	if err := s.machine.MountDisk(disk, st.path, fsType, mountOptions(st.volumeUse, disk, fsType)); err != nil {
-		return err
+		if len(st.flags) > 0 {
+			return fmt.Errorf("%w. Check the PersistentVolume's mountOptions, and %s", err, seeKernelLog)
+		}
+		return fmt.Errorf("%w. For the cause, %s", err, seeKernelLog)
 	}
 	// The mount is checked too, since btrfs picks its device by a UUID that a copy shares with its
 	// source. After a failure kubelet does not unstage, so nothing may be left.
@@ -146,9 +149,13 @@ func (s *Server) finishStaging(ctx context.Context, st staging, mismatch codes.C
 	}
 	// A writable mount passes for a read-only request, since cloud-provider-openstack stages
 	// every volume writable. Publishing makes it read-only.
-	if u.block || !mountableAs(mount.Filesystem, u.fsType) || mount.ReadOnly && !u.readOnly() && !disk.ReadOnly {
-		return status.Errorf(codes.AlreadyExists, "it is already staged at %s in another way (%s, read-only: %t)",
-			path, mount.Filesystem, mount.ReadOnly)
+	switch {
+	case u.block:
+		return mountedOtherwise(codes.AlreadyExists, mount, "as a filesystem, not as a raw disk")
+	case !mountableAs(mount.Filesystem, u.fsType):
+		return mountedOtherwise(codes.AlreadyExists, mount, "as "+mount.Filesystem+", not as "+u.fsType)
+	case mount.ReadOnly && !u.readOnly() && !disk.ReadOnly:
+		return mountedOtherwise(codes.AlreadyExists, mount, readOnlyNotWritable)
 	}
 	if !growsAtStage(u, disk, mount.Filesystem) || !s.machine.GrowsMounted(mount.Filesystem) {
 		return nil

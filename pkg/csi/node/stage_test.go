@@ -240,7 +240,7 @@ func TestStagingInAnotherWay(t *testing.T) {
 	inGuest(t, func(t *testing.T, g *guest) {
 		g.Attach(volumeA, gib)
 		must(t, g.stage(claim{id: volumeA}))
-		wantError(t, g.stage(claim{id: volumeA, fsType: "xfs"}), codes.AlreadyExists, "another way")
-		wantError(t, g.stage(claim{id: volumeA, block: true}), codes.AlreadyExists, "another way")
+		wantError(t, g.stage(claim{id: volumeA, fsType: "xfs"}), codes.AlreadyExists, "as ext4, not as xfs")
+		wantError(t, g.stage(claim{id: volumeA, block: true}), codes.AlreadyExists, "not as a raw disk")
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"k8s.io/klog/v2"
 
@@ -90,7 +89,8 @@ func (a *attaching) send(ctx context.Context, v cinder.Volume) error {
 		}
 		if !held {
 			a.withdraw(ctx, v.ID)
-			return fail(Blocked, "%w", err)
+			return fail(Blocked, "Nova refuses to attach volume %s, of zone %q, to server %s: %w",
+				v.ID, v.Zone, a.ServerID, err)
 		}
 	} else if err != nil {
 		if !mayHaveWorked(err) {
@@ -198,10 +198,14 @@ func (a *attaching) checkHolders(ctx context.Context, v cinder.Volume) error {
 	case len(others) == 0 || a.shares(v):
 		return nil
 	case a.Shared:
-		return fail(Blocked, "volume %s is attached to %s, and its type %q is not a multiattach type",
-			v.ID, holders(others), v.Type)
+		return fail(Blocked, "volume %s is attached to %s, and its type %q is not a multiattach type: "+
+			"run its pods on one Node, or copy it into a class with such a type", v.ID, holders(others), v.Type)
+	case a.WhyExclusive != "":
+		return fail(Blocked, "volume %s is attached to %s: %s", v.ID, holders(others), a.WhyExclusive)
 	default:
-		return fail(Blocked, "%s", strings.TrimSuffix(
-			fmt.Sprintf("volume %s is attached to %s: %s", v.ID, holders(others), a.WhyExclusive), ": "))
+		return fail(Blocked, "volume %s is attached to %s, and its access mode allows one Node at a time. %s",
+			v.ID, holders(others), howToDetach)
 	}
 }
+
+const howToDetach = "Stop the pod that uses it there. If nothing does, run `openstack server remove volume`"

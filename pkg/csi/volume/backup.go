@@ -152,7 +152,8 @@ func (s *Service) checkDeletable(ctx context.Context, backup Snapshot) error {
 
 func (s *Service) checkRestorable(ctx context.Context, snapshot Snapshot) error {
 	if snapshot.status != cinder.Available {
-		return fail(Blocked, "%s has status %s and cannot be restored", snapshot, snapshot.status)
+		return fail(Blocked, "%s has status %s and cannot be restored: name another in the claim's dataSource",
+			snapshot, snapshot.status)
 	}
 	owner, found, err := s.otherImageOwner(ctx, snapshot)
 	if err != nil || !found {

@@ -26,7 +26,7 @@ func (s *Service) Expand(ctx context.Context, id string, sizeGiB int64) (cinder.
 		send: func(ctx context.Context, v cinder.Volume) error {
 			if v.Status == cinder.InUse && s.options.Settings().IgnoreVolumeMicroversion {
 				return fail(Blocked, "volume %s is attached, and [BlockStorage] ignore-volume-microversion allows "+
-					"growing only a detached one", id)
+					"growing only a detached one: stop its pod, or remove that key", id)
 			}
 			return s.cinder.ExtendVolume(ctx, v, sizeGiB)
 		},

@@ -4,7 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
+
+	"github.com/moorline/moorline/pkg/openstack/cinder"
 )
 
 // Check says why no volume of the request's type and zone could be created now. It writes nothing.
@@ -14,21 +15,34 @@ func (s *Service) Check(ctx context.Context, req CreateRequest) error {
 	}
 	if req.Zone != "" {
 		// A create leaves this to Cinder.
-		zones, err := s.cinder.Zones(ctx)
-		if err != nil {
+		if err := s.checkZoneExists(ctx, req.Zone); err != nil {
 			return err
-		}
-		if !slices.Contains(zones, req.Zone) {
-			return fmt.Errorf("there is no volume zone %q; Cinder has %s", req.Zone, strings.Join(zones, ", "))
 		}
 	}
 	volumeType, err := s.volumeType(ctx, req.Type, catalogMaxAge)
 	if err != nil {
 		return err
 	}
-	room, err := s.Capacity(ctx, req)
-	if err == nil && room.LargestGiB == 0 {
-		return fmt.Errorf("the project's quota, or that of the type %q, is used up", volumeType.Name)
+	quotas, err := s.Quotas(ctx)
+	for _, quota := range quotas {
+		if roomUnder([]cinder.Quota{quota}, volumeType).LargestGiB > 0 {
+			continue
+		}
+		owner := "the project"
+		if quota.VolumeType != "" {
+			owner = fmt.Sprintf("the type %q", quota.VolumeType)
+		}
+		return fmt.Errorf("the quota of %s, which is %d for %s, is used up: delete volumes, or have it raised",
+			quota.Resource, quota.Limit, owner)
+	}
+	return err
+}
+
+func (s *Service) checkZoneExists(ctx context.Context, zone string) error {
+	zones, err := s.zones.Get(ctx, catalogRetryAge)
+	if err == nil && !slices.Contains(zones, zone) {
+		return fail(Invalid, "there is no volume zone %q; Cinder has %s: correct the class's parameter availability",
+			zone, joinFew(zones))
 	}
 	return err
 }

@@ -151,15 +151,15 @@ func (c *creation) sameName(ctx context.Context, expectedID string) ([]cinder.Vo
 			return nil, err
 		case id == c.createdID:
 			c.nameFree = len(named) == 0
-			return nil, fail(Failed, "volume %s was deleted while it was being created", id)
+			return nil, fail(Failed, "volume %s was deleted while it was being created: "+
+				"see what else deletes this project's volumes. The next try makes a new one", id)
 		}
 	}
 	ours := slices.DeleteFunc(slices.Clone(named), func(v cinder.Volume) bool {
 		return !c.ownsVolume(v) && v.ID != c.createdID
 	})
 	if len(ours) == 0 && len(named) > 0 {
-		return nil, fail(Exists, "volume %s has the name %q and was not made by cluster %q",
-			named[0].ID, c.req.Name, c.options.Cluster)
+		return nil, c.notOurs(volumeKey(named[0].ID), c.req.Name)
 	}
 	// Among equals the newest wins: the others were not seen when it was asked for, so only its
 	// ID can have been handed out.
@@ -167,6 +167,11 @@ func (c *creation) sameName(ctx context.Context, expectedID string) ([]cinder.Vo
 		return cmp.Or(rank(b)-rank(a), b.CreatedAt.Compare(a.CreatedAt.Time), strings.Compare(a.ID, b.ID))
 	})
 	return ours, nil
+}
+
+func (s *Service) notOurs(what, name string) error {
+	return fail(Exists, "%s has the name %q and was not made by cluster %q: rename it in Cinder, "+
+		"or put --cluster back if that was changed", what, name, s.options.Cluster)
 }
 
 func rank(v cinder.Volume) int {
@@ -210,11 +215,25 @@ func (c *creation) send(ctx context.Context) error {
 	if refused(err) && parentID != "" {
 		err = c.postCopy(ctx, volume, parentID, err)
 	}
-	if openstack.IsNotFound(err) && KindOf(err) == 0 {
+	return c.explainRefusal(ctx, err)
+}
+
+// explainRefusal names the class's parameter that Cinder refused, where its lists show which.
+func (c *creation) explainRefusal(ctx context.Context, refusal error) error {
+	switch {
+	case KindOf(refusal) != 0:
+	case openstack.IsNotFound(refusal):
 		// The source was there a moment ago, so this is the type.
-		return fail(Invalid, "%w", err)
+		if _, err := c.volumeType(ctx, c.req.Type, catalogRetryAge); KindOf(err) == Invalid {
+			return fail(Invalid, "%s. %w", err.Error(), refusal)
+		}
+		return fail(Invalid, "check the class's parameter type: %w", refusal)
+	case refused(refusal) && c.req.Zone != "":
+		if err := c.checkZoneExists(ctx, c.req.Zone); KindOf(err) == Invalid {
+			return fail(Invalid, "%s. %w", err.Error(), refusal)
+		}
 	}
-	return err
+	return refusal
 }
 
 func (c *creation) post(ctx context.Context, volume cinder.NewVolume) error {
@@ -242,7 +261,8 @@ func (c *creation) discardFailed(ctx context.Context, ours []cinder.Volume) erro
 		return fmt.Errorf("volume %s ended in status %s. %s. Removing it: %w", v.ID, v.Status, reason, err)
 	}
 	c.nameFree = true
-	return fail(Failed, "volume %s ended in status %s and was removed. %s", v.ID, v.Status, reason)
+	return fail(Failed, "volume %s ended in status %s and was removed; the next try makes a new one. %s",
+		v.ID, v.Status, reason)
 }
 
 // discard removes a volume that cannot serve the request, and returns why.

@@ -124,7 +124,8 @@ func (c *snapshotCreation) findOrStart(ctx context.Context) (Snapshot, error) {
 			// A list that lags also hides a duplicate that a process made just before it died.
 			c.op.awaiting = "Cinder's list to show " + ours[0].String()
 		case started:
-			return Snapshot{}, fail(Failed, "%s was deleted while it was being created", c.op.key)
+			return Snapshot{}, fail(Failed, "%s was deleted while it was being created: "+
+				"see what else deletes this project's snapshots", c.op.key)
 		case expected.OutcomeUnknown():
 			c.op.awaiting = earlierCreate
 		default:
@@ -180,11 +181,10 @@ func (c *snapshotCreation) sameName(ctx context.Context, expectedID string) (nam
 	for _, found := range named {
 		switch {
 		case !strings.EqualFold(found.VolumeID, c.req.VolumeID):
-			return nil, false, fail(Exists, "%s has the name %q but is of another volume, %s",
+			return nil, false, fail(Exists, "%s has the name %q but is of another volume, %s: rename it in Cinder",
 				found, c.req.Name, found.VolumeID)
 		case !c.ownsSnapshot(found):
-			return nil, false, fail(Exists, "%s has the name %q and was not made by cluster %q",
-				found, c.req.Name, c.options.Cluster)
+			return nil, false, c.notOurs(found.String(), c.req.Name)
 		}
 	}
 	// As with volumes, the newest is the one whose ID can have been handed out.
@@ -207,14 +207,15 @@ func (s *Service) snapshotsNamed(ctx context.Context, name string, backup bool) 
 // start sends the create, unless the volume is busy.
 func (c *snapshotCreation) start(ctx context.Context) (started bool, err error) {
 	if c.source.ID == "" {
-		return false, fail(NotFound, "there is no volume %s", c.req.VolumeID)
+		return false, fail(NotFound, "there is no volume %s. %s", c.req.VolumeID, whyNotFound)
 	}
 	if ready, err := c.checkIdle(ctx, c.op, c.source); !ready {
 		return false, err
 	}
 	if c.source.Status == cinder.InUse && !c.req.Force {
 		return false, fail(Blocked,
-			"volume %s is attached, and the VolumeSnapshotClass has force-create: \"false\"", c.source.ID)
+			"volume %s is attached, and the VolumeSnapshotClass has force-create: \"false\": "+
+				"stop its pod, or use a class without that parameter", c.source.ID)
 	}
 	if c.req.Backup {
 		started, err = c.startBackup(ctx)
@@ -225,7 +226,8 @@ func (c *snapshotCreation) start(ctx context.Context) (started bool, err error) 
 	case refused(err) && c.statusChanged(ctx, c.source):
 		return false, nil
 	case refused(err):
-		return false, fail(Blocked, "%w", err)
+		return false, fail(Blocked, "Cinder refuses to copy volume %s, which has status %s: %w",
+			c.source.ID, c.source.Status, err)
 	default:
 		return started, explainNotFound(err)
 	}

@@ -64,7 +64,7 @@ func (s *Service) removeRefused(ctx context.Context, op *operation, id string) e
 			inspected = v.Status
 			live, err := s.clearStaleRecords(ctx, v, everyServer)
 			if err == nil && len(live) > 0 {
-				err = fail(Blocked, "volume %s is attached to %s: detach it first", id, holders(live))
+				err = fail(Blocked, "volume %s is attached to %s: detach it first. %s", id, holders(live), howToDetach)
 			}
 			return false, err
 		case inUse(v) || transient(v.Status):
@@ -85,13 +85,15 @@ func (s *Service) removeRefused(ctx context.Context, op *operation, id string) e
 func (s *Service) explainRefusedDelete(ctx context.Context, id string, refusal error) error {
 	snapshots, err := s.cinder.SnapshotsOf(ctx, id)
 	if err != nil || len(snapshots) == 0 {
-		return fail(Blocked, "%w", refusal)
+		return fail(Blocked, "Cinder refuses to delete volume %s; see whether it is in a group or being migrated: %w",
+			id, refusal)
 	}
 	var names []string
 	for _, snapshot := range snapshots {
 		names = append(names, fmt.Sprintf("%s (%s)", snapshot.ID, snapshot.Name))
 	}
-	return fail(Blocked, "volume %s has snapshots, which must be deleted first: %s", id, joinFew(names))
+	return fail(Blocked, "volume %s has snapshots, which must be deleted first: %s. "+
+		"Delete their VolumeSnapshots, or those that have none in Cinder", id, joinFew(names))
 }
 
 // keptForDependants explains a delete that Cinder accepted and then undid, as it does where a

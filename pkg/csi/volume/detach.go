@@ -179,7 +179,7 @@ func (d *detaching) stillRefused(v cinder.Volume) error {
 		return fail(Blocked, "Nova has volume %s on server %s and Cinder does not (%w). %s",
 			v.ID, d.serverID, d.refusal, novaOnlyRemedy(d.serverID, v.ID))
 	case v.Status == cinder.InUse:
-		return fail(Blocked, "%w", d.refusal)
+		return fail(Blocked, "Nova refuses to detach volume %s from server %s: %w", v.ID, d.serverID, d.refusal)
 	default:
 		return fail(Blocked, "Nova cannot detach volume %s in status %s (%w): %s",
 			v.ID, v.Status, d.refusal, resetRemedy("volume", v.ID))

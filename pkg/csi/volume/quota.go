@@ -39,6 +39,10 @@ func (s *Service) Capacity(ctx context.Context, req CreateRequest) (Capacity, er
 	if err != nil {
 		return Capacity{}, err
 	}
+	return roomUnder(quotas, volumeType), nil
+}
+
+func roomUnder(quotas []cinder.Quota, volumeType cinder.VolumeType) Capacity {
 	room := Capacity{TotalGiB: Unlimited, LargestGiB: Unlimited}
 	for _, quota := range quotas {
 		if quota.Limit < 0 || !slices.Contains([]string{"", volumeType.Name}, quota.VolumeType) {
@@ -51,10 +55,10 @@ func (s *Service) Capacity(ctx context.Context, req CreateRequest) (Capacity, er
 			room.LargestGiB = min(room.LargestGiB, quota.Limit)
 		case cinder.QuotaVolumes:
 			if free == 0 {
-				return Capacity{}, nil
+				return Capacity{}
 			}
 		}
 	}
 	room.LargestGiB = min(room.LargestGiB, room.TotalGiB)
-	return room, nil
+	return room
 }

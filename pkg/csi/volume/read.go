@@ -50,7 +50,8 @@ func readPages[T any](ctx context.Context, req cinder.PageRequest, read func(
 		}
 		req.Marker = page.Next
 	}
-	return none, fail(Failed, "Cinder's list does not end")
+	return none, fail(Failed, "Cinder's list repeats a page or is too long to read: "+
+		"ask the cloud's administrator to check its paging")
 }
 
 // Resolve returns the ID of the volume that has this ID, or else this name.

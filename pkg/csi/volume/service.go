@@ -112,7 +112,7 @@ func exclusively[T any](ctx context.Context, s *Service, key string, work func(
 	var none T
 	end, ok := s.running.Begin(key)
 	if !ok {
-		return none, fail(Busy, "another operation on %s is in progress", key)
+		return none, fail(Busy, "another operation on %s is in progress; this one will be tried again", key)
 	}
 	defer end()
 
@@ -159,9 +159,12 @@ func (s *Service) follow(ctx context.Context, op *operation, id string, step fun
 // explainNotFound gives the cloud's "not found" its kind, where that is the operation's answer.
 func explainNotFound(err error) error {
 	if openstack.IsNotFound(err) {
-		return fail(NotFound, "%w", err)
+		return fail(NotFound, "%w. %s", err, whyNotFound)
 	}
 	return err
 }
+
+// whyNotFound has two causes because the cloud gives one answer for both.
+const whyNotFound = "It was deleted, or is not in the project and region that cloud.conf names"
 
 func refused(err error) bool { return openstack.KindOf(err) == openstack.Invalid }

@@ -88,7 +88,7 @@ func (s *Service) Snapshot(ctx context.Context, id string) (Snapshot, error) {
 		found, err = s.reread(ctx, Snapshot{ID: id, backup: true})
 	}
 	if openstack.IsNotFound(err) {
-		return found, fail(NotFound, "there is no snapshot or backup %s", id)
+		return found, fail(NotFound, "there is no snapshot or backup %s. %s", id, whyNotFound)
 	}
 	return found, err
 }
@@ -200,7 +200,7 @@ func (s *Service) sendSnapshotDelete(ctx context.Context, snapshot Snapshot) err
 	case now.status == cinder.ErrorDeleting:
 		return s.undeletable(ctx, now)
 	default:
-		return fail(Blocked, "%w", refusal)
+		return fail(Blocked, "Cinder refuses to delete %s, which has status %s: %w", now, now.status, refusal)
 	}
 }
 

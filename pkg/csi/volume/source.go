@@ -42,7 +42,8 @@ func (c *creation) applySource(ctx context.Context, volume *cinder.NewVolume) (p
 		}
 	}
 	if c.req.MaxGiB > 0 && sizeGiB > c.req.MaxGiB {
-		return "", fail(OutOfRange, "the source has %d GiB, more than the limit of %d GiB", sizeGiB, c.req.MaxGiB)
+		return "", fail(OutOfRange, "the source has %d GiB, more than the limit of %d GiB: "+
+			"raise or remove the claim's limits.storage", sizeGiB, c.req.MaxGiB)
 	}
 	volume.SizeGiB = max(volume.SizeGiB, sizeGiB)
 	return parentID, c.checkEncryption(metadata)
@@ -93,7 +94,9 @@ func (s *Service) checkIdle(ctx context.Context, op *operation, v cinder.Volume)
 // compare refuses a volume that has the request's name but differs from what it asks for.
 func (c *creation) compare(ctx context.Context, v cinder.Volume) error {
 	differs := func(format string, args ...any) error {
-		return fail(Exists, "volume %s has the name %q but "+format, append([]any{v.ID, v.Name}, args...)...)
+		return fail(Exists, "volume %s has the name %q but %s: delete the claim and create it again, "+
+			"then delete that volume in Cinder if no PersistentVolume names it",
+			v.ID, v.Name, fmt.Sprintf(format, args...))
 	}
 	switch snapshotID := cmp.Or(v.SnapshotID, backupOf(v)); {
 	case v.SizeGiB < c.req.MinGiB || c.req.MaxGiB > 0 && v.SizeGiB > c.req.MaxGiB:

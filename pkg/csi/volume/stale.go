@@ -32,7 +32,8 @@ func (s *Service) askNova(ctx context.Context, serverID, volumeID string) (held,
 	attachments, err := s.nova.ListVolumeAttachments(ctx, serverID)
 	if openstack.IsNotFound(err) && !strings.Contains(err.Error(), serverID) {
 		// Not wrapped, so that no caller takes it for an answer.
-		return false, false, fmt.Errorf("a \"not found\" that does not name server %s: %s", serverID, err.Error())
+		return false, false, fmt.Errorf("cannot tell whether server %s exists, since Nova's \"not found\" does not "+
+			"name it; check Nova's endpoint in the catalog: %s", serverID, err.Error())
 	}
 	held = slices.ContainsFunc(attachments, func(a nova.VolumeAttachment) bool { return a.VolumeID == volumeID })
 	return held, openstack.IsNotFound(err), openstack.IgnoreNotFound(err)
@@ -93,7 +94,7 @@ func (s *Service) clearRecord(ctx context.Context, v cinder.Volume, record cinde
 	remedy := "an administrator must run `openstack --os-volume-api-version 3.27 volume attachment delete " +
 		cmp.Or(record.ID, "ID") + "`"
 	if record.ID == "" {
-		return fail(Blocked, "%s, and Cinder does not show us its records: %s", disagreement, remedy)
+		return fail(Blocked, "%s, and Cinder does not show the driver its records: %s", disagreement, remedy)
 	}
 	key := recordKey(v.ID, record.ID)
 	first := s.staleSince.get(key)
@@ -106,7 +107,8 @@ func (s *Service) clearRecord(ctx context.Context, v cinder.Volume, record cinde
 			disagreement, record.ID, first.Add(staleAfter).UTC().Format(time.RFC3339))
 	}
 	if err := openstack.IgnoreNotFound(s.cinder.DeleteAttachment(ctx, record.ID)); needsAdministrator(err) {
-		return fail(Blocked, "%s, and Cinder will not let us delete the record (%w): %s", disagreement, err, remedy)
+		return fail(Blocked, "%s, and Cinder will not let the driver delete the record (%w): %s",
+			disagreement, err, remedy)
 	} else if err != nil {
 		return err
 	}
@@ -131,7 +133,7 @@ func (s *Service) checkStatusWithoutRecord(ctx context.Context, seen cinder.Volu
 	if err != nil || v.Status != seen.Status || v.Status == cinder.Available {
 		return err
 	}
-	return fail(Blocked, "volume %s has status %s but no attachment record that we can see: %s",
+	return fail(Blocked, "volume %s has status %s but no attachment record that the driver can see: %s",
 		v.ID, v.Status, resetRemedy("volume", v.ID))
 }
 

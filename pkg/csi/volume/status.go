@@ -17,7 +17,7 @@ func (s *Service) reason(ctx context.Context, id string) string {
 		klog.FromContext(ctx).V(2).Info("Cannot read Cinder's messages", "id", id, "err", err)
 	}
 	if len(messages) == 0 {
-		return "Cinder gives no reason; the cloud's operator can find it in the logs"
+		return "Cinder gives no reason; the cloud's administrator can find it in the logs"
 	}
 	last := messages[0]
 	return fmt.Sprintf("Cinder's last message, of %s, is %q (request %s)",
@@ -40,7 +40,7 @@ func (s *Service) unusable(ctx context.Context, v cinder.Volume) error {
 	remedy := resetRemedy("volume", v.ID)
 	switch v.Status {
 	case cinder.Deleting:
-		return fail(Blocked, "volume %s is being deleted", v.ID)
+		return fail(Blocked, "volume %s is being deleted, so it can no longer be used", v.ID)
 	case cinder.Unmanaging:
 		return fail(Blocked, "an administrator is taking volume %s out of Cinder", v.ID)
 	case cinder.AwaitingTransfer:
@@ -86,6 +86,6 @@ func (op *operation) awaitEndOf(v cinder.Volume) {
 	case v.Status == cinder.BackingUp:
 		op.awaiting += ", which it does when its backup ends"
 	case v.Status == cinder.Maintenance:
-		op.awaiting += ", which it does when the cloud's operator has finished moving it"
+		op.awaiting += ", which it does when the cloud's administrator has finished moving it"
 	}
 }

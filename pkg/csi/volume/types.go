@@ -33,8 +33,8 @@ func (s *Service) volumeType(ctx context.Context, nameOrID string, maxAge time.D
 		i = slices.IndexFunc(types, func(t cinder.VolumeType) bool { return strings.EqualFold(t.Name, nameOrID) })
 	}
 	if i < 0 {
-		return cinder.VolumeType{}, fail(Invalid, "there is no volume type %q; the project has %s",
-			nameOrID, joinFew(convert(types, typeName)))
+		return cinder.VolumeType{}, fail(Invalid, "there is no volume type %q; the project has %s: "+
+			"correct the class's parameter type", nameOrID, joinFew(convert(types, typeName)))
 	}
 	return types[i], nil
 }
@@ -62,7 +62,7 @@ func (c *creation) notMultiattach(ctx context.Context, volumeType string) string
 	// The refusal stands without the list.
 	types, _ := c.types.Get(ctx, catalogRetryAge)
 	types = slices.DeleteFunc(slices.Clone(types), func(t cinder.VolumeType) bool { return !t.Multiattach() })
-	remedy := "Cinder shows this project none, so ask the cloud's operator"
+	remedy := "Cinder shows this project none, so ask the cloud's administrator"
 	if len(types) > 0 {
 		remedy = "set the class's type to one of these: " + joinFew(convert(types, typeName))
 	}
