@@ -6,9 +6,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"path"
 	"regexp"
 	"strconv"
 	"strings"
+
+	"software.sslmate.com/src/go-pkcs12"
 )
 
 // Certificate is a Barbican container or secret.
@@ -127,4 +130,34 @@ func likeFilter(pattern string) *regexp.Regexp {
 	})
 	wildcards := strings.NewReplacer("%", ".*", "_", ".")
 	return regexp.MustCompile("(?is)^" + wildcards.Replace(regexp.QuoteMeta(pattern)) + "$")
+}
+
+// checkCertificates loads a listener's certificates, as Octavia's API does.
+func (r *call) checkCertificates(listener *Listener) error {
+	refs := without(append([]string{string(listener.DefaultTLSRef)}, listener.SNIRefs...), "")
+	if terminates := listener.Protocol == protocolTerminated; !terminates && len(refs) > 0 {
+		return errValidation("Certificate container references are not allowed on %s protocol listeners.",
+			listener.Protocol)
+	} else if terminates && len(refs) == 0 {
+		return errValidation("An SNI or default certificate container reference must be provided for " +
+			"TERMINATED_HTTPS protocol listeners.")
+	}
+	for _, ref := range refs {
+		cert := r.state.Certificates.visible(r.who, path.Base(ref))
+		if cert == nil || r.options.Octavia.UnreadableCertificates {
+			return invalid("Could not retrieve certificate: ['%s']", ref)
+		}
+		if len(cert.Payload) == 0 {
+			continue
+		}
+		_, leaf, _, err := pkcs12.DecodeChain(cert.Payload, "")
+		if err != nil {
+			return invalid("The PKCS12 bundle is unreadable. Please check the PKCS12 bundle validity.")
+		}
+		// Zed needs a common name. Later releases also take a DNS name.
+		if leaf.Subject.CommonName == "" && (!r.since(27) || len(leaf.DNSNames) == 0) {
+			return invalid("Could not retrieve certificate: %s", ref)
+		}
+	}
+	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/netip"
-	"path"
 	"slices"
 	"strings"
 )
@@ -242,23 +241,6 @@ func (r *call) checkSourceRanges(lb *LoadBalancer, listener *Listener) error {
 func (r *call) hasFamily(lb *LoadBalancer, address netip.Addr) bool {
 	same := func(vip FixedIP) bool { return netip.MustParseAddr(vip.IPAddress).Is4() == address.Is4() }
 	return same(FixedIP{IPAddress: lb.VIPAddress}) || r.since(27) && slices.ContainsFunc(lb.AdditionalVIPs, same)
-}
-
-func (r *call) checkCertificates(listener *Listener) error {
-	refs := without(append([]string{string(listener.DefaultTLSRef)}, listener.SNIRefs...), "")
-	if terminates := listener.Protocol == protocolTerminated; !terminates && len(refs) > 0 {
-		return errValidation("Certificate container references are not allowed on %s protocol listeners.",
-			listener.Protocol)
-	} else if terminates && len(refs) == 0 {
-		return errValidation("An SNI or default certificate container reference must be provided for " +
-			"TERMINATED_HTTPS protocol listeners.")
-	}
-	for _, ref := range refs {
-		if r.state.Certificates.visible(r.who, path.Base(ref)) == nil || r.options.Octavia.UnreadableCertificates {
-			return invalid("Could not retrieve certificate: ['%s']", ref)
-		}
-	}
-	return nil
 }
 
 func checkProtocols(listener *Listener, pool *Pool) error {

@@ -20,6 +20,7 @@ const Lifetime = 90 * 24 * time.Hour
 
 // New returns a Secret with a new ECDSA key and a certificate, valid from now, for the hosts' names or addresses.
 // The certificate is its own CA, so ca.crt repeats it. Its common name is the first host, or else the Secret's name.
+// For a certificate with no common name, make the first host empty.
 func New(namespace, name string, hosts ...string) *v1.Secret {
 	now := time.Now()
 	template := &x509.Certificate{
@@ -32,7 +33,7 @@ func New(namespace, name string, hosts ...string) *v1.Secret {
 	for _, host := range hosts {
 		if address := net.ParseIP(host); address != nil {
 			template.IPAddresses = append(template.IPAddresses, address)
-		} else {
+		} else if host != "" {
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
