@@ -74,7 +74,7 @@ func (w *world) balancerDifferences(
 		return append(found, fmt.Sprintf("has %d listeners", len(listeners)))
 	}
 	eligible := w.eligibleNodes(record)
-	ready := w.readyAmong(eligible)
+	ready := w.servingAmong(eligible)
 	for _, port := range service.Spec.Ports {
 		at := slices.IndexFunc(listeners, func(l *fakecloud.Listener) bool {
 			return l.ProtocolPort == int(port.Port) && l.Transport() == string(port.Protocol) &&
@@ -151,17 +151,29 @@ func (w *world) eligibleNodes(record *serviceRecord) []*nodeRecord {
 	})
 }
 
-// readyAmong drops the Nodes that are not ready, unless they are so many that the control plane is the likelier cause.
-func (w *world) readyAmong(nodes []*nodeRecord) []*nodeRecord {
-	ready := slices.DeleteFunc(slices.Clone(nodes), func(n *nodeRecord) bool {
-		return !slices.ContainsFunc(w.api.node(n.name).Status.Conditions, func(c v1.NodeCondition) bool {
-			return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue
-		})
-	})
-	if down := len(nodes) - len(ready); len(ready) == 0 || down >= 3 && 100*down >= 55*len(nodes) {
-		return nodes
+// servingAmong drops the Nodes that are not ready, unless they are so many that the control plane is the likelier
+// cause. It drops those that the autoscaler is about to delete, unless no other is left.
+func (w *world) servingAmong(nodes []*nodeRecord) []*nodeRecord {
+	ready := slices.DeleteFunc(slices.Clone(nodes), func(n *nodeRecord) bool { return !isReady(w.api.node(n.name)) })
+	down := len(nodes) - len(ready)
+	if len(ready) == 0 {
+		ready = nodes
 	}
-	return ready
+	serving := ready
+	if down >= 3 && 100*down >= 55*len(nodes) {
+		serving = nodes
+	}
+	stays := func(n *nodeRecord) bool { return !isLeaving(w.api.node(n.name)) }
+	if !slices.ContainsFunc(ready, stays) {
+		return serving
+	}
+	return slices.DeleteFunc(slices.Clone(serving), func(n *nodeRecord) bool { return !stays(n) })
+}
+
+func isReady(node *v1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c v1.NodeCondition) bool {
+		return c.Type == v1.NodeReady && c.Status == v1.ConditionTrue
+	})
 }
 
 func describe(

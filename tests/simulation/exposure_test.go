@@ -39,11 +39,12 @@ func (w *world) observe(cause string) {
 		for _, lb := range state.LoadBalancers.All() {
 			w.served[lb.ID] = w.served[lb.ID] || lb.ProvisioningStatus == "ACTIVE"
 		}
-		tracer := lbtest.NewTracer(state)
+		tracer, ports := lbtest.NewTracer(state), portsByAddress(state)
 		for _, record := range w.services {
 			if record == nil {
 				continue
 			}
+			w.checkDrains(state, ports, record, cause)
 			before := record.open
 			record.open = w.openings(state, tracer, record)
 			if cause != "" {
@@ -149,7 +150,7 @@ func (w *world) endAllowances() {
 		if !record.wanted() || w.unenforceable(record) {
 			continue
 		}
-		record.mayMove = false
+		record.mayMove, record.shortestDrain = false, record.drainTimeout()
 		for _, since := range []*time.Time{&record.restrictedSince, &record.internalSince} {
 			if !since.IsZero() {
 				*since = since.Add(-inFlightLimit)

@@ -22,6 +22,7 @@ func serviceFor(target int) fakecloud.Service {
 func (w *world) inject(fault fakecloud.Fault) {
 	zeroFields := regexp.MustCompile(`\w+:(0s?|false|<nil>|)( |\B)`)
 	w.journal.note("fault: %s", zeroFields.ReplaceAllString(fmt.Sprintf("%+v", fault), ""))
+	w.faulty = true
 	w.cloud.Inject(fault)
 }
 
@@ -99,7 +100,7 @@ func (w *world) throttle(target, variant int) {
 		RetryAfter: []time.Duration{0, time.Second, 15 * time.Second}[variant%3],
 	}
 	w.journal.note("%s takes %d requests a second", limit.Service, limit.Requests)
-	w.endThrottling = append(w.endThrottling, w.cloud.LimitRate(limit))
+	w.faulty, w.endThrottling = true, append(w.endThrottling, w.cloud.LimitRate(limit))
 }
 
 func (w *world) exhaustQuota(_, variant int) {

@@ -26,6 +26,7 @@ const (
 	keepsServing  guarantee = "6 (a Service keeps serving through a failed edit)"
 	keepsUp       guarantee = "7 (pools keep up while Nodes change)"
 	shutsOut      guarantee = "8 (a settled Service admits nobody whom it excludes)"
+	drainsFirst   guarantee = "9 (a member is drained before it goes)"
 )
 
 // journal is the story of a run. It stops at the first violation, since what follows proves nothing.
@@ -66,7 +67,7 @@ func (j *journal) violate(broken guarantee, format string, args ...any) {
 func (j *journal) outcome() outcome {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return outcome{j.result.broken, j.result.violation, slices.Clone(j.result.log)}
+	return outcome{broken: j.result.broken, violation: j.result.violation, log: slices.Clone(j.result.log)}
 }
 
 func (j *journal) failed() bool {

@@ -64,6 +64,12 @@ func mutations() []mutation {
 		name: "give up on a refused restriction", folder: "ccm/loadbalancer/plan", function: "refused",
 		caughtBy:  shutsOut,
 		statement: "return false", only: "refused-edit",
+	}, {
+		name: "remove a member at once", folder: "ccm/loadbalancer/plan", function: "dismiss", caughtBy: drainsFirst,
+		statement: "serves = false",
+	}, {
+		name: "close the groups during a drain", folder: "ccm/loadbalancer/plan", function: "closeGroups",
+		caughtBy: drainsFirst, statement: "p.progress = &progress{moves: p.moves, incomplete: p.incomplete}",
 	}}
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,7 +23,18 @@ type nodeRecord struct {
 	deleted        bool
 }
 
-func (w *world) addNode(slot int) {
+func (w *world) addNode(slot int) { w.addNodeAs(slot, v1.ConditionTrue) }
+
+// playBoot adds a Node as kubelet does: it registers first, and is Ready a little later.
+func (w *world) playBoot(_, _ int) {
+	if slot := slices.Index(w.nodes[:], nil); slot >= 0 {
+		w.locked(func() { w.addNodeAs(slot, v1.ConditionFalse) })
+		time.Sleep(5 * time.Second)
+		w.take(step{action: "node", target: slot, variant: 3})
+	}
+}
+
+func (w *world) addNodeAs(slot int, ready v1.ConditionStatus) {
 	record := &nodeRecord{name: fmt.Sprint("node-", slot), podRange: fmt.Sprintf("10.244.%d.0/24", slot)}
 	w.journal.note("%s joins", record.name)
 	var quotas map[fakecloud.Quota]int
@@ -42,7 +54,7 @@ func (w *world) addNode(slot int) {
 			},
 		},
 		Status: v1.NodeStatus{NodeInfo: v1.NodeSystemInfo{SystemUUID: record.server.ID}, Conditions: []v1.NodeCondition{
-			{Type: v1.NodeReady, Status: v1.ConditionTrue},
+			{Type: v1.NodeReady, Status: ready},
 		}},
 	})
 }

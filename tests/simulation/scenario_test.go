@@ -62,19 +62,23 @@ func actions() map[string]action {
 		"autoscale":      {2, later((*world).playAutoscaler)},
 		"settle":         {1, later(func(w *world, _, _ int) { w.settle() })},
 
-		"ports":        {2, (*world).setPortCount},
-		"tls":          {1, (*world).toggleTLS},
-		"local":        {2, (*world).moveEndpoints},
-		"selector":     {1, (*world).selectHalf},
-		"pause":        {1, (*world).togglePause},
-		"bad-value":    {1, (*world).toggleBadValue},
-		"ipv6":         {2, func(w *world, _, variant int) { w.editService(ipv6Slot, variant) }},
-		"adopt":        {2, func(w *world, _, variant int) { w.editService(adoptedSlot, variant) }},
-		"nodes":        {1, (*world).addNodes},
-		"drain":        {2, (*world).toggleDrain},
-		"reload":       {2, (*world).reload},
-		"churn":        {0, later((*world).playChurn)},
-		"refused-edit": {2, later((*world).playRefusedEdit)},
+		"ports":         {2, (*world).setPortCount},
+		"tls":           {1, (*world).toggleTLS},
+		"local":         {2, (*world).moveEndpoints},
+		"selector":      {1, (*world).selectHalf},
+		"pause":         {1, (*world).togglePause},
+		"bad-value":     {1, (*world).toggleBadValue},
+		"ipv6":          {2, func(w *world, _, variant int) { w.editService(ipv6Slot, variant) }},
+		"adopt":         {2, func(w *world, _, variant int) { w.editService(adoptedSlot, variant) }},
+		"nodes":         {1, (*world).addNodes},
+		"drain":         {2, (*world).toggleDrain},
+		"taint":         {1, (*world).toggleTaint},
+		"drain-timeout": {1, (*world).setDrainTimeout},
+		"long-drain":    {1, later((*world).playLongDrain)},
+		"boot":          {1, later((*world).playBoot)},
+		"reload":        {2, (*world).reload},
+		"churn":         {0, later((*world).playChurn)},
+		"refused-edit":  {2, later((*world).playRefusedEdit)},
 
 		"crash":      {4, (*world).crashAfterWrite},
 		"lose-reply": {4, (*world).loseReply},
@@ -98,7 +102,7 @@ func actions() map[string]action {
 func keepsCalm(action string) bool {
 	return slices.Contains([]string{
 		"crash", "lose-reply", "refuse", "lists", "slow", "settle", "autoscale", "group", "group-upkeep", "drain",
-		"nodes", "claim", "retype", "multiattach", "tamper-volume",
+		"taint", "nodes", "claim", "retype", "multiattach", "tamper-volume",
 	}, action)
 }
 

@@ -56,7 +56,10 @@ type serviceRecord struct {
 	// endpoints names the Nodes that have a pod, for the traffic policy Local.
 	endpoints []string
 	// mustServe holds the ports that no write may cut off.
-	mustServe []v1.ServicePort
+	mustServe   []v1.ServicePort
+	connections connections
+	// shortestDrain is the shortest drain timeout since the cloud last settled.
+	shortestDrain time.Duration
 	// needsRetry says that an edit was undone, which the product does not risk again for an hour.
 	needsRetry bool
 }
@@ -100,6 +103,11 @@ func (r *serviceRecord) balancers(state *fakecloud.State) []*fakecloud.LoadBalan
 	return state.LoadBalancers.Where(func(lb *fakecloud.LoadBalancer) bool { return r.owns(lb.Tags) })
 }
 
+// provider is that of the load balancer with the Service's first listener.
+func (r *serviceRecord) provider(state *fakecloud.State) string {
+	return state.LoadBalancers.Get(r.listeners(state)[0].LoadBalancers[0].ID).Provider
+}
+
 func (w *world) nodePort() int32 { return int32(30000 + w.next()%2768) } //nolint:gosec // It is in range.
 
 func (w *world) editService(slot, variant int) {
@@ -125,8 +133,10 @@ func (w *world) changeService(slot int, edit func(*v1.Service, *serviceRecord) (
 	what := edit(service, record)
 	w.journal.note("Service %s (new: %t): %s", service.Name, isNew, what)
 	w.services[slot], record.latest = record, service
+	record.shortestDrain = min(record.shortestDrain, record.drainTimeout())
 	since := time.Now()
 	if isNew {
+		record.shortestDrain = record.drainTimeout()
 		w.api.core.add(servicesResource(), service)
 		since = since.Add(-inFlightLimit)
 	} else {

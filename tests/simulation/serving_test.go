@@ -67,6 +67,7 @@ func (w *world) playRefusedEdit(target, variant int) {
 		var match fakecloud.Match
 		w.cloud.Edit(func(state *fakecloud.State) { match = w.refusedWrites(state, record, edit.writes) })
 		w.journal.note("the cloud refuses %s", edit.writes)
+		w.faulty = true
 		endRefusal = w.cloud.Inject(fakecloud.Fault{Match: match, Status: http.StatusForbidden})
 		if crashAfter := target + variant/16*4; crashAfter > 0 {
 			w.crashAfterWrite(0, crashAfter-1)

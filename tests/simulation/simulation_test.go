@@ -28,6 +28,7 @@ var (
 	maxSteps    = flag.Int("steps", 20, "the most steps in a scenario; the fewest is a quarter of that")
 	maxFailures = flag.Uint64("failures", 3, "how many failures end TestSimulation early")
 	until       = flag.String("until", "", "end TestSimulation once this guarantee is broken, and shrink nothing")
+	shrinks     = flag.Bool("shrink", true, "look for the fewest steps that show each failure")
 	only        = flag.String("only", "", "skip the scenarios that lack this step")
 )
 
@@ -47,6 +48,8 @@ type outcome struct {
 	broken    guarantee
 	violation string
 	log       []string
+	// taken counts the steps up to the violation.
+	taken int
 }
 
 func (o outcome) report(s scenario) string {
@@ -58,13 +61,15 @@ func simulate(t *testing.T, s scenario) (result outcome) {
 	synctest.Test(t, func(*testing.T) {
 		w := newWorld(s)
 		defer w.stop()
-		for _, step := range s.steps {
-			w.take(step)
+		taken := 0
+		for ; taken < len(s.steps) && !w.journal.failed(); taken++ {
+			w.take(s.steps[taken])
 		}
 		w.settle()
 		w.removeEverything()
 		w.settle()
 		result = w.journal.outcome()
+		result.taken = taken
 	})
 	return result
 }
@@ -93,7 +98,9 @@ func TestSimulation(t *testing.T) {
 					}
 				default:
 					failed.Add(1)
-					s, result = shrink(t, s, result)
+					if s.steps = s.steps[:result.taken]; *shrinks {
+						s, result = shrink(t, s, result)
+					}
 					t.Errorf("-seed=%d -steps=%d -runs=1: %s", seed, *maxSteps, result.report(s))
 				}
 			}

@@ -68,6 +68,8 @@ type world struct {
 	crashAtWrite int
 	// calm says that the cloud has settled, and that no step since may keep a Service from following its Nodes.
 	calm bool
+	// faulty says that requests may have been refused or held back since the cloud last settled.
+	faulty bool
 	// sequel is what the present step does once the lock is released.
 	sequel func()
 	// endThrottling removes the rate limits.
@@ -225,7 +227,7 @@ func (w *world) settle() {
 				w.cloud.Edit(w.checkNeighbourIsIntact)
 				w.cloud.Edit(w.spareGroup)
 				w.endAllowances()
-				w.calm = true
+				w.calm, w.faulty = true, false
 			})
 			return
 		}
