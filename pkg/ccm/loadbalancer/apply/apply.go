@@ -25,7 +25,7 @@ type Executor struct {
 // New does no I/O.
 func New(api *openstack.Client) *Executor {
 	network := neutron.New(api)
-	return &Executor{octavia: octavia.New(api), neutron: network, ports: &portQueue{neutron: network}}
+	return &Executor{octavia: octavia.New(api), neutron: network, ports: newPortQueue(network)}
 }
 
 // Result is what one call of Apply did.
@@ -47,6 +47,7 @@ func (x *Executor) Apply(ctx context.Context, steps []model.Step, allow func(mod
 	var result Result
 	open, held, busy := sets.New[model.Key](), sets.New[model.Key](), sets.New[string]()
 	perBalancer := map[string]int{}
+	x.ports.expect(steps)
 	for _, step := range steps {
 		if open.Insert(step.Key); !step.Blocked {
 			perBalancer[step.LoadBalancer]++
@@ -60,6 +61,7 @@ func (x *Executor) Apply(ctx context.Context, steps []model.Step, allow func(mod
 		if waitsForHeld || allow != nil && !allow(step) {
 			held.Insert(step.Key)
 			result.Held = append(result.Held, step)
+			x.ports.withdraw(step.Key)
 			continue
 		}
 		if action, onPorts := step.Action.(model.UpdatePortsAction); onPorts {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -23,6 +24,15 @@ const (
 	parallelWrites   = 8
 	maxWriteAttempts = 5
 )
+
+// patience bounds the wait for other Services' changes of the same kind. Traffic waits for an
+// attachment, whereas a removal only tidies up.
+func patience(attach bool) time.Duration {
+	if attach {
+		return 10 * time.Second
+	}
+	return 30 * time.Second
+}
 
 // PortWrite is a step that puts a security group on ports or takes it off. It holds no worker.
 type PortWrite struct {
@@ -65,12 +75,63 @@ type portQueue struct {
 	mu      sync.Mutex
 	writes  []*PortWrite
 	running bool
+	// expected are the steps that were planned, and still wait for their prerequisites.
+	expected map[model.Key]expectation
+}
+
+type expectation struct {
+	attach  bool
+	expires time.Time
+}
+
+func newPortQueue(network *neutron.Client) *portQueue {
+	return &portQueue{neutron: network, expected: map[model.Key]expectation{}}
+}
+
+// expect replaces what is expected of the plan's Services. Services that are created or deleted
+// together get to their ports seconds apart, and each would otherwise write to every Node's.
+func (q *portQueue) expect(steps []model.Step) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	services, now := sets.New[string](), time.Now()
+	for _, step := range steps {
+		services.Insert(step.Service)
+	}
+	maps.DeleteFunc(q.expected, func(key model.Key, e expectation) bool {
+		return services.Has(key.Service) || now.After(e.expires)
+	})
+	for _, step := range steps {
+		if action, onPorts := step.Action.(model.UpdatePortsAction); onPorts && !step.Blocked {
+			q.expected[step.Key] = expectation{action.Attach, now.Add(patience(action.Attach))}
+		}
+	}
+}
+
+func (q *portQueue) withdraw(key model.Key) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	delete(q.expected, key)
+}
+
+// due reports whether the write has waited long enough for others. It needs q.mu.
+func (q *portQueue) due(w *PortWrite) bool {
+	waited := time.Since(w.write.Sent)
+	if len(w.write.PortIDs) > 0 || waited >= patience(w.action.Attach) {
+		return true
+	}
+	for key, e := range q.expected {
+		if key.Service != w.write.Service && e.attach == w.action.Attach && time.Now().Before(e.expires) {
+			return false
+		}
+	}
+	return true
 }
 
 // submit brings the write up to date if the same step is queued already.
 func (q *portQueue) submit(ctx context.Context, step model.Step, action model.UpdatePortsAction) *PortWrite {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	delete(q.expected, step.Key)
 	for _, w := range q.writes {
 		if w.Key() == step.Key && w.action.GroupID == action.GroupID {
 			w.left = sets.New(action.PortIDs...).Delete(w.write.PortIDs...)
@@ -89,22 +150,23 @@ func (q *portQueue) submit(ctx context.Context, step model.Step, action model.Up
 }
 
 func (q *portQueue) run(ctx context.Context) {
-	select {
-	case <-time.After(mergeWindow):
-	case <-ctx.Done():
-	}
-	for {
-		round, more := q.nextRound()
-		if !more {
-			return
+	var round map[string][]*PortWrite
+	for more := true; more; round, more = q.nextRound(ctx.Err() != nil) {
+		if len(round) > 0 {
+			q.writeRound(ctx, round)
+			continue
 		}
-		q.writeRound(ctx, round)
+		select {
+		case <-time.After(mergeWindow):
+		case <-ctx.Done():
+		}
 	}
 }
 
 // nextRound ends the writes that have no port left, and takes the next ports. Small writes go first,
-// so that a new Node does not wait for a new Service to reach a thousand others.
-func (q *portQueue) nextRound() (round map[string][]*PortWrite, more bool) {
+// so that a new Node does not wait for a new Service to reach a thousand others. One that is not
+// due still goes along to the ports of those that are.
+func (q *portQueue) nextRound(allDue bool) (round map[string][]*PortWrite, more bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.writes = slices.DeleteFunc(q.writes, func(w *PortWrite) bool {
@@ -116,14 +178,23 @@ func (q *portQueue) nextRound() (round map[string][]*PortWrite, more bool) {
 	round = map[string][]*PortWrite{}
 	bySize := func(a, b *PortWrite) int { return len(a.left) - len(b.left) }
 	for _, w := range slices.SortedStableFunc(slices.Values(q.writes), bySize) {
-		for _, id := range sets.List(w.left) {
-			if _, taken := round[id]; taken || len(round) < portsPerRound {
+		if len(round) < portsPerRound && (allDue || q.due(w)) {
+			for _, id := range sets.List(w.left) {
+				if len(round) < portsPerRound {
+					round[id] = nil
+				}
+			}
+		}
+	}
+	for id := range round {
+		for _, w := range q.writes {
+			if w.left.Has(id) {
 				round[id] = append(round[id], w)
 				w.left.Delete(id)
 			}
 		}
 	}
-	q.running = len(round) > 0
+	q.running = len(q.writes) > 0
 	return round, q.running
 }
 
