@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/cloud-provider/service/helpers"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/openstack"
@@ -161,7 +162,9 @@ func (r *reader) find(ctx context.Context, service *model.Service, shared map[st
 	if err := r.findByID(ctx, service, r.maxAge, shared); err != nil || service.Paused {
 		return err
 	}
-	if r.mustSearch(service) {
+	if r.isUntouched(service) {
+		r.learn(uid, func(k *known) { k.searched = r.began })
+	} else if r.mustSearch(service) {
 		listed, err := r.octavia.LoadBalancers(ctx, octavia.Filter{Tag: service.Owner.Tag()})
 		if err != nil {
 			return err
@@ -189,6 +192,13 @@ func (r *reader) find(ctx context.Context, service *model.Service, shared map[st
 	return nil
 }
 
+// isUntouched reports whether nothing can carry the Service's mark yet. It is younger than this process,
+// which has not looked at it before, and it lacks the finalizer that comes before any create.
+func (r *reader) isUntouched(service *model.Service) bool {
+	return service.Object.CreationTimestamp.After(r.started) && !r.knownOf(service.Owner.UID).observed &&
+		!helpers.HasLBFinalizer(service.Object) && !service.Deleting && len(service.Record.Addresses) == 0
+}
+
 // mustSearch reports whether to list by the Service's mark. A job that has found its load balancer does
 // not search again however long it takes, or a slow cloud would be asked more than a quick one.
 func (r *reader) mustSearch(service *model.Service) bool {
@@ -197,7 +207,7 @@ func (r *reader) mustSearch(service *model.Service) bool {
 	case r.request.Trigger == model.Refresh || searched.IsZero():
 		return true
 	case len(r.found(service).Balancers) == 0:
-		return !continues || age > briefAge
+		return !continues || age > briefAge && !service.Deleting
 	default:
 		return !continues && age > editAge
 	}

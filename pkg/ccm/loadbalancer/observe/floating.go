@@ -73,8 +73,12 @@ func (r *reader) floatingIPs(ctx context.Context) error {
 
 	var ids []string
 	for _, service := range r.active() {
-		r.learn(service.Owner.UID, func(k *known) { k.allIPs = true })
-		ids = append(ids, service.Record.FloatingIPID, r.creates.Get(create{model.FloatingIPs, service.Owner.UID}).ID)
+		uid := service.Owner.UID
+		r.learn(uid, func(k *known) { k.allIPs = true })
+		ids = append(ids, r.creates.Get(create{model.FloatingIPs, uid}).ID)
+		if id := service.Record.FloatingIPID; id != r.knownOf(uid).releasedIP {
+			ids = append(ids, id)
+		}
 	}
 	maxAge := time.Duration(0)
 	if r.request.Trigger == model.Continue {
@@ -160,6 +164,7 @@ func (o *Observer) recordFloatingIP(write model.Write) {
 	case model.DeleteFloatingIPAction:
 		if before = action.IP; write.Err == nil {
 			o.creates.Expect(release(before.ID), before.ID, write.Sent)
+			o.learn(write.Service, func(k *known) { k.releasedIP = before.ID })
 		}
 		o.floatingIPsLeft.Forget()
 	}

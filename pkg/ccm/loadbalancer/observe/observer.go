@@ -43,8 +43,9 @@ type Observer struct {
 	started  time.Time
 	creates  *expectations.Store[create]
 	poller   *poller.Poller[balancer]
-	// bootsSlowly is set if the last create took so long that early polls of the next would be wasted.
-	bootsSlowly atomic.Bool
+	// booting counts the creates that are awaited. bootsQuickly is set if the last took only seconds.
+	booting      atomic.Int64
+	bootsQuickly atomic.Bool
 
 	balancers *cache.Cache[string, balancer]
 	// boundIPs are keyed by port ID.
@@ -81,12 +82,16 @@ type known struct {
 	balancers sets.Set[string]
 	// searched is when a list by its mark last began that can be trusted.
 	searched time.Time
+	// observed is set once a read for it has ended, so that something may have been written.
+	observed bool
 	// halfMade is set if the previous process may have been creating its resources.
 	halfMade bool
 	// outcomeUnknown is set if the last read came too soon after a create without an answer.
 	outcomeUnknown bool
 	// allIPs is set from when its floating IP is in question until it is in sync.
 	allIPs bool
+	// releasedIP is the ID of the last floating IP that was released for it.
+	releasedIP string
 	// nodeGroups may have got its rules since it was last in sync. A stored set is never changed.
 	nodeGroups sets.Set[string]
 	// cached are the keys under which its last resources were read, so that they can go with it.
@@ -169,7 +174,7 @@ func (r *reader) run(ctx context.Context, rounds ...func(context.Context) error)
 			for _, lb := range r.found(service).Balancers {
 				k.cached.balancer, k.cached.vipPort = lb.ID, lb.VIPPortID
 			}
-			k.cached.groupName = model.GroupName(service.Owner)
+			k.observed, k.cached.groupName = true, model.GroupName(service.Owner)
 			for _, group := range r.seen.Groups.Own[k.cached.groupName] {
 				k.cached.group = group.ID
 			}

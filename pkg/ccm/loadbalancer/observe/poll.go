@@ -11,8 +11,9 @@ import (
 
 const (
 	pollInterval = time.Second
-	// An amphora takes a minute to boot, so a create is polled less often than an update.
-	longestCreatePoll, stuckPoll, stuckAfter = 15 * time.Second, 30 * time.Second, 10 * time.Minute
+	// An amphora takes a minute to boot. Those that boot together share a list, and so can afford more.
+	lonePoll, sharedPoll  = 20 * time.Second, 5 * time.Second
+	stuckPoll, stuckAfter = 30 * time.Second, 10 * time.Minute
 	// longestTick bounds the wait for the cloud's clock, whatever it says.
 	longestTick = 2 * time.Second
 )
@@ -36,15 +37,16 @@ func (o *Observer) Await(ctx context.Context, id string) {
 	if lb, cached := o.balancers.Peek(id); cached && !ours {
 		since, status = time.Now().Add(changed(lb.LoadBalancer).Sub(o.cloudNow())), lb.Status
 	}
-	delay := o.pollDelay(status, time.Since(since))
+	if status == octavia.PendingCreate {
+		o.booting.Add(1)
+		defer o.booting.Add(-1)
+	}
+	delay, expected := o.pollDelay(status, time.Since(since)), since
 	if ours && status == octavia.PendingUpdate {
-		delay = max(delay, o.expectedDuration())
+		usual := o.expectedDuration()
+		delay, expected = max(delay, usual), since.Add(usual)
 	}
-	expected, boots := since.Add(delay), ours && status == octavia.PendingCreate
-	if boots && o.bootsSlowly.Load() {
-		delay, expected = longestCreatePoll, since
-	}
-	for polls := 1; ; polls, delay = polls+1, o.pollDelay(status, time.Since(expected)) {
+	for ; ; delay = o.pollDelay(status, time.Since(expected)) {
 		lb, err := o.poller.Get(ctx, id, delay)
 		if ctx.Err() != nil {
 			return
@@ -56,8 +58,8 @@ func (o *Observer) Await(ctx context.Context, id string) {
 		if o.balancers.Set(id, lb); lb.exists && lb.Status.Pending() {
 			continue
 		}
-		if boots {
-			o.bootsSlowly.Store(polls > 1 && time.Since(since) > 2*longestCreatePoll)
+		if lb.exists && status == octavia.PendingCreate {
+			o.bootsQuickly.Store(changed(lb.LoadBalancer).Sub(lb.CreatedAt.Time) < lonePoll)
 		}
 		if ours && status == octavia.PendingUpdate {
 			o.noteDuration(time.Since(since))
@@ -73,12 +75,18 @@ func (o *Observer) Await(ctx context.Context, id string) {
 	}
 }
 
+// pollDelay grows quickly for a write that may take seconds or minutes, and slowly for one that is about to end.
 func (o *Observer) pollDelay(status octavia.Status, waited time.Duration) time.Duration {
+	steep := 3*max(waited, 0) + pollInterval
 	switch {
 	case waited > stuckAfter:
 		return stuckPoll
-	case status == octavia.PendingCreate || waited > time.Minute:
-		return min(max(waited+pollInterval, pollInterval), longestCreatePoll)
+	case status == octavia.PendingCreate && !o.bootsQuickly.Load():
+		return min(steep, max(lonePoll/time.Duration(o.booting.Load()), sharedPoll))
+	case waited > time.Minute:
+		return lonePoll
+	case status == octavia.PendingUpdate && !o.timedAnUpdate():
+		return min(steep, sharedPoll)
 	}
 	return o.poller.Backoff(waited)
 }
@@ -87,7 +95,13 @@ func (o *Observer) pollDelay(status octavia.Status, waited time.Duration) time.D
 func (o *Observer) expectedDuration() time.Duration {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return min(o.durations[0], o.durations[1], longestCreatePoll) * 9 / 10
+	return min(o.durations[0], o.durations[1], lonePoll) * 9 / 10
+}
+
+func (o *Observer) timedAnUpdate() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.durations[0] > 0
 }
 
 func (o *Observer) noteDuration(took time.Duration) {
