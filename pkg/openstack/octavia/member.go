@@ -36,12 +36,21 @@ func members(poolID string) collection {
 
 // Members lists those of a pool.
 func (c *Client) Members(ctx context.Context, poolID string) ([]Member, error) {
+	return c.listMembers(ctx, poolID, "id")
+}
+
+// MembersWithoutIDs is enough for SetMembers, and a sixth smaller.
+func (c *Client) MembersWithoutIDs(ctx context.Context, poolID string) ([]Member, error) {
+	return c.listMembers(ctx, poolID)
+}
+
+func (c *Client) listMembers(ctx context.Context, poolID string, moreFields ...string) ([]Member, error) {
 	request := members(poolID).request("list", http.MethodGet)
 	// Members are most of what a large cluster reads, and half of each is of no use to us.
-	request.Query = url.Values{"fields": {
-		"id", "name", "address", "protocol_port", "subnet_id", "monitor_port", "monitor_address",
+	request.Query = url.Values{"fields": append(moreFields,
+		"name", "address", "protocol_port", "subnet_id", "monitor_port", "monitor_address",
 		"weight", "admin_state_up", "backup", "provisioning_status",
-	}}
+	)}
 	return openstack.ListWhere(ctx, c.api, request, "members", func(member Member) bool {
 		return member.Status != Deleted
 	})

@@ -252,15 +252,18 @@ func (r *reader) readPool(ctx context.Context, lb *model.Balancer, pool *model.P
 	if cached && !pool.UpdatedAt.After(members.asOf) && (!sizeKnown || size == len(members.value)) {
 		pool.Members = unpack(members.value)
 	} else {
+		serial, list := r.request.Config.LoadBalancer.ProviderRequiresSerialAPICalls, r.octavia.MembersWithoutIDs
+		if serial {
+			list = r.octavia.Members
+		}
 		if size > 0 || !sizeKnown {
-			if pool.Members, err = r.octavia.Members(ctx, pool.ID); err != nil {
+			if pool.Members, err = list(ctx, pool.ID); err != nil {
 				return err
 			}
 		}
 		if sizeKnown && size != len(pool.Members) {
 			return errInconsistent
 		}
-		serial := r.request.Config.LoadBalancer.ProviderRequiresSerialAPICalls
 		c.members[pool.ID] = dated[[]packedMember]{pack(pool.Members, serial), asOf}
 	}
 	if pool.MonitorID != "" {
