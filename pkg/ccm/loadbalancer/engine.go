@@ -138,6 +138,9 @@ func (e *Engine) Reconcile(ctx context.Context, in Input) Result {
 		}
 		return result
 	}
+	if e.recordFirst(s, &result) {
+		return result
+	}
 	waitsTurn := e.adoptions.admit(s)
 	steps := slices.DeleteFunc(slices.Clone(s.plan.Steps), func(step model.Step) bool {
 		return waitsTurn.Has(step.Service)

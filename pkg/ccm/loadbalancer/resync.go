@@ -129,7 +129,7 @@ func (e *Engine) settle(s stages, i int) model.Applied {
 		applied.Cloud = cloudHash(want, s.seen, planned.Groups, annotations, *status)
 	}
 	e.states.with(want.Owner.UID, func(st *state) { st.applied, st.history = new(applied), model.History{} })
-	e.observer.InSync(want.Owner.UID)
+	e.observer.InSync(want.Owner.UID, planned.Status != nil)
 
 	stored := want.Record.Applied
 	switch {

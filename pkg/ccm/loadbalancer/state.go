@@ -29,6 +29,8 @@ type state struct {
 	service, members string
 	history          model.History
 	queued           []*apply.PortWrite
+	// recording is what the last reconcile found missing in the state annotation.
+	recording groupUse
 
 	// applied is nil until this process has seen the Service in sync.
 	applied *model.Applied

@@ -92,7 +92,7 @@ type known struct {
 	allIPs bool
 	// releasedIP is the ID of the last floating IP that was released for it.
 	releasedIP string
-	// nodeGroups may have got its rules since it was last in sync. A stored set is never changed.
+	// nodeGroups may have got its rules since it was last published. A stored set is never changed.
 	nodeGroups sets.Set[string]
 	// cached are the keys under which its last resources were read, so that they can go with it.
 	cached struct{ balancer, vipPort, groupName, group string }
@@ -221,9 +221,13 @@ func (o *Observer) learn(uid string, edit func(*known)) {
 	o.services[uid] = k
 }
 
-// InSync says that the cloud matches the Service.
-func (o *Observer) InSync(uid string) {
-	o.learn(uid, func(k *known) { k.allIPs, k.nodeGroups = false, nil })
+// InSync says that the cloud matches the Service. If it is published, its state annotation has its node groups.
+func (o *Observer) InSync(uid string, published bool) {
+	o.learn(uid, func(k *known) {
+		if k.allIPs = false; published {
+			k.nodeGroups = nil
+		}
+	})
 }
 
 // Forget drops what is known of a Service that is gone.

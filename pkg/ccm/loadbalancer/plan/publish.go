@@ -95,7 +95,7 @@ func (p planner) publish() {
 	p.Record.SecurityGroup = cfg.ManageSecurityGroups && cfg.NodeSecurityGroup == "" ||
 		len(p.Input.Groups.Own[model.GroupName(want.Owner)]) > 0 || len(p.keys(model.CreateGroup)) > 0
 	for _, id := range want.Access.NodeGroups {
-		if !tidy || id == cfg.NodeSecurityGroup {
+		if !tidy || id == cfg.NodeSecurityGroup || slices.Contains(p.Groups.RulesIn, id) {
 			p.Record.NodeGroups = append(p.Record.NodeGroups, id)
 		}
 	}

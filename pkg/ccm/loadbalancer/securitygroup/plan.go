@@ -25,6 +25,8 @@ type Plan struct {
 	// Attach is the Open step that the ports in Unattached wait for.
 	Attach     model.Key
 	Unattached sets.Set[string]
+	// RulesIn are the node groups that have rules of the Service now.
+	RulesIn []string
 
 	// For an Access that relies on groups, Enforced says that after the steps they admit only its
 	// ranges, and Leak why they cannot. With neither, the Nodes are unknown.
@@ -44,6 +46,9 @@ type planner struct {
 func For(request model.Request, access model.Access, seen model.Groups) Plan {
 	p := &planner{Access: access, nodeGroupID: request.Config.LoadBalancer.NodeSecurityGroup, seen: seen}
 	p.Rules, p.Unattached = map[int][]model.Key{}, sets.New[string]()
+	p.RulesIn = slices.DeleteFunc(slices.Clone(access.NodeGroups), func(id string) bool {
+		return len(p.staleRules(seen.Others[id], nil).forNodes) == 0
+	})
 	if access.Gone || !request.ManagesGroups() {
 		p.leaveNodeGroups("")
 		p.retire(p.ownGroups())

@@ -1,0 +1,61 @@
+package balancers
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/moorline/moorline/tests/framework/fakecloud"
+	"github.com/moorline/moorline/tests/framework/lbtest"
+)
+
+// groupsAndRules counts those that carry a mark.
+func groupsAndRules(c *lbtest.Cluster) (count int) {
+	for _, group := range c.Cloud.Snapshot().SecurityGroups.All() {
+		count += strings.Count(group.Description, "moorline.io/service=")
+		for _, rule := range group.Rules {
+			count += strings.Count(rule.Description, "moorline.io/service=")
+		}
+	}
+	return count
+}
+
+func TestGroupModeThatIsTakenBackAfterACrashLeavesNothing(t *testing.T) {
+	for name, mode := range map[string]string{"own group": serviceGroups, "node group": nodeGroup} {
+		for writes := 1; writes <= 2; writes++ {
+			t.Run(fmt.Sprint(name, " after write ", writes), func(t *testing.T) {
+				lbtest.Run(t, fakecloud.Options{}, ovn, func(t *testing.T, c *lbtest.Cluster) {
+					c.Serve(c.NewService("web", 80))
+					if !c.CrashAfterWrite(writes, func() { c.Configure(ovn + mode) }) {
+						t.Fatal("the new mode made too few writes")
+					}
+					c.Stop()
+					if groupsAndRules(c) == 0 {
+						t.Fatal("the new mode made nothing")
+					}
+					c.Configure(ovn)
+					c.Start()
+					c.Settle()
+					if left := groupsAndRules(c); left > 0 {
+						t.Errorf("%d groups and rules are left", left)
+					}
+				})
+			})
+		}
+	}
+}
+
+func TestFormerNodeGroupIsRememberedWhileTheNodesLackTheNewOne(t *testing.T) {
+	lbtest.Run(t, fakecloud.Options{}, nodeGroup, func(t *testing.T, c *lbtest.Cluster) {
+		c.Serve(c.NewService("web", 80))
+		c.Configure(strings.Replace(nodeGroup, fakecloud.DefaultGroupID, c.Cloud.AddSecurityGroup("unused").ID, 1))
+		c.Settle()
+		c.ExpectWarning("web", "lack node-security-group")
+		c.Start()
+		c.Delete("web")
+		c.Settle()
+		if left := groupsAndRules(c); left > 0 {
+			t.Errorf("%d groups and rules are left", left)
+		}
+	})
+}
