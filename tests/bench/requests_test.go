@@ -45,6 +45,8 @@ func BenchmarkServices(b *testing.B) {
 	launch := framework.Launch{Config: r.loadBalancerSection(withGroupsAndMonitors)}
 	manager := r.StartManager(launch)
 	r.AwaitNodes()
+	// Nodes reach the load balancers in batches. Any that came late would be counted as joining.
+	r.awaitQuiet(r.Proxy.Requests)
 	step := func(what string, limit int, work func()) []cloudproxy.Request {
 		start := time.Now()
 		requests := r.during(func() { work(); r.awaitQuiet(r.Proxy.Writes) })
@@ -96,6 +98,7 @@ func BenchmarkSlowBoot(b *testing.B) {
 	r.AddNodes(3)
 	r.StartManager(framework.Launch{Config: r.loadBalancerSection("")})
 	r.AwaitNodes()
+	r.awaitQuiet(r.Proxy.Requests)
 	if r.Fake == nil {
 		r.slowDownTheLab("30")
 	}
@@ -106,7 +109,7 @@ func BenchmarkSlowBoot(b *testing.B) {
 		r.awaitAddresses()
 	})
 	took := time.Since(start)
-	budget(b, "seconds until 10 Services have their addresses", took.Seconds(), 70)
+	budget(b, "seconds until 10 Services have their addresses", took.Seconds(), 53)
 	r.requestBudget("requests meanwhile", requests, 130)
 	budget(b, "Warnings", float64(r.warnings()), 0)
 }

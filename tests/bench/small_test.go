@@ -88,3 +88,18 @@ func TestJoiningBudget(t *testing.T) {
 		}
 	})
 }
+
+func TestServicesThatGoTogetherShareTheirPortWrites(t *testing.T) {
+	s := size{nodes: 5, services: 6}
+	inProcess(t, s, func(t *testing.T, c *lbtest.Cluster) {
+		c.Cloud.Configure(func(o *fakecloud.Options) { o.Delays.LoadBalancerChange = 5 * time.Second })
+		for i := range s.services {
+			c.Delete(fmt.Sprint("web-", i))
+			c.Wait(3 * time.Second)
+		}
+		c.Settle()
+		if writes := c.Cloud.Count(fakecloud.Match{Path: "^ports/", Writes: true}); writes != s.nodes {
+			t.Errorf("%d writes to the ports of %d Nodes", writes, s.nodes)
+		}
+	})
+}
