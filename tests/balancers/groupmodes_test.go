@@ -29,12 +29,11 @@ func TestGroupModeThatIsTakenBackAfterACrashLeavesNothing(t *testing.T) {
 					if !c.CrashAfterWrite(writes, func() { c.Configure(ovn + mode) }) {
 						t.Fatal("the new mode made too few writes")
 					}
-					c.Stop()
 					if groupsAndRules(c) == 0 {
 						t.Fatal("the new mode made nothing")
 					}
+					// The new process is still filling its caches, so it never sees the other mode.
 					c.Configure(ovn)
-					c.Start()
 					c.Settle()
 					if left := groupsAndRules(c); left > 0 {
 						t.Errorf("%d groups and rules are left", left)
