@@ -203,7 +203,10 @@ type nodeHash struct {
 func (e *Engine) nodesHash(nodes model.Nodes, ready sets.Set[string]) string {
 	known := e.nodeHash.Load()
 	if known == nil || nodes.Version == 0 || known.version != nodes.Version {
-		parts := []string{strings.Join(sets.List(nodes.Excluded), " "), strings.Join(sets.List(nodes.NotReady), " ")}
+		var parts []string
+		for _, names := range []sets.Set[string]{nodes.Excluded, nodes.NotReady, nodes.Leaving, nodes.Starting} {
+			parts = append(parts, strings.Join(sets.List(names), " "))
+		}
 		for _, node := range nodes.All {
 			parts = append(parts, node.Name, node.Spec.ProviderID, encode(node.Labels), encode(node.Status.Addresses))
 		}
