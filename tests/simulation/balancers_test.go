@@ -74,7 +74,7 @@ func (w *world) balancerDifferences(
 		return append(found, fmt.Sprintf("has %d listeners", len(listeners)))
 	}
 	eligible := w.eligibleNodes(record)
-	ready := w.servingAmong(eligible)
+	serving, optional := w.servingAmong(eligible)
 	for _, port := range service.Spec.Ports {
 		at := slices.IndexFunc(listeners, func(l *fakecloud.Listener) bool {
 			return l.ProtocolPort == int(port.Port) && l.Transport() == string(port.Protocol) &&
@@ -84,7 +84,12 @@ func (w *world) balancerDifferences(
 			found = append(found, fmt.Sprintf("has no listener with a pool for port %d", port.Port))
 			continue
 		}
-		got, want := describe(state, record, listeners[at], eligible), w.expect(record, port, ready)
+		members := state.Pools.Get(string(listeners[at].DefaultPoolID)).Members
+		nodes := slices.Concat(serving, slices.DeleteFunc(slices.Clone(optional), func(n *nodeRecord) bool {
+			address := record.addressOf(n)
+			return !slices.ContainsFunc(members, func(m *fakecloud.Member) bool { return m.Address == address })
+		}))
+		got, want := describe(state, record, listeners[at], eligible), w.expect(record, port, nodes)
 		if got != want {
 			found = append(found, fmt.Sprintf("port %d is %+v, not %+v", port.Port, got, want))
 		}
@@ -151,23 +156,28 @@ func (w *world) eligibleNodes(record *serviceRecord) []*nodeRecord {
 	})
 }
 
-// servingAmong drops the Nodes that are not ready, unless they are so many that the control plane is the likelier
-// cause. It drops those that the autoscaler is about to delete, unless no other is left.
-func (w *world) servingAmong(nodes []*nodeRecord) []*nodeRecord {
-	ready := slices.DeleteFunc(slices.Clone(nodes), func(n *nodeRecord) bool { return !isReady(w.api.node(n.name)) })
-	down := len(nodes) - len(ready)
-	if len(ready) == 0 {
-		ready = nodes
+// servingAmong drops the Nodes that are not ready, and those that the autoscaler is about to delete, unless no other
+// is left. Where so many are not ready that the control plane is the likelier cause, those serve on if they are
+// members, and so are optional.
+func (w *world) servingAmong(nodes []*nodeRecord) (serving, optional []*nodeRecord) {
+	for _, node := range nodes {
+		if isReady(w.api.node(node.name)) {
+			serving = append(serving, node)
+		} else {
+			optional = append(optional, node)
+		}
 	}
-	serving := ready
-	if down >= 3 && 100*down >= 55*len(nodes) {
-		serving = nodes
+	if len(serving) == 0 {
+		serving, optional = optional, nil
 	}
-	stays := func(n *nodeRecord) bool { return !isLeaving(w.api.node(n.name)) }
-	if !slices.ContainsFunc(ready, stays) {
-		return serving
+	if len(optional) < 3 || 100*len(optional) < 55*len(nodes) {
+		optional = nil
 	}
-	return slices.DeleteFunc(slices.Clone(serving), func(n *nodeRecord) bool { return !stays(n) })
+	leaves := func(n *nodeRecord) bool { return isLeaving(w.api.node(n.name)) }
+	if staying := slices.DeleteFunc(slices.Clone(serving), leaves); len(staying) > 0 {
+		return staying, slices.DeleteFunc(optional, leaves)
+	}
+	return serving, optional
 }
 
 func isReady(node *v1.Node) bool {
