@@ -60,6 +60,10 @@ func sourceOf(name string) (source, bool) {
 		}, true
 	case CSISnapshotter, SnapshotController:
 		return source{goPackage: snapshotter + name, unoptimised: true}, true
+	case CSIRegistrar:
+		return source{goPackage: "github.com/kubernetes-csi/node-driver-registrar/cmd/" + name, unoptimised: true}, true
+	case LivenessProbe:
+		return source{goPackage: "github.com/kubernetes-csi/livenessprobe/cmd/" + name, unoptimised: true}, true
 	}
 	return source{}, false
 }

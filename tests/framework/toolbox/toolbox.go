@@ -30,6 +30,8 @@ const (
 	CSIProvisioner        = "csi-provisioner"
 	CSISnapshotter        = "csi-snapshotter"
 	SnapshotController    = "snapshot-controller"
+	CSIRegistrar          = "csi-node-driver-registrar"
+	LivenessProbe         = "livenessprobe"
 )
 
 // ErrNoSource means that this machine has no way to fetch a program.
