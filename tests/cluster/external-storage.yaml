@@ -3,6 +3,8 @@ StorageClass:
   FromExistingClassName: csi-cinder-sc-delete
 SnapshotClass:
   FromName: true
+VolumeAttributesClass:
+  FromFile: tests/cluster/external-storage-attributes.yaml
 DriverInfo:
   Name: cinder.csi.openstack.org
   SupportedSizeRange: {Min: 1Gi}
@@ -16,6 +18,7 @@ DriverInfo:
     exec: true
     multipods: true
     multiplePVsSameID: true
+    capReadOnlyMany: true
     readWriteOncePod: true
     snapshotDataSource: true
     pvcDataSource: true
