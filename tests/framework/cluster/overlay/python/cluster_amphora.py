@@ -1,6 +1,7 @@
 """Amphorae without machines: Octavia's own driver renders the configuration, and haproxy runs it
-in a network namespace on the amphora's port. There is no UDP, no TLS and no health report.
+in a network namespace on the amphora's port. There is no UDP and no health report.
 """
+import hashlib
 import os
 import shutil
 import signal
@@ -25,7 +26,7 @@ class Machine:
         self.enter = ['nsenter', '--net=/run/netns/' + self.namespace]
 
     def run(self, *args):
-        host.run(*self.enter, *args)
+        return host.run(*self.enter, *args)
 
     def delete(self):
         if self.folder.exists():
@@ -62,9 +63,27 @@ class Agent:
     def plug_network(self, amphora, port):
         if 'vip_net_info' not in port:
             raise NotImplementedError("members must be on the VIP's network")
+        machine, vip = Machine(amphora.compute_id), port['vip_net_info']
+        wanted = {f"{ip['ip_address']}/{ip['subnet_cidr'].split('/')[1]}" for ip in port['fixed_ips']}
+        present = {word for word in machine.run('ip', '-4', '-brief', 'address', 'show', 'eth1').split()[2:]
+                   if not word.startswith(vip['vip'] + '/')}
+        for action, addresses in ('add', wanted - present), ('delete', present - wanted):
+            for address in addresses:
+                machine.run('ip', 'address', action, address, 'dev', 'eth1')
 
     def upload_config(self, amphora, balancer_id, config, timeout_dict=None):
         (Machine(amphora.compute_id).folder / 'haproxy.cfg').write_text(config)
+
+    def get_cert_md5sum(self, amphora, balancer_id, name, ignore=()):
+        file = AMPHORAE / balancer_id / name
+        return hashlib.md5(file.read_bytes(), usedforsecurity=False).hexdigest() if file.exists() else None
+
+    def upload_cert_pem(self, amphora, balancer_id, name, pem):
+        (AMPHORAE / balancer_id).mkdir(exist_ok=True)
+        (AMPHORAE / balancer_id / name).write_bytes(pem)
+
+    def delete_cert_pem(self, amphora, balancer_id, name):
+        (AMPHORAE / balancer_id / name).unlink(missing_ok=True)
 
     def reload_listener(self, amphora, balancer_id, timeout_dict=None):
         machine = Machine(amphora.compute_id)

@@ -11,6 +11,7 @@ def run(*args):
     done = subprocess.run([str(arg) for arg in args], stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if done.returncode:
         raise RuntimeError(f'{args}: {done.stderr.decode()}')
+    return done.stdout.decode()
 
 
 def vsctl(*args):
