@@ -3,6 +3,7 @@
 package cluster_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -48,7 +49,7 @@ func awaitBothPods(t *testing.T, c *cluster.Cluster, target, suffix string) {
 	c.Eventually("answers from both pods", func() error {
 		nodes := map[string]bool{}
 		for range 30 {
-			answer, err := cluster.Customer.Get(t.Context(), target)
+			answer, err := cluster.Customer.Get(context.WithoutCancel(t.Context()), target)
 			if err != nil || !strings.HasSuffix(answer, suffix) {
 				return errors.Join(fmt.Errorf("the answer is %q", answer), err)
 			}

@@ -37,8 +37,8 @@ spec:
 
 const oneGiB = "resources: {requests: {storage: 1Gi}}"
 
-// startOnWorker starts a StatefulSet that goes when the test ends, along with its volume.
-func startOnWorker(t *testing.T, c *cluster.Cluster, name, claim string) *corev1.Pod {
+// createStatefulSet makes one that goes when the test ends, along with its volume.
+func createStatefulSet(t *testing.T, c *cluster.Cluster, name, claim string) {
 	t.Helper()
 	c.Apply(fmt.Sprintf(statefulSet, name, claim))
 	t.Cleanup(func() {
@@ -46,7 +46,18 @@ func startOnWorker(t *testing.T, c *cluster.Cluster, name, claim string) *corev1
 		c.Kubectl("delete", "statefulset", name)
 		c.Kubectl("wait", "pv/"+volume, "--for=delete", "--timeout=20m")
 	})
+}
+
+func startOnWorker(t *testing.T, c *cluster.Cluster, name, claim string) *corev1.Pod {
+	t.Helper()
+	createStatefulSet(t, c, name, claim)
 	return c.Pod(name, c.Worker().Name)
+}
+
+func moveToControl(c *cluster.Cluster, name string) *corev1.Pod {
+	c.Kubectl("patch", "statefulset", name, "--patch",
+		`{"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": "control"}}}}}`)
+	return c.Pod(name, cluster.ControlNode)
 }
 
 func expectText(t *testing.T, c *cluster.Cluster, pod *corev1.Pod, want string) {
@@ -63,9 +74,7 @@ func TestVolumeMovesGrowsAndIsRestored(t *testing.T) {
 	c.Ask(pod, "/write?text="+text)
 
 	c.Run("move", func(t *testing.T, c *cluster.Cluster) {
-		c.Kubectl("patch", "statefulset/db", "--patch",
-			`{"spec": {"template": {"spec": {"nodeSelector": {"kubernetes.io/hostname": "control"}}}}}`)
-		pod = c.Pod("db", cluster.ControlNode)
+		pod = moveToControl(c, "db")
 		expectText(t, c, pod, text)
 	})
 	c.Run("grow", func(t *testing.T, c *cluster.Cluster) {

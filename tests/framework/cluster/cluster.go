@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/utils/ptr"
 
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
@@ -64,9 +67,9 @@ func New(t *testing.T) *Cluster {
 	return c
 }
 
-// Run runs a subtest.
-func (c *Cluster) Run(name string, test func(*testing.T, *Cluster)) {
-	c.t.Run(name, func(t *testing.T) {
+// Run runs a subtest, and reports whether it passed.
+func (c *Cluster) Run(name string, test func(*testing.T, *Cluster)) bool {
+	return c.t.Run(name, func(t *testing.T) {
 		own := *c
 		own.t = t
 		test(t, &own)
@@ -113,6 +116,71 @@ func (c *Cluster) command(input, name string, args ...string) string {
 func (c *Cluster) Kubectl(args ...string) string {
 	c.t.Helper()
 	return c.command("", "kubectl", args...)
+}
+
+// Script runs a command of the script that started the cluster.
+func (c *Cluster) Script(args ...string) {
+	c.t.Helper()
+	c.command("", filepath.Join(c.Dir, "source", "tests", "framework", "cluster", "cluster"), args...)
+}
+
+// Follow runs the first block of commands under a heading of the manual, and returns what they print.
+// They must end with the given status.
+func (c *Cluster) Follow(page, heading string, status int) string {
+	c.t.Helper()
+	source := filepath.Join(c.Dir, "source")
+	text, err := os.ReadFile(filepath.Join(source, "docs", page))
+	c.Check(err)
+	block := regexp.MustCompile("(?s)## " + regexp.QuoteMeta(heading) + "\n.*?```sh\n(?:REGISTRY=\\S+\n)?(.*?)```").
+		FindSubmatch(text)
+	if block == nil {
+		c.t.Fatalf("%s has no commands under %q", page, heading)
+	}
+	cmd := exec.CommandContext(c.ctx(), "bash", "-ec", string(block[1]))
+	cmd.Dir = source
+	out, err := cmd.CombinedOutput()
+	if cmd.ProcessState.ExitCode() != status {
+		c.t.Fatalf("%q of %s: want status %d, got %v\n%s", heading, page, status, err, out)
+	}
+	return string(out)
+}
+
+// AwaitCharts waits until both charts' pods are up to date and available.
+func (c *Cluster) AwaitCharts() {
+	c.t.Helper()
+	c.Eventually("the charts' pods", func() error {
+		// A slow rollout passes its deadline, which kubectl takes for the end.
+		return exec.CommandContext(c.ctx(), "kubectl", "rollout", "status", "--namespace=kube-system",
+			"daemonset,deployment", "--timeout=5m").Run()
+	})
+}
+
+// AwaitLeader waits until a controller manager has taken the lease since the given time.
+func (c *Cluster) AwaitLeader(since time.Time) {
+	c.t.Helper()
+	c.Eventually("a new leader", func() error {
+		lease, err := c.Kube.CoordinationV1().Leases(metav1.NamespaceSystem).
+			Get(c.ctx(), "cloud-controller-manager", metav1.GetOptions{})
+		if err == nil && (lease.Spec.AcquireTime == nil || lease.Spec.AcquireTime.Time.Before(since) ||
+			ptr.Deref(lease.Spec.HolderIdentity, "") == "") {
+			err = errors.New("there is none")
+		}
+		return err
+	})
+}
+
+// AwaitEvent waits until an object has had an Event since the given time.
+func (c *Cluster) AwaitEvent(name, reason string, since time.Time) {
+	c.t.Helper()
+	c.Eventually("the Event "+reason+" on "+name, func() error {
+		list, err := c.Kube.CoreV1().Events(metav1.NamespaceDefault).List(c.ctx(),
+			metav1.ListOptions{FieldSelector: "involvedObject.name=" + name + ",reason=" + reason})
+		recent := func(event corev1.Event) bool { return !event.LastTimestamp.Time.Before(since.Truncate(time.Second)) }
+		if err == nil && !slices.ContainsFunc(list.Items, recent) {
+			err = errors.New("there was none")
+		}
+		return err
+	})
 }
 
 // Apply applies a YAML stream.
@@ -167,6 +235,12 @@ func Ready(node *corev1.Node) bool {
 
 // ServerID is the ID of a Node's server, as its own kubelet reports it.
 func ServerID(node *corev1.Node) string { return node.Status.NodeInfo.SystemUUID }
+
+// Address is a Node's address on the Nodes' network.
+func Address(node *corev1.Node) string {
+	internal := func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP }
+	return node.Status.Addresses[slices.IndexFunc(node.Status.Addresses, internal)].Address
+}
 
 // Pod waits for a Ready pod of an app on a Node.
 func (c *Cluster) Pod(app, node string) (found *corev1.Pod) {

@@ -15,15 +15,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/util/retry"
-
-	"github.com/moorline/moorline/pkg/openstack"
 )
 
 // Prefix starts most annotations.
 const Prefix = "loadbalancer.openstack.org/"
-
-// quietPeriod is how long a load balancer must go unwritten before an edit counts as finished.
-const quietPeriod = 10 * time.Second
 
 // EchoContainer holds the fields of a container that runs the program in echo/, for use inside YAML braces.
 const EchoContainer = `name: echo, image: "echo:1",
@@ -62,7 +57,7 @@ func (c *Cluster) Configure(settings ...string) {
 		return c.Kubectl("get", "--namespace=kube-system", "secret/cloud-config", "--output=jsonpath={.data}")
 	}
 	args := []string{
-		"upgrade", "openstack-ccm", filepath.Join(c.Dir, "charts", "openstack-cloud-controller-manager"),
+		"upgrade", "openstack-ccm", filepath.Join(c.Dir, "source", "charts", "openstack-cloud-controller-manager"),
 		"--namespace=kube-system", "--reset-then-reuse-values",
 	}
 	for _, setting := range settings {
@@ -106,20 +101,41 @@ func (c *Cluster) Service(provider string) string {
 		s.Spec.Ports = slices.DeleteFunc(s.Spec.Ports, func(p corev1.ServicePort) bool { return p.Port != 80 })
 		s.Spec.Ports[0].TargetPort = intstr.FromInt(8080)
 	})
-	var target string
-	c.Eventually("both clients to reach "+provider, func() error {
-		ingress := c.service(provider).Status.LoadBalancer.Ingress
-		if len(ingress) == 0 || !strings.HasPrefix(ingress[0].IP, "198.18.") {
-			return fmt.Errorf("it has no floating IP: %v", ingress)
-		}
-		target = net.JoinHostPort(ingress[0].IP, "80")
-		return errors.Join(Customer.Reaches(c.ctx(), target), Stranger.Reaches(c.ctx(), target))
-	})
+	target := c.Target(provider)
 	c.AwaitQuiet(provider)
-	if got := c.loadBalancer(provider).Provider; got != provider {
+	if got := c.LoadBalancer(provider).Provider; got != provider {
 		c.t.Fatalf("Service %s has a load balancer of %s", provider, got)
 	}
 	return target
+}
+
+// Target returns a Service's floating IP and first port, once both outside clients reach it over HTTP.
+func (c *Cluster) Target(name string) (target string) {
+	c.t.Helper()
+	c.Eventually("both clients to reach "+name, func() error {
+		service := c.service(name)
+		ingress := service.Status.LoadBalancer.Ingress
+		if len(ingress) == 0 || !strings.HasPrefix(ingress[0].IP, "198.18.") {
+			return fmt.Errorf("it has no floating IP: %v", ingress)
+		}
+		target = net.JoinHostPort(ingress[0].IP, fmt.Sprint(service.Spec.Ports[0].Port))
+		return errors.Join(Customer.Reaches(c.ctx(), target), Stranger.Reaches(c.ctx(), target))
+	})
+	return target
+}
+
+// Expose creates a LoadBalancer Service for the pods of an app. It goes when the test ends.
+func (c *Cluster) Expose(name, app string, port int32, annotations map[string]string) {
+	c.t.Helper()
+	_, err := c.Kube.CoreV1().Services(metav1.NamespaceDefault).Create(c.ctx(), &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: annotations},
+		Spec: corev1.ServiceSpec{
+			Type: corev1.ServiceTypeLoadBalancer, Selector: map[string]string{"app": app},
+			Ports: []corev1.ServicePort{{Port: port, TargetPort: intstr.FromInt(8080)}},
+		},
+	}, metav1.CreateOptions{})
+	c.Check(err)
+	c.t.Cleanup(func() { c.Kubectl("delete", "service", name, "--ignore-not-found", "--timeout=20m") })
 }
 
 func (c *Cluster) service(name string) *corev1.Service {
@@ -138,50 +154,4 @@ func (c *Cluster) Edit(name string, edit func(*corev1.Service)) {
 		_, err := c.Kube.CoreV1().Services(service.Namespace).Update(c.ctx(), service, metav1.UpdateOptions{})
 		return err
 	}))
-}
-
-type loadBalancer struct {
-	Provider  string `json:"provider"`
-	Status    string `json:"provisioning_status"`
-	UpdatedAt string `json:"updated_at"`
-}
-
-func (c *Cluster) loadBalancer(service string) loadBalancer {
-	c.t.Helper()
-	id := c.service(service).Annotations[Prefix+"load-balancer-id"]
-	var reply struct{ LoadBalancer loadBalancer }
-	c.Check(c.Cloud.Do(c.ctx(), openstack.Request{
-		Service: openstack.LoadBalancer, Op: "loadbalancer_get", Path: openstack.Path("lbaas/loadbalancers", id),
-	}, &reply))
-	return reply.LoadBalancer
-}
-
-// AwaitWrite runs change, and waits until the Service's load balancer has been written and is quiet again.
-func (c *Cluster) AwaitWrite(service string, change func()) {
-	c.t.Helper()
-	before := c.loadBalancer(service)
-	change()
-	c.Eventually("a write to the load balancer of "+service, func() error {
-		if c.loadBalancer(service) == before {
-			return errors.New("there was none")
-		}
-		return nil
-	})
-	c.AwaitQuiet(service)
-}
-
-// AwaitQuiet waits until the Service's load balancer is ACTIVE and is no longer written.
-func (c *Cluster) AwaitQuiet(service string) {
-	c.t.Helper()
-	var last loadBalancer
-	var since time.Time
-	c.Eventually("the load balancer of "+service+" to settle", func() error {
-		if now := c.loadBalancer(service); now != last {
-			last, since = now, time.Now()
-		}
-		if last.Status != "ACTIVE" || time.Since(since) < quietPeriod {
-			return fmt.Errorf("it is %+v", last)
-		}
-		return nil
-	})
 }

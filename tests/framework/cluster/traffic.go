@@ -1,11 +1,15 @@
 package cluster
 
 import (
+	"bufio"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -33,13 +37,22 @@ func (from Client) dialer() *net.Dialer {
 	return &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(string(from))}}
 }
 
-// Get makes one request on a new connection. The target is an address, a port and perhaps a path.
+// anyCertificate leaves it to a test to ask which one is served.
+var anyCertificate = &tls.Config{InsecureSkipVerify: true}
+
+// Get makes one request on a new connection, with TLS on port 443. The target is an address, a port and perhaps a path.
 func (from Client) Get(ctx context.Context, target string) (string, error) {
 	client := http.Client{
-		Timeout:   requestTimeout,
-		Transport: &http.Transport{DialContext: from.dialer().DialContext, DisableKeepAlives: true},
+		Timeout: requestTimeout,
+		Transport: &http.Transport{
+			DialContext: from.dialer().DialContext, DisableKeepAlives: true, TLSClientConfig: anyCertificate,
+		},
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+target, nil)
+	scheme := "http://"
+	if address, _, _ := strings.Cut(target, "/"); strings.HasSuffix(address, ":443") {
+		scheme = "https://"
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, scheme+target, nil)
 	if err != nil {
 		return "", err
 	}
@@ -53,6 +66,54 @@ func (from Client) Get(ctx context.Context, target string) (string, error) {
 		err = fmt.Errorf("%s: %s", response.Status, body)
 	}
 	return string(body), err
+}
+
+// Certificate returns the one that a target serves.
+func (from Client) Certificate(target string) (*x509.Certificate, error) {
+	dialer := from.dialer()
+	dialer.Timeout = requestTimeout
+	conn, err := tls.DialWithDialer(dialer, "tcp", target, anyCertificate)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return conn.ConnectionState().PeerCertificates[0], nil
+}
+
+// Hold starts a request, and keeps its connection busy until finish, which returns the answer.
+func (from Client) Hold(target string) (finish func() (string, error)) {
+	conn, err := from.dialer().Dial("tcp", target)
+	if err != nil {
+		return func() (string, error) { return "", err }
+	}
+	stop, stopped := make(chan struct{}), make(chan struct{})
+	// A failed write shows when the answer is read.
+	_, _ = io.WriteString(conn, "GET / HTTP/1.0\r\n")
+	go func() {
+		defer close(stopped)
+		for {
+			select {
+			case <-stop:
+				_, _ = io.WriteString(conn, "\r\n")
+				return
+			case <-time.After(time.Second):
+				_, _ = io.WriteString(conn, "Still: here\r\n")
+			}
+		}
+	}()
+	return func() (string, error) {
+		defer conn.Close()
+		close(stop)
+		<-stopped
+		_ = conn.SetDeadline(time.Now().Add(requestTimeout))
+		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		if err != nil {
+			return "", err
+		}
+		defer response.Body.Close()
+		body, err := io.ReadAll(response.Body)
+		return string(body), err
+	}
 }
 
 // together runs try so many times at once, and returns how often it failed and one of the errors.

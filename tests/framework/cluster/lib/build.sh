@@ -32,13 +32,11 @@ install_packages() {
 link_programs() {
   local name path
   [[ -e $DIR/bin/kubelet ]] && return
-  for name in "${SIDECARS[@]}"; do
-    [[ -x ${CLUSTER_SIDECARS:-}/$name ]] || die "set CLUSTER_SIDECARS to a folder that holds ${SIDECARS[*]}"
-    ln -sf "$(realpath "$CLUSTER_SIDECARS/$name")" "$DIR/bin"
-  done
+  link_attacher_and_resizer
   ln -sf "$CACHE"/programs/usr/{sbin/haproxy,bin/{ovn-controller,ovs-vsctl}} "$DIR/bin"
   go -C "$ROOT" run ./tests/framework/toolbox/fetch etcd kube-apiserver kube-controller-manager kubectl helm \
-    csi-provisioner csi-snapshotter snapshot-controller | xargs ln -sf -t "$DIR/bin"
+    csi-provisioner csi-snapshotter snapshot-controller csi-node-driver-registrar livenessprobe |
+    xargs ln -sf -t "$DIR/bin"
   for name in kube-scheduler kube-proxy kubeadm kubelet; do
     path=$(dirname "$(readlink "$DIR/bin/kube-apiserver")")/$name
     [[ -x $path ]] || die "$path is missing: put micromamba on PATH, or all of Kubernetes in KUBEBUILDER_ASSETS"

@@ -47,7 +47,7 @@ prepare_for_nodes() {
 
 # Runs the manual's own commands.
 install_charts() {
-  ln -sfn "$ROOT/charts" "$DIR/charts"
+  ln -sfn "$DIR/source/charts" "$DIR/charts"
   (cd "$DIR" && sed -n '/^helm install openstack-ccm/,/^```/p' "$ROOT/docs/install.md" | sed '/^```/,$d' | bash -e)
 }
 
@@ -78,5 +78,7 @@ deploy() {
   once create_instance_group
   say "waiting for the Nodes and our pods"
   kubectl wait instancegroup/workers --for=condition=Available --timeout=30m
+  kubectl --namespace kube-system patch deployment openstack-cinder-csi-controllerplugin \
+    --patch '{"spec": {"progressDeadlineSeconds": 1800}}'
   kubectl --namespace kube-system rollout status daemonset,deployment --timeout=30m
 }

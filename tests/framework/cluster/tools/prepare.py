@@ -1,4 +1,4 @@
-"""Prepares the lab for a cluster: prepare.py cloud ADDRESS | server NAME | group | id KEY"""
+"""Prepares the lab for a cluster: prepare.py cloud ADDRESS | server NAME | group | previous_login | id KEY"""
 import base64
 import hashlib
 import json
@@ -22,7 +22,8 @@ def cloud(address):
         admin.keystone.request('PATCH', f"/endpoints/{endpoint['id']}",
                                {'endpoint': {'url': endpoint['url'].replace('127.0.0.1', address)}})
     login = yaml.safe_load((LAB_DIR / 'clouds.yaml').read_text().replace('127.0.0.1', address))
-    (DIR / 'clouds.yaml').write_text(yaml.safe_dump({'clouds': {'lab': login['clouds']['lab-appcred']}}))
+    # A password, because Zed does not let Octavia read a certificate for an application credential.
+    (DIR / 'clouds.yaml').write_text(yaml.safe_dump({'clouds': {'lab': login['clouds']['lab']}}))
 
     # Two emulated guests are all that two cores can run.
     admin.nova.put(f'/os-quota-sets/{demo.project_id}', {'quota_set': {'instances': 2}})
@@ -76,5 +77,17 @@ def group():
     print(yaml.safe_dump_all([secret, workers]))
 
 
+def previous_login():
+    """Prints the values that tell cloud-provider-openstack's chart about this cloud."""
+    login = yaml.safe_load((DIR / 'clouds.yaml').read_text())['clouds']['lab']
+    auth = login['auth']
+    print(yaml.safe_dump({'cloudConfig': {
+        'global': {'auth-url': auth['auth_url'], 'username': auth['username'], 'password': auth['password'],
+                   'tenant-name': auth['project_name'], 'domain-name': auth['user_domain_name'],
+                   'region': login['region_name']},
+        'route': {'router-id': SEED['router_id']}}}))
+
+
 if __name__ == '__main__':
-    {'cloud': cloud, 'server': server, 'group': group, 'id': lambda key: print(SEED[key])}[sys.argv[1]](*sys.argv[2:])
+    {'cloud': cloud, 'server': server, 'group': group, 'previous_login': previous_login,
+     'id': lambda key: print(SEED[key])}[sys.argv[1]](*sys.argv[2:])
