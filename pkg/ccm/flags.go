@@ -51,6 +51,8 @@ func (f *flags) sets() cliflag.NamedFlagSets {
 	set.BoolVar(&p.AdoptRestored, "adopt-restored-load-balancers", p.AdoptRestored,
 		"Let Services that were restored from a backup take over the load balancers that they point at. "+
 			"The old cluster must be gone.")
+	set.BoolVar(&p.TLSSecrets, "tls-secrets", p.TLSSecrets,
+		"Read the Secrets that Services name in moorline.io/tls-secret, and upload them to Barbican.")
 	set.StringVar(&f.autoscalerAddress, "autoscaler-address", "",
 		"Serve the cluster autoscaler's externalgrpc protocol on this host:port, for instance groups.")
 	set.StringVar(&f.autoscalerTLSDir, "autoscaler-tls-dir", "",

@@ -3,6 +3,7 @@ package balancers
 import (
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 	"github.com/moorline/moorline/tests/framework/lbtest"
@@ -55,4 +56,73 @@ func expectNoWrites(t *testing.T, c *lbtest.Cluster) {
 func whileChecking(c *lbtest.Cluster, check, work func()) {
 	defer c.Cloud.OnWrite(func(fakecloud.Request) { check() })()
 	work()
+}
+
+// afterEachWrite plays a scenario once for each write of the edit that it passes to crash, with a crash
+// after that write.
+func afterEachWrite(t *testing.T, settings string, scenario func(t *testing.T, c *lbtest.Cluster, crash func(func()))) {
+	t.Helper()
+	options := fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerBuild: 10 * time.Second}}
+	for write, again := 1, true; again && !t.Failed(); write++ {
+		lbtest.Run(t, options, settings, func(t *testing.T, c *lbtest.Cluster) {
+			scenario(t, c, func(edit func()) {
+				again = c.CrashAfterWrite(write, edit)
+				c.Settle()
+			})
+			if t.Failed() {
+				t.Logf("the crash came after write %d", write)
+			}
+		})
+	}
+}
+
+func expectBalancers(t *testing.T, c *lbtest.Cluster, want int) []*fakecloud.LoadBalancer {
+	t.Helper()
+	all := c.Cloud.Snapshot().LoadBalancers.All()
+	if len(all) != want {
+		t.Fatalf("there are %d load balancers, want %d", len(all), want)
+	}
+	return all
+}
+
+func expectAddress(t *testing.T, c *lbtest.Cluster, address string, names ...string) {
+	t.Helper()
+	for _, name := range names {
+		if got := c.Address(name); got != address {
+			t.Errorf("%s has the address %q, want %q", name, got, address)
+		}
+	}
+}
+
+func expectNoWarnings(t *testing.T, c *lbtest.Cluster, names ...string) {
+	t.Helper()
+	for _, name := range names {
+		if warnings := c.Warnings(name); len(warnings) > 0 {
+			t.Errorf("%s has Warnings: %v", name, warnings)
+		}
+	}
+}
+
+// deleteAll deletes the Services, and expects that to leave nothing.
+func deleteAll(t *testing.T, c *lbtest.Cluster, names ...string) {
+	t.Helper()
+	for _, name := range names {
+		c.Delete(name)
+	}
+	c.Settle()
+	if left := leftovers(c.Cloud.Snapshot()); len(left) > 0 {
+		t.Errorf("left behind: %q", left)
+	}
+}
+
+// whileServing fails the test if any write during work leaves one of the ports without a member.
+func whileServing(t *testing.T, c *lbtest.Cluster, address string, ports []int32, work func()) {
+	t.Helper()
+	whileChecking(c, func() {
+		for _, port := range ports {
+			if len(c.Reached(lbtest.Client(), address, port)) == 0 && !t.Failed() {
+				t.Errorf("at %s a write cut port %d off", time.Now().Format(time.TimeOnly), port)
+			}
+		}
+	}, work)
 }

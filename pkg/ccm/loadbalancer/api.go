@@ -21,6 +21,9 @@ type Service struct {
 	Deleting bool
 	// ReadyNodes have a ready endpoint of the Service. Nil means unknown.
 	ReadyNodes sets.Set[string]
+	// Pods and Secrets are those that NeedsOf names.
+	Pods    *model.Pods
+	Secrets map[string]model.Secret
 }
 
 // Input is one unit of work.
@@ -58,6 +61,10 @@ type Outcome struct {
 	Err     error
 	// NeedsEndpoints says that the members follow Service.ReadyNodes.
 	NeedsEndpoints bool
+	// FollowsOwner says that the writes are due to an edit or the deletion of another Service.
+	FollowsOwner bool
+	// ServingPods are the UIDs of the pods that are in all their pools. Nil means unknown.
+	ServingPods sets.Set[string]
 }
 
 // Done reports whether the cloud matches the Service.
@@ -88,6 +95,8 @@ type Summary struct {
 	OperatingStatus    string
 	VIPs               []string
 	FloatingIP         string
+	// Group is the name of its group, and Replaces the ID of one that the Service has yet to leave for it.
+	Group, Replaces string
 	// Status is what the Service would publish for these addresses.
 	Status *v1.LoadBalancerStatus
 }

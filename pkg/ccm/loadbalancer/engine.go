@@ -39,6 +39,11 @@ type Options struct {
 	// ServiceIsLive reports whether a Service with the UID exists and is not being deleted.
 	// Nil takes every Service to be.
 	ServiceIsLive func(uid string) bool
+	// NeedsPodRule reports whether such a Service, other than the one with the UID, has the hash among
+	// the PodRules of its record. Nil takes some Service to have it.
+	NeedsPodRule func(hash, exceptUID string) bool
+	// TLSSecrets is set if Services may have had certificates uploaded.
+	TLSSecrets bool
 }
 
 // settings are Options with a hash of those that decide what is built.
@@ -69,6 +74,9 @@ func New(options Options) *Engine {
 func (e *Engine) Reconfigure(options Options) {
 	if options.ServiceIsLive == nil {
 		options.ServiceIsLive = func(string) bool { return true }
+	}
+	if options.NeedsPodRule == nil {
+		options.NeedsPodRule = func(string, string) bool { return true }
 	}
 	cfg := options.Config
 	hash := ownership.Hash(revision, encode(cfg.LoadBalancer), encode(cfg.LoadBalancerClasses), encode(options.Cluster),
@@ -207,7 +215,10 @@ func (s stages) summary(want *model.Desired) *Summary {
 	summary := &Summary{
 		ID: lb.ID, Name: lb.Name, Provider: lb.Provider, Role: roleOf(lb.Claim),
 		ProvisioningStatus: string(lb.Status), OperatingStatus: lb.OperatingStatus,
-		Status: plan.StatusOf(want, s.request.Config.LoadBalancer),
+		Status: plan.StatusOf(want, s.request.Config.LoadBalancer), Group: lb.Group().String(),
+	}
+	if want.Outgoing != nil {
+		summary.Replaces = want.Outgoing.ID
 	}
 	for _, vip := range lb.VIPs() {
 		summary.VIPs = append(summary.VIPs, vip.String())

@@ -43,6 +43,7 @@ func (e *Engine) conclude(s stages, i int, applied apply.Result, waitsTurn bool,
 	uid, steps := want.Owner.UID, s.stepsOf(want)
 	out.Status, out.Annotations, out.Notices = planned.Status, planned.Annotations, planned.Notices
 	out.Err, out.NeedsEndpoints = s.failure(i), want.FollowsEndpoints
+	out.FollowsOwner, out.ServingPods = planned.FollowsOwner, planned.ServingPods
 	for _, step := range applied.Held {
 		if step.Service == uid {
 			out.Held = append(out.Held, step)

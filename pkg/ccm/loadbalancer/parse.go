@@ -1,7 +1,9 @@
 package loadbalancer
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/ownership"
 )
 
@@ -17,7 +20,7 @@ import (
 func (s *settings) parse(in Input) model.Request {
 	request := model.Request{
 		Nodes: in.Nodes, Trigger: in.Trigger, Config: s.Config, Cluster: s.Cluster, PodRanges: s.PodRanges,
-		IsLive: s.ServiceIsLive,
+		IsLive: s.ServiceIsLive, NeedsPodRule: s.NeedsPodRule, TLSSecrets: s.TLSSecrets,
 	}
 	for _, service := range in.Services {
 		object := service.Object
@@ -28,9 +31,52 @@ func (s *settings) parse(in Input) model.Request {
 		}
 		parsed.Settings, parsed.Unknown, parsed.Invalid = annotation.Parse(object, s.Config)
 		parsed.Adopt, parsed.AdoptedByOperator = s.AdoptRestored || parsed.Settings.Adopt, s.AdoptRestored
+		// A typo must not take the Service out of its group.
+		if parsed.Settings.Failed(annotation.Group) {
+			parsed.Settings.Group, _ = annotation.ParseGroup(parsed.Record.Group, "")
+		}
+		addObjects(parsed, service)
 		request.Services = append(request.Services, parsed)
 	}
 	return request
+}
+
+var errNotRead = errors.New("not read")
+
+// addObjects takes over the pods and Secrets that the settings name. A change of a Secret counts as an edit.
+func addObjects(parsed *model.Service, service Service) {
+	if parsed.Settings.Members == annotation.Pods {
+		parsed.Pods = cmp.Or(service.Pods, &model.Pods{Err: errNotRead})
+	}
+	for _, name := range parsed.Settings.Secrets() {
+		secret, read := service.Secrets[name]
+		if !read {
+			secret.Err = errNotRead
+		}
+		if parsed.Secrets == nil {
+			parsed.Secrets = map[string]model.Secret{}
+		}
+		if parsed.Secrets[name] = secret; secret.Err != nil {
+			parsed.Hash = ownership.Hash(parsed.Hash, name)
+		} else {
+			parsed.Hash = ownership.Hash(parsed.Hash, secret.Certificate.Fingerprint)
+		}
+	}
+}
+
+// Needs are the other objects of its namespace that a Service's load balancer depends on.
+type Needs struct {
+	Pods    bool
+	Secrets []string
+}
+
+// NeedsOf says what to put in Service.Pods and Service.Secrets.
+func NeedsOf(service *v1.Service, cfg *config.Config) Needs {
+	if !annotation.UsesOtherObjects(service) {
+		return Needs{}
+	}
+	settings, _, _ := annotation.Parse(service, cfg)
+	return Needs{Pods: settings.Members == annotation.Pods, Secrets: settings.Secrets()}
 }
 
 // hashOf stands for the user's inputs, without what the controller itself writes back.
@@ -50,12 +96,13 @@ func encode[T any](value T) string {
 	return string(text)
 }
 
-// Links are the IDs by which a Service points at a load balancer. Services that have one in common
+// Links are the IDs and groups by which a Service points at a load balancer. Services that have one in common
 // must be reconciled together. The floating IP leads a guest to its owner after a rebuild.
 func Links(service *v1.Service) []string {
 	record := model.RecordOf(service)
 	named := strings.ToLower(strings.TrimSpace(service.Annotations[annotation.LoadBalancerID]))
-	links := []string{named, strings.ToLower(record.LoadBalancerID), record.FloatingIPID}
+	group, _ := annotation.ParseGroup(service.Annotations[annotation.Group], service.Namespace)
+	links := []string{named, strings.ToLower(record.LoadBalancerID), record.FloatingIPID, group.String(), record.Group}
 	slices.Sort(links)
 	return slices.DeleteFunc(slices.Compact(links), func(link string) bool { return link == "" })
 }

@@ -77,7 +77,7 @@ func (e *Engine) Resync(ctx context.Context, services []Service, nodes model.Nod
 			continue
 		}
 		applied := last[uid]
-		applied.Nodes = e.nodesHash(nodes, want.ReadyNodes)
+		applied.Nodes = e.nodesHash(nodes, &want.Service)
 		e.states.with(uid, func(st *state) {
 			if st.applied == nil || *st.applied == last[uid] {
 				st.applied = &applied
@@ -106,7 +106,7 @@ func (e *Engine) changesOf(service *model.Service, settings *settings, nodes mod
 	if last.Service != "" && (last.Service != service.Hash || !inMemory && service.Edited()) {
 		cause |= Edited
 	}
-	if last.Nodes != e.nodesHash(nodes, service.ReadyNodes) {
+	if last.Nodes != e.nodesHash(nodes, service) {
 		cause |= NodesChanged
 	}
 	if last.Settings != settings.hash {
@@ -119,7 +119,7 @@ func (e *Engine) changesOf(service *model.Service, settings *settings, nodes mod
 func (e *Engine) settle(s stages, i int) model.Applied {
 	want, planned := s.desired[i], s.plan.Services[i]
 	applied := model.Applied{
-		Service: want.Hash, Nodes: e.nodesHash(s.request.Nodes, want.ReadyNodes), Settings: s.settings.hash,
+		Service: want.Hash, Nodes: e.nodesHash(s.request.Nodes, &want.Service), Settings: s.settings.hash,
 	}
 	if !slices.ContainsFunc(want.Found.Balancers, func(lb *model.Balancer) bool { return !lb.Verified }) {
 		annotations := map[string]string{}
@@ -183,6 +183,9 @@ func membersHash(want *model.Desired) string {
 		hashed.Insert(&listener.Backends[0])
 		for _, b := range listener.Backends {
 			text = append(append(append(b.Address.AppendTo(text), b.Node...), b.SubnetID...), b.PortID...)
+			if b.Pod != nil {
+				text = fmt.Append(text, b.Pod.UID, b.Port)
+			}
 			if text = append(text, ';'); b.Down {
 				text = append(text, '!')
 			}
@@ -200,7 +203,7 @@ type nodeHash struct {
 }
 
 // nodesHash stands for the Nodes and the Service's endpoints, whatever the settings make of them.
-func (e *Engine) nodesHash(nodes model.Nodes, ready sets.Set[string]) string {
+func (e *Engine) nodesHash(nodes model.Nodes, service *model.Service) string {
 	known := e.nodeHash.Load()
 	if known == nil || nodes.Version == 0 || known.version != nodes.Version {
 		var parts []string
@@ -213,5 +216,9 @@ func (e *Engine) nodesHash(nodes model.Nodes, ready sets.Set[string]) string {
 		known = &nodeHash{nodes.Version, ownership.Hash(parts...)}
 		e.nodeHash.Store(known)
 	}
-	return ownership.Hash(append(sets.List(ready), known.hash)...)
+	parts := append(sets.List(service.ReadyNodes), known.hash)
+	if pods := service.Pods; pods != nil {
+		parts = append(parts, encode(pods.All), fmt.Sprint(pods.Err != nil))
+	}
+	return ownership.Hash(parts...)
 }

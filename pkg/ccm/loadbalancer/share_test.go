@@ -48,7 +48,7 @@ func TestTheLastUserDeletesASharedLoadBalancer(t *testing.T) {
 		w.expectFloatingIP(public, "bound")
 		w.delete(guest)
 		w.expectFloatingIP(public, "released")
-		expect(w, "the guest keeps its annotation", idOf(guest) != "" && idOf(owner) == "", true)
+		expect(w, "both keep their way back", idOf(guest) != "" && idOf(owner) == idOf(guest), true)
 	})
 }
 

@@ -30,7 +30,7 @@ type state struct {
 	history          model.History
 	queued           []*apply.PortWrite
 	// recording is what the last reconcile found missing in the state annotation.
-	recording groupUse
+	recording unrecordedUse
 
 	// applied is nil until this process has seen the Service in sync.
 	applied *model.Applied

@@ -51,6 +51,7 @@ type Options struct {
 // Controller keeps a load balancer for each Service that asks for one.
 type Controller struct {
 	policy    Policy
+	client    kubernetes.Interface
 	cloud     *openstack.Client
 	engine    *loadbalancer.Engine
 	writer    serviceWriter
@@ -85,13 +86,14 @@ func New(options Options) (*Controller, error) {
 	nodes := options.Nodes.Informer()
 	c := &Controller{
 		policy:    options.Policy,
+		client:    options.Client,
 		cloud:     options.Cloud,
 		writer:    serviceWriter{client: options.Client.CoreV1(), status: options.StatusClient},
 		recorder:  options.Recorder,
 		metrics:   sharedMetrics(),
 		deletions: newDeletionLimit(options.Policy),
 		services: coreinformers.NewServiceInformer(options.Client, metav1.NamespaceAll, 0,
-			cache.Indexers{byUID: indexByUID}),
+			cache.Indexers{byUID: indexByUID, byPodRule: indexByPodRule}),
 		nodes:        newNodeSet(nodes.GetStore()),
 		order:        &priorityQueue{isEdited: sets.New[types.UID]()},
 		reconfigured: make(chan struct{}, 1),
@@ -100,7 +102,8 @@ func New(options Options) (*Controller, error) {
 	}
 	c.options = loadbalancer.Options{
 		Client: options.Cloud, Servers: options.Servers, Config: options.Config, PodRanges: options.PodRanges,
-		AdoptRestored: options.AdoptRestored, ServiceIsLive: c.isLive,
+		AdoptRestored: options.AdoptRestored, ServiceIsLive: c.isLive, NeedsPodRule: c.needsPodRule,
+		TLSSecrets: options.TLSSecrets,
 	}
 	c.engine = loadbalancer.New(c.options)
 	if err := c.services.SetTransform(trimService); err != nil {

@@ -22,6 +22,8 @@ type Policy struct {
 	// ObserveOnly reports differences in Events and writes nothing else.
 	ObserveOnly   bool
 	AdoptRestored bool
+	// TLSSecrets lets Services name Secrets of their namespace as certificates.
+	TLSSecrets bool
 }
 
 // DefaultPolicy is what an empty command line means.

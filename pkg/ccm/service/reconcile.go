@@ -27,6 +27,7 @@ type member struct {
 	logger  klog.Logger
 	// These are as they were when the reconcile began.
 	input         loadbalancer.Service
+	objects       *objects
 	nodes         model.Nodes
 	gone, claimed bool
 	// demanded is unset for a Service that only comes along with another.
@@ -41,6 +42,7 @@ func (c *Controller) reconcile(ctx context.Context, uid types.UID) {
 	in := loadbalancer.Input{Trigger: trigger}
 	for _, m := range group {
 		if m.prepare(ctx) {
+			m.objects.addTo(ctx, &m.input)
 			members, in.Services, in.Nodes = append(members, m), append(in.Services, m.input), m.nodes
 		}
 	}
@@ -102,8 +104,8 @@ func (c *Controller) begin(ctx context.Context, uid types.UID) (group []*member,
 		t.running, t.wait = true, nil
 		own, demanded := t.takePending(!c.wanted(t))
 		trigger, group = min(trigger, own), append(group, &member{
-			Controller: c, tracked: t, job: &t.job, input: c.inputOf(t), nodes: nodes,
-			gone: t.gone, claimed: t.claimed, demanded: demanded,
+			Controller: c, tracked: t, job: &t.job, input: c.inputOf(t), objects: c.objectsOf(ctx, t),
+			nodes: nodes, gone: t.gone, claimed: t.claimed, demanded: demanded,
 			logger: klog.FromContext(ctx).WithValues("service", klog.KObj(t.service)),
 		})
 	}
@@ -246,8 +248,11 @@ func (m *member) publish(ctx context.Context, out loadbalancer.Outcome) error {
 // conclude turns an outcome into writes to the Service, Events, metrics and the time of the next
 // reconcile. It reports whether the Service waits for the engine's Wait.
 func (m *member) conclude(ctx context.Context, start time.Time, out loadbalancer.Outcome, canWait bool) bool {
-	if err := m.writeBack(ctx, out); err != nil {
+	if err := errors.Join(m.writeBack(ctx, out), m.openGates(ctx, out.ServingPods)); err != nil {
 		out.Err = errors.Join(out.Err, err)
+	}
+	if out.FollowsOwner {
+		m.job.cause |= loadbalancer.Edited
 	}
 	if ctx.Err() != nil {
 		return false

@@ -134,13 +134,14 @@ func (c *Controller) review(ctx context.Context, cause loadbalancer.Cause, trigg
 // the others, since unfinished work may hang on what has changed.
 func (c *Controller) resync(ctx context.Context, cause loadbalancer.Cause, trigger model.Trigger) error {
 	var services []loadbalancer.Service
+	var needed []*objects
 	nodes, began := c.nodes.current(), time.Now()
 	c.mu.Lock()
 	for _, t := range c.tracked {
 		switch {
 		case !c.enabled:
 		case t.idle() && c.wanted(t):
-			services = append(services, c.inputOf(t))
+			services, needed = append(services, c.inputOf(t)), append(needed, c.objectsOf(ctx, t))
 		case cause != 0 && (t.pending != nil || !annotation.Paused(t.service)):
 			c.enqueue(t, cause, trigger, 0)
 		}
@@ -149,7 +150,16 @@ func (c *Controller) resync(ctx context.Context, cause loadbalancer.Cause, trigg
 	if len(services) == 0 {
 		return nil
 	}
+	for i, objects := range needed {
+		objects.addTo(ctx, &services[i])
+	}
 	drifted, err := c.engine.Resync(ctx, services, nodes)
+	for i, objects := range needed {
+		// Its pools may be right, and a crash or another Service have held up the gate.
+		if len(objects.waitingPods()) > 0 {
+			drifted = append(drifted, loadbalancer.Drift{UID: services[i].Object.UID, Trigger: model.Listed})
+		}
+	}
 	result := checkOK
 	if err != nil {
 		result = checkError

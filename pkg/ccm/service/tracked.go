@@ -64,6 +64,9 @@ type tracked struct {
 	ignoresEndpoints bool
 	written          map[string]string
 	published        *v1.LoadBalancerStatus
+	// objects is nil for a Service that needs no pods or Secrets. servingPods were last seen in its pools.
+	objects     *objects
+	servingPods sets.Set[string]
 
 	// job belongs to the worker that has the Service.
 	job    job
@@ -189,6 +192,7 @@ func (c *Controller) setState(t *tracked, next state) {
 func (c *Controller) untrack(t *tracked) {
 	c.setState(t, "")
 	c.setService(t, nil)
+	t.stopWatching()
 	c.order.prioritize(t.service.UID, false)
 	delete(c.tracked, t.service.UID)
 }

@@ -2,6 +2,7 @@ package service
 
 import (
 	"reflect"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -16,7 +17,8 @@ import (
 )
 
 const (
-	byUID = "uid"
+	byUID     = "uid"
+	byPodRule = "podRule"
 	// clusterService is the Service whose UID marks this cluster's resources.
 	clusterService = metav1.NamespaceDefault + "/kubernetes"
 	// endpointSettleTime merges the slices that change together in a rollout.
@@ -25,6 +27,10 @@ const (
 
 func indexByUID(object any) ([]string, error) {
 	return []string{string(objectOf[*v1.Service](object).UID)}, nil
+}
+
+func indexByPodRule(object any) ([]string, error) {
+	return model.RecordOf(objectOf[*v1.Service](object)).PodRules, nil
 }
 
 // concerns adds the Services that stopped being load balancers and still await their
@@ -135,4 +141,12 @@ func (c *Controller) endpointsChanged(name types.NamespacedName) {
 func (c *Controller) isLive(uid string) bool {
 	objects, err := c.services.GetIndexer().ByIndex(byUID, uid)
 	return err == nil && len(objects) > 0 && objectOf[*v1.Service](objects[0]).DeletionTimestamp == nil
+}
+
+func (c *Controller) needsPodRule(hash, exceptUID string) bool {
+	objects, err := c.services.GetIndexer().ByIndex(byPodRule, hash)
+	return err != nil || slices.ContainsFunc(objects, func(object any) bool {
+		service := objectOf[*v1.Service](object)
+		return string(service.UID) != exceptUID && service.DeletionTimestamp == nil && c.policy.Serves(service)
+	})
 }

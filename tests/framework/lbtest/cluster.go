@@ -44,6 +44,7 @@ type Cluster struct {
 	settings string
 	process  *process
 	nodePort int32
+	pods     int
 
 	mu     sync.Mutex
 	store  *fakekube.Store

@@ -28,6 +28,7 @@ import (
 // process is one life of the controller. Nothing that it holds in memory outlives it.
 type process struct {
 	next       http.RoundTripper
+	started    time.Time
 	life       context.Context //nolint:containedctx // It is what a crash ends.
 	kill       context.CancelFunc
 	running    sync.WaitGroup
@@ -68,7 +69,7 @@ func (c *Cluster) Start() {
 	c.Stop()
 	settings, err := LoadConfig(c.Cloud, c.settings)
 	c.Must(err)
-	p := &process{next: c.Transport, settings: settings}
+	p := &process{next: c.Transport, started: time.Now(), settings: settings}
 	p.life, p.kill = context.WithCancel(klog.NewContext(c.t.Context(), logr.Discard()))
 	p.cloud, err = openstack.NewClient(settings.Cloud, openstack.Options{Transport: p})
 	c.Must(err)
@@ -89,6 +90,8 @@ func (c *Cluster) Start() {
 // Stop ends the controller as a crash would.
 func (c *Cluster) Stop() {
 	if p := c.process; p != nil {
+		// Stopped before its caches have synced, client-go sleeps until the fake clock reaches the real one.
+		time.Sleep(time.Until(p.started.Add(200 * time.Millisecond)))
 		p.kill()
 		p.running.Wait()
 		c.process = nil

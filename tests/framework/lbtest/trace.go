@@ -72,7 +72,7 @@ func (t Tracer) Backends(source netip.Addr, listener *fakecloud.Listener) (membe
 	}
 	proxies := lb.Provider != "ovn"
 	for _, member := range pool.Members {
-		port := t.ports[member.Address]
+		port := t.portOf(member.Address)
 		if port == nil || !member.AdminStateUp || proxies && member.Weight == 0 {
 			continue
 		}
@@ -86,18 +86,35 @@ func (t Tracer) Backends(source netip.Addr, listener *fakecloud.Listener) (membe
 	return members
 }
 
+// portOf finds a pod's port by the allowed address pair that its route needs.
+func (t Tracer) portOf(address string) *fakecloud.Port {
+	if port := t.ports[address]; port != nil {
+		return port
+	}
+	return t.state.Ports.Find(func(port *fakecloud.Port) bool {
+		return slices.ContainsFunc(port.AllowedAddressPairs, func(pair fakecloud.AddressPair) bool {
+			routed, err := netip.ParsePrefix(pair.IPAddress)
+			return err == nil && routed.Contains(netip.MustParseAddr(address))
+		})
+	})
+}
+
 // gatewayFor stands in for the amphora's own address on the member's subnet.
 func (t Tracer) gatewayFor(port *fakecloud.Port, address string) netip.Addr {
 	at := slices.IndexFunc(port.FixedIPs, func(ip fakecloud.FixedIP) bool { return ip.IPAddress == address })
-	return netip.MustParseAddr(t.state.Subnets.Get(port.FixedIPs[at].SubnetID).GatewayIP)
+	return netip.MustParseAddr(t.state.Subnets.Get(port.FixedIPs[max(at, 0)].SubnetID).GatewayIP)
 }
 
-// Reached returns the sorted names of the servers that a TCP connection can reach.
+// Reached returns the sorted names of the servers or pods that a TCP connection can reach.
 func (c *Cluster) Reached(source netip.Addr, address string, port int32) (servers []string) {
 	c.Cloud.Edit(func(state *fakecloud.State) {
 		tracer := NewTracer(state)
 		for _, member := range tracer.Trace(source, address, v1.ServicePort{Protocol: v1.ProtocolTCP, Port: port}) {
-			servers = append(servers, state.Servers.Get(tracer.ports[member.Address].DeviceID).Name)
+			if port := tracer.ports[member.Address]; port != nil {
+				servers = append(servers, state.Servers.Get(port.DeviceID).Name)
+			} else {
+				servers = append(servers, member.Name)
+			}
 		}
 	})
 	slices.Sort(servers)

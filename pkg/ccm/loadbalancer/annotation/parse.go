@@ -49,6 +49,7 @@ type parser struct {
 func Parse(service *v1.Service, cfg *config.Config) (settings Settings, unknown []string, err error) {
 	settings = configured(cfg.LoadBalancer)
 	p := parser{settings: &settings, service: service, cfg: cfg, known: map[string]bool{}}
+	settings.namespace = service.Namespace
 	for _, section := range settings.sections(cfg) {
 		section.table.SetDefaults()
 		for _, s := range section.table {
@@ -66,6 +67,16 @@ func Parse(service *v1.Service, cfg *config.Config) (settings Settings, unknown 
 	unknown = p.unknownKeys()
 	settings.RestrictionError = joinProblems(p.restrictionProblems)
 	return settings, unknown, joinProblems(slices.Concat(p.restrictionProblems, p.problems))
+}
+
+// UsesOtherObjects reports, more cheaply than Parse, whether the settings may name pods or Secrets.
+func UsesOtherObjects(service *v1.Service) bool {
+	for key := range service.Annotations {
+		if key == Members || strings.HasSuffix(key, tlsSecret) {
+			return true
+		}
+	}
+	return false
 }
 
 // Paused reports whether the Service asks to be left alone. Any value but false does.
@@ -91,7 +102,8 @@ func RollbackSpellings(service *v1.Service) map[string]string {
 
 func configured(lb config.LoadBalancer) Settings {
 	return Settings{
-		FlavorID: lb.FlavorID, Zone: lb.AvailabilityZone, Method: lb.Method, DrainTimeout: lb.DrainTimeout,
+		Provider: lb.Provider, FlavorID: lb.FlavorID, Zone: lb.AvailabilityZone, Method: lb.Method,
+		DrainTimeout: lb.DrainTimeout,
 		Monitor: Monitor{
 			Enabled: lb.CreateMonitor, Delay: int(lb.MonitorDelay.Seconds()), Timeout: int(lb.MonitorTimeout.Seconds()),
 			MaxRetries: lb.MonitorMaxRetries, MaxRetriesDown: lb.MonitorMaxRetriesDown,
@@ -141,6 +153,11 @@ func (p *parser) combine() {
 	if !s.given[nodeSelector] {
 		if err := selector(&s.NodeSelector).Set(lb.NodeSelector); err != nil {
 			p.failAs(nodeSelector, "node-selector in cloud.conf: "+err.Error())
+		}
+	}
+	if s.given[TLSSecret] {
+		if problem := s.everyPort.useSecrets(s.given[defaultCertificate]); problem != "" {
+			p.fail(TLSSecret, "%s", problem)
 		}
 	}
 	if s.forwardedFor && s.everyPort.Proxy != "" {

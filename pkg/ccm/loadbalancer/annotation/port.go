@@ -37,6 +37,13 @@ func (p *parser) stream(port v1.ServicePort) Stream {
 			}
 		}
 	}
+	if own[tlsSecret] {
+		if problem := stream.useSecrets(own["tls-container-ref"]); problem != "" {
+			p.fail("port "+number, "%s %s", tlsSecret, problem)
+		}
+	} else if own["tls-container-ref"] {
+		stream.Secrets = nil
+	}
 	if stream.Protocol == "" {
 		stream.Protocol = stream.impliedProtocol()
 	}
@@ -46,9 +53,22 @@ func (p *parser) stream(port v1.ServicePort) Stream {
 	return stream
 }
 
+// useSecrets has the Secrets replace a certificate that comes from a wider level. It describes what is
+// wrong if the same level names both.
+func (s *Stream) useSecrets(namesCertificate bool) string {
+	if !namesCertificate {
+		s.Certificate = ""
+	} else if s.Certificate != "" && len(s.Secrets) > 0 {
+		return "cannot be used together with a tls-container-ref; keep one of them"
+	}
+	return ""
+}
+
+func (s *Stream) hasCertificate() bool { return s.Certificate != "" || len(s.Secrets) > 0 }
+
 func (s *Stream) impliedProtocol() octavia.Protocol {
 	switch {
-	case s.Certificate != "":
+	case s.hasCertificate():
 		return octavia.TerminatedHTTPS
 	case len(s.Headers) > 0:
 		return octavia.HTTP
@@ -60,14 +80,15 @@ func (s *Stream) impliedProtocol() octavia.Protocol {
 // is wrong if the port's own settings contradict the protocol.
 func (s *Stream) fit(own map[string]bool) string {
 	if s.Protocol == octavia.TerminatedHTTPS {
-		if s.Certificate == "" {
-			return "TERMINATED_HTTPS needs tls-container-ref"
+		if !s.hasCertificate() {
+			return "TERMINATED_HTTPS needs tls-container-ref or tls-secret"
 		}
 		return ""
 	}
-	optedOut := own["protocol"] || own["tls-container-ref"]
+	ownCertificate := own["tls-container-ref"] || own[tlsSecret]
+	optedOut := own["protocol"] || ownCertificate
 	switch {
-	case s.Certificate != "" && own["tls-container-ref"]:
+	case s.hasCertificate() && ownCertificate:
 		return "a certificate needs the protocol TERMINATED_HTTPS, not " + string(s.Protocol)
 	case len(s.SNICertificates) > 0 && (own["sni-container-refs"] || !optedOut):
 		return "sni-container-refs needs a default certificate and the protocol TERMINATED_HTTPS"
@@ -76,7 +97,7 @@ func (s *Stream) fit(own map[string]bool) string {
 	case slices.ContainsFunc(s.Headers, needsTLS) && (own["insert-headers"] || !optedOut):
 		return "X-SSL headers need a certificate and the protocol TERMINATED_HTTPS"
 	}
-	s.Certificate, s.SNICertificates = "", nil
+	s.Certificate, s.SNICertificates, s.Secrets = "", nil, nil
 	s.Headers = slices.DeleteFunc(slices.Clone(s.Headers), func(name string) bool {
 		return s.Protocol != octavia.HTTP || needsTLS(name)
 	})

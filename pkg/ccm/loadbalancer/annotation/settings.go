@@ -35,10 +35,17 @@ const (
 	Retry             = moorlinePrefix + "retry"
 	ShareWith         = moorlinePrefix + "share-with"
 	DrainTimeout      = moorlinePrefix + "drain-timeout"
+	Group             = moorlinePrefix + "load-balancer-group"
+	AllowReplacement  = moorlinePrefix + "allow-replacement"
+	Provider          = moorlinePrefix + "provider"
+	TLSSecret         = moorlinePrefix + tlsSecret
+	Members           = moorlinePrefix + "members"
 	KeepFloatingIP    = openstackPrefix + "keep-floatingip"
 )
 
 const (
+	tlsSecret          = "tls-secret"
+	defaultCertificate = openstackPrefix + "default-tls-container-ref"
 	class              = openstackPrefix + "class"
 	nodeSelector       = openstackPrefix + "node-selector"
 	floatingNetworkID  = openstackPrefix + "floating-network-id"
@@ -65,11 +72,15 @@ type Settings struct {
 	Tags                       []string
 	// ShareWith lists the other namespaces that may join. It is empty if the annotation is invalid.
 	ShareWith []string
+	// Group is zero for a Service that is in none.
+	Group GroupName
 
 	// Annotated is the placement from the annotations alone. Class is that of the chosen class.
 	Annotated, Class config.LoadBalancerClass
 	PortID           string
+	Provider         string
 	FlavorID, Zone   string
+	Members          MemberKind
 	NodeSelector     Selector
 	Method           string
 	DrainTimeout     time.Duration
@@ -82,7 +93,7 @@ type Settings struct {
 
 	Monitor Monitor
 
-	Paused, Adopt, ApplyHeldSettings, ReplaceOnError bool
+	Paused, Adopt, ApplyHeldSettings, ReplaceOnError, AllowReplacement bool
 
 	// Streams holds the settings of each TCP port, by number.
 	Streams map[int32]Stream
@@ -91,8 +102,18 @@ type Settings struct {
 	everyPort     Stream
 	forwardedFor  bool
 	className     string
+	namespace     string
 	given, failed map[string]bool
 }
+
+// MemberKind is what a load balancer sends connections to.
+type MemberKind string
+
+// The kinds of member.
+const (
+	Nodes MemberKind = "nodes"
+	Pods  MemberKind = "pods"
+)
 
 // Monitor is the health monitor's settings. Times are in seconds.
 type Monitor struct {
@@ -107,6 +128,8 @@ type Stream struct {
 	Protocol        octavia.Protocol
 	Certificate     string
 	SNICertificates []string
+	// Secrets are used in place of Certificate. The first is the default, and the rest are for SNI.
+	Secrets []string
 	// Proxy is octavia.Proxy, octavia.ProxyV2 or empty.
 	Proxy   octavia.Protocol
 	Headers []string
@@ -119,6 +142,19 @@ func (s Stream) Altered() bool {
 
 // Asks reports whether the Service has the loadbalancer.openstack.org annotation of that name.
 func (s Settings) Asks(name string) bool { return s.given[openstackPrefix+name] }
+
+// Secrets returns the sorted names of the Secrets that the ports use.
+func (s Settings) Secrets() []string {
+	var names []string
+	for _, stream := range s.Streams {
+		names = append(names, stream.Secrets...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Failed reports whether the annotation's value is invalid.
+func (s Settings) Failed(key string) bool { return s.failed[key] }
 
 // Has reports whether the Service has the annotation.
 func (s Settings) Has(key string) bool { return s.given[key] }
@@ -158,5 +194,5 @@ func (s Settings) MembersAreKnown() bool {
 			return false
 		}
 	}
-	return !s.failed[SourceRanges] && !s.failed[portsField]
+	return !s.failed[SourceRanges] && !s.failed[portsField] && !s.failed[Members]
 }

@@ -65,22 +65,28 @@ func (s *Settings) placementTable(cfg *config.Config) setting.Table {
 		setting.New(class, className(&s.className, cfg).OrUnset(), "",
 			"Use the networks and subnets of this `[LoadBalancerClass]` section."),
 		setting.Override(p+"subnet-id", id(&s.Annotated.SubnetID), "subnet-id",
-			"The subnet of the load balancer's private address (VIP). Fixed at creation."),
+			"The subnet of the load balancer's private address (VIP). A change needs a replacement."),
 		setting.Override(p+"network-id", id(&s.Annotated.NetworkID), "network-id",
-			"The network of the VIP. Fixed at creation."),
+			"The network of the VIP. A change needs a replacement."),
 		setting.New(p+"port-id", id(&s.PortID), "",
 			"An existing Neutron port to use for the VIP. Fixed at creation."),
 		setting.Override(p+"member-subnet-id", id(&s.Annotated.MemberSubnetID), "member-subnet-id",
 			"The subnet on which the load balancer reaches the Nodes."),
+		setting.Override(Provider, provider(&s.Provider).OrUnset(), "lb-provider",
+			"The Octavia provider. A change needs a replacement."),
 		setting.Override(p+"flavor-id", id(&s.FlavorID), "flavor-id",
-			"The Octavia flavor. Fixed at creation."),
+			"The Octavia flavor. A change needs a replacement."),
 		setting.Override(p+"availability-zone", zone, "availability-zone",
-			"The Octavia availability zone. Fixed at creation."),
+			"The Octavia availability zone. A change needs a replacement."),
+		setting.New(AllowReplacement, setting.Bool(&s.AllowReplacement), "false",
+			"Apply such a change by building a second load balancer and moving the floating IP to it."),
 	}
 }
 
 func (s *Settings) membersTable() setting.Table {
 	return setting.Table{
+		setting.New(Members, setting.OneOf(&s.Members, Nodes, Pods), string(Nodes),
+			"Send connections to the Nodes' node ports, or straight to the pods. Pod addresses must be routable."),
 		setting.Override(nodeSelector, selector(&s.NodeSelector), "node-selector",
 			"Only Nodes with all these labels become members. An empty value selects every Node."),
 		setting.Override(DrainTimeout, config.DrainTimeout(&s.DrainTimeout), "drain-timeout",
@@ -117,8 +123,9 @@ func (s *Settings) trafficTable(cfg *config.Config) setting.Table {
 			"Use HTTP listeners for TCP ports, and add these headers."),
 		setting.New(ProxyProtocol, proxy(&every.Proxy), "false",
 			"Send the PROXY protocol header on TCP ports. `true` means `v1`."),
-		setting.Override(p+"default-tls-container-ref", certificate(&every.Certificate, cfg),
-			"default-tls-container-ref",
+		setting.New(TLSSecret, secrets(&every.Secrets, cfg), "",
+			"Terminate TLS on TCP ports with these Secrets of the Service's namespace. The first is the default."),
+		setting.Override(defaultCertificate, certificate(&every.Certificate, cfg), "default-tls-container-ref",
 			"Terminate TLS on TCP ports with this certificate. An empty value turns TLS termination off."),
 		setting.New(moorlinePrefix+"sni-container-refs", certificates(&every.SNICertificates, cfg), "",
 			"More certificates, chosen by the host name that the client asks for (SNI)."),
@@ -149,9 +156,11 @@ func (s *Settings) controlTable() setting.Table {
 	return setting.Table{
 		setting.New(LoadBalancerID, id(&s.LoadBalancerID), "",
 			"The controller writes this. Set it yourself to share a load balancer, or to use one made by hand."),
+		setting.New(Group, group(&s.Group, s.namespace).OrUnset(), "",
+			"Services with the same value share one load balancer and address."),
 		setting.New(ShareWith, namespaces(&s.ShareWith), "",
-			"On the owner: the other namespaces whose Services may share its load balancer. `*` admits all. "+
-				"Removing a namespace does not remove a Service that has already joined."),
+			"On the owner, or on any Service in a group's own namespace: the other namespaces whose Services may "+
+				"join. `*` admits all. Removing a namespace does not remove a Service that has already joined."),
 		setting.New(Address, writtenBack(), "", "The floating IP, or the VIP if there is none."),
 		setting.New(State, writtenBack(), "",
 			"What the controller last published. It uses this to tell your edits from its own."),
@@ -179,6 +188,8 @@ func (s *Stream) portTable(cfg *config.Config) setting.Table {
 	return setting.Table{
 		setting.New("protocol", protocol, "",
 			"The listener's protocol. Service-wide certificates and headers are left out if it cannot carry them."),
+		setting.New(tlsSecret, secrets(&s.Secrets, cfg), "",
+			"Terminate TLS with these Secrets. An empty value turns TLS termination off."),
 		setting.New("tls-container-ref", certificate(&s.Certificate, cfg), "",
 			"Terminate TLS with this certificate. An empty value turns TLS termination off."),
 		setting.New("sni-container-refs", certificates(&s.SNICertificates, cfg), "",

@@ -1,6 +1,7 @@
 package annotation
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -154,5 +155,30 @@ func certificate(field *string, cfg *config.Config) setting.Value {
 func certificates(field *[]string, cfg *config.Config) setting.Value {
 	return setting.List("Barbican URLs", maxListItems, field, func(ref string) (string, bool) {
 		return ref, validCertificate(ref, cfg)
+	})
+}
+
+func secrets(field *[]string, cfg *config.Config) setting.Value {
+	const limit = 10
+	names := setting.List("names of Secrets", limit, field, func(name string) (string, bool) {
+		return name, len(validation.IsDNS1123Subdomain(name)) == 0
+	})
+	return setting.Func(names.Accepts, func(text string) error {
+		if text != "" && cfg.LoadBalancer.ContainerStore != "barbican" {
+			return errors.New("needs container-store=barbican in cloud.conf")
+		}
+		return names.Set(text)
+	})
+}
+
+func group(field *GroupName, namespace string) setting.Value {
+	return setting.Parsed("a name such as edge, or NAMESPACE/NAME", field, func(text string) (GroupName, bool) {
+		return ParseGroup(text, namespace)
+	})
+}
+
+func provider(field *string) setting.Value {
+	return setting.Parsed("a provider's name, such as amphora or ovn", field, func(text string) (string, bool) {
+		return strings.ToLower(text), idPattern.MatchString(text)
 	})
 }

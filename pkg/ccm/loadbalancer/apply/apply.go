@@ -11,21 +11,25 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/barbican"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
 // Executor is safe for concurrent use.
 type Executor struct {
-	octavia *octavia.Client
-	neutron *neutron.Client
-	ports   *portQueue
+	octavia  *octavia.Client
+	neutron  *neutron.Client
+	barbican *barbican.Client
+	ports    *portQueue
 }
 
 // New does no I/O.
 func New(api *openstack.Client) *Executor {
 	network := neutron.New(api)
-	return &Executor{octavia: octavia.New(api), neutron: network, ports: newPortQueue(network)}
+	return &Executor{
+		octavia: octavia.New(api), neutron: network, barbican: barbican.New(api), ports: newPortQueue(network),
+	}
 }
 
 // Result is what one call of Apply did.
@@ -79,7 +83,7 @@ func (x *Executor) Apply(ctx context.Context, steps []model.Step, allow func(mod
 			return result
 		case onOctavia && !model.IsRefusal(write.Err):
 			busy.Insert(step.LoadBalancer)
-		case write.Err == nil && step.Op != model.AllocateFloatingIP && step.Op != model.CreateGroup:
+		case write.Err == nil && !step.Op.GivesID():
 			open.Delete(step.Key)
 		}
 	}
@@ -129,6 +133,14 @@ func (x *Executor) send(ctx context.Context, write *model.Write) (err error) {
 		return x.octavia.UpdateMonitor(ctx, a.ID, a.Change)
 	case model.DeleteMonitorAction:
 		return x.octavia.DeleteMonitor(ctx, a.ID)
+	case model.CreateSecretAction:
+		payload, err := a.Certificate.PKCS12()
+		if err == nil {
+			write.Secret, err = x.barbican.CreateSecret(ctx, a.Name, payload)
+		}
+		return err
+	case model.DeleteSecretAction:
+		return x.barbican.DeleteSecret(ctx, a.ID)
 	}
 	return x.sendToNeutron(ctx, write)
 }

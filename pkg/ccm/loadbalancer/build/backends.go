@@ -72,11 +72,30 @@ func (b builder) presentMembers() (backends []model.Backend) {
 	return backends
 }
 
-func (b builder) explainNoBackends() {
-	why := fmt.Sprintf("no Node that may be a member has an %s address yet", b.Families()[0])
-	if selector := b.Settings.NodeSelector.String(); selector != "" {
-		why = fmt.Sprintf("no Node has an %s address and matches the node selector %q", b.Families()[0], selector)
+// whyNoBackends names the first test that no Node passes.
+func (b builder) whyNoBackends() string {
+	addressed := slices.DeleteFunc(slices.Clone(b.seen.Nodes), func(node model.Node) bool {
+		return !slices.ContainsFunc(node.Addresses, func(a netip.Addr) bool {
+			return model.FamilyOf(a) == b.Families()[0]
+		})
+	})
+	selector := b.Settings.NodeSelector
+	switch {
+	case len(b.seen.Nodes) == 0:
+		return "no Node has an address yet; `kubectl get nodes -o wide` shows whether any is initialised"
+	case len(addressed) == 0:
+		return fmt.Sprintf("no Node has an %s address; change spec.ipFamilies, or give the Nodes one", b.Families()[0])
+	case !slices.ContainsFunc(addressed, func(node model.Node) bool { return selector.Matches(node.Labels) }):
+		return fmt.Sprintf("no Node with an %s address matches the node selector %q; label one, "+
+			"or change node-selector",
+			b.Families()[0], selector)
 	}
+	return fmt.Sprintf("every Node that could be a member is being deleted or has the label %s",
+		v1.LabelNodeExcludeBalancers)
+}
+
+func (b builder) explainNoBackends() {
+	why := b.whyNoBackends()
 	if b.Target == nil {
 		b.limit(model.MembersOnly, "%s", why)
 	} else {
@@ -93,9 +112,10 @@ func (b builder) needsBothFamilies(port v1.ServicePort) bool {
 // backendsOf gives the selected Nodes that have an address of the family. The chosen subnet may be zero.
 func (b builder) backendsOf(family v1.IPFamily, chosen neutron.Subnet) []model.Backend {
 	backends, taken := make([]model.Backend, 0, len(b.seen.Nodes)), make(map[netip.Addr]int, len(b.seen.Nodes))
+	hosts := b.hosts()
 	for _, node := range b.seen.Nodes {
 		first := slices.IndexFunc(node.Addresses, func(a netip.Addr) bool { return model.FamilyOf(a) == family })
-		if first < 0 || node.Excluded || !b.Settings.NodeSelector.Matches(node.Labels) {
+		if first < 0 || (node.Excluded || !b.Settings.NodeSelector.Matches(node.Labels)) && !hosts.Has(node.Name) {
 			continue
 		}
 		backend := backendOf(node, node.Addresses[first], chosen.ID)

@@ -20,23 +20,37 @@ type builder struct {
 	config *config.Config
 	nodes  model.Nodes
 	seen   *model.Observed
+	// all are the load balancers that were found for the Service, and others all Services by UID.
+	all    []*model.Use
+	others map[string]*model.Desired
 }
 
 // Desired returns what each Service of the request should have, in their order.
 func Desired(request model.Request, seen *model.Observed) []*model.Desired {
-	all := make([]*model.Desired, len(request.Services))
+	all, byUID := make([]*model.Desired, len(request.Services)), map[string]*model.Desired{}
 	for i, service := range request.Services {
 		all[i] = &model.Desired{Service: *service, Found: seen.Services[service.Owner.UID], Departed: seen.Departed}
-		builder{all[i], request.Config, request.Nodes, seen}.build()
+		byUID[service.Owner.UID] = all[i]
+	}
+	var builders []builder
+	for _, want := range all {
+		if want.Found.Err == nil {
+			b := builder{Desired: want, config: request.Config, nodes: request.Nodes, seen: seen, others: byUID}
+			b.all = b.uses()
+			b.chooseTarget()
+			builders = append(builders, b)
+		}
+	}
+	placeGroups(builders)
+	for _, b := range builders {
+		b.followOwner()
+		b.build()
 	}
 	return all
 }
 
 func (b builder) build() {
-	if b.Found.Err != nil {
-		return
-	}
-	b.chooseTarget()
+	b.findLeftovers()
 	b.Floating.Keep = b.Settings.KeepFloatingIP
 	b.Access = model.Access{Identity: b.Identity, NodeGroups: b.Found.NodeGroups, Gone: b.Deleting}
 	for _, lb := range b.Uses() {
@@ -52,15 +66,18 @@ func (b builder) build() {
 	}
 	b.holdSettings()
 	b.chooseScope()
+	b.carryOver()
 	b.chooseExposure()
+	b.findUploads()
 	backends := b.backends()
 	b.listeners(backends)
 	b.access(backends)
+	b.listenersOfLeftovers()
 	var vip vipLocation
 	if b.Target != nil {
 		vip = vipLocation{b.Target.VIPNetworkID, b.seen.Subnets[b.Target.VIPSubnetID]}
 		b.explainFixedSettings()
-	} else if b.Scope == model.Everything {
+	} else if b.Scope == model.Everything && b.AwaitsGroup == "" {
 		vip = b.place(backends.primary)
 	}
 	b.skipUnusableNodes(vip.subnet)
@@ -92,8 +109,13 @@ func (b builder) chooseScope() {
 	case b.Invalid != nil:
 		b.Scope = model.MembersOnly
 	}
-	if b.Found.NamedMissing && !b.NamedByController() {
-		b.limit(model.MembersOnly, "%s: the project has no load balancer %s", annotation.LoadBalancerID, b.Found.Named)
+	replaced := b.Target != nil && b.Target.Replaces() == b.Found.Named
+	if b.Found.NamedMissing && !b.NamedByController() && !b.IgnoresID() && !replaced {
+		b.limit(model.MembersOnly, "%s: the project has no load balancer %s; correct the ID, or remove the annotation "+
+			"to get a new load balancer", annotation.LoadBalancerID, b.Found.Named)
+	}
+	if b.Pods != nil && b.Pods.Err != nil {
+		b.limit(model.RestrictionsOnly, "%s: %w", annotation.Members, b.Pods.Err)
 	}
 	if id := b.config.LoadBalancer.NodeSecurityGroup; id != "" && b.seen.Groups.Others[id].ID == "" {
 		b.limit(model.MembersOnly, "node-security-group %q is not the ID of a group that this project can see", id)
@@ -106,7 +128,7 @@ func (b builder) chooseExposure() {
 		b.Features, b.Exposure = b.Target.Features, b.Target.Exposure
 		return
 	}
-	b.Features = model.FeaturesOf(b.config.LoadBalancer.Provider, b.seen.Version)
+	b.Features = model.FeaturesOf(b.Settings.Provider, b.seen.Version)
 	families := b.Families()
 	if !b.Features.AdditionalVIPs || b.Settings.PortID != "" || b.rangesRuleOutDualStack() {
 		families = families[:1]
@@ -119,15 +141,40 @@ func (b builder) rangesRuleOutDualStack() bool {
 		model.Expose(b.Settings.SourceRanges, b.Families()).Restricted
 }
 
-// access describes the load balancer that carries the traffic: until the Service has joined the
-// one that it names, that is the one it had.
+// listenersOfLeftovers builds the ports again for each load balancer that may still carry the traffic,
+// since another provider needs other members. Only the members of the result are used.
+func (b builder) listenersOfLeftovers() {
+	for _, old := range b.Leftovers {
+		on := b
+		on.Desired = &model.Desired{
+			Service: b.Service, Found: b.Found, Scope: b.Scope, Target: old,
+			Features: old.Features, Exposure: old.Exposure,
+		}
+		backends := on.backends()
+		on.listeners(backends)
+		on.access(backends)
+		on.skipUnusableNodes(b.seen.Subnets[old.VIPSubnetID])
+		old.Wanted, b.FollowsEndpoints = on.Listeners, b.FollowsEndpoints || on.FollowsEndpoints
+	}
+}
+
+// access covers every load balancer that carries the traffic or is about to.
 func (b builder) access(backends selection) {
 	a, spec := &b.Access, b.Object.Spec
-	a.HealthCheckNodePort, a.Backends = int(spec.HealthCheckNodePort), backends.both
-	a.Exposure, a.KeepsClientAddress = b.Exposure, !b.Features.Proxies
-	for _, port := range spec.Ports {
-		a.Ports = append(a.Ports,
-			model.AccessPort{Protocol: protocolOf(port), Port: int(port.Port), NodePort: int(port.NodePort)})
+	a.Backends, a.Exposure = backends.both, b.Exposure
+	a.KeepsClientAddress, a.Proxied = !b.Features.Proxies, b.Features.Proxies
+	for _, old := range b.Leftovers {
+		a.KeepsClientAddress, a.Proxied = a.KeepsClientAddress || !old.Features.Proxies, a.Proxied ||
+			old.Features.Proxies
+	}
+	if a.ToPods = b.Pods != nil; a.ToPods {
+		a.Ports = b.targetPorts()
+	} else {
+		a.HealthCheckNodePort = int(spec.HealthCheckNodePort)
+		for _, port := range spec.Ports {
+			a.Ports = append(a.Ports,
+				model.AccessPort{Protocol: protocolOf(port), Port: int(port.Port), NodePort: int(port.NodePort)})
+		}
 	}
 	if len(a.Backends) == 0 && b.Target != nil && a.ReliesOnGroups() {
 		a.KeptMembers = b.presentMembers()
@@ -137,6 +184,6 @@ func (b builder) access(backends selection) {
 	case lb.Claim.Owns:
 		a.VIPPortID = lb.VIPPortID
 	case !lb.Claim.Joined() && len(b.Leftovers) > 0:
-		a.Exposure, a.KeepsClientAddress = b.Leftovers[0].Exposure, !b.Leftovers[0].Features.Proxies
+		a.Exposure = b.Leftovers[0].Exposure
 	}
 }

@@ -1,10 +1,7 @@
 package build
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -38,10 +35,14 @@ func (b builder) explainIgnoredSettings() {
 			"at once and %s has no effect", annotation.DrainTimeout))
 	}
 	for _, port := range spec.Ports {
-		if port.NodePort == 0 {
-			b.notify(model.Normal("LoadBalancerNoNodePort",
-				"Port %d has no node port, so its pool has no members", port.Port))
+		if port.NodePort == 0 && b.Pods == nil {
+			b.notify(model.Normal("LoadBalancerNoNodePort", "Port %d has no node port, so its pool has no members. "+
+				"Set spec.allocateLoadBalancerNodePorts=true, or %s=pods", port.Port, annotation.Members))
 		}
+	}
+	if b.Pods != nil && b.Pods.GateErr != nil {
+		b.notify(model.Warning("LoadBalancerReadinessGateIgnored",
+			"A pod with the readiness gate %s never becomes ready: %v", model.ReadinessGate, b.Pods.GateErr))
 	}
 	if b.config.LoadBalancer.Internal && setting.IsFalse(b.Object.Annotations[annotation.Internal]) {
 		b.notify(model.Normal(reasonIgnored,
@@ -52,49 +53,61 @@ func (b builder) explainIgnoredSettings() {
 	}
 }
 
-// explainFixedSettings says which of the Service's own settings an existing load balancer cannot
-// follow. A changed default in cloud.conf is meant for new ones, and is not remarked on.
+// explainFixedSettings says which of the Service's own settings an existing load balancer cannot follow.
 func (b builder) explainFixedSettings() {
-	lb, s := b.Target, b.Settings
-	if lb.Claim.NeedsConsent() {
+	const reason = "LoadBalancerSettingFixed"
+	lb := b.Target
+	if lb.Claim.NeedsConsent() || b.Moving() {
 		return
 	}
 	b.explainFamilies()
-	var fixed []string
-	differs := func(name, asked, actual string) {
-		if asked != "" && asked != actual {
-			fixed = append(fixed, fmt.Sprintf("%s is %q, not %q", name, actual, asked))
+	outdated, fixed := b.outdated(lb), b.fixedAddresses(lb)
+	if !lb.Claim.Owns {
+		b.Conflicts = slices.Concat(outdated, fixed)
+		// The owner is about to replace it, or a Service that has not joined is refused.
+		owner := b.others[lb.OwnerUID()]
+		if len(b.Conflicts) > 0 && (owner == nil || owner.Outgoing == nil) &&
+			(lb.Claim.Joined() || b.Settings.Group.IsZero()) {
+			b.notify(model.Normal(reason, "The owner of the shared load balancer, %s, decides these: %s",
+				lb.DescribeOwner(), differences(b.Conflicts)))
 		}
+		return
 	}
-	if s.Asks("flavor-id") && b.Features.Flavors {
-		differs("flavor-id", s.FlavorID, lb.FlavorID)
+	switch obstacle := b.obstacleToReplacing(lb); {
+	case len(outdated) == 0, lb.Busy(), b.Invalid != nil && b.isOutgoing(lb):
+	case lb.BuiltFor(b.BuiltFor):
+		b.notify(model.Warning(reason, "The load balancer was built for these settings, and yet %s. "+
+			"Check that they do not contradict each other", outdated))
+	case obstacle != "":
+		b.notify(model.Warning(reason, "These were fixed at creation: %s. The load balancer cannot be replaced behind "+
+			"its address, because %s. Create a new Service and move your clients to it, or set them back",
+			outdated, obstacle))
+	default:
+		b.notify(model.Warning(reason, "These were fixed at creation: %s. Set %s=true to build a new load balancer "+
+			"behind the same floating IP, or set them back", outdated, annotation.AllowReplacement))
 	}
-	if s.Asks("availability-zone") && b.Features.Zones {
-		differs("availability-zone", s.Zone, lb.AvailabilityZone)
+	if len(fixed) > 0 {
+		b.notify(model.Warning(reason, "These were fixed at creation: %s. To apply them, "+
+			"create a new Service and move your clients to it, or set them back", fixed))
 	}
-	differs("port-id", s.PortID, lb.VIPPortID)
-	if levels := b.vipLevels(); s.PortID == "" {
-		differs("subnet-id", cmp.Or(levels[0].SubnetID, levels[1].SubnetID), lb.VIPSubnetID)
-		differs("network-id", cmp.Or(levels[0].NetworkID, levels[1].NetworkID), lb.VIPNetworkID)
-	}
+}
+
+// fixedAddresses lists the addresses that the Service asks for and cannot give to the load balancer.
+func (b builder) fixedAddresses(lb *model.Use) (fixed differences) {
+	s := b.Settings
+	fixed.compare("port-id", s.PortID, lb.VIPPortID)
 	if asked := s.LoadBalancerIP; asked.IsValid() && (s.Internal || !asked.Is4() || !lb.VIP4().IsValid()) &&
 		!slices.Contains(lb.VIPs(), asked) {
-		differs(loadBalancerIPField, asked.String(), lb.VIPAddress.String())
+		fixed.compare(loadBalancerIPField, asked.String(), lb.VIPAddress.String())
 	}
-	if ip, asked := lb.Floating, model.AskedFloatingIP(s); ip != nil && !s.Internal && !lb.Claim.Owns {
-		if differs("floating-network-id", b.namedFloatingNetwork(), ip.NetworkID); asked.IsValid() {
-			differs("the floating IP", asked.String(), ip.Address)
-		}
+	switch ip, asked := lb.Floating, model.AskedFloatingIP(s); {
+	case ip == nil || s.Internal || lb.Claim.Owns:
+	case asked.IsValid():
+		fixed.compare("the floating IP", asked.String(), ip.Address)
+	case b.misplaced(*ip):
+		fixed = append(fixed, "floating IP "+ip.Address+" is not from the floating network or subnet asked for")
 	}
-	switch {
-	case len(fixed) == 0:
-	case lb.Claim.Owns:
-		b.notify(model.Warning("LoadBalancerSettingFixed", "These were fixed at creation: %s. To apply them, "+
-			"create a new Service and move your clients to it, or set them back", strings.Join(fixed, "; ")))
-	default:
-		b.notify(model.Normal("LoadBalancerSettingFixed", "The owner of the shared load balancer decides these: %s",
-			strings.Join(fixed, "; ")))
-	}
+	return fixed
 }
 
 func (b builder) explainFamilies() {

@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
@@ -37,10 +38,16 @@ func (b builder) listeners(backends selection) {
 		} else if b.isLocal() && (!b.Features.Proxies || !b.Settings.Monitor.Refused) {
 			b.FollowsEndpoints, kind.readyOnly = true, b.ReadyNodes != nil
 		}
-		if _, known := shared[kind]; !known {
-			shared[kind] = b.members(backends, kind.bothFamilies, kind.readyOnly)
+		nodes := backends.primary
+		if kind.bothFamilies {
+			nodes = backends.both
 		}
-		if port.NodePort != 0 {
+		if b.Pods != nil {
+			listener.Backends = b.podMembers(port, nodes)
+		} else if port.NodePort != 0 {
+			if _, known := shared[kind]; !known {
+				shared[kind] = b.members(nodes, kind.readyOnly)
+			}
 			listener.Backends = shared[kind]
 		}
 		b.Listeners = append(b.Listeners, listener)
@@ -86,7 +93,8 @@ func (b builder) setProtocols(listener *model.Listener) {
 		if b.seen.VersionAssumed {
 			lacks += ", as far as can be told: Octavia's version is hidden"
 		}
-		b.reject("port %s: the provider %q on this cloud does not offer %s", listener.Slot, features.Provider, lacks)
+		b.reject("port %s: the provider %q on this cloud does not offer %s; do without, or choose another with %s",
+			listener.Slot, features.Provider, lacks, annotation.Provider)
 	}
 	if !isStream {
 		return
@@ -101,6 +109,7 @@ func (b builder) setProtocols(listener *model.Listener) {
 			listener.Err = fmt.Errorf("certificate %s: %w", ref, err)
 		}
 	}
+	b.useSecrets(listener, stream.Secrets)
 	if len(stream.Headers) > 0 {
 		settings.Headers = map[string]string{}
 		for _, header := range stream.Headers {
@@ -109,8 +118,9 @@ func (b builder) setProtocols(listener *model.Listener) {
 	}
 }
 
+// isLocal is false where the pods are the members, since no Node then forwards anything.
 func (b builder) isLocal() bool {
-	return b.Object.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal
+	return b.Pods == nil && b.Object.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal
 }
 
 // probesHealthPort reports whether a monitor can ask each Node if it has endpoints.
@@ -131,6 +141,10 @@ func (b builder) monitor(listener model.Listener) *octavia.NewMonitor {
 	case b.probesHealthPort(transport):
 		monitor.Type, monitor.Method, monitor.Path, monitor.ExpectedCodes = "HTTP", "GET", "/healthz", "200"
 	case !s.Enabled:
+		return nil
+	case b.Pods != nil && !b.Features.Proxies:
+		b.notify(model.Normal("LoadBalancerMonitorSkipped",
+			"The provider ovn can probe only Neutron's ports, so the pods' readiness stands in for a monitor"))
 		return nil
 	case transport == octavia.UDP:
 		monitor.Type = "UDP-CONNECT"

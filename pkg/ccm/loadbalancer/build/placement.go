@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
@@ -28,7 +29,12 @@ func (b builder) vipLevels() []config.LoadBalancerClass {
 // place works out where a new load balancer goes. Whatever dooms it is found here, before any write.
 func (b builder) place(backends []model.Backend) vipLocation {
 	s, family := b.Settings, b.Families()[0]
-	at := model.Placement{Provider: b.config.LoadBalancer.Provider, PortID: s.PortID}
+	at := model.Placement{Provider: s.Provider, PortID: s.PortID}
+	if offered := b.seen.Providers; s.Has(annotation.Provider) && offered.Read &&
+		!slices.Contains(offered.Items, s.Provider) {
+		b.limit(model.MembersOnly, "%s: Octavia has no provider %q; this cloud offers %s",
+			annotation.Provider, s.Provider, strings.Join(offered.Items, ", "))
+	}
 	if b.Features.Flavors {
 		at.FlavorID = s.FlavorID
 		b.checkOffer("flavor-id", "flavor", at.FlavorID, b.seen.Flavors)
@@ -49,6 +55,11 @@ func (b builder) place(backends []model.Backend) vipLocation {
 		}
 		b.Placements = []model.Placement{at}
 		return vipLocation{}
+	}
+	if subnetID, networkID := b.ownVIPPlacement(); b.Outgoing != nil && subnetID+networkID == "" {
+		at.SubnetID = b.Outgoing.VIPSubnetID
+		b.Placements = []model.Placement{at}
+		return vipLocation{b.Outgoing.VIPNetworkID, b.seen.Subnets[at.SubnetID]}
 	}
 	subnet, err := b.vipSubnet(&at, backends)
 	if err != nil {

@@ -7,11 +7,7 @@ import (
 )
 
 // members says which of the backends are to get new connections.
-func (b builder) members(backends selection, bothFamilies, readyOnly bool) []model.Backend {
-	chosen := backends.primary
-	if bothFamilies {
-		chosen = backends.both
-	}
+func (b builder) members(chosen []model.Backend, readyOnly bool) []model.Backend {
 	if !readyOnly {
 		return b.preferSteady(ignoreMassOutage(chosen))
 	}
@@ -22,11 +18,16 @@ func (b builder) members(backends selection, bothFamilies, readyOnly bool) []mod
 		return b.preferSteady(ignoreMassOutage(ready))
 	}
 	// A control plane outage makes every Pod look unready, so the present members stay.
-	chosen = slices.Clone(chosen)
-	for i := range chosen {
-		chosen[i].Down, chosen[i].Unusable = false, true
+	return keepPresent(chosen)
+}
+
+// keepPresent lets those that are members go on taking connections, and adds no other.
+func keepPresent(backends []model.Backend) []model.Backend {
+	backends = slices.Clone(backends)
+	for i := range backends {
+		backends[i].Down, backends[i].Unusable = false, true
 	}
-	return chosen
+	return backends
 }
 
 // ignoreMassOutage trusts no NotReady condition when most Nodes have it. The control plane is then

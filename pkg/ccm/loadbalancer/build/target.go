@@ -15,25 +15,54 @@ import (
 	"github.com/moorline/moorline/pkg/ownership"
 )
 
-// chooseTarget picks the load balancer that is to serve the Service, out of those that were found.
-func (b builder) chooseTarget() {
-	var all []*model.Use
+// uses judges the load balancers that were found for the Service.
+func (b builder) uses() []*model.Use {
+	var all, named []*model.Use
 	for _, lb := range b.Found.Balancers {
-		if use := b.use(lb); !b.Found.ByName || b.pointsAt(use) {
+		switch use := b.use(lb); {
+		case !b.Found.ByName, !lb.Group().IsZero():
 			all = append(all, use)
+		case b.pointsAt(use):
+			named = append(named, use)
 		}
 	}
-	if b.Found.ByName && len(all) > 1 {
+	if len(named) > 1 {
 		b.limit(model.RestrictionsOnly, "load balancers %s and %s both have this Service's name and address; "+
-			"set %s to the right one", all[0].ID, all[1].ID, annotation.LoadBalancerID)
-		all = nil
+			"set %s to the right one", named[0].ID, named[1].ID, annotation.LoadBalancerID)
+		return all
 	}
-	b.Target = b.best(all)
-	if lb := b.Target; lb != nil && !b.Deleting && !lb.Busy() && b.Invalid == nil && b.replaceable(lb) &&
-		(b.cannotRestrict(lb) || b.failedInService(lb) && b.Settings.ReplaceOnError) {
+	return append(all, named...)
+}
+
+// chooseTarget picks the load balancer that is to serve the Service. Its group, or the replacement of a
+// load balancer that it borrows, may yet lead to another.
+func (b builder) chooseTarget() {
+	b.BuiltFor = b.fixedSettingsHash()
+	b.Target = b.best()
+	lb := b.Target
+	if lb == nil || b.Deleting || lb.Busy() || b.Invalid != nil {
+		return
+	}
+	if b.isOutgoing(lb) {
+		b.Target, b.Outgoing = nil, lb
+	} else if b.replaceable(lb) && (b.cannotRestrict(lb) || b.failedInService(lb) && b.Settings.ReplaceOnError) {
 		b.Target = nil
 	}
-	b.Leftovers = slices.DeleteFunc(all, func(lb *model.Use) bool { return lb == b.Target || !lb.Claim.Joined() })
+}
+
+func (b builder) findLeftovers() {
+	for _, lb := range b.all {
+		if lb == b.Target || !lb.Claim.Joined() {
+			continue
+		}
+		b.Leftovers = append(b.Leftovers, lb)
+		if b.Target != nil && b.Target.PairedWith(lb.Balancer) && (b.Outgoing == nil || lb.Floating != nil) {
+			b.Outgoing = lb
+		}
+	}
+	if !slices.Contains(b.Leftovers, b.Outgoing) || b.Target != nil && !b.Target.PairedWith(b.Outgoing.Balancer) {
+		b.Outgoing = nil
+	}
 	for _, ip := range b.seen.FloatingIPs {
 		if b.concerns(ip) {
 			b.FloatingIPs = append(b.FloatingIPs, ip)
@@ -117,13 +146,13 @@ func (b builder) pointsAt(lb *model.Use) bool {
 }
 
 // best prefers the load balancer that the user names, and else the best of the Service's own.
-func (b builder) best(all []*model.Use) *model.Use {
+func (b builder) best() *model.Use {
 	var own []*model.Use
-	for _, lb := range all {
-		if ours := lb.Claim.Owns && lb.Claim.Marked; !ours && lb.ID == b.Found.Named {
+	for _, lb := range b.all {
+		if ours := lb.Claim.Owns && lb.Claim.Marked; !ours && b.names(lb) {
 			return lb
 		}
-		if lb.Claim.Owns && lb.Status != octavia.PendingDelete {
+		if lb.Claim.Owns && lb.Status != octavia.PendingDelete && !b.leavesToGroup(lb) && !b.isObsolete(lb) {
 			own = append(own, lb)
 		}
 	}
@@ -135,16 +164,17 @@ func (b builder) best(all []*model.Use) *model.Use {
 	})
 }
 
+// names also follows an ID from git to the load balancer that has replaced that one.
+func (b builder) names(lb *model.Use) bool {
+	named := lb.ID == b.Found.Named || b.Found.NamedMissing && lb.Claim.Marked && lb.Replaces() == b.Found.Named
+	return named && (!b.IgnoresID() || lb.Claim.Owns || lb.Claim.NeedsConsent())
+}
+
 // rank puts a successor above the load balancer that it replaces, even when it failed and must be
 // deleted first. Between equals, the one that clients use stays.
-func (b builder) rank(lb *model.Use) (rank int) {
-	outgoing := b.failedInService(lb) || b.cannotRestrict(lb) && b.replaceable(lb)
-	for _, merit := range []bool{!outgoing, lb.Status != octavia.Error, lb.Floating != nil, lb.ID == b.Found.Named} {
-		if rank *= 2; merit {
-			rank++
-		}
-	}
-	return rank
+func (b builder) rank(lb *model.Use) int {
+	outgoing := b.isOutgoing(lb) || b.failedInService(lb) || b.cannotRestrict(lb) && b.replaceable(lb)
+	return rankOf(!outgoing, lb.Status != octavia.Error, lb.Floating != nil, lb.ID == b.Found.Named)
 }
 
 // replaceable needs the floating IP to stay, and the VIP not to be tied to one port.

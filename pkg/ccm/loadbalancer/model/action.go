@@ -1,6 +1,7 @@
 package model
 
 import (
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/certificate"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
@@ -29,6 +30,7 @@ const (
 	FloatingIPs
 	SecurityGroups
 	Ports
+	Secrets
 )
 
 // OnOctavia reports whether a write to the resource makes its load balancer busy.
@@ -139,6 +141,18 @@ type (
 func (CreateFloatingIPAction) Resource() Resource { return Resource{Kind: FloatingIPs} }
 func (UpdateFloatingIPAction) Resource() Resource { return Resource{Kind: FloatingIPs} }
 func (DeleteFloatingIPAction) Resource() Resource { return Resource{Kind: FloatingIPs} }
+
+// The actions on certificates in Barbican.
+type (
+	CreateSecretAction struct {
+		Name        string
+		Certificate *certificate.Certificate
+	}
+	DeleteSecretAction struct{ ID string }
+)
+
+func (CreateSecretAction) Resource() Resource { return Resource{Kind: Secrets} }
+func (DeleteSecretAction) Resource() Resource { return Resource{Kind: Secrets} }
 
 // GroupRef is the security group that an action is about.
 type GroupRef struct{ GroupID, GroupName string }

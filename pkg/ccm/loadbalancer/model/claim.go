@@ -27,6 +27,11 @@ const (
 	TrialKey = "trial"
 	// PreviousListenerKey is on a pool whose listener is being replaced. It holds the way back.
 	PreviousListenerKey = "previous-listener"
+	// GroupKey holds the namespace and name of the group that a load balancer is for.
+	GroupKey = "group"
+	// ReplacesKey holds the ID of the load balancer that this one was built to replace, and a hash of the
+	// settings that it was built for.
+	ReplacesKey = "replaces"
 	// ShareWithKey is set by an operator. It holds a namespace whose Services may join the load balancer.
 	ShareWithKey = "share-with"
 )

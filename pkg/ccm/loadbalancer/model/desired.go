@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/certificate"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
@@ -33,6 +34,16 @@ type Desired struct {
 	Target *Use
 	// Leftovers are others that it still uses: one being replaced or left, or a duplicate.
 	Leftovers []*Use
+	// Outgoing is the leftover that Target replaces behind the same floating IP, or nil. BuiltFor is a hash
+	// of the settings that only a new load balancer can follow.
+	Outgoing *Use
+	BuiltFor string
+	// LeadsGroup is set if the Service's own load balancer is its group's. AwaitsGroup is set if the group
+	// has none yet, and says what has to happen first.
+	LeadsGroup  bool
+	AwaitsGroup string
+	// Conflicts are the Service's settings that its shared load balancer does not follow.
+	Conflicts []string
 	// FloatingIPs are those that it marked, names or last published, and those on its load balancers.
 	FloatingIPs []neutron.FloatingIP
 
@@ -44,7 +55,9 @@ type Desired struct {
 	Placements []Placement
 	Listeners  []Listener
 	Floating   Floating
-	Access     Access
+	// Uploads are the certificates of its Secrets.
+	Uploads []Upload
+	Access  Access
 	// Held are the settings held since adoption, as they are recorded.
 	Held []string
 	// FollowsEndpoints is set when only Nodes with ready endpoints are members.
@@ -63,6 +76,19 @@ func (d *Desired) Uses() []*Use {
 		return d.Leftovers
 	}
 	return append([]*Use{d.Target}, d.Leftovers...)
+}
+
+// Moving reports whether the Service's address is still on the load balancer that is being replaced.
+func (d *Desired) Moving() bool {
+	return d.Outgoing != nil && d.Outgoing.Floating != nil && (d.Target == nil || d.Target.Floating == nil)
+}
+
+// Upload is a certificate that Barbican is to hold.
+type Upload struct {
+	Secret      string
+	Certificate *certificate.Certificate
+	// ID is empty until it is uploaded.
+	ID string
 }
 
 // Placement is fixed when a load balancer is created.
@@ -120,6 +146,8 @@ type Listener struct {
 	Settings octavia.ListenerSettings
 	// Err is why one of its certificates cannot be read.
 	Err error
+	// AwaitsUpload is set while Settings has a placeholder for one of them.
+	AwaitsUpload bool
 
 	PoolProtocol octavia.Protocol
 	Algorithm    string
@@ -134,10 +162,13 @@ type Listener struct {
 	MemberSubnetID string
 }
 
-// Backend is a Node as a load balancer reaches it.
+// Backend is a Node, or a pod on it, as a load balancer reaches it.
 type Backend struct {
 	Node    string
 	Address netip.Addr
+	// Pod is nil for the Node itself. Port is zero where the listener's node port applies.
+	Pod  *Pod
+	Port int
 	// SubnetID is the member subnet, and Subnet its range, from which a proxying load
 	// balancer connects. Both are zero when the subnet is unknown.
 	SubnetID string
@@ -157,7 +188,7 @@ type Backend struct {
 type AccessPort struct {
 	Protocol v1.Protocol
 	Port     int
-	// NodePort is zero when the Service allocates none.
+	// NodePort is the port that the members listen on, or zero.
 	NodePort int
 }
 
@@ -180,7 +211,10 @@ type Access struct {
 	Exposure    Exposure
 	// KeepsClientAddress is set for providers such as OVN, whose packets reach the Nodes
 	// from the client's address and not from the member subnet.
-	KeepsClientAddress bool
+	// Proxied is set for the others. Both are set while the Service has a load balancer of each kind.
+	KeepsClientAddress, Proxied bool
+	// ToPods is set if the ports are target ports, which other Services may use too.
+	ToPods bool
 	// VIPPortID is empty until the load balancer exists, and when it is not the Service's own.
 	VIPPortID string
 }

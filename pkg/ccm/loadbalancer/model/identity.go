@@ -106,10 +106,16 @@ func GroupName(owner ownership.Owner) string {
 // What a security group rule is for, as its description begins.
 const (
 	NodeRule = "Node port"
+	PodRule  = "Pod port"
 	VIPRule  = "Service port"
 )
 
 // RuleDescription marks a security group rule as the Service's.
 func (id Identity) RuleDescription(purpose string) string {
 	return id.Owner.Stamp(id.Cluster).Describe(purpose + " of " + id.Owner.String())
+}
+
+// UploadName marks a secret in Barbican as the Service's copy of a certificate.
+func (id Identity) UploadName(secret, fingerprint string) string {
+	return id.Owner.Stamp(id.Cluster).Describe(fingerprint + " " + id.Owner.Namespace + "/" + secret)
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/barbican"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
@@ -32,10 +33,11 @@ type Observed struct {
 	// Gateways are the external networks that visible routers join a network to.
 	Gateways map[string][]string
 	// VIPPorts says whether the ports that port-id names exist.
-	VIPPorts map[string]bool
-	External Listing[Network]
-	Flavors  Listing[octavia.Offer]
-	Zones    Listing[octavia.Offer]
+	VIPPorts  map[string]bool
+	External  Listing[Network]
+	Flavors   Listing[octavia.Offer]
+	Zones     Listing[octavia.Offer]
+	Providers Listing[string]
 	// FloatingQuotaFull is set when the project is known to have no floating IP left.
 	FloatingQuotaFull bool
 	// Certificates holds, for each reference that no listener has yet, why it cannot be read.
@@ -53,7 +55,8 @@ type Listing[T any] struct {
 type Found struct {
 	// Err is set if the load balancers of this Service alone could not be read.
 	Err error
-	// Balancers are those that it has marked, names, or was published with under their name.
+	// Balancers are those that it has marked, names, or was published with under their name, those of its
+	// group, and their replacements.
 	Balancers []*Balancer
 	// Named is load-balancer-id, or the load balancer that its owner has rebuilt that one as.
 	Named        string
@@ -65,6 +68,8 @@ type Found struct {
 	Unanswered, Inherited time.Time
 	// NodeGroups are the operator's security groups that may hold its rules.
 	NodeGroups []string
+	// Uploads are the certificates that were uploaded for it, oldest first.
+	Uploads Listing[barbican.Secret]
 }
 
 // Balancer is a load balancer with its children.

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -41,7 +42,16 @@ type Record struct {
 	SecurityGroup bool `json:"securityGroups,omitempty"`
 	// NodeGroups are the operator's groups that may hold the Service's rules.
 	NodeGroups []string `json:"nodeGroups,omitempty"`
-	Applied    Applied  `json:"applied,omitzero"`
+	// PodRules are hashes of the rules for target ports that it needs in the node group. Several Services
+	// can need the same one.
+	PodRules []string `json:"podRules,omitempty"`
+	// Certificates is set while it may have uploads in Barbican.
+	Certificates bool `json:"certificates,omitempty"`
+	// Group is the one as a member of which it was published.
+	Group string `json:"group,omitempty"`
+	// DrainingSince is when its address moved to a replacement, for as long as it uses the old one too.
+	DrainingSince time.Time `json:"drainingSince,omitzero"`
+	Applied       Applied   `json:"applied,omitzero"`
 
 	Addresses []netip.Addr `json:"-"`
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/certificate"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/ownership"
 )
@@ -41,6 +42,10 @@ type Request struct {
 	PodRanges []netip.Prefix
 	// IsLive reports whether a Service of this cluster exists and is not being deleted.
 	IsLive func(uid string) bool
+	// NeedsPodRule reports whether a live Service other than the one with the UID has the rule in its record.
+	NeedsPodRule func(hash, exceptUID string) bool
+	// TLSSecrets is set if any Service may have had certificates uploaded.
+	TLSSecrets bool
 }
 
 // ManagesGroups reports whether the settings ask for security groups in either mode.
@@ -75,11 +80,42 @@ type Service struct {
 	Hash string
 	// ReadyNodes have a ready endpoint of the Service. Nil means unknown.
 	ReadyNodes sets.Set[string]
+	// Pods is set if they are the members. Secrets has a key for each Secret that the settings name.
+	Pods    *Pods
+	Secrets map[string]Secret
 	// Adopt takes over what was made for the same name under another UID or cluster name.
 	Adopt bool
 	// AdoptedByOperator is set if that comes from the controller's flag.
 	AdoptedByOperator bool
 	Deleting, Paused  bool
+}
+
+// ReadinessGate holds a pod back until it is in its pools.
+const ReadinessGate v1.PodConditionType = "moorline.io/member-ready"
+
+// Pods are a Service's endpoints.
+type Pods struct {
+	// All are sorted by address. Err is set if they are unknown.
+	All []Pod
+	Err error
+	// GateErr is set if it is unknown which of them wait for their readiness gate.
+	GateErr error
+}
+
+// Pod is one address of a pod.
+type Pod struct {
+	UID, Name, Node string
+	Address         netip.Addr
+	// Ports are the target ports, by the name of the Service's port.
+	Ports map[string]int
+	// Ready is also set for a pod that waits only for its readiness gate, and never for a terminating one.
+	Ready bool
+}
+
+// Secret is a certificate, or why there is none.
+type Secret struct {
+	Certificate *certificate.Certificate
+	Err         error
 }
 
 // Edited reports whether the Service has changed since the cloud last matched it.
@@ -102,6 +138,12 @@ func (s *Service) NamedByController() bool {
 		return !s.Record.Guest && s.Record.LoadBalancerID == s.Settings.LoadBalancerID
 	}
 	return s.Object.Annotations[annotation.Address] != ""
+}
+
+// IgnoresID reports whether load-balancer-id does not choose the load balancer. A group does instead, and
+// a Service that has left one still has the ID that was written back.
+func (s *Service) IgnoresID() bool {
+	return !s.Settings.Group.IsZero() || s.Record.Group != "" && s.Record.LoadBalancerID == s.Settings.LoadBalancerID
 }
 
 // AskedFloatingIP is the floating IP that the Service names. It is invalid if any will do.

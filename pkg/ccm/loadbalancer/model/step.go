@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/barbican"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
@@ -80,6 +81,17 @@ const (
 	AttachGroup   Op = "AttachGroup"
 	DetachGroup   Op = "DetachGroup"
 )
+
+// The operations on Barbican.
+const (
+	UploadCertificate Op = "UploadCertificate"
+	DeleteCertificate Op = "DeleteCertificate"
+)
+
+// GivesID reports whether the steps after the operation need the ID of what it creates.
+func (op Op) GivesID() bool {
+	return op == AllocateFloatingIP || op == CreateGroup || op == UploadCertificate
+}
 
 // WritesMembers reports whether the operation changes a pool's members and nothing else.
 func (op Op) WritesMembers() bool {
@@ -163,6 +175,7 @@ type Write struct {
 	FloatingIP     neutron.FloatingIP
 	Group          neutron.SecurityGroup
 	Rules          []neutron.Rule
+	Secret         barbican.Secret
 	// PortIDs are the ports that were written, even if others failed.
 	PortIDs []string
 }

@@ -1,11 +1,8 @@
 package model
 
 import (
-	"net/netip"
 	"slices"
 	"strings"
-
-	v1 "k8s.io/api/core/v1"
 
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
@@ -24,6 +21,8 @@ type Use struct {
 
 	Features Features
 	Exposure Exposure
+	// Wanted is set for a leftover: the Service's ports as this load balancer's provider needs them.
+	Wanted []Listener
 }
 
 // UseOf divides the load balancer's children into the Service's and other people's.
@@ -98,27 +97,6 @@ func (u *Use) Irreplaceable(record Record) string {
 		return "it is published by its own address"
 	}
 	return ""
-}
-
-// VIP4 returns the address that a floating IP can lead to. It is invalid if there is none.
-func (b *Balancer) VIP4() netip.Addr {
-	for _, vip := range b.VIPs() {
-		if vip.Is4() {
-			return vip
-		}
-	}
-	return netip.Addr{}
-}
-
-// Families are those of the load balancer's addresses.
-func (b *Balancer) Families() []v1.IPFamily {
-	var families []v1.IPFamily
-	for _, vip := range b.VIPs() {
-		if !slices.Contains(families, FamilyOf(vip)) {
-			families = append(families, FamilyOf(vip))
-		}
-	}
-	return families
 }
 
 // Unfinished reports whether OVN is still at work on a listener or pool under an ACTIVE load

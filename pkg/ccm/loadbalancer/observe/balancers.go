@@ -133,6 +133,7 @@ func (r *reader) noteUnknownOutcomes(service *model.Service, found *model.Found)
 	uid := service.Owner.UID
 	for _, key := range []create{
 		{model.LoadBalancers, uid}, {model.FloatingIPs, uid}, {model.SecurityGroups, model.GroupName(service.Owner)},
+		{model.Secrets, uid},
 	} {
 		if expected := r.creates.Get(key); expected.OutcomeUnknown() && expected.Expires.After(found.Unanswered) {
 			found.Unanswered = expected.Expires

@@ -169,7 +169,11 @@ func (r *reader) nodeGroups(ctx context.Context) error {
 		ids = ids.Union(r.knownOf(service.Owner.UID).nodeGroups)
 		if format := service.Record.Format; !r.resync &&
 			(format == 1 || format == 0 && (service.Deleting || r.knownOf(service.Owner.UID).halfMade)) {
-			rules, err := r.neutron.RulesDescribed(ctx, service.RuleDescription(model.NodeRule))
+			purpose := model.NodeRule
+			if service.Pods != nil {
+				purpose = model.PodRule
+			}
+			rules, err := r.neutron.RulesDescribed(ctx, service.RuleDescription(purpose))
 			if err != nil {
 				return err
 			}
@@ -249,7 +253,7 @@ func (r *reader) groupsOnPorts(ctx context.Context) error {
 	cfg, nodePorts, vipPorts := r.request.Config.LoadBalancer, sets.New[string](), sets.New[string]()
 	for _, service := range r.wanted() {
 		balancers := r.found(service).Balancers
-		onOVN := cfg.Provider == model.OVN && r.mayCreate(service)
+		onOVN := service.Settings.Provider == model.OVN && r.mayCreate(service)
 		for _, lb := range balancers {
 			// Octavia rewrites the groups of its port while it builds.
 			onOVN = onOVN || lb.Provider == model.OVN

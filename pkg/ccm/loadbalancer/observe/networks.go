@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/cache"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/config"
 	"github.com/moorline/moorline/pkg/openstack"
@@ -34,6 +35,7 @@ type networkCaches struct {
 	gateways        *cache.Cache[string, []string]
 	external        *cache.Value[[]model.Network]
 	flavors, zones  *cache.Value[[]octavia.Offer]
+	providers       *cache.Value[[]string]
 	floatingIPsLeft *cache.Value[int]
 	certificates    *cache.Cache[string, bool]
 }
@@ -42,6 +44,7 @@ func (o *Observer) newNetworkCaches() networkCaches {
 	return networkCaches{
 		subnets: cache.NewBatched(o.readSubnets), gateways: cache.New(o.neutron.GatewayNetworks),
 		flavors: cache.NewValue(o.octavia.Flavors), zones: cache.NewValue(o.octavia.Zones),
+		providers: cache.NewValue(o.octavia.Providers),
 		networksByID: cache.NewBatched(func(ctx context.Context, ids []string) (map[string]model.Network, error) {
 			networks, err := o.listNetworks(ctx, neutron.NetworkFilter{Filter: neutron.Filter{IDs: ids}})
 			byID := map[string]model.Network{}
@@ -153,7 +156,7 @@ func (r *reader) readNamedSubnets(ctx context.Context) (err error) {
 			ids.Insert(level.SubnetID, level.MemberSubnetID)
 		}
 		for _, lb := range r.found(service).Balancers {
-			if lb.Provider == model.OVN {
+			if lb.Provider == model.OVN || service.Settings.AllowReplacement {
 				ids.Insert(lb.VIPSubnetID)
 			}
 		}
@@ -175,11 +178,13 @@ func (r *reader) readNamedSubnets(ctx context.Context) (err error) {
 
 // mayCreate is generous, since only the next stage decides on a replacement.
 func (r *reader) mayCreate(service *model.Service) bool {
-	found := r.found(service)
+	found, s := r.found(service), service.Settings
 	return found.ByName || !slices.ContainsFunc(found.Balancers, func(lb *model.Balancer) bool {
+		owns, group := service.Claim(lb.LoadBalancer, service.Adopt).Owns, lb.Group()
 		outgoing := lb.Status == octavia.Error || lb.Status == octavia.PendingDelete ||
-			len(lb.AdditionalVIPs) > 0 && len(service.Settings.SourceRanges) > 0
-		return !outgoing && (lb.ID == found.Named || service.Claim(lb.LoadBalancer, service.Adopt).Owns)
+			len(lb.AdditionalVIPs) > 0 && len(s.SourceRanges) > 0 ||
+			owns && s.AllowReplacement || group != s.Group && (owns || service.IgnoresID())
+		return !outgoing && (lb.ID == found.Named || owns)
 	})
 }
 
@@ -220,7 +225,10 @@ func (r *reader) vipNetworks(service *model.Service) []string {
 }
 
 func (r *reader) placement(ctx context.Context, service *model.Service) error {
-	s, features := service.Settings, model.FeaturesOf(r.request.Config.LoadBalancer.Provider, r.seen.Version)
+	s, features := service.Settings, model.FeaturesOf(service.Settings.Provider, r.seen.Version)
+	if s.Has(annotation.Provider) {
+		r.seen.Providers = listing(r.providers.Get(ctx, r.offerAge()))
+	}
 	if s.FlavorID != "" && features.Flavors {
 		r.seen.Flavors = listing(r.flavors.Get(ctx, r.offerAge()))
 	}

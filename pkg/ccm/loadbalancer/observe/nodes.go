@@ -164,8 +164,11 @@ func AddressesOf(node *v1.Node) []netip.Addr {
 	return addresses
 }
 
-// selected are the Nodes that may be the Service's members.
+// selected are the Nodes that may be the Service's members, or run them.
 func (r *reader) selected(service *model.Service) []model.Node {
+	if service.Pods != nil {
+		return r.seen.Nodes
+	}
 	return slices.DeleteFunc(slices.Clone(r.seen.Nodes), func(node model.Node) bool {
 		return node.Excluded || !service.Settings.NodeSelector.Matches(node.Labels)
 	})

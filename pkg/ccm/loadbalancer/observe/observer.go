@@ -53,6 +53,8 @@ type Observer struct {
 	projectIPs *cache.Value[[]neutron.FloatingIP]
 	// serverAt says whether a server has the address.
 	serverAt *cache.Cache[netip.Addr, bool]
+	// uploads are keyed by the Service's UID.
+	uploads *cache.Cache[string, []barbican.Secret]
 	networkCaches
 	groupCaches
 
@@ -94,6 +96,9 @@ type known struct {
 	releasedIP string
 	// nodeGroups may have got its rules since it was last published. A stored set is never changed.
 	nodeGroups sets.Set[string]
+	// uploads is set once a certificate may have been uploaded for it. A stored slice is never changed.
+	uploads       bool
+	recentUploads []recentUpload
 	// cached are the keys under which its last resources were read, so that they can go with it.
 	cached struct{ balancer, vipPort, groupName, group string }
 }
@@ -108,6 +113,7 @@ func New(api *openstack.Client) *Observer {
 	o.poller = o.newPoller()
 	o.balancers, o.boundIPs = cache.NewBatched(o.readBalancers), cache.NewBatched(o.readBoundIPs)
 	o.projectIPs, o.serverAt = cache.NewValue(o.readProjectIPs), cache.New(o.readServerAt)
+	o.uploads = cache.New(o.barbican.Secrets)
 	o.networkCaches, o.groupCaches = o.newNetworkCaches(), o.newGroupCaches()
 	return o
 }
@@ -139,15 +145,15 @@ func (o *Observer) Observe(ctx context.Context, request model.Request) (*model.O
 			r.maxAge = 0
 		}
 	}
-	return r.run(ctx, r.findEach, r.readChildren, r.floatingIPs, r.readNodes, r.findDeparted, r.findAbandoned,
-		r.networks, r.groups)
+	return r.run(ctx, r.findEach, r.findShared, r.readChildren, r.floatingIPs, r.readNodes, r.findDeparted,
+		r.findAbandoned, r.networks, r.groups, r.readUploads)
 }
 
 // List is Observe for all Services that were in sync, from a few shared lists. It reads no listener,
 // pool or member.
 func (o *Observer) List(ctx context.Context, request model.Request) (*model.Observed, error) {
 	r := &reader{Observer: o, request: request, resync: true}
-	return r.run(ctx, r.findAll, r.floatingIPs, r.readNodes, r.networks, r.groups)
+	return r.run(ctx, r.findAll, r.findShared, r.floatingIPs, r.readNodes, r.networks, r.groups)
 }
 
 func (r *reader) run(ctx context.Context, rounds ...func(context.Context) error) (*model.Observed, error) {
@@ -239,6 +245,7 @@ func (o *Observer) Forget(uid string) {
 	o.boundIPs.Forget(keys.vipPort)
 	o.ownGroups.Forget(keys.groupName)
 	o.holders.Forget(keys.group)
+	o.uploads.Forget(uid)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for id := range o.services[uid].balancers {
@@ -254,6 +261,8 @@ func (o *Observer) Record(write model.Write) {
 		o.recordOctavia(write)
 	case resource.Kind == model.FloatingIPs:
 		o.recordFloatingIP(write)
+	case resource.Kind == model.Secrets:
+		o.recordUpload(write)
 	default:
 		o.recordGroup(write)
 	}

@@ -93,10 +93,10 @@ func (p planner) allocateAsked() model.Key {
 // create plans a new load balancer. The steps after it show what will follow, and are planned
 // again once it exists.
 func (p planner) create(allocation model.Key) {
-	after := append(p.keys(model.CreateGroup, model.AddRules), allocation)
+	after := append(p.keys(model.CreateGroup, model.AddRules), allocation, p.uploaded)
 	cfg := p.Request.Config.LoadBalancer
 	// OVN loses children of a populated request, and an unnamed provider may turn out to be OVN.
-	populated := !cfg.ProviderRequiresSerialAPICalls && p.lb.Features.Proxies && cfg.Provider != "" &&
+	populated := !cfg.ProviderRequiresSerialAPICalls && p.lb.Features.Proxies && p.lb.Features.Provider != "" &&
 		(!p.lb.Exposure.Restricted || p.lb.Features.RangesAtCreation)
 	at, key := p.choosePlacement()
 	if err := p.obstacle(key); populated && octavia.RefusedRanges(err) {
@@ -135,6 +135,9 @@ func (p planner) newLoadBalancer(at model.Placement) octavia.NewLoadBalancer {
 		Name: p.want.Name(), Description: p.want.Description(), Tags: p.loadBalancerTags(),
 		Provider: at.Provider, FlavorID: at.FlavorID, AvailabilityZone: at.Zone,
 		VIPPortID: at.PortID, VIPNetworkID: at.NetworkID, VIPSubnetID: at.SubnetID, VIPAddress: at.Address,
+	}
+	if old := p.want.Outgoing; old != nil {
+		spec.Tags = with(spec.Tags, model.ReplacesTag(old.ID, p.want.BuiltFor))
 	}
 	if at.SecondSubnetID != "" {
 		spec.AdditionalVIPs = []octavia.VIP{{SubnetID: at.SecondSubnetID}}

@@ -28,6 +28,7 @@ func (p planner) delete() {
 	}
 	p.Groups = securitygroup.For(p.Request, p.want.Access, p.Input.Groups)
 	p.cleanUpAll(p.Groups.Close, leaving)
+	p.deleteCertificates(p.unblocked(leaving...))
 	if !slices.ContainsFunc(p.steps, func(step model.Step) bool { return step.Service == p.want.Owner.UID }) {
 		p.unpublish()
 	}
@@ -43,7 +44,9 @@ func (p planner) retire() {
 		p.looseFloatingIPs(replaced && !floating.Keep && !floating.Retain && len(p.Problems) == 0)
 	}
 	for _, old := range p.want.Leftovers {
-		p.on(old).leave()
+		if old != p.want.Outgoing || p.drained() {
+			p.on(old).leave()
+		}
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 // dismiss drains or removes a member that is no longer wanted. serves is unset for one that can have no
 // connection worth keeping. That includes one on a former node port, to which session affinity would
 // still lead new ones.
-func (p planner) dismiss(diff *memberDiff, member octavia.Member, serves bool) {
+func (p planner) dismiss(diff *memberDiff, want model.Listener, member octavia.Member, serves bool) {
 	tuning, timeout := model.TuningOf(member.MemberSpec), p.want.Settings.DrainTimeout
 	begins := tuning.DrainingSince.IsZero()
 	if begins {
@@ -23,8 +23,8 @@ func (p planner) dismiss(diff *memberDiff, member octavia.Member, serves bool) {
 		diff.removed = append(diff.removed, member)
 		return
 	}
-	if name := tuning.Marked(); member.Name != name || member.Weight != 0 {
-		member.Name, member.Weight = name, 0
+	if name := tuning.Marked(); member.Name != name || member.Weight != 0 || member.MonitorPort != want.MonitorPort {
+		member.Name, member.Weight, member.MonitorPort = name, 0, want.MonitorPort
 		diff.drained = append(diff.drained, member)
 	}
 	if diff.all, diff.draining = append(diff.all, member.MemberSpec), diff.draining+1; !begins {

@@ -28,6 +28,7 @@ func (p planner) ownsFloatingIP(ip neutron.FloatingIP) bool {
 		case claim.NeedsConsent():
 			return false
 		case forService && claim.Joined() && stamp.UID == claim.Former.UID,
+			claim.Owns && claim.Marked && belongsTo(ip, lb) && lb == want.Target && !want.Deleting,
 			!stamped && claim.Adopting && claim.Owns && ip.PortID == lb.VIPPortID &&
 				want.DescribesFloatingIP(ip.Description):
 			return true
@@ -57,7 +58,9 @@ func belongsTo(ip neutron.FloatingIP, lb *model.Use) bool {
 // holderOf says who else has the address, or returns "" if binding it takes it from nobody.
 func (p planner) holderOf(ip neutron.FloatingIP) string {
 	stamp, stamped := ownership.ParseStamp(ip.Description)
-	onOldOne := func(old *model.Use) bool { return old.VIPPortID == ip.PortID && old.Claim.Owns && !old.Shared() }
+	onOldOne := func(old *model.Use) bool {
+		return old.VIPPortID == ip.PortID && old.Claim.Owns && (!old.Shared() || old == p.want.Outgoing)
+	}
 	claimed := stamped && !p.ownsFloatingIP(ip) && !belongsTo(ip, p.lb) &&
 		(stamp.Kind != ownership.Service || stamp.ClusterID != p.want.Cluster.ID || p.Request.IsLive(stamp.UID))
 	switch {
@@ -135,6 +138,8 @@ func (p planner) expose() bool {
 
 	hasAddress := true
 	switch {
+	case want.Moving() && !p.mayMove():
+		hasAddress = false
 	case want.Settings.Internal:
 		hasAddress = lb.Floating == nil || !p.mayUnbind()
 	case !lb.VIP4().IsValid():
@@ -144,17 +149,22 @@ func (p planner) expose() bool {
 		!republishes && want.Scope != model.Everything,
 		p.noExposure && (p.Closed == "" || !republishes):
 		hasAddress = lb.Floating != nil
+	case republishes && want.Record.FloatingIPID == "" && p.wouldExposeOthers():
+		hasAddress = false
 	case lb.Claim.Owns || lb.Floating == nil && p.inherits():
 		hasAddress = p.bind()
 	case lb.Floating == nil && want.Floating.Skipped.Reason != "":
 		p.notify(want.Floating.Skipped)
 	case lb.Floating == nil:
 		hasAddress = false
-		p.problem("shared load balancer %s has no floating IP, and only its owner or its last user may give it one",
-			lb.ID)
+		p.problem("shared load balancer %s has no floating IP, and only its owner, %s, "+
+			"or its last user may give it one",
+			lb.ID, lb.DescribeOwner())
 	}
 	// A Service that serves already does not wait for a refused edit to hear of a new address.
-	return hasAddress && (complete || republishes && !slices.Contains(want.Record.Addresses, p.addresses()[0]))
+	published := want.Record.Addresses
+	return hasAddress &&
+		(complete || republishes && len(published) > 0 && !slices.Contains(published, p.addresses()[0]))
 }
 
 // inherits reports whether a guest must see to the address itself, since no owner is left to do it.

@@ -28,7 +28,7 @@ func (p planner) newListener(want model.Listener, poolID string) octavia.NewList
 
 // beforeTraffic are the steps without which the port's pool must get no clients.
 func (p planner) beforeTraffic(port *portPlan) []model.Key {
-	after := slices.Concat(port.filled, p.Groups.Rules[port.want.NodePort], keysOf(p.Groups.Narrow))
+	after := slices.Concat(port.filled, p.rulesFor(port.want), p.uploadFor(port.want), keysOf(p.Groups.Narrow))
 	if p.want.Settings.Internal {
 		after = append(after, p.keys(model.UnbindFloatingIP)...)
 	}
@@ -75,7 +75,7 @@ func (p planner) updateListener(port *portPlan) {
 	}
 	if len(changed) > 0 {
 		p.add(p.step(model.UpdateListener, slot, model.UpdateListenerAction{ID: have.ID, Change: change},
-			"update listener %s (%s)", slot, strings.Join(changed, ", ")))
+			"update listener %s (%s)", slot, strings.Join(changed, ", ")), p.uploadFor(want)...)
 	}
 	if pool == port.serving {
 		p.tagPool(pool, withoutKey(pool.Tags, model.PreviousListenerKey))

@@ -46,7 +46,8 @@ func (p planner) markChildren() []model.Key {
 
 func (p planner) markLoadBalancer(after []model.Key) model.Key {
 	lb, change := p.lb, octavia.LoadBalancerUpdate{Tags: p.loadBalancerTags()}
-	if lb.Claim.Owns && lb.Name != p.want.Name() && p.want.IsNameInAnyCluster(lb.Name) {
+	inherits := p.want.LeadsGroup && lb.Claim.Marked && lb.OwnerUID() != p.want.Owner.UID
+	if lb.Claim.Owns && lb.Name != p.want.Name() && (inherits || p.want.IsNameInAnyCluster(lb.Name)) {
 		change.Name = p.want.Name()
 		p.notify(model.Normal("LoadBalancerRename", "Load balancer %s is renamed to %s", lb.ID, change.Name))
 	}
@@ -80,6 +81,11 @@ func (p planner) loadBalancerTags() []string {
 	}
 	if !p.lb.Claim.Owns {
 		return tags
+	}
+	if p.want.LeadsGroup {
+		tags = with(withoutKey(tags, model.GroupKey), model.GroupTag(want.Settings.Group))
+	} else if p.lb.Group() != want.Settings.Group {
+		tags = withoutKey(tags, model.GroupKey)
 	}
 	return withUserTags(withOwnership(tags, want.Identity), want.Settings.Tags)
 }

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -81,12 +82,12 @@ func (p planner) members(want model.Listener, pool, serving *model.Pool, after [
 			if !tuning.DrainingSince.IsZero() {
 				continue
 			}
-			want.NodePort, want.Backends = member.Port, append(slices.Clip(want.Backends),
-				model.Backend{Node: tuning.Name, Address: member.Address, SubnetID: member.SubnetID})
+			want.Backends = append(slices.Clip(want.Backends),
+				model.Backend{Node: tuning.Name, Address: member.Address, Port: member.Port, SubnetID: member.SubnetID})
 		}
 	}
 	// A Node is added only once its security group is in place. One whose port was refused is left out.
-	rules := slices.Concat(p.Groups.Rules[want.NodePort], p.Groups.Rules[want.MonitorPort], keysOf(p.Groups.Narrow))
+	rules := slices.Concat(p.rulesFor(want), p.Groups.Rules[want.MonitorPort], keysOf(p.Groups.Narrow))
 	canAdd := anyBackend
 	if p.blocked(p.Groups.Attach) {
 		canAdd = func(backend model.Backend) bool { return !p.Groups.Unattached.Has(backend.PortID) }
@@ -96,7 +97,9 @@ func (p planner) members(want model.Listener, pool, serving *model.Pool, after [
 		p.awaitDrain(diff.drainEnds)
 		return nil, true
 	}
-	if len(diff.all) == diff.draining && len(want.Backends) > 0 && !diff.unguarded {
+	// A pod that is gone must not stay, since any other may get its address.
+	mustPrune := diff.unguarded || p.want.Pods != nil && len(diff.removed) > 0 && diff.draining == 0
+	if len(diff.all) == diff.draining && len(want.Backends) > 0 && !mustPrune {
 		// No wanted Node can be added, so the present members are better than none.
 		p.incomplete = true
 		return []model.Key{p.Groups.Attach}, false
@@ -111,13 +114,28 @@ func (p planner) members(want model.Listener, pool, serving *model.Pool, after [
 	// If the additions are refused, Nodes that are down or gone still lose their traffic.
 	if !p.blocked(keys...) {
 		p.awaitDrain(diff.drainEnds)
-	} else if len(diff.added) > 0 && (diff.kept > 0 || diff.unguarded) && !p.serial() {
+	} else if len(diff.added) > 0 && (diff.kept > 0 || mustPrune) && !p.serial() {
 		pruned := p.diffMembers(want, pool, serving, noBackend)
 		if pruned.empty() || !p.blocked(p.writeMembers(model.PruneMembers, want.Slot, pool, pruned, after, nil)...) {
 			p.awaitDrain(pruned.drainEnds)
 		}
 	}
 	return keys, diff.kept > 0
+}
+
+// rulesFor gives the steps that open the ports of the listener's members.
+func (p planner) rulesFor(want model.Listener) []model.Key {
+	keys := p.Groups.Rules[want.NodePort]
+	if len(p.Groups.Rules) > 0 {
+		for _, backend := range want.Backends {
+			for _, key := range p.Groups.Rules[backend.Port] {
+				if !slices.Contains(keys, key) {
+					keys = append(slices.Clip(keys), key)
+				}
+			}
+		}
+	}
+	return keys
 }
 
 func (p planner) serial() bool { return p.Request.Config.LoadBalancer.ProviderRequiresSerialAPICalls }
@@ -218,19 +236,22 @@ func (p planner) diffMembers(
 	}
 	for i, member := range pool.Members {
 		if !wanted[i] {
-			p.dismiss(&diff, member, pool == serving && member.Port == want.NodePort)
+			p.dismiss(&diff, want, member, pool == serving && member.Port == want.NodePort)
 		}
 	}
 	return diff
 }
 
 func (p planner) newMember(want model.Listener, backend model.Backend) octavia.MemberSpec {
-	name := backend.Node
+	name, port := backend.Node, cmp.Or(backend.Port, want.NodePort)
+	if backend.Pod != nil {
+		name = backend.Pod.Name
+	}
 	if p.serial() {
-		name = fmt.Sprintf("member_%s_%s_%d", name, backend.Address, want.NodePort)
+		name = fmt.Sprintf("member_%s_%s_%d", name, backend.Address, port)
 	}
 	return octavia.MemberSpec{
-		Name: ownership.Cut(name, ownership.MaxText), Address: backend.Address, Port: want.NodePort,
+		Name: ownership.Cut(name, ownership.MaxText), Address: backend.Address, Port: port,
 		SubnetID: backend.SubnetID, MonitorPort: want.MonitorPort, Weight: 1, Enabled: true,
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
@@ -53,6 +54,10 @@ type Service struct {
 	// Adopts is set when the steps would only add our marks to what cloud-provider-openstack built.
 	// MovesTraffic is set when they would do more, and so must not wait for other adoptions.
 	Adopts, MovesTraffic bool
+	// FollowsOwner is set when the steps are due to an edit or the deletion of another Service.
+	FollowsOwner bool
+	// ServingPods are the UIDs of the pods that are in all their pools. Nil means unknown.
+	ServingPods sets.Set[string]
 	// Groups is the plan for its security groups, whether or not its steps are due.
 	Groups securitygroup.Plan
 }
@@ -78,6 +83,8 @@ type group struct {
 	joining map[string][]*model.Desired
 	// deleting holds the planned deletions, by load balancer ID.
 	deleting map[string]model.Key
+	// moved are the UIDs of the guests whose ports are ready on a replacement.
+	moved sets.Set[string]
 }
 
 // planner plans for one Service, on one of its load balancers.
@@ -101,20 +108,22 @@ type progress struct {
 	noExposure bool
 	// drainEnds is when the next drain is over, or zero. Until then the security groups stay.
 	drainEnds time.Time
+	// uploaded is the last upload of a certificate.
+	uploaded model.Key
 }
 
 // For plans for the Services of one load balancer together.
 func For(in Input) Plan {
 	g := &group{
 		Input: in, index: map[model.Key]int{}, out: map[string]*Service{},
-		joining: map[string][]*model.Desired{}, deleting: map[string]model.Key{},
+		joining: map[string][]*model.Desired{}, deleting: map[string]model.Key{}, moved: sets.New[string](),
 	}
 	var plan Plan
 	for _, want := range in.Desired {
 		g.out[want.Owner.UID] = &Service{}
 		plan.Services = append(plan.Services, g.out[want.Owner.UID])
 	}
-	for _, want := range slices.SortedStableFunc(slices.Values(in.Desired), bySeniority) {
+	for _, want := range slices.SortedStableFunc(slices.Values(in.Desired), planningOrder) {
 		p := planner{group: g, Service: g.out[want.Owner.UID], progress: &progress{}, want: want, lb: want.Target}
 		p.Notices, p.Problems = slices.Clone(want.Notices), slices.Clone(want.Problems)
 		switch {
@@ -129,6 +138,17 @@ func For(in Input) Plan {
 	}
 	plan.Steps = g.ordered()
 	return plan
+}
+
+// planningOrder puts the guests of a replacement before its owner, who moves the address once they are ready.
+func planningOrder(a, b *model.Desired) int {
+	rank := func(d *model.Desired) int {
+		if d.Moving() && !d.Outgoing.Claim.Owns {
+			return 0
+		}
+		return 1
+	}
+	return cmp.Or(rank(a)-rank(b), bySeniority(a, b))
 }
 
 // bySeniority decides a clash: the owner comes first, then the guests, then those that ask to join.
@@ -165,7 +185,7 @@ func (p planner) ensure() {
 	lb := p.lb
 	p.Groups = securitygroup.For(p.Request, p.want.Access, p.Input.Groups)
 	joined := lb != nil && lb.Claim.Joined()
-	creates := lb == nil && p.mayCreate()
+	creates := lb == nil && p.want.AwaitsGroup == "" && p.mayCreate()
 	var allocation model.Key
 	if creates {
 		allocation = p.unbuilt().allocateAsked()
@@ -180,11 +200,15 @@ func (p planner) ensure() {
 		p.restrict()
 	}
 
+	if joined || creates {
+		p.waitingFor(allocation, p.uploadCertificates)
+	}
+
 	serves := false
 	switch {
 	case creates:
 		p.unbuilt().create(allocation)
-	case lb == nil:
+	case lb == nil, p.awaitsOwner():
 	case lb.Busy():
 		p.awaitLoadBalancer()
 	case lb.Claim.NeedsConsent():
@@ -205,8 +229,14 @@ func (p planner) ensure() {
 		p.retire()
 	} else {
 		for _, old := range p.want.Leftovers {
-			p.on(old).followNodesOnLeftover()
+			p.on(old).keepOrAbandon()
 		}
+	}
+	p.FollowsOwner = p.want.Outgoing != nil || joined && p.want.LeadsGroup && lb.OwnerUID() != p.want.Owner.UID
+	p.explainGroupWait()
+	p.findServingPods()
+	if p.want.Scope == model.Everything {
+		p.deleteCertificates(nil)
 	}
 	if joined && !lb.Busy() && lb.Status == octavia.Active && p.Wait.For == "" && len(p.want.Leftovers) == 0 {
 		p.closeGroups()
@@ -290,7 +320,8 @@ func (p planner) awaitConsent() {
 // failed handles a load balancer in ERROR, which a project can delete but not repair.
 func (p planner) failed() {
 	lb := p.lb
-	if lb.Claim.Owns && !lb.Shared() && !lb.Served(p.want.Record) {
+	// The guests of a replacement are still served by the old load balancer.
+	if lb.Claim.Owns && (!lb.Shared() || p.want.Moving()) && !lb.Served(p.want.Record) {
 		p.notify(buildFailed())
 		p.add(p.step(model.DeleteFailedBuild, lb.ID, model.DeleteLoadBalancerAction{Seen: lb.Tags, Cascade: true},
 			"delete load balancer %s, which never served", lb.ID).Removing(model.Seamless))

@@ -126,16 +126,6 @@ func (p planner) mayChange(port *portPlan, needsListener bool) bool {
 	return !needsListener || p.slotIsFree(want.Slot)
 }
 
-// followNodesOnLeftover keeps a load balancer serving while its successor does not.
-func (p planner) followNodesOnLeftover() {
-	if p.lb.Busy() || p.lb.Status != octavia.Active || p.Closed != "" {
-		return
-	}
-	for _, want := range p.want.Listeners {
-		p.followNodes(want, p.portOf(want).serving)
-	}
-}
-
 func inSlot(slot model.Slot) func(octavia.Listener) bool {
 	return func(listener octavia.Listener) bool { return model.SlotOf(listener) == slot }
 }

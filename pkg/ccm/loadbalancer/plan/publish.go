@@ -82,7 +82,15 @@ func (p planner) publish() {
 	}
 	p.Record = model.Record{
 		Format: model.Format, LoadBalancerID: lb.ID, Guest: !lb.Claim.Owns, Held: want.Held,
-		Applied: want.Record.Applied,
+		Applied: want.Record.Applied, PodRules: p.Groups.PodRules, DrainingSince: p.drainingSince(),
+		Certificates: len(want.Secrets)+len(want.Found.Uploads.Items) > 0 ||
+			want.Record.Certificates && !want.Found.Uploads.Read,
+	}
+	if want.Scope != model.Everything {
+		p.Record.PodRules = want.Record.PodRules
+	}
+	if want.AwaitsGroup == "" {
+		p.Record.Group = want.Settings.Group.String()
 	}
 	if lb.Floating != nil {
 		p.Record.FloatingIPID, p.Record.FloatingSubnet = lb.Floating.ID, want.Floating.SubnetHash
@@ -104,7 +112,12 @@ func (p planner) publish() {
 // unpublish removes what we wrote back, so that the Service can get a load balancer again.
 func (p planner) unpublish() {
 	p.Annotations = map[string]string{annotation.Address: "", annotation.State: ""}
-	if p.want.NamedByController() && (p.want.Record.Exists() || p.want.Target == nil) {
+	// An owner that leaves guests behind must find its address again when its type is set back.
+	if lb := p.lb; lb != nil && lb.OwnerUID() == p.want.Owner.UID && lb.Group().IsZero() && !lb.Claim.Joined() {
+		p.Annotations[annotation.State] = model.Record{Format: model.Format, LoadBalancerID: lb.ID}.Encode()
+		return
+	}
+	if p.want.IgnoresID() || p.want.NamedByController() && (p.want.Record.Exists() || p.want.Target == nil) {
 		p.Annotations[annotation.LoadBalancerID] = ""
 	}
 }

@@ -74,8 +74,6 @@ func (p planner) unenforceable(features model.Features, exposure model.Exposure)
 	case !exposure.Restricted:
 	case len(exposure.Ranges) == 0:
 		obstacle = "none of them is of the load balancer's address family, so add one that is"
-	case !features.Proxies && !p.want.Access.KeepsClientAddress:
-		obstacle = "its old load balancer has the provider ovn, and the security groups are now made for another"
 	case !features.Proxies:
 		obstacle = p.Groups.Leak
 		if slices.ContainsFunc(keysOf(p.Groups.Narrow), p.refused) {
@@ -107,7 +105,7 @@ func (p planner) withdraw() string {
 	const shared = "it is internal, and shares load balancer %s with a public Service; " +
 		"give it a load balancer of its own, or make the others internal too"
 	switch {
-	case lb.Floating == nil && !slices.ContainsFunc(p.neighbours(), publicOwner):
+	case lb.Floating == nil && !slices.ContainsFunc(p.neighbours(), p.willExpose):
 		return ""
 	case lb.Floating == nil || !p.mayUnbind():
 		return fmt.Sprintf(shared, lb.ID)
@@ -117,8 +115,30 @@ func (p planner) withdraw() string {
 	return ""
 }
 
-func publicOwner(other *model.Desired) bool {
-	return other.Target.Claim.Owns && !other.Settings.Internal && !other.Deleting
+// willExpose reports whether another user is going to bind a floating IP to the load balancer. One that
+// was internal is refused instead.
+func (p planner) willExpose(other *model.Desired) bool {
+	_, owned := p.lb.Owner()
+	hadAddress, isNew := other.Record.FloatingIPID != "", other.Record.LoadBalancerID != p.lb.ID
+	return !other.Settings.Internal && !other.Deleting &&
+		(other.Target.Claim.Owns && (hadAddress || isNew) || !owned && hadAddress)
+}
+
+// wouldExposeOthers refuses a first floating IP unless every other user is known to be public.
+func (p planner) wouldExposeOthers() bool {
+	if p.lb.Floating != nil || p.want.Floating.Skipped.Reason != "" {
+		return false
+	}
+	for _, user := range p.lb.Users() {
+		public := func(other *model.Desired) bool { return other.Owner == user && !other.Settings.Internal }
+		if user != p.want.Owner && !slices.ContainsFunc(p.neighbours(), public) {
+			p.problem("the Service gets no floating IP, because that would expose Service %s, "+
+				"which shares its internal "+
+				"load balancer; make both public, or give one of them a load balancer of its own", user)
+			return true
+		}
+	}
+	return false
 }
 
 // mayUnbind reports whether the floating IP serves no public Service.

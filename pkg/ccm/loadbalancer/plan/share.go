@@ -1,12 +1,14 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/openstack/octavia"
 	"github.com/moorline/moorline/pkg/ownership"
 )
 
@@ -53,7 +55,7 @@ func (p planner) join() {
 		return
 	}
 	p.joining[lb.ID] = append(p.joining[lb.ID], p.want)
-	if owner := p.owner(); owner != nil {
+	if owner := p.owner(); owner != nil && !p.want.Moving() {
 		out := p.out[owner.Owner.UID]
 		out.Notices = append(out.Notices,
 			model.Normal("LoadBalancerShared", "Service %s joins this Service's load balancer", p.want.Owner))
@@ -76,7 +78,20 @@ func (p planner) waitingFor(earlier model.Key, plan func()) {
 }
 
 func (p planner) joinRefusal() string {
+	// A Service that follows its owner to a replacement has been admitted before.
+	if !p.want.Moving() {
+		if reason := cmp.Or(p.missingAdmission(), p.clash()); reason != "" {
+			return reason
+		}
+	}
+	return p.unenforceable(p.lb.Features, p.lb.Exposure)
+}
+
+func (p planner) missingAdmission() string {
 	lb, cfg, namespace := p.lb, p.Request.Config.LoadBalancer, p.want.Owner.Namespace
+	if lb.OwnerUID() == p.want.Owner.UID {
+		return ""
+	}
 	if reason := p.missingConsent(); reason != "" {
 		return reason
 	}
@@ -84,19 +99,60 @@ func (p planner) joinRefusal() string {
 	for _, tag := range lb.Tags {
 		if strings.HasPrefix(tag, model.NamePrefix) {
 			if users++; cfg.SharedLBSameNamespace && namespaceIn(tag) != namespace {
-				return "a Service of another namespace uses it, and shared-lb-same-namespace is set"
+				return "a Service of another namespace uses it, and cloud.conf sets shared-lb-same-namespace"
 			}
 		}
 	}
-	switch {
-	case users >= cfg.MaxSharedLB:
-		return fmt.Sprintf("it has %s already, and max-shared-lb allows no more", count(users, "Service"))
-	case p.want.Settings.Internal:
-		return "an internal Service cannot borrow a load balancer, whose owner decides whether it is public"
-	case lb.VIP4().IsValid() && lb.Floating == nil && p.want.Floating.Skipped.Type != "Normal":
-		return "it has no floating IP, and only its owner may give it one"
+	if users >= cfg.MaxSharedLB && p.want.Settings.Group.IsZero() {
+		return fmt.Sprintf("it has %s already, and max-shared-lb in cloud.conf allows no more; "+
+			"raise that, or share by %s", count(users, "Service"), annotation.Group)
 	}
-	return p.unenforceable(lb.Features, lb.Exposure)
+	return ""
+}
+
+// clash says why the load balancer is not what the Service asks for, or returns "".
+func (p planner) clash() string {
+	lb, internal := p.lb, p.want.Settings.Internal
+	public := func(other *model.Desired) bool { return !other.Settings.Internal && !other.Deleting }
+	switch {
+	case internal && (lb.Floating != nil || slices.ContainsFunc(p.neighbours(), public)):
+		return fmt.Sprintf("this Service is internal, and %s has made it public; "+
+			"an internal Service can share only an internal load balancer", lb.DescribeOwner())
+	case !internal && lb.VIP4().IsValid() && lb.Floating == nil && p.want.Floating.Skipped.Type != "Normal":
+		return fmt.Sprintf("it has no floating IP, and only %s may give it one; "+
+			"to share it as it is, make this Service internal", lb.DescribeOwner())
+	case len(p.want.Conflicts) > 0 && !p.want.Settings.Group.IsZero():
+		return fmt.Sprintf("this Service's settings differ from those of %s: %s",
+			lb.DescribeOwner(), strings.Join(p.want.Conflicts, "; "))
+	}
+	return ""
+}
+
+// awaitsOwner keeps a guest off a load balancer that its owner has yet to finish, or is about to build again.
+func (p planner) awaitsOwner() bool {
+	lb, owner := p.lb, p.owner()
+	if owner == nil {
+		return false
+	}
+	unpublished := owner.Record.LoadBalancerID != lb.ID && p.out[owner.Owner.UID].Status == nil
+	if p.want.Moving() && lb.Status == octavia.Error ||
+		!p.want.Moving() && !p.want.Settings.Group.IsZero() && !lb.Claim.Joined() && unpublished {
+		p.awaitGroup(fmt.Sprintf("Service %s to get the load balancer", owner.Owner))
+		return true
+	}
+	return false
+}
+
+func (p planner) explainGroupWait() {
+	if p.want.AwaitsGroup != "" && p.want.Scope == model.Everything {
+		p.awaitGroup(p.want.AwaitsGroup)
+	}
+}
+
+// awaitGroup needs no timer, since the Services of a load balancer are planned together.
+func (p planner) awaitGroup(what string) {
+	p.Wait.For = cmp.Or(p.Wait.For, what)
+	p.notify(model.Normal("LoadBalancerSharingWaits", "Waiting for %s", what))
 }
 
 // namespaceIn reads the name of a Service's load balancer. Namespaces and Services have no
@@ -111,9 +167,18 @@ func namespaceIn(name string) string {
 func (p planner) missingConsent() string {
 	namespace := p.want.Owner.Namespace
 	tag := ownership.Tag(model.ShareWithKey, namespace)
-	owner := p.owner()
+	owner, group := p.owner(), p.want.Settings.Group
 	switch {
 	case slices.Contains(p.lb.Tags, tag):
+	case !group.IsZero():
+		admits := func(other *model.Desired) bool {
+			return other.Settings.Group == group && other.Owner.Namespace == group.Namespace && !other.Deleting &&
+				other.Settings.SharesWith(namespace)
+		}
+		if namespace != group.Namespace && !slices.ContainsFunc(p.Desired, admits) {
+			return fmt.Sprintf("a Service of group %s in namespace %s must list %s in the annotation %s",
+				group.Name, group.Namespace, namespace, annotation.ShareWith)
+		}
 	case owner != nil:
 		if owner.Owner.Namespace != namespace && !owner.Settings.SharesWith(namespace) {
 			return fmt.Sprintf("its owner is in another namespace, and must list %s in the annotation %s",
@@ -133,13 +198,14 @@ func (p planner) slotIsFree(slot model.Slot) bool {
 		if users := ownership.Owners(p.lb.Foreign[i].Tags, ownership.Service); len(users) > 0 {
 			holder = "Service " + users[0].String()
 		}
-		p.problem("port %s of load balancer %s is taken by %s", slot, p.lb.ID, holder)
+		p.problem("port %s of load balancer %s is taken by %s; use another port", slot, p.lb.ID, holder)
 		return false
 	}
 	for _, other := range slices.Concat(p.neighbours(), p.joining[p.lb.ID]) {
 		wants := slices.ContainsFunc(other.Listeners, func(l model.Listener) bool { return l.Slot == slot })
 		if wants && bySeniority(other, p.want) < 0 && !slices.ContainsFunc(p.lb.Own, inSlot(slot)) {
-			p.problem("port %s of load balancer %s is taken by Service %s", slot, p.lb.ID, other.Owner)
+			p.problem("port %s of load balancer %s is taken by Service %s; use another port",
+				slot, p.lb.ID, other.Owner)
 			return false
 		}
 	}

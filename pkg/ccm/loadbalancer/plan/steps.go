@@ -76,6 +76,9 @@ func (p planner) report(step model.Step, err error) {
 		p.notify(model.Warning("LoadBalancerLbMethodUnknown",
 			"The provider refuses the method %s, so the pools keep theirs", p.want.Listeners[0].Algorithm))
 		return
+	case octavia.RefusedCertificate(err) && p.lacksCommonName():
+		err = fmt.Errorf("%w; the certificate has no common name, which Octavia needs before 2024.1, "+
+			"so set commonName where it is issued", err)
 	case octavia.RefusedCertificate(err) && cloud.ApplicationCredentialID+cloud.ApplicationCredentialName != "":
 		err = fmt.Errorf("%w; the controller logs in with an application credential, and some Keystones do not let "+
 			"Octavia use that to read a certificate, so log in with a password or a trust", err)

@@ -26,7 +26,8 @@ func (p *planner) enforce(subnets, podRanges []netip.Prefix, nodesKnown bool) {
 			// A former node port serves for as long as the members have not moved.
 			formerPort := byAddress && !strings.HasPrefix(rule.Description, model.VIPRule) &&
 				rule.PortMin != p.HealthCheckNodePort && !model.Covers(subnets, from)
-			if (p.opensNodePort(rule) || formerPort) && p.owns(rule, adopted) &&
+			forProxy := p.Proxied && byAddress && slices.Contains(subnets, from)
+			if (p.opensNodePort(rule) || formerPort) && p.owns(rule, adopted) && !forProxy &&
 				!model.Covers(p.Exposure.Ranges, from) {
 				p.narrow(p.deleteRule(group, rule))
 			}
@@ -84,7 +85,12 @@ func (p *planner) findLeak(backends []model.Backend, allowed []netip.Prefix) str
 		for _, rule := range group.Rules {
 			from, byAddress := sourceOf(rule)
 			ours := byAddress && model.Covers(allowed, from) || onNodes.Has(rule.RemoteGroupID)
-			if !ours && p.opensNodePort(rule) && !p.owns(rule, adopted) {
+			switch {
+			case ours || !p.opensNodePort(rule) || p.owns(rule, adopted):
+			case p.ToPods:
+				return fmt.Sprintf("rule %s of group %s opens a target port to others; narrow or delete it, "+
+					"or give this Service a target port that no other Service has", rule.ID, group.Name)
+			default:
 				return fmt.Sprintf("rule %s of group %s opens a node port to others; narrow or delete it",
 					rule.ID, group.Name)
 			}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
+	"github.com/moorline/moorline/pkg/ownership"
 )
 
 // opening is a rule in the only shape that we make. Equal openings are duplicates to Neutron.
@@ -21,6 +22,8 @@ type opening struct {
 }
 
 func (o opening) String() string { return fmt.Sprintf("%s/%d from %s", o.protocol, o.port, o.from) }
+
+func (o opening) hash() string { return ownership.Hash(o.String()) }
 
 func (o opening) rule(groupID, description string) neutron.Rule {
 	etherType := "IPv6"
@@ -89,11 +92,14 @@ func hasFamily(access model.Access, from netip.Prefix) bool {
 
 // nodeOpenings let the load balancer, or through it the clients, reach the node ports.
 func nodeOpenings(access model.Access, subnets []netip.Prefix) []opening {
-	sources := subnets
+	var sources []netip.Prefix
 	if access.KeepsClientAddress {
 		sources = slices.DeleteFunc(slices.Clone(access.Exposure.Ranges), func(clients netip.Prefix) bool {
 			return !hasFamily(access, clients)
 		})
+	}
+	if access.Proxied {
+		sources = append(sources, subnets...)
 	}
 	var openings []opening
 	for _, port := range access.Ports {

@@ -28,6 +28,9 @@ type Plan struct {
 	// RulesIn are the node groups that have rules of the Service now.
 	RulesIn []string
 
+	// PodRules are for the Service's record.
+	PodRules []string
+
 	// For an Access that relies on groups, Enforced says that after the steps they admit only its
 	// ranges, and Leak why they cannot. With neither, the Nodes are unknown.
 	Enforced bool
@@ -38,13 +41,16 @@ type Plan struct {
 type planner struct {
 	Plan
 	model.Access
+	request     model.Request
 	nodeGroupID string
 	seen        model.Groups
 }
 
 // For plans for one Service. If groups are not managed, what we made earlier is removed.
 func For(request model.Request, access model.Access, seen model.Groups) Plan {
-	p := &planner{Access: access, nodeGroupID: request.Config.LoadBalancer.NodeSecurityGroup, seen: seen}
+	p := &planner{
+		Access: access, request: request, nodeGroupID: request.Config.LoadBalancer.NodeSecurityGroup, seen: seen,
+	}
 	p.Rules, p.Unattached = map[int][]model.Key{}, sets.New[string]()
 	p.RulesIn = slices.DeleteFunc(slices.Clone(access.NodeGroups), func(id string) bool {
 		return len(p.staleRules(seen.Others[id], nil).forNodes) == 0
@@ -126,7 +132,7 @@ func (p *planner) planOwnGroupOnNodes(wanted []opening) {
 		ready = append(ready, p.detach(group, "VIP", []string{p.VIPPortID})...)
 	}
 	ready = append(ready, after(ready, p.deleteRules(group, stale.forVIP)...)...)
-	p.Open = slices.Concat(p.Open, ready, after(ready, p.addRules(group, model.NodeRule, wanted)...))
+	p.Open = slices.Concat(p.Open, ready, after(ready, p.addRules(group, p.purpose(), wanted)...))
 
 	var missing []string
 	for _, backend := range p.Backends {
@@ -154,8 +160,14 @@ func (p *planner) planNodeGroup(wanted []opening) {
 	if group.ID == "" {
 		return
 	}
-	p.Open = p.reclaimRules(&group, wanted)
-	p.Open = append(p.Open, after(p.Open, p.addRules(group, model.NodeRule, wanted)...)...)
+	if p.ToPods {
+		for _, o := range wanted {
+			p.PodRules = append(p.PodRules, o.hash())
+		}
+	} else {
+		p.Open = p.reclaimRules(&group, wanted)
+	}
+	p.Open = append(p.Open, after(p.Open, p.addRules(group, p.purpose(), wanted)...)...)
 	p.Close = p.deleteRules(group, p.staleRules(group, wanted).forNodes)
 
 	var unreached []string

@@ -38,7 +38,7 @@ func (p *planner) addRules(group neutron.SecurityGroup, purpose string, wanted [
 		key := model.Key{Service: p.Owner.UID, Op: model.AddRules, Target: group.Name, Detail: chunk[0].String()}
 		for _, o := range chunk {
 			action.Rules = append(action.Rules, o.rule(group.ID, p.RuleDescription(purpose)))
-			if purpose == model.NodeRule && !slices.Contains(p.Rules[o.port], key) {
+			if purpose != model.VIPRule && !slices.Contains(p.Rules[o.port], key) {
 				p.Rules[o.port] = append(p.Rules[o.port], key)
 			}
 		}
@@ -77,7 +77,7 @@ func (p *planner) reclaimRules(group *neutron.SecurityGroup, wanted []opening) [
 	wantedSet := sets.New(wanted...)
 	group.Rules = slices.DeleteFunc(slices.Clone(group.Rules), func(rule neutron.Rule) bool {
 		existing, plain := openingOf(rule)
-		if !plain || !wantedSet.Has(existing) {
+		if !plain || !wantedSet.Has(existing) || isPodRule(rule) {
 			return false
 		}
 		stamp, stamped := ownership.ParseStamp(rule.Description)
@@ -125,7 +125,31 @@ func (p *planner) adoptedUntil(group neutron.SecurityGroup) time.Time {
 	return adoptedUntil(group)
 }
 
+// purpose is that of the rules on the Nodes.
+func (p *planner) purpose() string {
+	if p.ToPods {
+		return model.PodRule
+	}
+	return model.NodeRule
+}
+
+func isPodRule(rule neutron.Rule) bool { return strings.HasPrefix(rule.Description, model.PodRule) }
+
+// ownsPodRule judges a rule for a target port in a node group. Neutron refuses a duplicate, so all
+// Services with that port rely on one rule. It is nobody's to delete while another needs it, and
+// anybody's once its maker is gone.
+func (p *planner) ownsPodRule(rule neutron.Rule) bool {
+	stamp, stamped := ownership.ParseStamp(rule.Description)
+	existing, _ := openingOf(rule)
+	ours := stamp.UID == p.Owner.UID || stamp.UID == p.FormerUID ||
+		stamp.ClusterID == p.Cluster.ID && !p.request.IsLive(stamp.UID)
+	return stamped && ours && !p.request.NeedsPodRule(existing.hash(), p.Owner.UID)
+}
+
 func (p *planner) owns(rule neutron.Rule, adopted time.Time) bool {
+	if isPodRule(rule) && slices.Contains(p.NodeGroups, rule.GroupID) {
+		return p.ownsPodRule(rule)
+	}
 	// Most rules of a node group are other Services', and this is cheaper than parsing a stamp.
 	mentions := func(uid string) bool { return uid != "" && strings.Contains(rule.Description, uid) }
 	return mentions(p.Owner.UID) && p.Owner.Owns(rule.Description) ||
