@@ -129,6 +129,14 @@ func (r *call) createListener() (any, error) {
 		return nil, err
 	}
 	listener := children.listeners[0]
+	isTwin := func(ref Ref) bool {
+		other := r.state.Listeners.mustGet(ref.ID)
+		return other.ProtocolPort == listener.ProtocolPort && other.DefaultPoolID != ""
+	}
+	if r.options.Octavia.TwinPortSpoilsCreate && listener.DefaultPoolID != "" &&
+		slices.ContainsFunc(lb.Listeners, isTwin) {
+		return nil, fail(http.StatusInternalServerError, "'NoneType' object has no attribute 'ip_address'")
+	}
 	if r.options.FragileOVN && lb.Provider == ovn && r.monitors(lb, listener.Protocol) {
 		r.addGraph(lb, children)
 		r.setStatus(&lb.Provisioned, pendingUpdate)
