@@ -72,7 +72,7 @@ func expectUploads(t *testing.T, c *lbtest.Cluster, want int) {
 }
 
 func TestCertificatesAreUploadedOnce(t *testing.T) {
-	afterEachWrite(t, serviceGroups, func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
+	afterEachWrite(t, fakecloud.Options{}, serviceGroups, func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
 		web := withTLS(t, c)
 		crash(func() { c.Create(web) })
 		served := servedCertificates(c)
@@ -85,7 +85,7 @@ func TestCertificatesAreUploadedOnce(t *testing.T) {
 }
 
 func TestCertificateIsRenewedInPlace(t *testing.T) {
-	afterEachWrite(t, serviceGroups, func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
+	afterEachWrite(t, fakecloud.Options{}, serviceGroups, func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
 		address := c.Serve(withTLS(t, c))
 		for _, renew := range []func(func()){crash, func(edit func()) { c.Stop(); edit(); c.Start(); c.Settle() }} {
 			before := servedCertificates(c)
@@ -109,7 +109,7 @@ func TestCertificateIsRenewedInPlace(t *testing.T) {
 }
 
 func TestUploadsGoWithTheirService(t *testing.T) {
-	afterEachWrite(t, "", func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
+	afterEachWrite(t, fakecloud.Options{}, "", func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
 		c.Serve(withTLS(t, c))
 		foreign := c.Cloud.AddCertificateSecret("mentions " + string(c.Service("web").UID))
 		crash(func() { c.Delete("web") })

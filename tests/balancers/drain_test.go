@@ -94,7 +94,8 @@ func TestMemberThatReturnsGetsTheOperatorsWeight(t *testing.T) {
 			for _, pool := range c.Cloud.Snapshot().Pools.All() {
 				for _, member := range pool.Members {
 					c.Must(c.Cloud.Do(fakecloud.LoadBalancing, http.MethodPut,
-						"lbaas/pools/"+pool.ID+"/members/"+member.ID, fmt.Sprintf(`{"member":{"weight":%d}}`, weight), nil))
+						"lbaas/pools/"+pool.ID+"/members/"+
+							member.ID, fmt.Sprintf(`{"member":{"weight":%d}}`, weight), nil))
 					c.Cloud.Settle()
 				}
 			}

@@ -60,9 +60,11 @@ func whileChecking(c *lbtest.Cluster, check, work func()) {
 
 // afterEachWrite plays a scenario once for each write of the edit that it passes to crash, with a crash
 // after that write.
-func afterEachWrite(t *testing.T, settings string, scenario func(t *testing.T, c *lbtest.Cluster, crash func(func()))) {
+func afterEachWrite(
+	t *testing.T, options fakecloud.Options, settings string, scenario func(*testing.T, *lbtest.Cluster, func(func())),
+) {
 	t.Helper()
-	options := fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerBuild: 10 * time.Second}}
+	options.Delays.LoadBalancerBuild = 10 * time.Second
 	for write, again := 1, true; again && !t.Failed(); write++ {
 		lbtest.Run(t, options, settings, func(t *testing.T, c *lbtest.Cluster) {
 			scenario(t, c, func(edit func()) {

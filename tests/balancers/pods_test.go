@@ -25,7 +25,7 @@ func podsServed(c *lbtest.Cluster) (address string) {
 
 func TestRollingUpdateOfPodsAlwaysHasAMember(t *testing.T) {
 	for _, settings := range []string{serviceGroups, ovn + nodeGroup} {
-		afterEachWrite(t, settings, func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
+		afterEachWrite(t, fakecloud.Options{}, settings, func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
 			address := podsServed(c)
 			crash(func() { c.AddPod("new", "web", "node-2", 9090, lbtest.Gate) })
 			if !lbtest.IsReady(c.Pod("new")) {

@@ -36,22 +36,23 @@ func TestReplacementKeepsTheAddressAndEveryGuest(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			afterEachWrite(t, test.settings, func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
-				address := servedWithGuests(c)
-				old := expectBalancers(t, c, 1)[0]
-				whileChecking(c, func() { c.ExpectReached(lbtest.Stranger(), address, 80) }, func() {
-					whileServing(t, c, address, []int32{80, 81, 82}, func() {
-						crash(func() { c.Annotate("web", test.key, test.value) })
+			afterEachWrite(t, fakecloud.Options{}, test.settings,
+				func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
+					address := servedWithGuests(c)
+					old := expectBalancers(t, c, 1)[0]
+					whileChecking(c, func() { c.ExpectReached(lbtest.Stranger(), address, 80) }, func() {
+						whileServing(t, c, address, []int32{80, 81, 82}, func() {
+							crash(func() { c.Annotate("web", test.key, test.value) })
+						})
 					})
+					lb := expectBalancers(t, c, 1)[0]
+					if lb.ID == old.ID || lb.Provider != test.value && string(lb.FlavorID) != test.value {
+						t.Errorf("the load balancer is %+v", lb)
+					}
+					expectAddress(t, c, address, "web", "member", "guest")
+					expectNoWarnings(t, c, "web", "member", "guest")
+					deleteAll(t, c, "web", "member", "guest")
 				})
-				lb := expectBalancers(t, c, 1)[0]
-				if lb.ID == old.ID || lb.Provider != test.value && string(lb.FlavorID) != test.value {
-					t.Errorf("the load balancer is %+v", lb)
-				}
-				expectAddress(t, c, address, "web", "member", "guest")
-				expectNoWarnings(t, c, "web", "member", "guest")
-				deleteAll(t, c, "web", "member", "guest")
-			})
 		})
 	}
 }

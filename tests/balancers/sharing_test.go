@@ -28,7 +28,7 @@ func inGroup(c *lbtest.Cluster, name, value string, port int32, more ...string) 
 
 func TestGroupArrivesTogetherAndLeavesOneByOne(t *testing.T) {
 	for _, settings := range []string{serviceGroups, ovn + nodeGroup} {
-		afterEachWrite(t, settings, func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
+		afterEachWrite(t, fakecloud.Options{}, settings, func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
 			crash(func() {
 				for i, name := range []string{"c", "a", "b"} {
 					c.Create(inGroup(c, name, "edge", int32(81+i)))
@@ -49,7 +49,7 @@ func TestGroupArrivesTogetherAndLeavesOneByOne(t *testing.T) {
 }
 
 func TestGroupOutlivesItsFirstService(t *testing.T) {
-	afterEachWrite(t, serviceGroups, func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
+	afterEachWrite(t, fakecloud.Options{}, serviceGroups, func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
 		address := c.Serve(inGroup(c, "first", "edge", 80))
 		c.Serve(inGroup(c, "second", "edge", 81))
 		whileServing(t, c, address, []int32{81}, func() { crash(func() { c.Delete("first") }) })

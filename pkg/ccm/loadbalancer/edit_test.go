@@ -12,6 +12,7 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/config"
+	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 )
@@ -99,10 +100,13 @@ func TestProtocolsChangeWithTheShortestGap(t *testing.T) {
 		expect(w, "ipMode", ipMode(web), v1.LoadBalancerIPModeProxy)
 
 		unannotate(web, "proxy-protocol")
+		gap := []model.Op{on(model.DeleteListener, "TCP:443"), model.CreateListener}
+		if model.FeaturesOf("", must(w.api.Versions(w.t.Context(), openstack.LoadBalancer)).Max).TwinsRefusePools {
+			gap = append(gap, model.SwitchPool)
+		}
 		w.ensure(annotate(web, "x-forwarded-for", "true")).said("LoadBalancerListenerReplaced", "TCP:443").
-			wrote(model.CreatePool, model.SetMembers, model.TryListener, model.TagPool,
-				on(model.DeleteListener, "TCP:443"),
-				model.CreateListener, model.DeletePool, on(model.DeleteListener, "TCP:65535"))
+			wrote(slices.Concat([]model.Op{model.CreatePool, model.SetMembers, model.TryListener, model.TagPool}, gap,
+				[]model.Op{model.DeletePool, on(model.DeleteListener, "TCP:65535")})...)
 		w.has(web, "443 HTTP>HTTP 2", "443 UDP>UDP 2")
 		expect(w, "ipMode", ipMode(web), v1.LoadBalancerIPModeProxy)
 

@@ -28,6 +28,9 @@ type Features struct {
 	// MonitorsBlockListeners is set where a listener that is added beside any monitor of its
 	// transport is never finished, as in Zed's OVN provider.
 	MonitorsBlockListeners bool
+	// TwinsRefusePools is set where a listener cannot be created with its pool if one of another transport has
+	// the same port number. Octavia answers 500 from 13.0.0 on.
+	TwinsRefusePools bool
 }
 
 // FeaturesOf goes by the release in which Octavia's API gained each feature.
@@ -48,6 +51,7 @@ func FeaturesOf(provider string, version openstack.Version) Features {
 		RangesAtCreation: !since(27) || since(29),
 
 		MonitorsBlockListeners: !proxies && !since(27),
+		TwinsRefusePools:       since(27),
 	}
 }
 

@@ -18,6 +18,13 @@ const (
 )
 
 func (p planner) newListener(want model.Listener, poolID string) octavia.NewListener {
+	twin := func(other octavia.Listener) bool {
+		return other.Port == want.Slot.Port && model.SlotOf(other) != want.Slot
+	}
+	if p.lb.Features.TwinsRefusePools && slices.ContainsFunc(p.lb.Listeners, twin) {
+		// The next plan gives it the pool.
+		poolID = ""
+	}
 	settings := want.Settings
 	settings.PoolID, settings.Tags, settings.AllowedCIDRs = poolID, p.listenerTags(nil, want.Settings), p.allowedCIDRs()
 	return octavia.NewListener{
@@ -86,8 +93,17 @@ func (p planner) updateListener(port *portPlan) {
 		// An adopted pool is marked before it loses the listener that shows it to be ours.
 		after = append(after, p.tagPool(port.serving, p.poolTags(want.Slot, port.serving)))
 	}
-	action := model.UpdateListenerAction{ID: have.ID, Change: octavia.ListenerSettings{PoolID: pool.ID}}
-	port.opened = p.add(p.step(model.SwitchPool, slot, action, "switch listener %s to the new pool", slot), after...)
+	port.opened = p.switchPool(have, pool, after)
+}
+
+func (p planner) switchPool(listener octavia.Listener, pool *model.Pool, after []model.Key) model.Key {
+	slot := model.SlotOf(listener).String()
+	action := model.UpdateListenerAction{ID: listener.ID, Change: octavia.ListenerSettings{PoolID: pool.ID}}
+	step := p.step(model.SwitchPool, slot, action, "switch listener %s to the new pool", slot)
+	if listener.PoolID == "" {
+		step.Summary, step.Priority = "give listener "+slot+" its pool", model.Restores
+	}
+	return p.add(step, after...)
 }
 
 // listenerChange gives the settings that differ, and their names.

@@ -76,7 +76,7 @@ func (p planner) portOf(want model.Listener) *portPlan {
 func (p planner) port(port *portPlan, cleared map[string]model.Key) {
 	want, serving := port.want, port.serving
 	needsListener := port.listener == nil || port.listener.Protocol != want.Protocol
-	if !p.mayChange(port, needsListener) {
+	if p.finishRestore(port) || !p.mayChange(port, needsListener) {
 		p.incomplete = true
 		p.followNodes(want, serving)
 		p.restoreListener(port)

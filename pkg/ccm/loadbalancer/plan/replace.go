@@ -137,3 +137,14 @@ func (p planner) restoreListener(port *portPlan) {
 	step.Priority = model.Restores
 	p.add(step, p.keys(model.UnbindFloatingIP)...)
 }
+
+// finishRestore gives a listener that was put back without its pool that pool, and reports whether it does.
+func (p planner) finishRestore(port *portPlan) bool {
+	old, pool, found := previousListener(port.pools)
+	listener := port.listener
+	if !found || listener == nil || listener.PoolID != "" || listener.Protocol != old.Protocol || p.noExposure {
+		return false
+	}
+	after := append(p.keys(model.UnbindFloatingIP), p.key(model.NarrowListener, port.want.Slot.String()))
+	return !p.blocked(p.switchPool(*listener, pool, after))
+}
