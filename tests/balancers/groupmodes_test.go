@@ -49,7 +49,7 @@ func TestFormerNodeGroupIsRememberedWhileTheNodesLackTheNewOne(t *testing.T) {
 		c.Serve(c.NewService("web", 80))
 		c.Configure(strings.Replace(nodeGroup, fakecloud.DefaultGroupID, c.Cloud.AddSecurityGroup("unused").ID, 1))
 		c.Settle()
-		c.ExpectWarning("web", "lack node-security-group")
+		c.ExpectWarning("web", "lacks node-security-group")
 		c.Start()
 		c.Delete("web")
 		c.Settle()

@@ -177,7 +177,7 @@ func TestSomeAreNeverReplacedButAlwaysDeleted(t *testing.T) {
 		w.ensure(db)
 		guest := w.guestOf(owner, "guest", tcp(81))
 		w.ensure(guest)
-		for service, why := range map[*v1.Service]string{owner: "shared", guest: "borrowed", db: "its own address"} {
+		for service, why := range map[*v1.Service]string{owner: "shared", guest: "not own", db: "no floating IP"} {
 			w.cloud.SetLoadBalancerStatus(idOf(service), "ERROR")
 			w.try(annotate(service, annotation.ReplaceOnError, "true")).wrote().said("LoadBalancerInError", why)
 		}

@@ -195,8 +195,8 @@ func (m *member) claim(ctx context.Context) error {
 	if !has {
 		return &openstack.Error{
 			Kind: openstack.NoService, Service: openstack.LoadBalancer,
-			Message: "the cloud's catalog does not list this service; set enabled=false in [LoadBalancer] if there " +
-				"is no Octavia",
+			Message: "the cloud's catalog does not list this service; check [Global] region and os-endpoint-type, " +
+				"or set enabled=false in [LoadBalancer] if there is no Octavia",
 		}
 	}
 	m.mu.Lock()

@@ -110,7 +110,11 @@ func (p *parser) describeUnknown(key string) string {
 	}
 	warning := key + " is unknown and has no effect"
 	if strings.HasPrefix(key, portPrefix) {
-		warning = key + " has no effect, because this Service has no such TCP port or there is no such setting"
+		warning = key + " has no effect, because this Service has no such TCP port"
+		port := key[:strings.LastIndex(key, ".")+1]
+		if p.known[port+"protocol"] {
+			warning = key + " has no effect, because a port has no such setting"
+		}
 	}
 	if meant == "" {
 		meant = p.nearest(key)

@@ -30,7 +30,8 @@ func (b builder) backends() selection {
 	subnet := b.seen.Subnets[id]
 	switch {
 	case named != "" && subnet.ID == "":
-		b.limit(model.RestrictionsOnly, "member-subnet-id: the project cannot see a subnet %s", id)
+		b.limit(model.RestrictionsOnly, "member-subnet-id: the project cannot see a subnet %s; %s",
+			id, b.correctID("member-subnet-id", id))
 		return selection{}
 	case model.FamilyOf(subnet.CIDR.Addr()) != families[0]:
 		subnet = neutron.Subnet{}
@@ -90,7 +91,8 @@ func (b builder) whyNoBackends() string {
 			"or change node-selector",
 			b.Families()[0], selector)
 	}
-	return fmt.Sprintf("every Node that could be a member is being deleted or has the label %s",
+	return fmt.Sprintf("every Node that could be a member is being deleted or has the label %s; "+
+		"add a Node, or remove the label from one",
 		v1.LabelNodeExcludeBalancers)
 }
 
@@ -184,7 +186,7 @@ func (b builder) skipUnusableNodes(vipSubnet neutron.Subnet) {
 	}
 	more := ""
 	if len(skipped) > 1 {
-		more = fmt.Sprintf(" %d more Nodes are left out too.", len(skipped)-1)
+		more = fmt.Sprintf(" Nodes left out in all: %d.", len(skipped))
 	}
 	b.notify(model.Warning("LoadBalancerNodeSkipped", "Node %s is not added as a member, because %s. "+
 		"Label it %s to silence this.%s", skipped[0].Node, why(skipped[0]), v1.LabelNodeExcludeBalancers, more))

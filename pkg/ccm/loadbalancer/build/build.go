@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
@@ -102,6 +103,21 @@ func (b builder) reject(format string, args ...any) {
 	b.Scope, b.Invalid = max(b.Scope, model.MembersOnly), errors.Join(b.Invalid, fmt.Errorf(format, args...))
 }
 
+// correctID says where an ID that the project cannot see was set, since three places can.
+func (b builder) correctID(key, id string) string {
+	name, class := "loadbalancer.openstack.org/"+key, b.Settings.Class
+	where := "[LoadBalancer] in cloud.conf"
+	switch {
+	case strings.EqualFold(strings.TrimSpace(b.Object.Annotations[name]), id):
+		where = "the annotation " + name
+	case slices.Contains([]string{
+		class.SubnetID, class.NetworkID, class.MemberSubnetID, class.FloatingNetworkID, class.FloatingSubnetID,
+	}, id):
+		where = "the Service's [LoadBalancerClass] in cloud.conf"
+	}
+	return "correct the ID in " + where
+}
+
 func (b builder) chooseScope() {
 	switch {
 	case b.Invalid != nil && !b.Settings.MembersAreKnown():
@@ -118,7 +134,8 @@ func (b builder) chooseScope() {
 		b.limit(model.RestrictionsOnly, "%s: %w", annotation.Members, b.Pods.Err)
 	}
 	if id := b.config.LoadBalancer.NodeSecurityGroup; id != "" && b.seen.Groups.Others[id].ID == "" {
-		b.limit(model.MembersOnly, "node-security-group %q is not the ID of a group that this project can see", id)
+		b.limit(model.MembersOnly, "node-security-group %q is not the ID of a group that this project can see; "+
+			"correct it in [LoadBalancer] in cloud.conf", id)
 	}
 }
 

@@ -16,14 +16,16 @@ func (b builder) explainIgnoredSettings() {
 	s, features, spec := b.Settings, b.Features, b.Object.Spec
 	if s.Zone != "" && !features.Zones {
 		b.notify(model.Warning("LoadBalancerAvailabilityZonesIgnored",
-			"The provider %q on this cloud has no availability zones, so %q is not used", features.Provider, s.Zone))
+			"The provider %q on this cloud has no availability zones, so %q is not used. Remove availability-zone",
+			features.Provider, s.Zone))
 	}
 	for _, name := range []string{
 		"flavor-id", "connection-limit", "timeout-client-data", "timeout-member-connect", "timeout-member-data",
 		"timeout-tcp-inspect",
 	} {
 		if s.Asks(name) && (!features.Proxies || name == "flavor-id" && !features.Flavors) {
-			b.notify(model.Normal(reasonIgnored, "The provider %q on this cloud has no %s", features.Provider, name))
+			b.notify(model.Normal(reasonIgnored, "The provider %q on this cloud has no %s, so that has no effect",
+				features.Provider, name))
 		}
 	}
 	if spec.SessionAffinity == v1.ServiceAffinityClientIP && !features.Proxies {

@@ -34,7 +34,7 @@ func (b builder) floatingIP(vipNetworkID string) {
 	switch {
 	case b.Settings.Internal:
 	case !b.Settings.FloatingPlacementIsKnown():
-		f.Err = errors.New("no floating IP is allocated while its network or subnet is in doubt")
+		f.Err = errors.New("no floating IP is allocated until the setting for its network or subnet is valid")
 	default:
 		f.Err = b.floatingSource(vipNetworkID)
 		for _, ip := range b.FloatingIPs {
@@ -131,16 +131,18 @@ func (b builder) floatingSource(vipNetworkID string) error {
 	}
 	switch {
 	case network.ID == "" && id != "":
-		return fmt.Errorf("floating-network-id: the project cannot see an external network %s", id)
+		return fmt.Errorf("floating-network-id: the project cannot see an external network %s; %s",
+			id, b.correctID("floating-network-id", id))
 	case network.ID == "":
 		f.Skipped = model.Warning("LoadBalancerForcedInternal", "The project sees no external network, "+
 			"so the load balancer's own address is published; set floating-network-id")
 		return nil
 	case level.FloatingSubnetID != "" && !withSubnet(level.FloatingSubnetID)(network):
-		return fmt.Errorf("floating-subnet-id: external network %s has no subnet %s",
-			network.ID, level.FloatingSubnetID)
+		return fmt.Errorf("floating-subnet-id: external network %s has no subnet %s; %s",
+			network.ID, level.FloatingSubnetID, b.correctID("floating-subnet-id", level.FloatingSubnetID))
 	case named != "" && b.unreachable(vipNetworkID, network.ID):
-		return fmt.Errorf("floating-network-id: no router joins network %s to %s", vipNetworkID, network.ID)
+		return fmt.Errorf("floating-network-id: no router joins network %s to %s; "+
+			"add one, or name the external network of its router", vipNetworkID, network.ID)
 	case b.seen.FloatingQuotaFull:
 		return errors.New("the project's quota of floating IPs is used up; release one, or ask for a higher quota")
 	}
@@ -188,7 +190,8 @@ func (b builder) floatingSubnets(network model.Network) error {
 			}
 		}
 		if len(f.SubnetIDs) == 0 {
-			return fmt.Errorf("no IPv4 subnet of network %s matches floating-subnet %q and floating-subnet-tags %q",
+			return fmt.Errorf("no IPv4 subnet of network %s matches floating-subnet %q and floating-subnet-tags %q; "+
+				"correct them or, if the cloud hides these subnets, use floating-subnet-id",
 				network.ID, level.FloatingSubnet, level.FloatingSubnetTags)
 		}
 	}

@@ -64,7 +64,8 @@ func (b builder) algorithm() string {
 	}
 	if b.Settings.Asks("lb-method") && method != ovnMethod {
 		b.notify(model.Warning("LoadBalancerLbMethodUnknown",
-			"The provider ovn has only the method %s, so %s is not used", ovnMethod, method))
+			"The provider ovn has only the method %s, so %s is not used. Remove the annotation lb-method",
+			ovnMethod, method))
 	}
 	return ovnMethod
 }
@@ -84,8 +85,12 @@ func (b builder) setProtocols(listener *model.Listener) {
 	switch {
 	case transport == octavia.SCTP && !features.SCTP:
 		lacks = "SCTP"
-	case isStream && !features.Proxies && (stream.Proxy != "" || stream.Protocol != octavia.TCP):
-		lacks = "HTTP, TLS termination or the PROXY protocol"
+	case isStream && !features.Proxies && stream.Protocol == octavia.TerminatedHTTPS:
+		lacks = "TLS termination"
+	case isStream && !features.Proxies && stream.Protocol != octavia.TCP:
+		lacks = string(stream.Protocol) + " listeners, which protocol, x-forwarded-for and insert-headers ask for"
+	case isStream && !features.Proxies && stream.Proxy != "":
+		lacks = "the PROXY protocol"
 	case isStream && stream.Proxy == octavia.ProxyV2 && !features.ProxyV2:
 		lacks = "version 2 of the PROXY protocol"
 	}

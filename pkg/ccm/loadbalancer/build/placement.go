@@ -51,7 +51,8 @@ func (b builder) place(backends []model.Backend) vipLocation {
 			b.reject("port-id: the provider ovn makes its own port; " +
 				"remove the annotation, and name the address with spec.loadBalancerIP")
 		} else if exists, read := b.seen.VIPPorts[at.PortID]; read && !exists {
-			b.limit(model.MembersOnly, "port-id: the project has no port %s", at.PortID)
+			b.limit(model.MembersOnly, "port-id: the project has no port %s; correct the ID, or remove the annotation",
+				at.PortID)
 		}
 		b.Placements = []model.Placement{at}
 		return vipLocation{}
@@ -138,12 +139,14 @@ func (b builder) vipSubnet(at *model.Placement, backends []model.Backend) (subne
 				"set subnet-id")
 		}
 	case b.seen.Networks[network].ID == "":
-		return subnet, fmt.Errorf("network-id: the project cannot see a network %s", network)
+		return subnet, fmt.Errorf("network-id: the project cannot see a network %s; %s",
+			network, b.correctID("network-id", network))
 	case family == v1.IPv4Protocol && network == at.NetworkID && !b.Exposure.DualStack():
 		return subnet, nil
 	default:
 		if subnet = b.subnetOfFamily(network, family, at.Address); subnet.ID == "" {
-			return subnet, fmt.Errorf("network %s has no %s subnet that the project can see", network, family)
+			return subnet, fmt.Errorf("network %s has no %s subnet that the project can see; "+
+				"change spec.ipFamilies, or name another network with network-id", network, family)
 		}
 	}
 	at.SubnetID = subnet.ID
@@ -174,7 +177,7 @@ func (b builder) missingSubnet(id string) error {
 				id, network.ID)
 		}
 	}
-	return fmt.Errorf("subnet-id: the project cannot see a subnet %s", id)
+	return fmt.Errorf("subnet-id: the project cannot see a subnet %s; %s", id, b.correctID("subnet-id", id))
 }
 
 // subnetOfFamily prefers the subnet that holds the address, then one of the Nodes'. It is zero if there is none.

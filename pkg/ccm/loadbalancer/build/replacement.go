@@ -82,8 +82,12 @@ func (b builder) obstacleToReplacing(lb *model.Use) string {
 	switch {
 	case !lb.Claim.Marked:
 		return "it has not been adopted yet"
-	case lb.Floating == nil || b.Settings.Internal || len(lb.VIPs()) > 1 || len(b.Families()) > 1:
-		return "only a floating IP can move, and the Service is internal, has an IPv6 address or has no floating IP"
+	case b.Settings.Internal:
+		return "only a floating IP can move, and the Service is internal"
+	case len(lb.VIPs()) > 1 || len(b.Families()) > 1:
+		return "only a floating IP can move, and the Service is dual-stack"
+	case lb.Floating == nil:
+		return "only a floating IP can move, and the Service has none"
 	case b.Settings.PortID != "":
 		return "port-id ties its address to one port"
 	case lb.Status == octavia.Error && lb.Shared():

@@ -88,13 +88,13 @@ func (u *Use) Served(record Record) bool {
 func (u *Use) Irreplaceable(record Record) string {
 	switch {
 	case !u.Claim.Owns:
-		return "it is borrowed"
+		return "this Service does not own it"
 	case !u.Claim.Marked:
 		return "it was in ERROR before it could be adopted"
 	case u.Shared():
 		return "it is shared"
 	case u.Floating == nil && record.FloatingIPID == "" || !u.VIPAddress.Is4():
-		return "it is published by its own address"
+		return "it has no floating IP that could move"
 	}
 	return ""
 }

@@ -239,7 +239,8 @@ func (p planner) leaveShared() model.Key {
 	if lb.Status == octavia.Error {
 		p.handBack(nil)
 		p.notify(model.Warning("LoadBalancerListenersLeft", "Load balancer %s is in ERROR and others use it, "+
-			"so this Service's listeners cannot be removed from it", lb.ID))
+			"so this Service's listeners cannot be removed from it. Once it is repaired, "+
+			"`kubectl openstack gc --delete` removes them", lb.ID))
 		return model.Key{}
 	}
 	if lb.Claim.Owns && len(lb.OtherUsers()) == 0 {
@@ -248,7 +249,8 @@ func (p planner) leaveShared() model.Key {
 			ids[i] = listener.ID
 		}
 		p.notify(model.Warning("LoadBalancerKept", "Load balancer %s is not deleted, because it has listeners "+
-			"that were made by hand: %s", lb.ID, strings.Join(ids, ", ")))
+			"that were made by hand: %s. Once they are gone, `kubectl openstack gc --delete` deletes it",
+			lb.ID, strings.Join(ids, ", ")))
 	}
 	children := p.deleteChildren()
 	after = slices.Concat(after, children, p.handBack(children))

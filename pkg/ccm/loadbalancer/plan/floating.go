@@ -104,10 +104,11 @@ func (p planner) nextAddress() (*neutron.FloatingIP, error) {
 	i := slices.IndexFunc(candidates, p.isWanted)
 	switch {
 	case i >= 0 && p.holderOf(candidates[i]) != "":
-		return nil, fmt.Errorf("floating IP %s is in use: %s", floating.Address, p.holderOf(candidates[i]))
+		return nil, fmt.Errorf("floating IP %s is in use: %s; free it there, or ask for another address",
+			floating.Address, p.holderOf(candidates[i]))
 	case i >= 0 && floating.Unreachable.Has(candidates[i].ID):
 		return nil, fmt.Errorf("floating IP %s cannot be bound: no router joins the load balancer's network "+
-			"to network %s",
+			"to network %s; add one, or ask for another address",
 			candidates[i].Address, candidates[i].NetworkID)
 	case i >= 0:
 		return &candidates[i], nil
@@ -115,7 +116,8 @@ func (p planner) nextAddress() (*neutron.FloatingIP, error) {
 		return nil, floating.Err
 	case floating.NetworkID == "" && floating.Address.IsValid():
 		return nil, errors.New("floating IP " + floating.Address.String() +
-			" is not in the project, and there is no external network to allocate it from")
+			" is not in the project, and there is no external network to allocate it from; " +
+			"correct the address, or set floating-network-id")
 	}
 	return nil, nil //nolint:nilnil // A new address is needed.
 }
@@ -158,7 +160,7 @@ func (p planner) expose() bool {
 	case lb.Floating == nil:
 		hasAddress = false
 		p.problem("shared load balancer %s has no floating IP, and only its owner, %s, "+
-			"or its last user may give it one",
+			"or its last user may give it one; make the owner public, or this Service internal",
 			lb.ID, lb.DescribeOwner())
 	}
 	// A Service that serves already does not wait for a refused edit to hear of a new address.

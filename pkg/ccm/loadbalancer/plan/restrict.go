@@ -77,13 +77,15 @@ func (p planner) unenforceable(features model.Features, exposure model.Exposure)
 	case !features.Proxies:
 		obstacle = p.Groups.Leak
 		if slices.ContainsFunc(keysOf(p.Groups.Narrow), p.refused) {
-			obstacle = "Neutron refuses to delete a security group rule that is too wide"
+			obstacle = "Neutron refuses to delete a security group rule that is too wide; delete it by hand"
 		}
+	case !features.Ranges && p.lb != nil && len(p.lb.VIPGroupIDs) > 0:
+		obstacle = "a load balancer with vip_sg_ids takes none; remove the ranges, and restrict it in those groups"
 	case !features.Ranges:
-		obstacle = "the load balancer takes none, since it has vip_sg_ids or Octavia is older than API version 2.12; " +
-			"remove the ranges, and restrict it by other means"
+		obstacle = "Octavia takes none before API version 2.12; remove the ranges, and restrict it by other means"
 	case exposure.DualStack() && !features.DualStackRanges:
-		obstacle = "before API version 2.27 Octavia can restrict only a single-stack load balancer"
+		obstacle = "before API version 2.27 Octavia can restrict only a single-stack load balancer; " +
+			"create the Service again with one IP family"
 	}
 	if obstacle == "" {
 		return ""

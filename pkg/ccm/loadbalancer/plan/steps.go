@@ -74,7 +74,8 @@ func (p planner) report(step model.Step, err error) {
 	switch {
 	case step.Op == model.SetMethod && openstack.KindOf(err) == openstack.Invalid:
 		p.notify(model.Warning("LoadBalancerLbMethodUnknown",
-			"The provider refuses the method %s, so the pools keep theirs", p.want.Listeners[0].Algorithm))
+			"The provider refuses the method %s, so the pools keep theirs. Choose another lb-method",
+			p.want.Listeners[0].Algorithm))
 		return
 	case octavia.RefusedCertificate(err) && p.lacksCommonName():
 		err = fmt.Errorf("%w; the certificate has no common name, which Octavia needs before 2024.1, "+
@@ -82,6 +83,10 @@ func (p planner) report(step model.Step, err error) {
 	case octavia.RefusedCertificate(err) && cloud.ApplicationCredentialID+cloud.ApplicationCredentialName != "":
 		err = fmt.Errorf("%w; the controller logs in with an application credential, and some Keystones do not let "+
 			"Octavia use that to read a certificate, so log in with a password or a trust", err)
+	case openstack.KindOf(err) == openstack.Quota:
+		err = fmt.Errorf("%w; ask for a higher quota, or free some: `kubectl openstack gc` lists leftovers", err)
+	case openstack.KindOf(err) == openstack.Forbidden:
+		err = fmt.Errorf("%w; ask the cloud's administrator which role the controller's login needs for this", err)
 	}
 	p.problem("%s: %w", step.Summary, err)
 }

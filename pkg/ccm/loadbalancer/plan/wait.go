@@ -29,8 +29,8 @@ func (p planner) awaitLoadBalancer() {
 	if lb.Inconsistent {
 		wait = Wait{For: "Octavia's lists to agree about load balancer " + lb.ID, Delay: delayAfter(lb.Age)}
 	} else if wait.Blocked = lb.Age > stuckAfter; wait.Blocked {
-		p.notify(model.Warning("LoadBalancerStuck", "Load balancer %s has been %s for more than %s. "+
-			"Only the cloud's administrator can end that", lb.ID, lb.Status, stuckAfter))
+		p.notify(model.Warning("LoadBalancerStuck", "Load balancer %s has been %s for more than %.0f minutes. "+
+			"Give its ID to the cloud's administrator, who alone can end that", lb.ID, lb.Status, stuckAfter.Minutes()))
 	}
 	if p.Wait.For == "" {
 		p.Wait = wait
@@ -44,7 +44,7 @@ func (p planner) awaitLists(until time.Time) bool {
 	}
 	if p.Wait.For == "" {
 		p.Wait = Wait{
-			For: "the lists to show what an earlier request may have made", Delay: max(until.Sub(p.Now), firstDelay),
+			For: "the cloud to list what an earlier request may have made", Delay: max(until.Sub(p.Now), firstDelay),
 		}
 	}
 	return true
@@ -62,11 +62,14 @@ func (p planner) awaitChildren() bool {
 		return false
 	}
 	if lb.Age < childPatience {
-		p.Wait = Wait{For: "the children of load balancer " + lb.ID + " to become ACTIVE", Delay: delayAfter(lb.Age)}
+		p.Wait = Wait{
+			For: "the listeners and pools of load balancer " + lb.ID + " to become ACTIVE", Delay: delayAfter(lb.Age),
+		}
 		return true
 	}
 	p.notify(model.Warning("LoadBalancerStuck",
-		"Children of load balancer %s have been pending for more than %s, and are written again", lb.ID, childPatience))
+		"Listeners, pools or members of load balancer %s have been pending for more than %.0f minutes, "+
+			"and are written again", lb.ID, childPatience.Minutes()))
 	return false
 }
 

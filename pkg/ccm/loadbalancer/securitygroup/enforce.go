@@ -76,7 +76,8 @@ func (p *planner) findLeak(backends []model.Backend, allowed []netip.Prefix) str
 			continue
 		}
 		if group, read := p.seen.Others[id]; read && group.ID == "" {
-			return fmt.Sprintf("the Nodes have group %s, which this project cannot read", id)
+			return fmt.Sprintf("the Nodes have group %s, which this project cannot read; "+
+				"have it shared with the project, or take it off the Nodes", id)
 		}
 		groups = append(groups, p.seen.Others[id])
 	}

@@ -69,7 +69,8 @@ func For(request model.Request, access model.Access, seen model.Groups) Plan {
 	}
 	if count := len(access.Ports) * len(access.Exposure.Ranges); count > maxRules &&
 		(access.KeepsClientAddress || p.nodeGroupID != "") {
-		p.Leak = fmt.Sprintf("its ports and ranges need %d security group rules, and the limit is %d", count, maxRules)
+		p.Leak = fmt.Sprintf("its ports and ranges need %d security group rules, and the limit is %d; "+
+			"merge some ranges", count, maxRules)
 		p.VIPPortID = ""
 		if access.KeepsClientAddress {
 			return p.Plan
@@ -179,8 +180,8 @@ func (p *planner) planNodeGroup(wanted []opening) {
 	if len(unreached) > 0 {
 		// The new path is not open for these Nodes, so no old one is closed.
 		p.Notices = append(p.Notices, model.Warning("NodeSecurityGroupMissing",
-			"Node %s and %d more lack node-security-group %s on their ports, so its rules do not reach them. "+
-				"Add the group to those servers.", unreached[0], len(unreached)-1, group.ID))
+			"Node %s lacks node-security-group %s on its port, so the group's rules do not reach it. "+
+				"Add the group to each such server (%d in all).", unreached[0], group.ID, len(unreached)))
 		return
 	}
 	p.leaveNodeGroups(group.ID)
@@ -206,9 +207,14 @@ func (p *planner) mayGuardVIP() bool {
 		return true
 	}
 	if read {
+		why := "one of its groups belongs to Octavia"
+		if port.ID == "" {
+			why = "the project cannot see it"
+		} else if !port.Secured() {
+			why = "it has port security off"
+		}
 		p.Notices = append(p.Notices, model.Normal("VIPSecurityGroupSkipped",
-			"The load balancer's port %s gets no security group of ours: it has port security off, "+
-				"or it or one of its groups belongs to Octavia.", p.VIPPortID))
+			"The load balancer's port %s gets no security group of ours, because %s.", p.VIPPortID, why))
 	}
 	return false
 }
