@@ -46,7 +46,7 @@ func (w *world) footprint() (goroutines int, heap uint64) {
 	synctest.Wait()
 	w.locked(func() {
 		w.processes["manager"].forgetCalls()
-		clear(w.served)
+		w.served = map[string]bool{}
 	})
 	w.cloud.Forget()
 	w.journal.forget()
