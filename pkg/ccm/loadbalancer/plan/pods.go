@@ -34,7 +34,10 @@ func (p planner) findServingPods() {
 		present := sets.New[endpoint]()
 		if pool := p.on(lb).portOf(want).serving; pool != nil {
 			for _, member := range pool.Members {
-				if member.Status == octavia.Active && model.TuningOf(member.MemberSpec).Name == member.Name {
+				// Those that came in an amphora's own request can stay PENDING_CREATE, and serve.
+				serves := member.Status == octavia.Active ||
+					lb.Features.Proxies && member.Status == octavia.PendingCreate
+				if serves && model.TuningOf(member.MemberSpec).Name == member.Name {
 					present.Insert(endpoint{member.Address, member.Port})
 				}
 			}
