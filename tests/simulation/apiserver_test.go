@@ -42,8 +42,11 @@ func newAPIServer(w *world) *apiServer {
 		groups: store{fakekube.NewStore(newDynamicClient().Tracker()), w},
 	}
 	a.core.OnUpdate = func(object runtime.Object) {
-		if service, isService := object.(*v1.Service); isService {
-			w.checkPublishedAddress(service)
+		switch object := object.(type) {
+		case *v1.Service:
+			w.checkPublishedAddress(object)
+		case *v1.Pod:
+			w.checkGate(object)
 		}
 	}
 	a.core.OnDelete = func(object runtime.Object) {

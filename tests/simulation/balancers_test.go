@@ -73,8 +73,10 @@ func (w *world) balancerDifferences(
 	if len(listeners) != len(service.Spec.Ports) {
 		return append(found, fmt.Sprintf("has %d listeners", len(listeners)))
 	}
-	eligible := w.eligibleNodes(record)
-	serving, optional := w.servingAmong(eligible)
+	if found = append(found, placementDifferences(record, lb)...); record.hasPods() {
+		found = append(found, w.closedGates()...)
+	}
+	wanted := w.backendsOf(record)
 	for _, port := range service.Spec.Ports {
 		at := slices.IndexFunc(listeners, func(l *fakecloud.Listener) bool {
 			return l.ProtocolPort == int(port.Port) && l.Transport() == string(port.Protocol) &&
@@ -84,13 +86,10 @@ func (w *world) balancerDifferences(
 			found = append(found, fmt.Sprintf("has no listener with a pool for port %d", port.Port))
 			continue
 		}
-		members := state.Pools.Get(string(listeners[at].DefaultPoolID)).Members
-		nodes := slices.Concat(serving, slices.DeleteFunc(slices.Clone(optional), func(n *nodeRecord) bool {
-			address := record.addressOf(n)
-			return !slices.ContainsFunc(members, func(m *fakecloud.Member) bool { return m.Address == address })
-		}))
-		got, want := describe(state, record, listeners[at], eligible), w.expect(record, port, nodes)
-		if got != want {
+		found = append(found, w.certificateDifferences(state, record, listeners[at])...)
+		got, want := describe(state, record, listeners[at], wanted.eligible), w.expect(record, port, lb.Provider)
+		want.reachable = wanted.reachable(port, state.Pools.Get(string(listeners[at].DefaultPoolID)))
+		if want.open = want.open && want.reachable != ""; got != want {
 			found = append(found, fmt.Sprintf("port %d is %+v, not %+v", port.Port, got, want))
 		}
 	}
@@ -103,13 +102,13 @@ type portSummary struct {
 	monitored, sticky bool
 	// broken says that a child resource is in ERROR.
 	broken bool
-	// reachable lists the members that a permitted client gets through to, and stale those that are no eligible Node.
+	// reachable lists the members that a permitted client gets through to, and stale those that are not eligible.
 	reachable, stale string
 	open             bool
 	ranges           string
 }
 
-func (w *world) expect(record *serviceRecord, port v1.ServicePort, nodes []*nodeRecord) portSummary {
+func (w *world) expect(record *serviceRecord, port v1.ServicePort, provider string) portSummary {
 	spec := &record.latest.Spec
 	want := portSummary{
 		listener: string(port.Protocol), pool: string(port.Protocol),
@@ -120,23 +119,54 @@ func (w *world) expect(record *serviceRecord, port v1.ServicePort, nodes []*node
 	if _, set := record.latest.Annotations[monitorKey]; set {
 		want.monitored = record.is(monitorKey)
 	}
+	want.monitored = want.monitored && (provider != "ovn" || !record.hasPods())
 	if port.Protocol == v1.ProtocolTCP && record.is(proxyKey) {
 		want.pool = "PROXY"
 	} else if port.Protocol == v1.ProtocolTCP && record.is(httpKey) {
 		want.listener, want.pool = "HTTP", "HTTP"
 	}
-	if port.Protocol == v1.ProtocolTCP && record.latest.Annotations[tlsKey] != "" {
+	if port.Protocol == v1.ProtocolTCP && (record.latest.Annotations[tlsKey] != "" || len(record.secrets()) > 0) {
 		want.listener, want.pool = "TERMINATED_HTTPS", strings.Replace(want.pool, "TCP", "HTTP", 1)
 	}
-	if w.provider == "amphora" {
+	if provider != "ovn" {
 		want.ranges = sortedText(spec.LoadBalancerSourceRanges)
 	}
-	var members []string
-	for _, node := range nodes {
-		members = append(members, fmt.Sprint(record.addressOf(node), ":", port.NodePort))
-	}
-	want.reachable = sortedText(members)
 	return want
+}
+
+// backend is a Node or a pod. A Node's port is zero, and stands for the node port.
+type backend struct {
+	address string
+	port    int
+}
+
+// backends are those that may be members, those that must serve, and those that serve if they are members.
+type backends struct{ eligible, serving, optional []backend }
+
+func (w *world) backendsOf(record *serviceRecord) backends {
+	if record.hasPods() {
+		return w.podBackends()
+	}
+	convert := func(nodes []*nodeRecord) (all []backend) {
+		for _, node := range nodes {
+			all = append(all, backend{address: record.addressOf(node)})
+		}
+		return all
+	}
+	eligible := w.eligibleNodes(record)
+	serving, optional := w.servingAmong(eligible)
+	return backends{convert(eligible), convert(serving), convert(optional)}
+}
+
+func (b backends) reachable(port v1.ServicePort, pool *fakecloud.Pool) string {
+	var all []string
+	for i, one := range slices.Concat(b.serving, b.optional) {
+		if i < len(b.serving) ||
+			slices.ContainsFunc(pool.Members, func(m *fakecloud.Member) bool { return m.Address == one.address }) {
+			all = append(all, fmt.Sprint(one.address, ":", cmp.Or(one.port, int(port.NodePort))))
+		}
+	}
+	return sortedText(all)
 }
 
 func (r *serviceRecord) addressOf(node *nodeRecord) string {
@@ -187,7 +217,7 @@ func isReady(node *v1.Node) bool {
 }
 
 func describe(
-	state *fakecloud.State, record *serviceRecord, listener *fakecloud.Listener, eligible []*nodeRecord,
+	state *fakecloud.State, record *serviceRecord, listener *fakecloud.Listener, eligible []backend,
 ) portSummary {
 	pool := state.Pools.Get(string(listener.DefaultPoolID))
 	monitor := state.Monitors.Get(string(pool.MonitorID))
@@ -200,7 +230,7 @@ func describe(
 	tracer := lbtest.NewTracer(state)
 	for _, member := range pool.Members {
 		got.broken = got.broken || member.ProvisioningStatus == "ERROR"
-		if !slices.ContainsFunc(eligible, func(n *nodeRecord) bool { return record.addressOf(n) == member.Address }) {
+		if !slices.ContainsFunc(eligible, func(b backend) bool { return b.address == member.Address }) {
 			got.stale += member.Address + " "
 		}
 	}
@@ -279,7 +309,7 @@ func (w *world) partsOfService(state *fakecloud.State, record *serviceRecord) (i
 		ids = append(ids, ip.ID)
 	}
 	for _, listener := range record.listeners(state) {
-		ids = append(ids, listener.ID)
+		ids = append(append(ids, listener.ID), certificateIDs(listener)...)
 	}
 	for _, pool := range state.Pools.All() {
 		if len(pool.Listeners) > 0 && slices.Contains(ids, pool.Listeners[0].ID) || refused && record.owns(pool.Tags) {
@@ -293,7 +323,10 @@ func (w *world) partsOfService(state *fakecloud.State, record *serviceRecord) (i
 	}
 	for _, rule := range rules {
 		needed := slices.ContainsFunc(record.latest.Spec.Ports, func(port v1.ServicePort) bool {
-			return int(port.NodePort) == int(rule.PortRangeMin) || int(port.Port) == int(rule.PortRangeMin)
+			return int(port.NodePort) == int(rule.PortRangeMin) && !record.hasPods() ||
+				int(port.Port) == int(rule.PortRangeMin)
+		}) || record.hasPods() && slices.ContainsFunc(w.pods, func(pod *podRecord) bool {
+			return pod.port == int(rule.PortRangeMin)
 		})
 		if needed || int(record.latest.Spec.HealthCheckNodePort) == int(rule.PortRangeMin) && record.isLocal() ||
 			rule.Direction == "egress" {

@@ -55,6 +55,7 @@ func (w *world) setPortCount(slot, variant int) {
 func (w *world) toggleTLS(slot, _ int) {
 	if w.provider == "amphora" {
 		w.changeService(slot, func(s *v1.Service, _ *serviceRecord) string {
+			delete(s.Annotations, secretKey)
 			return annotate(s, tlsKey, w.certificate)
 		})
 	}

@@ -39,11 +39,17 @@ func (w *world) observe(cause string) {
 		for _, lb := range state.LoadBalancers.All() {
 			w.served[lb.ID] = w.served[lb.ID] || lb.ProvisioningStatus == "ACTIVE"
 		}
+		w.checkHandover(state, cause)
+		w.checkPodsStay(state, cause)
+		if cause != "" {
+			w.checkCertificatesExist(state, cause)
+		}
 		tracer, ports := lbtest.NewTracer(state), portsByAddress(state)
 		for _, record := range w.services {
 			if record == nil {
 				continue
 			}
+			record.followHost(state)
 			w.checkDrains(state, ports, record, cause)
 			before := record.open
 			record.open = w.openings(state, tracer, record)
@@ -64,12 +70,17 @@ const viaFloatingIP = "a floating IP"
 // keeps the client's address, so there the members' security groups are the only filter.
 func (w *world) openings(state *fakecloud.State, tracer lbtest.Tracer, record *serviceRecord) (open []string) {
 	for _, lb := range record.balancers(state) {
-		if floatingIPOf(state, lb) != nil {
+		if floatingIPOf(state, lb) != nil && !isEdge(record.slot) {
 			open = append(open, viaFloatingIP)
 		}
 	}
 	for _, listener := range record.listeners(state) {
-		if w.provider == "amphora" && listener.AdminStateUp && listener.Admits(record.stranger()) ||
+		lb := state.LoadBalancers.Get(listener.LoadBalancers[0].ID)
+		// In a group the address may be there for the others, and then the Service's own ports must be closed.
+		if isEdge(record.slot) && listener.AdminStateUp && floatingIPOf(state, lb) != nil {
+			open = append(open, viaFloatingIP)
+		}
+		if lb.Provider != "ovn" && listener.AdminStateUp && listener.Admits(record.stranger()) ||
 			len(tracer.Backends(record.stranger(), listener)) > 0 {
 			open = append(open, fmt.Sprintf("%s port %d", listener.Transport(), listener.ProtocolPort))
 		}

@@ -15,8 +15,8 @@ const staleness = 5 * time.Second
 
 func serviceFor(target int) fakecloud.Service {
 	return []fakecloud.Service{
-		fakecloud.LoadBalancing, fakecloud.Network, fakecloud.BlockStorage, fakecloud.Compute,
-	}[target%4]
+		fakecloud.LoadBalancing, fakecloud.Network, fakecloud.BlockStorage, fakecloud.Compute, fakecloud.KeyManager,
+	}[target%5]
 }
 
 func (w *world) inject(fault fakecloud.Fault) {

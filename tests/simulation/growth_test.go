@@ -35,7 +35,7 @@ func (w *world) churn(round int) {
 	for slot := range sharerSlot {
 		w.take(step{action: "service", target: slot, variant: []int{1, 8, 14, 4}[(slot+round)%4]})
 	}
-	w.take(step{action: "refuse", target: round, pause: 30 * time.Second})
+	w.take(step{action: "refuse", target: round % 4, pause: 30 * time.Second})
 	w.removeEverything()
 	time.Sleep(30 * time.Second)
 }

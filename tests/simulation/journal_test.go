@@ -27,6 +27,7 @@ const (
 	keepsUp       guarantee = "7 (pools keep up while Nodes change)"
 	shutsOut      guarantee = "8 (a settled Service admits nobody whom it excludes)"
 	drainsFirst   guarantee = "9 (a member is drained before it goes)"
+	gatesPods     guarantee = "10 (a pod becomes ready only once it is a member)"
 )
 
 // journal is the story of a run. It stops at the first violation, since what follows proves nothing.

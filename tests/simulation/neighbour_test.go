@@ -83,6 +83,8 @@ func (w *world) addNeighbour() {
 	w.outside(fakecloud.BlockStorage, http.MethodPost, "snapshots",
 		`{"snapshot":{"name":"snapshot-theirs","volume_id":%q}}`, volume.ID)
 	w.cloud.AttachVolume(server.ID, volume.ID)
+	uploader := ownership.Owner{Kind: ownership.Service, UID: w.newUID(), Namespace: "default", Name: serviceName(0)}
+	w.cloud.AddCertificateSecret(uploader.Stamp(other).Describe("0123456789abcdef default/web-tls"))
 	w.cloud.Edit(func(state *fakecloud.State) {
 		n.fingerprints = map[string]string{}
 		for id, resource := range everything(state) {
@@ -126,6 +128,7 @@ func everything(state *fakecloud.State) map[string]any {
 	collect(all, &state.Attachments, func(a *fakecloud.Attachment) string { return a.ID })
 	collect(all, &state.Snapshots, func(s *fakecloud.Snapshot) string { return s.ID })
 	collect(all, &state.Backups, func(b *fakecloud.Backup) string { return b.ID })
+	collect(all, &state.Certificates, func(c *fakecloud.Certificate) string { return c.ID })
 	return all
 }
 

@@ -117,8 +117,10 @@ func (w *world) runManager(p *process) {
 	w.check(err)
 	router, err := route.New(podRoutes, client, nodes, clusterName, []*net.IPNet{podRange})
 	w.check(err)
+	policy := service.DefaultPolicy()
+	policy.TLSSecrets = w.includes("secret", "renewal")
 	services, err := service.New(service.Options{
-		Policy: service.DefaultPolicy(), Client: client, Nodes: nodes, Recorder: w.journal, Cloud: p.cloud,
+		Policy: policy, Client: client, Nodes: nodes, Recorder: w.journal, Cloud: p.cloud,
 		Config: w.config, Servers: servers, WatchEndpoints: true,
 	})
 	w.check(err)

@@ -80,6 +80,14 @@ func actions() map[string]action {
 		"churn":         {0, later((*world).playChurn)},
 		"refused-edit":  {2, later((*world).playRefusedEdit)},
 
+		"edge":           {6, (*world).changeEdge},
+		"replace":        {2, (*world).askReplacement},
+		"replace-served": {1, later((*world).playReplacement)},
+		"secret":         {3, (*world).changeSecret},
+		"renewal":        {1, later((*world).playRenewal)},
+		"pod":            {4, (*world).changePod},
+		"rollout":        {1, later((*world).playRollout)},
+
 		"crash":      {4, (*world).crashAfterWrite},
 		"lose-reply": {4, (*world).loseReply},
 		"refuse":     {4, (*world).refuse},
@@ -102,7 +110,7 @@ func actions() map[string]action {
 func keepsCalm(action string) bool {
 	return slices.Contains([]string{
 		"crash", "lose-reply", "refuse", "lists", "slow", "settle", "autoscale", "group", "group-upkeep", "drain",
-		"taint", "nodes", "claim", "retype", "multiattach", "tamper-volume",
+		"taint", "nodes", "claim", "retype", "multiattach", "tamper-volume", "rollout",
 	}, action)
 }
 
@@ -138,8 +146,9 @@ func pauses() []time.Duration {
 	}
 }
 
-func (s scenario) includes(action string) bool {
-	return slices.ContainsFunc(s.steps, func(s step) bool { return s.action == action })
+// includes reports whether a step has one of the actions.
+func (s scenario) includes(actions ...string) bool {
+	return slices.ContainsFunc(s.steps, func(s step) bool { return slices.Contains(actions, s.action) })
 }
 
 func pick[T any](random *rand.Rand, items []T) T { return items[random.IntN(len(items))] }

@@ -2,12 +2,14 @@ package simulation
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
@@ -30,6 +32,8 @@ const (
 	// The Service in ipv6Slot has no other family. The first one in adoptedSlot was served by
 	// cloud-provider-openstack.
 	ipv6Slot, adoptedSlot = 5, 6
+	// The edgeCount Services from edgeSlot on share a load balancer by name. The one in podSlot has pods as members.
+	edgeSlot, edgeCount, podSlot = 7, 3, 10
 )
 
 // The variants of the step "service" that other steps use.
@@ -65,7 +69,9 @@ type serviceRecord struct {
 }
 
 func serviceName(slot int) string {
-	return []string{"web", "shop", "db", "guest", "sharer", "six", "adopted"}[slot]
+	return []string{
+		"web", "shop", "db", "guest", "sharer", "six", "adopted", "edge-a", "edge-b", "edge-c", "app",
+	}[slot]
 }
 
 func (r *serviceRecord) wanted() bool {
@@ -131,6 +137,9 @@ func (w *world) changeService(slot int, edit func(*v1.Service, *serviceRecord) (
 		return
 	}
 	what := edit(service, record)
+	for i := range service.Spec.Ports {
+		service.Spec.Ports[i].TargetPort = intstr.FromString("http")
+	}
 	w.journal.note("Service %s (new: %t): %s", service.Name, isNew, what)
 	w.services[slot], record.latest = record, service
 	record.shortestDrain = min(record.shortestDrain, record.drainTimeout())
@@ -151,6 +160,9 @@ func (w *world) changeService(slot int, edit func(*v1.Service, *serviceRecord) (
 	}
 	track(&record.restrictedSince, len(service.Spec.LoadBalancerSourceRanges) > 0)
 	track(&record.internalSince, record.is(internalKey))
+	if slot == podSlot {
+		w.syncPods()
+	}
 }
 
 // share edits or deletes the sharer, or creates it if its host is public and has a load balancer.
@@ -189,8 +201,14 @@ func (w *world) newService(slot int) *v1.Service {
 	} else if slot == sharerSlot {
 		service.Annotations[balancerKey] = w.api.service(serviceName(hostSlot)).Annotations[balancerKey]
 		service.Spec.Ports[0].Port = 5080
+	} else if isEdge(slot) {
+		service.Annotations[groupKey], service.Spec.Ports[0].Port = "edge", edgePort(slot, 80)
+		maps.Copy(service.Annotations, w.placement)
 	} else if slot > 0 {
 		service.Annotations[replaceKey] = "true"
+	}
+	if slot == podSlot {
+		service.Annotations[membersKey], service.Spec.Selector = "pods", map[string]string{"app": service.Name}
 	}
 	if slot == ipv6Slot {
 		service.Spec.IPFamilies = []v1.IPFamily{v1.IPv6Protocol}
@@ -207,7 +225,7 @@ func (w *world) addPreviousService() {
 
 func (w *world) applyEdit(service *v1.Service, record *serviceRecord, variant int) string {
 	spec, ownsAddress, proxies := &service.Spec, record.borrows == "" && record.slot != ipv6Slot &&
-		(record.slot != hostSlot || w.services[sharerSlot] == nil), w.provider == "amphora"
+		(record.slot != hostSlot || w.services[sharerSlot] == nil), w.provider == "amphora" && !isEdge(record.slot)
 	toggle := func(key string) string {
 		metav1.SetMetaDataAnnotation(&service.ObjectMeta, key, strconv.FormatBool(service.Annotations[key] != "true"))
 		return key + "=" + service.Annotations[key]
@@ -225,7 +243,9 @@ func (w *world) applyEdit(service *v1.Service, record *serviceRecord, variant in
 		return fmt.Sprint("source ranges ", spec.LoadBalancerSourceRanges)
 	case choice <= 5 && ownsAddress:
 		// The reserved address is a public one, which an internal Service cannot ask for.
-		record.mayMove, spec.LoadBalancerIP = true, ""
+		if record.mayMove, spec.LoadBalancerIP = true, ""; isEdge(record.slot) {
+			w.excuseEdge()
+		}
 		return toggle(internalKey)
 	case choice == 6 && record.slot == reservingSlot && service.Annotations[internalKey] != "true":
 		record.mayMove, spec.LoadBalancerIP = true, flip(spec.LoadBalancerIP, "", w.neighbour.lent.address)
@@ -281,6 +301,7 @@ func (w *world) needsFailover(lb *fakecloud.LoadBalancer) bool {
 	return lb.ID == w.neighbour.lent.balancer ||
 		w.served[lb.ID] && slices.ContainsFunc(w.services[:], func(r *serviceRecord) bool {
 			return r.wanted() && r.owns(lb.Tags) &&
-				(!r.is(replaceKey) || r.isPrivate() || r.mayMove || w.isShared(lb.ID))
+				(!r.is(replaceKey) || r.isPrivate() || r.mayMove || w.isShared(lb.ID) ||
+					len(ownership.Owners(lb.Tags, ownership.Service)) > 1)
 		})
 }

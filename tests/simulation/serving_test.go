@@ -109,7 +109,7 @@ func (w *world) playRefusedEdit(target, variant int) {
 func (w *world) refusedWrites(state *fakecloud.State, record *serviceRecord, writes string) fakecloud.Match {
 	switch writes {
 	case otherListeners:
-		present := fmt.Sprintf(`"protocol":%q`, w.expect(record, record.latest.Spec.Ports[0], nil).listener)
+		present := fmt.Sprintf(`"protocol":%q`, w.expect(record, record.latest.Spec.Ports[0], w.provider).listener)
 		return fakecloud.Match{Method: http.MethodPost, Path: "^lbaas/listeners", When: func(r fakecloud.Request) bool {
 			return !strings.Contains(r.Body, present) && !strings.Contains(r.Body, `"protocol":"UDP"`)
 		}}
@@ -132,15 +132,19 @@ func (w *world) silentPort(state *fakecloud.State, record *serviceRecord, ports 
 	if len(ports) == 0 {
 		return ""
 	}
-	service, tracer, address := w.api.service(record.latest.Name), lbtest.NewTracer(state), ""
-	if ingress := service.Status.LoadBalancer.Ingress; len(ingress) > 0 {
-		address = ingress[0].IP
-	}
+	service, tracer, address := record.latest, lbtest.NewTracer(state), w.publishedAddress(record)
 	for _, port := range ports {
 		kept := slices.ContainsFunc(service.Spec.Ports, func(p v1.ServicePort) bool { return p.Port == port.Port })
 		if kept && len(tracer.Trace(record.client(), address, port)) == 0 {
 			return fmt.Sprintf("%s served port %d, and no longer does at %q", service.Name, port.Port, address)
 		}
+	}
+	return ""
+}
+
+func (w *world) publishedAddress(record *serviceRecord) string {
+	if ingress := w.api.service(record.latest.Name).Status.LoadBalancer.Ingress; len(ingress) > 0 {
+		return ingress[0].IP
 	}
 	return ""
 }

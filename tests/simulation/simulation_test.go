@@ -29,7 +29,7 @@ var (
 	maxFailures = flag.Uint64("failures", 3, "how many failures end TestSimulation early")
 	until       = flag.String("until", "", "end TestSimulation once this guarantee is broken, and shrink nothing")
 	shrinks     = flag.Bool("shrink", true, "look for the fewest steps that show each failure")
-	only        = flag.String("only", "", "skip the scenarios that lack this step")
+	only        = flag.String("only", "", "skip the scenarios that have none of these steps, separated by commas")
 )
 
 func TestMain(m *testing.M) {
@@ -83,7 +83,7 @@ func TestSimulation(t *testing.T) {
 			for run := taken.Add(1); run <= *runs && failed.Load() < *maxFailures; run = taken.Add(1) {
 				seed := *firstSeed + run - 1
 				s := scenarioFor(seed, *maxSteps)
-				if *only != "" && !s.includes(*only) {
+				if *only != "" && !s.includes(strings.Split(*only, ",")...) {
 					continue
 				}
 				result := simulate(t, s)

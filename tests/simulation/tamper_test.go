@@ -25,8 +25,12 @@ func (w *world) tamper(edits []edit, variant int) {
 	}
 }
 
-// someService gives the Service in the slot or, failing that, the next that exists.
+// someService gives the Service in the slot or, failing that, the next that exists. The upper slots stand for
+// the group and for the Service with pods, once there are such.
 func (w *world) someService(slot int) *serviceRecord {
+	if other := map[int]int{2: edgeSlot, 3: podSlot}[slot]; other > 0 && w.services[other].wanted() {
+		return w.services[other]
+	}
 	for i := range w.services {
 		if record := w.services[(slot+i)%len(w.services)]; record.wanted() {
 			return record
@@ -120,7 +124,8 @@ func (w *world) tamperWithNetwork(slot, variant int) {
 	slices.Reverse(edits)
 	if e := edits[variant%len(edits)]; e.method == http.MethodDelete && strings.HasPrefix(e.path, "floatingips/") {
 		for _, user := range w.services {
-			if user != nil && (user == record || record.slot == hostSlot && user.slot == sharerSlot) {
+			if user != nil && (user == record || record.slot == hostSlot && user.slot == sharerSlot ||
+				isEdge(record.slot) && isEdge(user.slot)) {
 				user.mayMove = true
 			}
 		}
@@ -149,7 +154,9 @@ func (w *world) abandonedParts(state *fakecloud.State) (edits []edit) {
 		if !record.wanted() || !w.journal.raised(string(record.latest.UID), "LoadBalancerNotAdopted") {
 			continue
 		}
-		if lb := state.LoadBalancers.Get(record.borrows); lb != nil && !record.owns(lb.Tags) {
+		for _, lb := range state.LoadBalancers.Where(func(lb *fakecloud.LoadBalancer) bool {
+			return !record.owns(lb.Tags) && (lb.ID == record.borrows || isEdge(record.slot) && abandoned(lb.Tags))
+		}) {
 			tags := slices.DeleteFunc(slices.Clone(lb.Tags), func(tag string) bool {
 				return abandoned([]string{tag}) || strings.HasSuffix(tag, "_"+record.latest.Name)
 			})

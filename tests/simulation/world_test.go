@@ -48,7 +48,7 @@ type world struct {
 	mu         sync.Mutex
 	api        *apiServer
 	neighbour  neighbour
-	services   [adoptedSlot + 1]*serviceRecord
+	services   [podSlot + 1]*serviceRecord
 	nodes      [12]*nodeRecord
 	groupNodes []*nodeRecord
 	scaling    scaling
@@ -59,6 +59,13 @@ type world struct {
 	// previous is the Service that cloud-provider-openstack served, until a step creates it.
 	previous    *v1.Service
 	certificate string
+	// certificates holds that of each good Secret, and uploads that of each upload by its ID.
+	certificates, uploads map[string][]byte
+	// placement is the annotations by which the group's Services ask for a replacement.
+	placement map[string]string
+	handover  *handover
+	pods      []*podRecord
+	podCount  int
 
 	// served holds the load balancers that were ever seen ACTIVE.
 	served map[string]bool
@@ -81,6 +88,7 @@ func newWorld(s scenario) *world {
 	w := &world{
 		scenario: s, journal: &journal{start: time.Now(), repeats: map[string]int{}}, disks: memdisk.NewStore(),
 		processes: map[string]*process{}, served: map[string]bool{}, undeletable: map[string]bool{},
+		placement: map[string]string{},
 	}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	options := fakecloud.Options{
@@ -91,7 +99,7 @@ func newWorld(s scenario) *world {
 			Volume: time.Second, Attach: time.Second, Snapshot: 2 * time.Second,
 		},
 	}
-	if w.provider == "ovn" {
+	if w.provider == "ovn" || s.includes("replace", "replace-served") {
 		// Below this version, monitored Services cannot share an OVN load balancer.
 		options.MaxVersions = map[fakecloud.Service]string{fakecloud.LoadBalancing: "2.27"}
 	}
@@ -100,9 +108,9 @@ func newWorld(s scenario) *world {
 	}
 	w.cloud = fakecloud.New(options)
 	w.api = newAPIServer(w)
+	w.certificate = w.cloud.AddCertificateContainer("site")
 	w.addNeighbour()
 	w.config = w.loadConfig()
-	w.certificate = w.cloud.AddCertificateContainer("site")
 	w.addNode(0)
 	w.addNode(1)
 	if s.includes("adopt") {
@@ -208,6 +216,8 @@ func (w *world) settle() {
 	w.journal.note("the faults stop")
 	w.locked(w.heal)
 	w.locked(w.correctServices)
+	w.locked(w.resolveClashes)
+	w.locked(w.mendSecrets)
 	var matchedAt time.Time
 	var differences []string
 	for deadline, writes := time.Now().Add(recoveryLimit), -1; !w.journal.failed(); {
@@ -217,6 +227,7 @@ func (w *world) settle() {
 		w.locked(func() {
 			w.observe("")
 			w.runGroupKubelets()
+			w.syncPods()
 			w.administer()
 			if differences = w.differences(); len(differences) > 0 || writes != w.writes {
 				matchedAt, writes = time.Now(), w.writes
@@ -247,7 +258,7 @@ func (w *world) differences() (found []string) {
 	}
 	w.cloud.Edit(func(state *fakecloud.State) {
 		found = slices.Concat(w.serviceDifferences(state), w.nodeDifferences(state), w.claimDifferences(state),
-			w.groupDifferences(state), w.orphans(state))
+			w.sharingDifferences(state), w.groupDifferences(state), w.orphans(state))
 	})
 	return found
 }
