@@ -2,6 +2,8 @@ package bench
 
 import (
 	"fmt"
+	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -100,6 +102,39 @@ func TestServicesThatGoTogetherShareTheirPortWrites(t *testing.T) {
 		c.Settle()
 		if writes := c.Cloud.Count(fakecloud.Match{Path: "^ports/", Writes: true}); writes != s.nodes {
 			t.Errorf("%d writes to the ports of %d Nodes", writes, s.nodes)
+		}
+	})
+}
+
+// projectLock lets one create of a load balancer in at a time, and takes 8 seconds over it, as a
+// busy Octavia does.
+type projectLock struct {
+	http.RoundTripper
+	held chan struct{}
+}
+
+func (l projectLock) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.Method == http.MethodPost && strings.HasSuffix(request.URL.Path, "/loadbalancers") {
+		l.held <- struct{}{}
+		time.Sleep(8 * time.Second)
+		<-l.held
+	}
+	return l.RoundTripper.RoundTrip(request)
+}
+
+func TestManyCreatesDoNotTimeOutBehindEachOther(t *testing.T) {
+	const services = 15
+	inProcess(t, size{nodes: 2}, func(t *testing.T, c *lbtest.Cluster) {
+		c.Transport = projectLock{c.Cloud, make(chan struct{}, 1)}
+		c.Start()
+		for i := range services {
+			c.Create(c.NewService(fmt.Sprint("web-", i), 80))
+		}
+		c.Wait(services*8*time.Second + 20*time.Second)
+		for i := range services {
+			if name := fmt.Sprint("web-", i); c.Address(name) == "" || len(c.Warnings(name)) > 0 {
+				t.Errorf("%s has the address %q and the Warnings %v", name, c.Address(name), c.Warnings(name))
+			}
 		}
 	})
 }

@@ -8,8 +8,16 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/moorline/moorline/pkg/openstack"
+)
+
+// Octavia locks the project's quota for the whole of a create, which can take seconds. More at once
+// would only queue there and time out, with no way to tell whether they had made anything.
+const (
+	parallelCreates = 2
+	createPatience  = 20 * time.Second
 )
 
 // LoadBalancer is a load balancer as Octavia reports it.
@@ -102,8 +110,20 @@ func (c *Client) LoadBalancer(ctx context.Context, id string) (lb LoadBalancer, 
 	return lb, err == nil && lb.Status != Deleted, openstack.IgnoreNotFound(err)
 }
 
-// CreateLoadBalancer returns the new ID. It fails as Conflict if the address is taken.
+// CreateLoadBalancer returns the new ID. It fails as Conflict if the address is taken, and as Busy,
+// with nothing sent, if other creates keep it waiting too long.
 func (c *Client) CreateLoadBalancer(ctx context.Context, lb NewLoadBalancer) (string, error) {
+	select {
+	case c.creating <- struct{}{}:
+		defer func() { <-c.creating }()
+	case <-time.After(createPatience):
+		return "", &openstack.Error{
+			Kind: openstack.Busy, Service: openstack.LoadBalancer,
+			Message: "the creates of other load balancers are still under way",
+		}
+	case <-ctx.Done():
+		return "", ctx.Err()
+	}
 	id, err := create(ctx, c, loadBalancers(), lb)
 	// A provider wraps Neutron's 409 in a 500, after which nothing has been created.
 	if failure, ok := errors.AsType[*openstack.Error](err); ok && failure.Status == http.StatusInternalServerError &&

@@ -12,10 +12,16 @@ import (
 )
 
 // Client calls Octavia.
-type Client struct{ api *openstack.Client }
+type Client struct {
+	api *openstack.Client
+	// creating has an item for each create of a load balancer that is under way.
+	creating chan struct{}
+}
 
 // New does no I/O.
-func New(api *openstack.Client) *Client { return &Client{api: api} }
+func New(api *openstack.Client) *Client {
+	return &Client{api: api, creating: make(chan struct{}, parallelCreates)}
+}
 
 // Version returns the newest API version that the cloud offers.
 func (c *Client) Version(ctx context.Context) (openstack.Version, error) {
