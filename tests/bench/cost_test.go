@@ -131,6 +131,40 @@ func BenchmarkCostOfANewNode(b *testing.B) {
 	})
 }
 
+// BenchmarkCostOfReplacingPods rolls 100 pods in a minute. Their changes are collected for five
+// seconds, which allows 12 writes in that minute and one more for the last of them.
+func BenchmarkCostOfReplacingPods(b *testing.B) {
+	const pods, grace = 100, 25
+	measureCost(b, ownGroups, size{10, 0}, func(c cost) {
+		name := func(i int) string { return fmt.Sprint("pod-", i) }
+		add := func(i int) { c.AddPod(name(i), "web", fmt.Sprint("node-", i%10), 8080) }
+		c.Create(c.NewPodService("web", "web", 80))
+		for i := range pods {
+			add(i)
+		}
+		c.Settle()
+		c.withoutDriftChecks()
+		c.Cloud.ResetRequests()
+		for i := range pods {
+			add(pods + i)
+			if c.TerminatePod(name(i)); i >= grace {
+				c.RemovePod(name(i - grace))
+			}
+			c.Wait(time.Minute / pods)
+		}
+		for i := pods - grace; i < pods; i++ {
+			c.RemovePod(name(i))
+		}
+		c.Settle()
+		budget(b, "writes as 100 pods are replaced in a minute", float64(len(c.Cloud.Writes())), 13)
+		report(b, "requests", float64(len(c.Cloud.Requests())), "")
+		reached := c.Reached(lbtest.Client(), c.Address("web"), 80)
+		if len(reached) != pods || slices.Contains(reached, name(pods-1)) {
+			b.Errorf("clients reach %d pods, want the %d new ones", len(reached), pods)
+		}
+	})
+}
+
 func BenchmarkCostAtScale(b *testing.B) {
 	large := size{1000, 200}
 	restart := func(c cost) {
