@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/moorline/moorline/pkg/ownership"
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 	"github.com/moorline/moorline/tests/framework/lbtest"
 	"github.com/moorline/moorline/tests/framework/tlssecret"
@@ -190,5 +191,15 @@ func TestServiceWaitsForASecretOfItsOwnNamespace(t *testing.T) {
 			putSecret(t, c, tlssecret.New("shop", name, "example.com"))
 		}
 		c.Within(20*time.Second, "an address", func() bool { return c.Address("shop/web") != "" })
+	})
+}
+
+func TestForgedHoldNamesNoSecret(t *testing.T) {
+	const optOut = "moorline.io/port.80.protocol"
+	lbtest.Run(t, fakecloud.Options{}, "", func(_ *testing.T, c *lbtest.Cluster) {
+		web := c.NewService("web", 80)
+		web.Annotations[tlsSecret], web.Annotations[optOut] = "web-tls", "TCP"
+		web.Annotations["moorline.io/state"] = `{"format":2,"held":["` + ownership.Hash(optOut, "TCP") + `"]}`
+		c.Serve(web)
 	})
 }

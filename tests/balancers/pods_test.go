@@ -91,6 +91,7 @@ func TestPodsThatAreGoneLeaveAndUnreadyOnesStayAsALastResort(t *testing.T) {
 			c.Start()
 			c.Wait(15 * time.Second)
 			c.ExpectReached(lbtest.Client(), address, 80)
+			c.Wait(30 * time.Second)
 			expectWeight(t, c, "old", absent)
 		})
 	}
@@ -144,6 +145,17 @@ func TestTargetPortsOnOVNOpenNothingUnasked(t *testing.T) {
 		})
 		c.ExpectWarning("admin", "a target port that no other Service has")
 
+		c.RemovePod("admin-1")
+		c.AddPod("admin-2", "admin", "node-1", 9090)
+		c.Settle()
+		whileChecking(c, func() { c.ExpectReached(lbtest.Stranger(), address, 80) }, func() {
+			c.AddPod("later", "web", "node-1", 9090)
+			c.Settle()
+		})
+		c.ExpectWarning("web", "would undo the source ranges of Service default/admin")
+		c.ExpectReached(lbtest.Client(), address, 80, "admin-2")
+		c.RemovePod("later")
+
 		c.AddPod("shell", "web", "node-1", 22)
 		c.Settle()
 		c.ExpectWarning("web", "target port 22")
@@ -152,5 +164,32 @@ func TestTargetPortsOnOVNOpenNothingUnasked(t *testing.T) {
 				t.Errorf("ssh is open: %+v", rule)
 			}
 		}
+	})
+}
+
+func TestPodThatLeavesTheSelectorDrains(t *testing.T) {
+	lbtest.Run(t, fakecloud.Options{}, serviceGroups, func(t *testing.T, c *lbtest.Cluster) {
+		podsServed(c)
+		c.EditPod("old-1", func(pod *v1.Pod) { pod.Labels["app"] = "retired" })
+		c.Wait(25 * time.Second)
+		expectWeight(t, c, "old-1", 0)
+		c.Wait(20 * time.Second)
+		expectWeight(t, c, "old-1", absent)
+	})
+}
+
+func TestTaintedNodeServesWhileItHasTheOnlyLocalPod(t *testing.T) {
+	served(t, "", func(t *testing.T, c *lbtest.Cluster, _ string) {
+		c.Edit("web", func(s *v1.Service) {
+			s.Spec.Selector, s.Spec.HealthCheckNodePort = map[string]string{"app": "web"}, 32000
+			s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal
+		})
+		c.AddPod("only", "web", "node-2", 8080)
+		taint(c, "node-2", v1.Taint{Key: "ToBeDeletedByClusterAutoscaler"})
+		c.Settle()
+		expectWeight(t, c, "node-2", 1)
+		c.AddPod("next", "web", "node-1", 8080)
+		c.Wait(10 * time.Second)
+		expectWeight(t, c, "node-2", 0)
 	})
 }

@@ -205,3 +205,76 @@ func TestReplacementNeedsConsentAndAFloatingIP(t *testing.T) {
 		expectNoWrites(t, c)
 	})
 }
+
+func TestOwnerReturnsFromClusterIPWithANewFlavor(t *testing.T) {
+	served(t, serviceGroups, func(t *testing.T, c *lbtest.Cluster, address string) {
+		guest, first := c.NewService("guest", 82), c.Service("web").Annotations[lbtest.ID]
+		guest.Annotations[lbtest.ID] = first
+		c.Serve(guest)
+		c.Edit("web", func(s *v1.Service) { s.Spec.Type = v1.ServiceTypeClusterIP })
+		c.Settle()
+		for _, size := range []string{"large", "small", "large"} {
+			c.Edit("web", func(s *v1.Service) {
+				s.Spec.Type = v1.ServiceTypeLoadBalancer
+				s.Annotations[allowReplacement], s.Annotations[flavor] = "true", size
+			})
+			c.Settle()
+			c.Annotate("guest", lbtest.ID, first)
+			c.Settle()
+			if lb := expectBalancers(t, c, 1)[0]; string(lb.FlavorID) != size {
+				t.Errorf("the flavor is %q, want %s", lb.FlavorID, size)
+			}
+			expectAddress(t, c, address, "web", "guest")
+		}
+		expectNoWarnings(t, c, "web", "guest")
+		deleteAll(t, c, "web", "guest")
+	})
+}
+
+func TestWaitingReplacementRenewsCertificatesAndClosesPorts(t *testing.T) {
+	lbtest.Run(t, fakecloud.Options{}, serviceGroups, func(t *testing.T, c *lbtest.Cluster) {
+		guest := withTLS(t, c)
+		guest.Annotations[group] = "edge"
+		address := c.Serve(inGroup(c, "owner", "edge", 81, allowReplacement, "true"))
+		c.Serve(guest)
+		c.Annotate("owner", provider, "ovn")
+		c.Settle()
+		before := servedCertificates(c)
+		issue(t, c, "web-tls")
+		c.Edit("web", func(s *v1.Service) { s.Spec.Ports = s.Spec.Ports[1:] })
+		c.Settle()
+		if after := servedCertificates(c); after[0] == before[0] || after[0] == "missing" {
+			t.Errorf("it served %q, and serves %q", before, after)
+		}
+		expectUploads(t, c, 2)
+		c.ExpectReached(lbtest.Client(), address, 80)
+		expectOpen(c, lbtest.Client(), address, 443)
+	})
+}
+
+func TestReplacementFollowsThePodsThroughout(t *testing.T) {
+	slow := fakecloud.Options{
+		Delays: fakecloud.Delays{LoadBalancerBuild: time.Minute, LoadBalancerChange: 3 * time.Second},
+	}
+	for _, test := range []struct {
+		key, value string
+		port       int32
+	}{{flavor, "large", 8080}, {provider, "ovn", 6443}} {
+		lbtest.Run(t, slow, serviceGroups+"drain-timeout=0", func(t *testing.T, c *lbtest.Cluster) {
+			address := c.Serve(c.NewPodService("web", "web", 80, 81))
+			c.AddPod("old", "web", "node-1", test.port)
+			c.Settle()
+			c.Edit("web", func(s *v1.Service) {
+				s.Annotations[allowReplacement], s.Annotations[test.key] = "true", test.value
+			})
+			c.Wait(5 * time.Second)
+			c.AddPod("new", "web", "node-2", test.port)
+			c.RemovePod("old")
+			c.Wait(25 * time.Second)
+			for range 150 {
+				c.ExpectReached(lbtest.Client(), address, 81, "new")
+				c.Wait(time.Second)
+			}
+		})
+	}
+}

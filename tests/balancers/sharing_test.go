@@ -196,3 +196,65 @@ func TestOwnerGetsItsAddressBackAfterClusterIP(t *testing.T) {
 		})
 	}
 }
+
+func TestFormingAGroupKeepsTheAddressInAnyOrder(t *testing.T) {
+	slow := fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerBuild: 30 * time.Second}}
+	for name, before := range map[string]func(*lbtest.Cluster){
+		"a new Service is quicker": func(c *lbtest.Cluster) {
+			c.Create(inGroup(c, "api", "edge", 81))
+			c.Wait(5 * time.Second)
+		},
+		"its guest is first": func(c *lbtest.Cluster) {
+			guest := c.NewService("api", 81)
+			guest.Annotations[lbtest.ID] = c.Service("web").Annotations[lbtest.ID]
+			c.Serve(guest)
+			c.Annotate("api", group, "edge")
+			c.Settle()
+		},
+		"it is paused": func(c *lbtest.Cluster) {
+			c.Annotate("web", "moorline.io/paused", "true")
+			c.Annotate("web", group, "edge")
+			c.Create(inGroup(c, "api", "edge", 81))
+			c.Settle()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			lbtest.Run(t, slow, serviceGroups, func(t *testing.T, c *lbtest.Cluster) {
+				address := c.Serve(c.NewService("web", 80))
+				before(c)
+				c.Edit("web", func(s *v1.Service) {
+					s.Annotations[group], s.Annotations["moorline.io/paused"] = "edge", "false"
+				})
+				c.Settle()
+				expectAddress(t, c, address, "web", "api")
+				expectBalancers(t, c, 1)
+			})
+		})
+	}
+}
+
+func TestServiceThatWaitsForItsSecretHoldsUpNoGroup(t *testing.T) {
+	lbtest.Run(t, fakecloud.Options{}, "", func(t *testing.T, c *lbtest.Cluster) {
+		c.Policy.TLSSecrets = true
+		c.Start()
+		c.Create(inGroup(c, "https", "edge", 443, tlsSecret, "web-tls"))
+		c.Wait(time.Minute)
+		address := c.Serve(inGroup(c, "solver", "edge", 80))
+		issue(t, c, "web-tls")
+		c.Settle()
+		expectAddress(t, c, address, "https")
+	})
+}
+
+func TestPausedInternalGuestIsNotExposedByAReplacedManifest(t *testing.T) {
+	lbtest.Run(t, fakecloud.Options{}, "", func(t *testing.T, c *lbtest.Cluster) {
+		c.Serve(inGroup(c, "web", "edge", 80, lbtest.Internal, "true"))
+		c.Serve(inGroup(c, "db", "edge", 81, lbtest.Internal, "true"))
+		c.Annotate("db", "moorline.io/paused", "true")
+		c.Cloud.ResetRequests()
+		c.Edit("web", func(s *v1.Service) { s.Annotations = map[string]string{group: "edge"} })
+		c.Settle()
+		c.ExpectWarning("web", "would expose Service default/db")
+		expectNoWrites(t, c)
+	})
+}

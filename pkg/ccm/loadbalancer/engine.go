@@ -42,6 +42,9 @@ type Options struct {
 	// NeedsPodRule reports whether such a Service, other than the one with the UID, has the hash among
 	// the PodRules of its record. Nil takes some Service to have it.
 	NeedsPodRule func(hash, exceptUID string) bool
+	// Restricting returns such Services that have the port among the RestrictedPorts of their record.
+	// Nil returns none.
+	Restricting func(port string) []*v1.Service
 	// TLSSecrets is set if Services may have had certificates uploaded.
 	TLSSecrets bool
 }

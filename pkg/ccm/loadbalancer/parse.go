@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -20,7 +21,7 @@ import (
 func (s *settings) parse(in Input) model.Request {
 	request := model.Request{
 		Nodes: in.Nodes, Trigger: in.Trigger, Config: s.Config, Cluster: s.Cluster, PodRanges: s.PodRanges,
-		IsLive: s.ServiceIsLive, NeedsPodRule: s.NeedsPodRule, TLSSecrets: s.TLSSecrets,
+		IsLive: s.ServiceIsLive, NeedsPodRule: s.NeedsPodRule, Narrower: s.narrower, TLSSecrets: s.TLSSecrets,
 	}
 	for _, service := range in.Services {
 		object := service.Object
@@ -39,6 +40,20 @@ func (s *settings) parse(in Input) model.Request {
 		request.Services = append(request.Services, parsed)
 	}
 	return request
+}
+
+func (s *settings) narrower(port string, from netip.Prefix, exceptUID string) string {
+	if s.Restricting == nil {
+		return ""
+	}
+	for _, other := range s.Restricting(port) {
+		parsed, _, _ := annotation.Parse(other, s.Config)
+		if ranges := parsed.SourceRanges; string(other.UID) != exceptUID && len(ranges) > 0 &&
+			!model.Covers(ranges, from) {
+			return other.Namespace + "/" + other.Name
+		}
+	}
+	return ""
 }
 
 var errNotRead = errors.New("not read")

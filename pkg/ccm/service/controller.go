@@ -103,7 +103,7 @@ func New(options Options) (*Controller, error) {
 	c.options = loadbalancer.Options{
 		Client: options.Cloud, Servers: options.Servers, Config: options.Config, PodRanges: options.PodRanges,
 		AdoptRestored: options.AdoptRestored, ServiceIsLive: c.isLive, NeedsPodRule: c.needsPodRule,
-		TLSSecrets: options.TLSSecrets,
+		Restricting: c.recording, TLSSecrets: options.TLSSecrets,
 	}
 	c.engine = loadbalancer.New(c.options)
 	if err := c.services.SetTransform(trimService); err != nil {

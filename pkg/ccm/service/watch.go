@@ -29,8 +29,10 @@ func indexByUID(object any) ([]string, error) {
 	return []string{string(objectOf[*v1.Service](object).UID)}, nil
 }
 
+// indexByPodRule files a Service under the rules and the target ports that its record names.
 func indexByPodRule(object any) ([]string, error) {
-	return model.RecordOf(objectOf[*v1.Service](object)).PodRules, nil
+	record := model.RecordOf(objectOf[*v1.Service](object))
+	return slices.Concat(record.PodRules, record.RestrictedPorts), nil
 }
 
 // concerns adds the Services that stopped being load balancers and still await their
@@ -143,10 +145,21 @@ func (c *Controller) isLive(uid string) bool {
 	return err == nil && len(objects) > 0 && objectOf[*v1.Service](objects[0]).DeletionTimestamp == nil
 }
 
+// recording returns the live Services that are filed under the key, by name.
+func (c *Controller) recording(key string) (services []*v1.Service) {
+	// It fails only for an index that does not exist.
+	objects, _ := c.services.GetIndexer().ByIndex(byPodRule, key)
+	for _, object := range objects {
+		if service := objectOf[*v1.Service](object); service.DeletionTimestamp == nil && c.policy.Serves(service) {
+			services = append(services, service)
+		}
+	}
+	slices.SortFunc(services, compareNames)
+	return services
+}
+
 func (c *Controller) needsPodRule(hash, exceptUID string) bool {
-	objects, err := c.services.GetIndexer().ByIndex(byPodRule, hash)
-	return err != nil || slices.ContainsFunc(objects, func(object any) bool {
-		service := objectOf[*v1.Service](object)
-		return string(service.UID) != exceptUID && service.DeletionTimestamp == nil && c.policy.Serves(service)
+	return slices.ContainsFunc(c.recording(hash), func(other *v1.Service) bool {
+		return string(other.UID) != exceptUID
 	})
 }

@@ -153,6 +153,9 @@ func (s Settings) Secrets() []string {
 	return slices.Compact(names)
 }
 
+// IsMoorlines reports whether cloud-provider-openstack does not know the annotation.
+func IsMoorlines(key string) bool { return strings.HasPrefix(key, moorlinePrefix) }
+
 // Failed reports whether the annotation's value is invalid.
 func (s Settings) Failed(key string) bool { return s.failed[key] }
 

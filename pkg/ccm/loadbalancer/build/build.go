@@ -70,10 +70,10 @@ func (b builder) build() {
 	b.carryOver()
 	b.chooseExposure()
 	b.findUploads()
+	b.listenersOfLeftovers()
 	backends := b.backends()
 	b.listeners(backends)
 	b.access(backends)
-	b.listenersOfLeftovers()
 	var vip vipLocation
 	if b.Target != nil {
 		vip = vipLocation{b.Target.VIPNetworkID, b.seen.Subnets[b.Target.VIPSubnetID]}
@@ -125,7 +125,7 @@ func (b builder) chooseScope() {
 	case b.Invalid != nil:
 		b.Scope = model.MembersOnly
 	}
-	replaced := b.Target != nil && b.Target.Replaces() == b.Found.Named
+	replaced := b.Target != nil && b.namesReplaced()
 	if b.Found.NamedMissing && !b.NamedByController() && !b.IgnoresID() && !replaced {
 		b.limit(model.MembersOnly, "%s: the project has no load balancer %s; correct the ID, or remove the annotation "+
 			"to get a new load balancer", annotation.LoadBalancerID, b.Found.Named)
@@ -159,7 +159,7 @@ func (b builder) rangesRuleOutDualStack() bool {
 }
 
 // listenersOfLeftovers builds the ports again for each load balancer that may still carry the traffic,
-// since another provider needs other members. Only the members of the result are used.
+// since another provider needs other members.
 func (b builder) listenersOfLeftovers() {
 	for _, old := range b.Leftovers {
 		on := b
@@ -171,7 +171,8 @@ func (b builder) listenersOfLeftovers() {
 		on.listeners(backends)
 		on.access(backends)
 		on.skipUnusableNodes(b.seen.Subnets[old.VIPSubnetID])
-		old.Wanted, b.FollowsEndpoints = on.Listeners, b.FollowsEndpoints || on.FollowsEndpoints
+		old.Wanted, old.Editable = on.Listeners, on.Scope == model.Everything
+		b.FollowsEndpoints = b.FollowsEndpoints || on.FollowsEndpoints
 	}
 }
 
@@ -181,6 +182,7 @@ func (b builder) access(backends selection) {
 	a.Backends, a.Exposure = backends.both, b.Exposure
 	a.KeepsClientAddress, a.Proxied = !b.Features.Proxies, b.Features.Proxies
 	for _, old := range b.Leftovers {
+		a.OldVIPPortIDs = append(a.OldVIPPortIDs, old.VIPPortID)
 		a.KeepsClientAddress, a.Proxied = a.KeepsClientAddress || !old.Features.Proxies, a.Proxied ||
 			old.Features.Proxies
 	}

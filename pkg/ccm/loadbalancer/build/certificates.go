@@ -50,7 +50,7 @@ func (b builder) useSecrets(listener *model.Listener, names []string) {
 	var refs []string
 	for _, name := range names {
 		secret := b.Secrets[name]
-		if secret.Err != nil {
+		if secret.Certificate == nil {
 			listener.Err = fmt.Errorf("%s: Secret %s: %w", annotation.TLSSecret, name, secret.Err)
 			return
 		}

@@ -49,7 +49,12 @@ func (g group) balancer() *model.Use {
 			if lb.Group() != g.name || !lb.Claim.Joined() || lb.Status == octavia.PendingDelete {
 				continue
 			}
-			rank := rankOf(lb.Floating != nil, lb.ID == b.Record.LoadBalancerID, lb == b.Target)
+			published := lb.ID == b.Record.LoadBalancerID
+			// Applied together, a new Service may be quicker than one whose address is to be the group's.
+			if lb.Floating == nil && !published && slices.ContainsFunc(g.members, g.bringsAddress) {
+				continue
+			}
+			rank := rankOf(lb.Floating != nil, published, lb == b.Target)
 			if best == nil || rank > bestRank || rank == bestRank && lb.CreatedAt.Before(best.CreatedAt.Time) {
 				best, bestRank = lb, rank
 			}
@@ -84,24 +89,45 @@ func (g group) share(shared *model.Use) {
 	}
 	// With no owner, nobody could mend the address or replace the load balancer.
 	heir, found := g.choose(func(b builder) int {
-		if b.Target == nil || b.Target.ID != shared.ID || !b.Target.Claim.Marked {
+		if b.Target == nil || b.Target.ID != shared.ID || !b.Target.Claim.Marked || !b.mayOwn() {
 			return 0
 		}
-		return rankOf(true, b.Settings.Internal == (shared.Floating == nil))
+		agrees := len(b.outdated(b.Target))+len(b.fixedAddresses(b.Target)) == 0
+		return rankOf(true, b.Settings.Internal == (shared.Floating == nil), agrees)
 	})
 	if found {
 		heir.LeadsGroup, heir.Target.Claim.Owns = true, true
 	}
 }
 
-// found picks the Service whose load balancer becomes the group's. One that has an address keeps it.
+// bringsAddress reports whether a Service of the group's namespace was published on a load balancer of its own
+// that is not the group's yet.
+func (g group) bringsAddress(b builder) bool {
+	return b.Owner.Namespace == g.name.Namespace && slices.ContainsFunc(b.all, func(lb *model.Use) bool {
+		return lb.Claim.Owns && lb.ID == b.Record.LoadBalancerID && lb.Group() != g.name && !b.leavesToGroup(lb)
+	})
+}
+
+// found picks the Service whose load balancer becomes the group's. Where one has an address, the others
+// wait for it, since that address would otherwise be lost.
 func (g group) found() {
+	borrows := func(b builder) bool { return b.Target != nil && !b.Target.Claim.Owns && b.Target.Claim.Joined() }
 	founder, found := g.choose(func(b builder) int {
 		owned := b.Record.Group == g.name.String() && !b.Record.Guest
-		return rankOf(true, owned, b.Outgoing != nil || b.Target != nil && b.Target.Claim.Owns)
+		builds := b.Outgoing != nil || b.Target != nil && b.Target.Claim.Owns
+		return rankOf(true, owned, g.bringsAddress(b), borrows(b), builds, b.mayOwn() && b.couldCreate())
 	})
-	awaits := fmt.Sprintf("a Service in namespace %s to name the group, with valid settings", g.name.Namespace)
-	if found {
+	var awaits string
+	switch {
+	case !found:
+		awaits = fmt.Sprintf("a Service in namespace %s to name the group", g.name.Namespace)
+	case borrows(founder):
+		awaits = fmt.Sprintf("%s, whose load balancer Service %s shares, to name the group too. "+
+			"For a new address, remove %s from Service %[2]s",
+			founder.Target.DescribeOwner(), founder.Owner, annotation.LoadBalancerID)
+	case !founder.mayOwn():
+		awaits = fmt.Sprintf("Service %s, which is paused or has an invalid setting", founder.Owner)
+	default:
 		founder.LeadsGroup, awaits = true, fmt.Sprintf("Service %s to get the load balancer", founder.Owner)
 	}
 	for _, b := range g.members {
@@ -111,12 +137,26 @@ func (g group) found() {
 	}
 }
 
-// choose returns the oldest Service of the highest rank above zero that can own the load balancer.
+func (b builder) mayOwn() bool { return b.Invalid == nil && !b.Paused }
+
+// couldCreate tries a build, so that a Service that waits for its Secret, say, holds up no other.
+func (b builder) couldCreate() bool {
+	trial := *b.Desired
+	b.Desired = &trial
+	b.build()
+	return trial.Scope == model.Everything &&
+		!slices.ContainsFunc(trial.Listeners, func(listener model.Listener) bool { return listener.Err != nil })
+}
+
+// choose returns the oldest Service of the highest rank above zero in the group's own namespace.
 func (g group) choose(rank func(builder) int) (chosen builder, found bool) {
 	highest := 0
 	for _, b := range g.members {
-		if b.Owner.Namespace == g.name.Namespace && b.Invalid == nil && !b.Paused && rank(b) > highest {
-			chosen, highest = b, rank(b)
+		if b.Owner.Namespace != g.name.Namespace {
+			continue
+		}
+		if own := rank(b); own > highest {
+			chosen, highest = b, own
 		}
 	}
 	return chosen, highest > 0

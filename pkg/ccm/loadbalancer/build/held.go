@@ -43,7 +43,7 @@ func (b builder) holdSettings() {
 	var described []string
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		held := ownership.Hash(key, values[key])
-		if !slices.Contains(ignored, key) && !slices.Contains(recorded, held) {
+		if annotation.IsMoorlines(key) || !slices.Contains(ignored, key) && !slices.Contains(recorded, held) {
 			continue
 		}
 		b.Held = append(b.Held, held)

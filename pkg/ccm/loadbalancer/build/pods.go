@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 )
 
@@ -73,22 +72,8 @@ func (b builder) targetPorts() (ports []model.AccessPort) {
 			numbers.Insert(0)
 		}
 		for _, number := range sets.List(numbers) {
-			if b.exposesNodes(number) {
-				b.limit(model.RestrictionsOnly, "%s: on the provider ovn, the rule for target port %d would open that "+
-					"port of the Nodes to the Service's clients too; have the pods listen on another",
-					annotation.Members, number)
-				number = 0
-			}
 			ports = append(ports, model.AccessPort{Protocol: protocolOf(port), Port: int(port.Port), NodePort: number})
 		}
 	}
 	return ports
-}
-
-// exposesNodes is true for ssh, etcd, the API server and Kubernetes' other daemons. A security group
-// rule cannot tell a Node's own address from its pods'.
-func (b builder) exposesNodes(port int) bool {
-	cfg := b.config.LoadBalancer
-	return b.Access.KeepsClientAddress && (cfg.ManageSecurityGroups || cfg.NodeSecurityGroup != "") &&
-		(slices.Contains([]int{22, 2379, 2380, 6443}, port) || 10248 <= port && port <= 10259)
 }

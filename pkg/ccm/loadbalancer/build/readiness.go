@@ -60,8 +60,11 @@ func (b builder) preferSteady(backends []model.Backend) []model.Backend {
 	if b.Features.Proxies || b.isLocal() {
 		starting = nil
 	}
+	needsPod := b.isLocal() && b.ReadyNodes != nil && len(leaving) > 0
+	b.FollowsEndpoints = b.FollowsEndpoints || needsPod
 	steady := func(backend model.Backend) bool {
-		return !backend.Down && !backend.Unusable && !leaving.Has(backend.Node) && !starting.Has(backend.Node)
+		return !backend.Down && !backend.Unusable && !leaving.Has(backend.Node) && !starting.Has(backend.Node) &&
+			(!needsPod || b.ReadyNodes.Has(backend.Node))
 	}
 	if len(leaving)+len(starting) == 0 || !slices.ContainsFunc(backends, steady) {
 		return backends

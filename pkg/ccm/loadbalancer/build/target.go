@@ -166,8 +166,14 @@ func (b builder) best() *model.Use {
 
 // names also follows an ID from git to the load balancer that has replaced that one.
 func (b builder) names(lb *model.Use) bool {
-	named := lb.ID == b.Found.Named || b.Found.NamedMissing && lb.Claim.Marked && lb.Replaces() == b.Found.Named
-	return named && (!b.IgnoresID() || lb.Claim.Owns || lb.Claim.NeedsConsent())
+	named := lb.ID == b.Found.Named || b.namesReplaced() && lb.Claim.Marked && lb.ID == b.Record.LoadBalancerID
+	// A guest that names a group stays where it is until the group has a load balancer.
+	stays := lb.Claim.Joined() && lb.Group().IsZero() && b.Record.Group == ""
+	return named && (!b.IgnoresID() || lb.Claim.Owns || lb.Claim.NeedsConsent() || stays)
+}
+
+func (b builder) namesReplaced() bool {
+	return b.Found.NamedMissing && b.Found.Named == b.Record.FirstID
 }
 
 // rank puts a successor above the load balancer that it replaces, even when it failed and must be

@@ -217,6 +217,8 @@ type Access struct {
 	ToPods bool
 	// VIPPortID is empty until the load balancer exists, and when it is not the Service's own.
 	VIPPortID string
+	// OldVIPPortIDs are those of the load balancers that it is leaving.
+	OldVIPPortIDs []string
 }
 
 // ReliesOnGroups reports whether the Nodes' security groups are all that keeps excluded clients out.

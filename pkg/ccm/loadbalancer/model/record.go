@@ -45,6 +45,10 @@ type Record struct {
 	// PodRules are hashes of the rules for target ports that it needs in the node group. Several Services
 	// can need the same one.
 	PodRules []string `json:"podRules,omitempty"`
+	// RestrictedPorts are the target ports, such as "tcp/8080", whose rules enforce its source ranges.
+	RestrictedPorts []string `json:"restrictedPorts,omitempty"`
+	// FirstID is the load balancer that a guest named before that was replaced. Its manifest may still do so.
+	FirstID string `json:"firstID,omitempty"`
 	// Certificates is set while it may have uploads in Barbican.
 	Certificates bool `json:"certificates,omitempty"`
 	// Group is the one as a member of which it was published.

@@ -44,6 +44,9 @@ type Request struct {
 	IsLive func(uid string) bool
 	// NeedsPodRule reports whether a live Service other than the one with the UID has the rule in its record.
 	NeedsPodRule func(hash, exceptUID string) bool
+	// Narrower names such a Service that has the port among its RestrictedPorts and does not admit all of
+	// the range, or returns "".
+	Narrower func(port string, from netip.Prefix, exceptUID string) string
 	// TLSSecrets is set if any Service may have had certificates uploaded.
 	TLSSecrets bool
 }

@@ -22,7 +22,9 @@ type Use struct {
 	Features Features
 	Exposure Exposure
 	// Wanted is set for a leftover: the Service's ports as this load balancer's provider needs them.
-	Wanted []Listener
+	// Editable is set if nothing is wrong with them.
+	Wanted   []Listener
+	Editable bool
 }
 
 // UseOf divides the load balancer's children into the Service's and other people's.

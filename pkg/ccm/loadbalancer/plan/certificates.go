@@ -10,9 +10,14 @@ import (
 	"github.com/moorline/moorline/pkg/openstack"
 )
 
+// managesCertificates goes on while a replacement waits, or the served certificate would expire.
+func (p planner) managesCertificates() bool {
+	return p.want.Scope == model.Everything || p.want.Moving() && p.want.Outgoing.Editable
+}
+
 func (p planner) uploadCertificates() {
 	for _, upload := range p.want.Uploads {
-		if upload.ID != "" || p.want.Scope != model.Everything {
+		if upload.ID != "" {
 			continue
 		}
 		fingerprint := upload.Certificate.Fingerprint
@@ -49,8 +54,10 @@ func (p planner) deleteCertificates(leaving []model.Key) {
 			p.problem("list the uploaded certificates in Barbican: %w", err)
 		}
 	}
+	// A busy load balancer does not show its listeners.
+	hides := func(lb *model.Use) bool { return lb.Busy() && lb.Claim.Joined() }
 	if len(found.Uploads.Items) == 0 || !found.Unanswered.IsZero() || !found.Inherited.IsZero() ||
-		slices.ContainsFunc(found.Balancers, (*model.Balancer).Busy) {
+		slices.ContainsFunc(p.want.Uses(), hides) {
 		return
 	}
 	used := certificatesOf(found.Balancers)

@@ -7,9 +7,16 @@ import (
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
 
+// mayHaveConnections is false for a member on a former node port, and for a pod that was terminating. Any
+// other pod may only have left the selector. But its address may be another pod's by now, and session
+// affinity would still lead new connections there.
+func (p planner) mayHaveConnections(want model.Listener, member octavia.Member) bool {
+	wasDown := member.Weight == 0 && model.TuningOf(member.MemberSpec).DrainingSince.IsZero()
+	return member.Port == want.NodePort || p.want.Pods != nil && !want.Sticky && !wasDown
+}
+
 // dismiss drains or removes a member that is no longer wanted. serves is unset for one that can have no
-// connection worth keeping. That includes one on a former node port, to which session affinity would
-// still lead new ones.
+// connection worth keeping.
 func (p planner) dismiss(diff *memberDiff, want model.Listener, member octavia.Member, serves bool) {
 	tuning, timeout := model.TuningOf(member.MemberSpec), p.want.Settings.DrainTimeout
 	begins := tuning.DrainingSince.IsZero()

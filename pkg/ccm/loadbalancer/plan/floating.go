@@ -24,11 +24,12 @@ func (p planner) ownsFloatingIP(ip neutron.FloatingIP) bool {
 		return true
 	}
 	for _, lb := range want.Uses() {
+		carries := lb == want.Target || lb == want.Outgoing && want.Moving()
 		switch claim := lb.Claim; {
 		case claim.NeedsConsent():
 			return false
 		case forService && claim.Joined() && stamp.UID == claim.Former.UID,
-			claim.Owns && claim.Marked && belongsTo(ip, lb) && lb == want.Target && !want.Deleting,
+			claim.Owns && claim.Marked && belongsTo(ip, lb) && carries && !want.Deleting,
 			!stamped && claim.Adopting && claim.Owns && ip.PortID == lb.VIPPortID &&
 				want.DescribesFloatingIP(ip.Description):
 			return true
@@ -58,12 +59,11 @@ func belongsTo(ip neutron.FloatingIP, lb *model.Use) bool {
 // holderOf says who else has the address, or returns "" if binding it takes it from nobody.
 func (p planner) holderOf(ip neutron.FloatingIP) string {
 	stamp, stamped := ownership.ParseStamp(ip.Description)
-	onOldOne := func(old *model.Use) bool {
-		return old.VIPPortID == ip.PortID && old.Claim.Owns && (!old.Shared() || old == p.want.Outgoing)
-	}
+	onOldOne := func(old *model.Use) bool { return old.VIPPortID == ip.PortID && old.Claim.Owns && !old.Shared() }
 	claimed := stamped && !p.ownsFloatingIP(ip) && !belongsTo(ip, p.lb) &&
 		(stamp.Kind != ownership.Service || stamp.ClusterID != p.want.Cluster.ID || p.Request.IsLive(stamp.UID))
 	switch {
+	case p.want.Moving() && p.want.Outgoing.Claim.Owns && p.want.Outgoing.Floating.ID == ip.ID:
 	case claimed:
 		return fmt.Sprintf("it is described as %q", ip.Description)
 	case ip.PortID != "" && !slices.ContainsFunc(p.want.Leftovers, onOldOne):
@@ -151,7 +151,7 @@ func (p planner) expose() bool {
 		!republishes && want.Scope != model.Everything,
 		p.noExposure && (p.Closed == "" || !republishes):
 		hasAddress = lb.Floating != nil
-	case republishes && want.Record.FloatingIPID == "" && p.wouldExposeOthers():
+	case lb.Claim.Owns && !want.Moving() && want.Record.FloatingIPID == "" && p.wouldExposeOthers():
 		hasAddress = false
 	case lb.Claim.Owns || lb.Floating == nil && p.inherits():
 		hasAddress = p.bind()

@@ -98,7 +98,8 @@ func (p planner) members(want model.Listener, pool, serving *model.Pool, after [
 		return nil, true
 	}
 	// A pod that is gone must not stay, since any other may get its address.
-	mustPrune := diff.unguarded || p.want.Pods != nil && len(diff.removed) > 0 && diff.draining == 0
+	onNodePort := func(member octavia.Member) bool { return member.Port == want.NodePort }
+	mustPrune := diff.unguarded || p.want.Pods != nil && !slices.ContainsFunc(pool.Members, onNodePort)
 	if len(diff.all) == diff.draining && len(want.Backends) > 0 && !mustPrune {
 		// No wanted Node can be added, so the present members are better than none.
 		p.incomplete = true
@@ -111,6 +112,11 @@ func (p planner) members(want model.Listener, pool, serving *model.Pool, after [
 	}
 	keys := p.writeMembers(model.SetMembers, want.Slot, pool, diff, after, toAdd)
 	p.moves = append(p.moves, keys...)
+	// The address must not move to members that have died since the replacement was built.
+	if p.want.Moving() && p.lb == p.want.Target &&
+		(diff.kept == 0 || p.want.Pods != nil && len(diff.drained)+len(diff.removed) > 0) {
+		p.needed = append(p.needed, keys...)
+	}
 	// If the additions are refused, Nodes that are down or gone still lose their traffic.
 	if !p.blocked(keys...) {
 		p.awaitDrain(diff.drainEnds)
@@ -125,10 +131,14 @@ func (p planner) members(want model.Listener, pool, serving *model.Pool, after [
 
 // rulesFor gives the steps that open the ports of the listener's members.
 func (p planner) rulesFor(want model.Listener) []model.Key {
-	keys := p.Groups.Rules[want.NodePort]
-	if len(p.Groups.Rules) > 0 {
+	rules := p.Groups.Rules
+	if p.lb.Features.Proxies {
+		rules = p.Groups.ProxyRules
+	}
+	keys := rules[want.NodePort]
+	if len(rules) > 0 {
 		for _, backend := range want.Backends {
-			for _, key := range p.Groups.Rules[backend.Port] {
+			for _, key := range rules[backend.Port] {
 				if !slices.Contains(keys, key) {
 					keys = append(slices.Clip(keys), key)
 				}
@@ -236,7 +246,7 @@ func (p planner) diffMembers(
 	}
 	for i, member := range pool.Members {
 		if !wanted[i] {
-			p.dismiss(&diff, want, member, pool == serving && member.Port == want.NodePort)
+			p.dismiss(&diff, want, member, pool == serving && p.mayHaveConnections(want, member))
 		}
 	}
 	return diff

@@ -24,13 +24,34 @@ func (p planner) keepOrAbandon() {
 	switch {
 	case lb.Floating == nil && lb != p.want.Outgoing && lb.ID != p.want.Record.LoadBalancerID && lb.Replaces() != "":
 		p.leave()
-	case lb.Busy() && lb.Age < stuckAfter && p.Wait.LoadBalancerID != "":
-		// Its next pool must not wait for the target to boot.
+	case lb.Busy() && lb.Age < stuckAfter:
+		// Its next pool must not wait for the target.
 		p.Wait = Wait{}
 		p.awaitLoadBalancer()
-	case !lb.Busy() && lb.Status == octavia.Active && p.Closed == "":
-		for _, want := range lb.Wanted {
-			p.followNodes(want, p.portOf(want).serving)
+	case !lb.Busy() && lb.Status == octavia.Active:
+		p.keepServing()
+	}
+}
+
+// keepServing makes the edits that cannot wait: those of members and certificates, and the removal of ports.
+func (p planner) keepServing() {
+	lb := p.lb
+	for _, want := range lb.Wanted {
+		port := p.portOf(want)
+		if p.Closed != "" || port.serving == nil {
+			continue
+		}
+		p.followNodes(want, port.serving)
+		renews := !want.AwaitsUpload || p.uploaded.Op != ""
+		if port.pool = port.serving; lb.Editable && want.Err == nil && renews &&
+			port.listener.Protocol == want.Protocol {
+			p.updateListener(port)
+		}
+	}
+	for _, listener := range lb.Own {
+		wanted := func(want model.Listener) bool { return want.Slot == model.SlotOf(listener) }
+		if !slices.ContainsFunc(lb.Wanted, wanted) {
+			p.removePort(listener, true, nil)
 		}
 	}
 }
@@ -80,7 +101,10 @@ func (p planner) isReady() bool {
 // isHealthy goes by the monitors, unless the old load balancer is no better.
 func (p planner) isHealthy() bool {
 	lb := p.lb
+	// Under constant change the last write is always recent, so after a long time the status counts as it is.
+	young := lb.Age+lb.UpdatedAt.Sub(lb.CreatedAt.Time) < stuckAfter
 	switch status := lb.OperatingStatus; {
+	case young && lb.Age < p.detectionTime():
 	case status == p.want.Outgoing.OperatingStatus:
 		return true
 	case status == "ERROR":
@@ -92,6 +116,19 @@ func (p planner) isHealthy() bool {
 	}
 	p.Wait = Wait{For: "the members of load balancer " + lb.ID + " to be healthy", LoadBalancerID: lb.ID}
 	return false
+}
+
+// detectionTime is how long the slowest monitor takes to report a member that it cannot reach.
+func (p planner) detectionTime() (longest time.Duration) {
+	const heartbeat = 10 * time.Second
+	for _, other := range append(p.neighbours(), p.want) {
+		for _, listener := range other.Listeners {
+			if m := listener.Monitor; m != nil {
+				longest = max(longest, time.Duration((m.Delay+m.Timeout)*m.MaxRetriesDown)*time.Second+heartbeat)
+			}
+		}
+	}
+	return longest
 }
 
 // drainingSince is zero unless the Service was published on the load balancer that it is leaving.

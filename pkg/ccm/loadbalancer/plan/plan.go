@@ -200,7 +200,7 @@ func (p planner) ensure() {
 		p.restrict()
 	}
 
-	if joined || creates {
+	if (joined || creates || p.want.Moving()) && p.managesCertificates() {
 		p.waitingFor(allocation, p.uploadCertificates)
 	}
 
@@ -235,7 +235,7 @@ func (p planner) ensure() {
 	p.FollowsOwner = p.want.Outgoing != nil || joined && p.want.LeadsGroup && lb.OwnerUID() != p.want.Owner.UID
 	p.explainGroupWait()
 	p.findServingPods()
-	if p.want.Scope == model.Everything {
+	if p.managesCertificates() {
 		p.deleteCertificates(nil)
 	}
 	if joined && !lb.Busy() && lb.Status == octavia.Active && p.Wait.For == "" && len(p.want.Leftovers) == 0 {
@@ -254,6 +254,9 @@ func (p planner) openGroups() {
 	for _, notice := range p.Groups.Notices {
 		p.notify(notice)
 	}
+	if err := p.Groups.Refusal; err != nil {
+		p.problem("%s: %w", annotation.Members, err)
+	}
 	for _, step := range p.Groups.Open {
 		// The narrower rules go in first, so that the clients who stay notice nothing.
 		if len(p.Groups.Narrow) > 0 {
@@ -262,7 +265,7 @@ func (p planner) openGroups() {
 		if p.want.Scope != model.Everything && step.Op == model.DescribeGroup {
 			continue
 		}
-		step.Blocked = step.Op == model.CreateGroup && p.awaitLists(p.want.Found.Unanswered)
+		step.Blocked = step.Blocked || step.Op == model.CreateGroup && p.awaitLists(p.want.Found.Unanswered)
 		p.add(step)
 	}
 	for _, step := range p.Groups.Narrow {

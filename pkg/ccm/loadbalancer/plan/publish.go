@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -87,7 +88,12 @@ func (p planner) publish() {
 			want.Record.Certificates && !want.Found.Uploads.Read,
 	}
 	if want.Scope != model.Everything {
-		p.Record.PodRules = want.Record.PodRules
+		p.Record.PodRules, p.Record.RestrictedPorts = want.Record.PodRules, want.Record.RestrictedPorts
+	} else {
+		p.Record.RestrictedPorts = p.Groups.RestrictedPorts
+	}
+	if !lb.Claim.Owns && lb.Replaces() != "" {
+		p.Record.FirstID = cmp.Or(want.Record.FirstID, lb.Replaces())
 	}
 	if want.AwaitsGroup == "" {
 		p.Record.Group = want.Settings.Group.String()

@@ -26,8 +26,7 @@ func (p *planner) enforce(subnets, podRanges []netip.Prefix, nodesKnown bool) {
 			// A former node port serves for as long as the members have not moved.
 			formerPort := byAddress && !strings.HasPrefix(rule.Description, model.VIPRule) &&
 				rule.PortMin != p.HealthCheckNodePort && !model.Covers(subnets, from)
-			forProxy := p.Proxied && byAddress && slices.Contains(subnets, from)
-			if (p.opensNodePort(rule) || formerPort) && p.owns(rule, adopted) && !forProxy &&
+			if (p.opensNodePort(rule) || formerPort) && p.owns(rule, adopted) && !p.forProxy(from) &&
 				!model.Covers(p.Exposure.Ranges, from) {
 				p.narrow(p.deleteRule(group, rule))
 			}

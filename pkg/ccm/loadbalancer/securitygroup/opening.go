@@ -21,7 +21,9 @@ type opening struct {
 	from     netip.Prefix
 }
 
-func (o opening) String() string { return fmt.Sprintf("%s/%d from %s", o.protocol, o.port, o.from) }
+func (o opening) target() string { return fmt.Sprintf("%s/%d", o.protocol, o.port) }
+
+func (o opening) String() string { return fmt.Sprintf("%s from %s", o.target(), o.from) }
 
 func (o opening) hash() string { return ownership.Hash(o.String()) }
 

@@ -20,16 +20,18 @@ type Plan struct {
 	// Open steps let traffic in. Narrow steps remove our rules that admit excluded clients, and wait for
 	// nothing. Close steps remove what is no longer used, and must wait for the members to move.
 	Open, Narrow, Close []model.Step
-	// Rules are the Open steps that each node port waits for.
-	Rules map[int][]model.Key
+	// Rules are the Open steps that each node port waits for. A proxy needs only those in ProxyRules.
+	Rules, ProxyRules map[int][]model.Key
+	// Refusal is why one of them is blocked.
+	Refusal error
 	// Attach is the Open step that the ports in Unattached wait for.
 	Attach     model.Key
 	Unattached sets.Set[string]
 	// RulesIn are the node groups that have rules of the Service now.
 	RulesIn []string
 
-	// PodRules are for the Service's record.
-	PodRules []string
+	// These are for the Service's record.
+	PodRules, RestrictedPorts []string
 
 	// For an Access that relies on groups, Enforced says that after the steps they admit only its
 	// ranges, and Leak why they cannot. With neither, the Nodes are unknown.
@@ -42,6 +44,7 @@ type planner struct {
 	Plan
 	model.Access
 	request     model.Request
+	subnets     []netip.Prefix
 	nodeGroupID string
 	seen        model.Groups
 }
@@ -51,7 +54,7 @@ func For(request model.Request, access model.Access, seen model.Groups) Plan {
 	p := &planner{
 		Access: access, request: request, nodeGroupID: request.Config.LoadBalancer.NodeSecurityGroup, seen: seen,
 	}
-	p.Rules, p.Unattached = map[int][]model.Key{}, sets.New[string]()
+	p.Rules, p.ProxyRules, p.Unattached = map[int][]model.Key{}, map[int][]model.Key{}, sets.New[string]()
 	p.RulesIn = slices.DeleteFunc(slices.Clone(access.NodeGroups), func(id string) bool {
 		return len(p.staleRules(seen.Others[id], nil).forNodes) == 0
 	})
@@ -63,7 +66,7 @@ func For(request model.Request, access model.Access, seen model.Groups) Plan {
 		return p.Plan
 	}
 	subnets, complete := memberSubnets(access)
-	if !complete && len(access.Backends) > 0 {
+	if p.subnets = subnets; !complete && len(access.Backends) > 0 {
 		p.Notices = append(p.Notices, model.Warning("SecurityGroupSubnetUnknown",
 			"The members' subnet is unknown, so security groups are left as they are. Set member-subnet-id."))
 	}
@@ -89,6 +92,11 @@ func For(request model.Request, access model.Access, seen model.Groups) Plan {
 	}
 	if access.ReliesOnGroups() {
 		p.enforce(subnets, request.PodRanges, complete)
+	}
+	for _, o := range wanted {
+		if p.ToPods && p.Enforced && !slices.Contains(p.RestrictedPorts, o.target()) {
+			p.RestrictedPorts = append(p.RestrictedPorts, o.target())
+		}
 	}
 	return p.Plan
 }
@@ -225,7 +233,7 @@ func (p *planner) planOwnGroupOnVIP() {
 	stale := p.staleRules(group, wanted)
 
 	onNodes := slices.DeleteFunc(slices.Clone(p.seen.Holders[group.ID]), func(id string) bool {
-		return id == p.VIPPortID
+		return id == p.VIPPortID || slices.Contains(p.OldVIPPortIDs, id)
 	})
 	steps := slices.Concat(ready, p.detach(group, "Nodes", onNodes))
 	steps = append(steps, after(steps, p.addRules(group, model.VIPRule, wanted)...)...)

@@ -2,6 +2,7 @@ package securitygroup
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -32,14 +33,40 @@ func (p *planner) addRules(group neutron.SecurityGroup, purpose string, wanted [
 		defer missing.Delete(o)
 		return !missing.Has(o)
 	})
-	var steps []model.Step
+	// Each kind has steps of its own, so that a refusal holds up only the load balancer that needs it.
+	var forProxy, forClients, refused []opening
+	for _, o := range wanted {
+		switch err := p.refusal(o); {
+		case purpose == model.VIPRule || p.forProxy(o.from):
+			forProxy = append(forProxy, o)
+		case err != nil:
+			refused, p.Refusal = append(refused, o), err
+		default:
+			forClients = append(forClients, o)
+		}
+	}
+	steps := slices.Concat(p.ruleSteps(group, purpose, forProxy), p.ruleSteps(group, purpose, forClients))
+	for _, step := range p.ruleSteps(group, purpose, refused) {
+		step.Blocked = true
+		steps = append(steps, step)
+	}
+	return steps
+}
+
+func (p *planner) forProxy(from netip.Prefix) bool {
+	return p.Proxied && slices.Contains(p.subnets, from)
+}
+
+func (p *planner) ruleSteps(group neutron.SecurityGroup, purpose string, wanted []opening) (steps []model.Step) {
 	for chunk := range slices.Chunk(wanted, rulesPerRequest) {
 		action := model.CreateRulesAction{GroupRef: refOf(group)}
 		key := model.Key{Service: p.Owner.UID, Op: model.AddRules, Target: group.Name, Detail: chunk[0].String()}
 		for _, o := range chunk {
 			action.Rules = append(action.Rules, o.rule(group.ID, p.RuleDescription(purpose)))
 			if purpose != model.VIPRule && !slices.Contains(p.Rules[o.port], key) {
-				p.Rules[o.port] = append(p.Rules[o.port], key)
+				if p.Rules[o.port] = append(p.Rules[o.port], key); p.forProxy(o.from) {
+					p.ProxyRules[o.port] = append(p.ProxyRules[o.port], key)
+				}
 			}
 		}
 		what := chunk[0].String()
@@ -123,27 +150,6 @@ func (p *planner) adoptedUntil(group neutron.SecurityGroup) time.Time {
 		return time.Time{}
 	}
 	return adoptedUntil(group)
-}
-
-// purpose is that of the rules on the Nodes.
-func (p *planner) purpose() string {
-	if p.ToPods {
-		return model.PodRule
-	}
-	return model.NodeRule
-}
-
-func isPodRule(rule neutron.Rule) bool { return strings.HasPrefix(rule.Description, model.PodRule) }
-
-// ownsPodRule judges a rule for a target port in a node group. Neutron refuses a duplicate, so all
-// Services with that port rely on one rule. It is nobody's to delete while another needs it, and
-// anybody's once its maker is gone.
-func (p *planner) ownsPodRule(rule neutron.Rule) bool {
-	stamp, stamped := ownership.ParseStamp(rule.Description)
-	existing, _ := openingOf(rule)
-	ours := stamp.UID == p.Owner.UID || stamp.UID == p.FormerUID ||
-		stamp.ClusterID == p.Cluster.ID && !p.request.IsLive(stamp.UID)
-	return stamped && ours && !p.request.NeedsPodRule(existing.hash(), p.Owner.UID)
 }
 
 func (p *planner) owns(rule neutron.Rule, adopted time.Time) bool {
