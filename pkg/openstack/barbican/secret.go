@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/google/uuid"
@@ -174,6 +175,17 @@ func (c *Client) DeleteSecret(ctx context.Context, id string) error {
 		Service: openstack.KeyManager, Op: "secret_delete", Method: http.MethodDelete,
 		Path: openstack.Path("secrets", id),
 	}, nil)))
+}
+
+// Created says when a secret was stored, by Barbican's clock. It fetches no payload.
+func (c *Client) Created(ctx context.Context, id string) (time.Time, error) {
+	var reply struct {
+		Created openstack.Time `json:"created"`
+	}
+	err := c.api.Do(ctx, openstack.Request{
+		Service: openstack.KeyManager, Op: "secret_get", Path: openstack.Path("secrets", id),
+	}, &reply)
+	return reply.Created.Time, explain(err)
 }
 
 // explain adds the remedy to the refusals that have one.

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"software.sslmate.com/src/go-pkcs12"
 )
@@ -21,6 +22,7 @@ type Certificate struct {
 	Kind string
 	// Payload is what a client stored in a secret, decoded. Those that a test adds have none.
 	Payload []byte
+	Created time.Time
 }
 
 // Secrets limits Barbican's secrets and containers together.
@@ -39,7 +41,8 @@ func (c *Cloud) AddCertificateSecret(name string) string { return c.addCertifica
 func (c *Cloud) addCertificate(kind, name string) string {
 	defer c.lock()()
 	id := c.newID()
-	return c.state.Certificates.add(c.now, id, ProjectID, &Certificate{ID: id, Name: name, Kind: kind}).ref(c.url)
+	cert := &Certificate{ID: id, Name: name, Kind: kind, Created: c.now}
+	return c.state.Certificates.add(c.now, id, ProjectID, cert).ref(c.url)
 }
 
 func (cert *Certificate) ref(origin string) string {
@@ -49,7 +52,10 @@ func (cert *Certificate) ref(origin string) string {
 func (cert *Certificate) refKey() string { return strings.TrimSuffix(cert.Kind, "s") + "_ref" }
 
 func (cert *Certificate) view(origin string) object {
-	return object{"name": Nullable(cert.Name), "status": statusActive, cert.refKey(): cert.ref(origin)}
+	return object{
+		"name": Nullable(cert.Name), "status": statusActive, cert.refKey(): cert.ref(origin),
+		"created": cert.Created.UTC().Format("2006-01-02T15:04:05"),
+	}
 }
 
 func barbicanRoutes() []route {
@@ -94,7 +100,9 @@ func (r *call) createCertificate(kind string) (any, error) {
 		return nil, fail(http.StatusForbidden, "Quota reached for project %s. Only %d %s are allowed.",
 			r.who.projectID, r.options.limit(Secrets), kind)
 	}
-	cert := &Certificate{ID: r.newID(), Name: strings.TrimSpace(body.Name), Kind: kind, Payload: payload}
+	cert := &Certificate{
+		ID: r.newID(), Name: strings.TrimSpace(body.Name), Kind: kind, Payload: payload, Created: r.now,
+	}
 	r.state.Certificates.add(r.now, cert.ID, r.who.projectID, cert)
 	return object{cert.refKey(): cert.ref(r.origin)}, nil
 }
