@@ -162,6 +162,20 @@ func TestGCOnASharedLoadBalancer(t *testing.T) {
 	}
 }
 
+func TestGCWhenAllServicesOfALoadBalancerAreGone(t *testing.T) {
+	for keep, left := range map[string]inventory{"false": {}, "true": {floatingIPs: 1}} {
+		inWorld(t, fakecloud.Options{}, func(w *world) {
+			w.configure(ownGroups)
+			owner := w.serve("owner", 80, "keep-floatingip", keep)
+			w.lose(w.serve("guest", 81, "load-balancer-id", balancerID(owner)))
+			w.lose(owner)
+			w.age()
+			w.run("gc --delete --yes").expect(exitClean, "load balancer "+balancerID(owner))
+			w.expectInventory(left)
+		})
+	}
+}
+
 func TestGCInTheNodesSecurityGroup(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(w *world) {
 		w.configure("[LoadBalancer]\nmanage-node-security-group=true\nnode-security-group=" + fakecloud.DefaultGroupID)

@@ -22,7 +22,8 @@ func (a *app) planCommand() *cobra.Command {
 		Long: "Show the steps that the controller would take for each Service and InstanceGroup, and write nothing.\n" +
 			"A step is seamless (no request fails), resets (open connections drop) or gap (a short outage or a " +
 			"new address).\n" +
-			"The exit code is 2 if there is a step to take, a Service that would be closed, or an error.",
+			"The exit code is 2 if there is a step to take, a Service that would be closed, an error,\n" +
+			"or something that could not be checked.",
 		Example:           "  kubectl openstack plan\n  kubectl openstack plan -f service.yaml",
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -86,6 +87,9 @@ func renderPlan(p page, report plan.Report) {
 		}
 		for _, note := range object.Notes {
 			p.row("  note", note)
+		}
+		for _, what := range object.Unchecked {
+			p.row("  unchecked", what)
 		}
 		if object.Closed != "" {
 			closed = append(closed, object.Name)

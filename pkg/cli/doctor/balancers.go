@@ -46,7 +46,7 @@ func checkNewService(ctx context.Context, named func(string) check, s *installat
 			c.add(Error, "Correct that key in [LoadBalancer] or in the class. It takes an ID, not a name.",
 				"%s would get no load balancer: %v", what, err)
 		default:
-			t.describePlacement(ctx, named, what, preview)
+			t.describePlacement(ctx, named, what, preview.Preview)
 		}
 	}
 }

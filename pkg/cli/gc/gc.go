@@ -12,7 +12,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/openstack"
 )
@@ -34,10 +33,10 @@ type Orphan struct {
 	Deleted bool   `json:"deleted,omitempty"`
 	Error   string `json:"error,omitempty"`
 
-	// remove deletes it, unless the load balancer engine does: then key is that step of the cleanup.
-	remove  func(context.Context) error
-	cleanup *cleanup
-	key     model.Key
+	// remove deletes it, unless the load balancer engine does, as a step of the cleanup.
+	remove   func(context.Context) error
+	cleanup  *cleanup
+	deletion deletion
 }
 
 // Report lists orphans in an order in which they can be deleted.
@@ -109,7 +108,7 @@ func Find(ctx context.Context, s *installation.Installation, scope Scope) (Repor
 	if v.live, err = readOwners(ctx, s.Kube); err != nil {
 		return Report{}, fmt.Errorf("reading the cluster: %w", err)
 	}
-	if scope.ClusterID != "" {
+	if v.unchecked = v.cloud.unchecked; scope.ClusterID != "" {
 		if err := v.services(ctx); err != nil {
 			return Report{}, fmt.Errorf("reading the cloud: %w", err)
 		}

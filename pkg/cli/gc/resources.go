@@ -11,6 +11,7 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/openstack"
+	"github.com/moorline/moorline/pkg/openstack/barbican"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 	"github.com/moorline/moorline/pkg/ownership"
@@ -22,6 +23,9 @@ type resources struct {
 	listeners      []octavia.Listener
 	floatingIPs    []neutron.FloatingIP
 	securityGroups []neutron.SecurityGroup
+	uploads        []barbican.Secret
+	// unchecked says what the login may not list.
+	unchecked []string
 
 	groupEngine *instancegroup.Engine
 	ofGroups    []instancegroup.Resource
@@ -36,6 +40,9 @@ func readCloud(ctx context.Context, s *installation.Installation, scope Scope) (
 		return r, err
 	}
 	if err := r.readOctavia(ctx, s.Cloud()); err != nil {
+		return r, err
+	}
+	if err := r.readUploads(ctx, s); err != nil {
 		return r, err
 	}
 	network, project := neutron.New(s.Cloud()), neutron.Filter{ProjectID: identity.ProjectID}
@@ -96,6 +103,9 @@ func (r *resources) clusterNames() map[string]string {
 	}
 	for _, group := range r.securityGroups {
 		stamped(group.Description)
+	}
+	for _, upload := range r.uploads {
+		stamped(upload.Name)
 	}
 	for _, lb := range r.balancers {
 		add("", ownership.ClusterIDs(lb.Tags)...)

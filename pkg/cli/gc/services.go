@@ -24,11 +24,12 @@ import (
 
 // The kinds of resource that Services have.
 const (
-	kindBalancer   = "load balancer"
-	kindListener   = "listener"
-	kindFloatingIP = "floating IP"
-	kindGroup      = "security group"
-	kindRule       = "security group rule"
+	kindBalancer    = "load balancer"
+	kindListener    = "listener"
+	kindFloatingIP  = "floating IP"
+	kindGroup       = "security group"
+	kindRule        = "security group rule"
+	kindCertificate = "certificate"
 )
 
 // ownerInDescription finds a Service's namespace and name just before or after the usual words.
@@ -70,6 +71,7 @@ func (v *scan) departed() []loadbalancer.Service {
 				record := model.RecordOf(service)
 				record.Format, record.NodeGroups = model.Format,
 					sets.List(sets.New(record.NodeGroups...).Insert(group.ID))
+				record.Certificates = len(v.cloud.uploads) > 0
 				service.Annotations[annotation.State] = record.Encode()
 			}
 		}
@@ -79,7 +81,35 @@ func (v *scan) departed() []loadbalancer.Service {
 			add(owner)
 		}
 	}
+	for _, upload := range v.cloud.uploads {
+		// The name is the Secret's, not the Service's.
+		if owner, gone := v.departedOwner(upload.Name); gone {
+			add(ownership.Owner{UID: owner.UID})
+		}
+	}
 	return services
+}
+
+// units divides the stand-ins as the engine wants them. One points at a single load balancer, but has two
+// during a replacement, and so belongs with the users of both.
+func (v *scan) units(departed []loadbalancer.Service) [][]loadbalancer.Service {
+	units := loadbalancer.Groups(departed)
+	for _, lb := range v.cloud.balancers {
+		users, first := ownership.Owners(lb.Tags, ownership.Service), -1
+		uses := func(s loadbalancer.Service) bool {
+			return slices.ContainsFunc(users, func(o ownership.Owner) bool { return o.UID == string(s.Object.UID) })
+		}
+		for i, unit := range units {
+			switch {
+			case !slices.ContainsFunc(unit, uses):
+			case first < 0:
+				first = i
+			default:
+				units[first], units[i] = append(units[first], unit...), nil
+			}
+		}
+	}
+	return slices.DeleteFunc(units, func(unit []loadbalancer.Service) bool { return unit == nil })
 }
 
 // usedByThisCluster tells this cluster's Services from another's that share the load balancer.
@@ -111,29 +141,60 @@ func (v *scan) services(ctx context.Context) error {
 	for _, service := range departed {
 		gone.Insert(string(service.Object.UID))
 	}
+	options := v.installed.EngineOptions(v.live.services)
+	options.Cluster, options.TLSSecrets = cluster, len(v.cloud.uploads) > 0
 	// Whoever else uses a load balancer may be another cluster's Service.
-	engine := v.installed.Engine(cluster, func(uid string) bool { return !gone.Has(uid) })
-	for _, group := range loadbalancer.Groups(departed) {
-		c := &cleanup{engine: engine, services: group}
+	options.ServiceIsLive = func(uid string) bool { return !gone.Has(uid) }
+	engine, applied := loadbalancer.New(options), sets.New[deletion]()
+	for _, group := range v.units(departed) {
+		c := &cleanup{engine: engine, services: group, planned: sets.New[deletion](), applied: applied}
 		for i, preview := range engine.Plan(ctx, loadbalancer.Input{Services: group, Trigger: model.Continue}) {
 			if preview.Err != nil {
 				return preview.Err
 			}
-			c.steps, c.waiting = append(c.steps, preview.Steps...), cmp.Or(c.waiting, preview.Waiting)
+			for _, step := range preview.Steps {
+				c.planned.Insert(deletionOf(step))
+			}
+			c.waiting = cmp.Or(c.waiting, preview.Waiting)
 			c.owners = append(c.owners, model.Identify(group[i].Object, cluster).Owner)
 		}
-		v.addOrphans(c)
+		v.foresee(c)
+		if err := v.addOrphans(ctx, c); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
+// foresee adds what one dry run cannot show. Services that share a load balancer leave it one by one, and
+// only the last is planned to delete it. The engine still decides that, when the time comes.
+func (v *scan) foresee(c *cleanup) {
+	for _, lb := range v.cloud.balancers {
+		users := ownership.Owners(lb.Tags, ownership.Service)
+		stays := func(user ownership.Owner) bool { return !slices.Contains(c.owners, user) }
+		foreign := func(l octavia.Listener) bool { return l.LoadBalancers.Has(lb.ID) && !c.has(l.Tags) }
+		if len(users) < 2 || lb.Status != octavia.Active || slices.ContainsFunc(users, stays) ||
+			slices.ContainsFunc(v.cloud.listeners, foreign) || len(ownership.Values(lb.Tags, model.OwnerKey)) == 0 {
+			continue
+		}
+		c.planned.Insert(deletionOfBalancer(lb.ID))
+		for _, ip := range v.cloud.floatingIPs {
+			stamp, _ := ownership.ParseStamp(ip.Description)
+			_, owned := c.ownerAmong(func(o ownership.Owner) bool { return o.Owns(ip.Description) })
+			if ip.PortID == lb.VIPPortID && (owned || stamp.UID == lb.ID) && !ownership.Kept(ip.Description) {
+				c.planned.Insert(deletionOfAddress(ip.Address))
+			}
+		}
+	}
+}
+
 // addOrphans keeps all that the Services had if any of it must stay, since the rest serves that.
-func (v *scan) addOrphans(c *cleanup) {
+func (v *scan) addOrphans(ctx context.Context, c *cleanup) error {
 	var orphans []Orphan
 	var keepAll string
-	add := func(orphan Orphan, op model.Op, target, protected, otherwise string) {
-		if orphan.key = c.find(op, target); orphan.key.Op == "" {
-			orphan.Kept = otherwise
+	add := func(orphan Orphan, step deletion, protected, otherwise string) {
+		if orphan.deletion = step; !c.planned.Has(step) {
+			orphan.Kept = cmp.Or(orphan.Kept, otherwise)
 		} else {
 			keepAll = cmp.Or(keepAll, protected)
 		}
@@ -141,21 +202,25 @@ func (v *scan) addOrphans(c *cleanup) {
 	}
 	v.octaviaOrphans(c, add)
 	v.neutronOrphans(c, add)
-	if len(c.steps) == 0 && c.waiting != "" {
+	if err := v.certificateOrphans(ctx, c, add); err != nil {
+		return err
+	}
+	if len(c.planned) == 0 && c.waiting != "" {
 		keepAll = "waiting for " + c.waiting
 	}
 	for _, orphan := range orphans {
-		if orphan.key.Op == "" && len(c.steps) == 0 {
+		if len(c.planned) == 0 {
 			orphan.Kept = cmp.Or(keepAll, orphan.Kept)
 		}
 		orphan.Kept, orphan.cleanup = cmp.Or(orphan.Kept, keepAll), c
 		v.add(orphan)
 	}
+	return nil
 }
 
 // orphanAdder takes the step that would delete the orphan, why that must not be done, if so, and why
 // the orphan stays if the engine plans no such step.
-type orphanAdder func(orphan Orphan, op model.Op, target, protected, otherwise string)
+type orphanAdder func(orphan Orphan, step deletion, protected, otherwise string)
 
 func (v *scan) octaviaOrphans(c *cleanup, add orphanAdder) {
 	for _, lb := range v.cloud.balancers {
@@ -168,9 +233,9 @@ func (v *scan) octaviaOrphans(c *cleanup, add orphanAdder) {
 		})
 		if !othersUse && len(ownership.Values(lb.Tags, model.OwnerKey)) > 0 {
 			add(Orphan{Kind: kindBalancer, ID: lb.ID, Name: lb.Name, Owner: owner.String(), Created: lb.CreatedAt.Time},
-				model.DeleteLoadBalancer, lb.ID, v.protects(lb), "it has listeners that this cluster did not make")
+				deletionOfBalancer(lb.ID), v.protects(lb), "it has listeners that this cluster did not make")
 		}
-		if c.find(model.DeleteLoadBalancer, lb.ID).Op != "" {
+		if c.planned.Has(deletionOfBalancer(lb.ID)) {
 			continue
 		}
 		for _, listener := range v.cloud.listeners {
@@ -182,8 +247,9 @@ func (v *scan) octaviaOrphans(c *cleanup, add orphanAdder) {
 			protected := cmp.Or(v.live.successor(owner),
 				v.tooYoung(openstack.LoadBalancer, cmp.Or(lb.UpdatedAt, lb.CreatedAt).Time))
 			name := fmt.Sprintf("%s:%d on %s", listener.Protocol, listener.Port, lb.Name)
-			add(Orphan{Kind: kindListener, ID: listener.ID, Name: name, Owner: owner.String()}, model.DeleteListener,
-				model.SlotOf(listener).String(), protected, "its load balancer is "+string(lb.Status))
+			add(Orphan{Kind: kindListener, ID: listener.ID, Name: name, Owner: owner.String()},
+				deletion{model.DeleteListener, lb.ID, model.SlotOf(listener).String()},
+				protected, "its load balancer is "+string(lb.Status))
 		}
 	}
 }
@@ -213,7 +279,7 @@ func (v *scan) neutronOrphans(c *cleanup, add orphanAdder) {
 	}
 	for _, ip := range v.cloud.floatingIPs {
 		owner, ours := owned(ip.Description)
-		if !ours && c.find(model.ReleaseFloatingIP, ip.Address).Op == "" {
+		if !ours && !c.planned.Has(deletionOfAddress(ip.Address)) {
 			continue
 		}
 		stays := "bound to port " + ip.PortID
@@ -222,19 +288,22 @@ func (v *scan) neutronOrphans(c *cleanup, add orphanAdder) {
 		}
 		add(Orphan{
 			Kind: kindFloatingIP, ID: ip.ID, Name: ip.Address, Owner: owner.String(), Created: ip.CreatedAt.Time,
-		}, model.ReleaseFloatingIP, ip.Address, v.protectsAddress(ip), stays)
+		}, deletionOfAddress(ip.Address), v.protectsAddress(ip), stays)
 	}
 	const waits = "its load balancer must go first"
 	for _, group := range v.cloud.securityGroups {
 		if owner, ours := owned(group.Description); ours {
 			add(Orphan{
 				Kind: kindGroup, ID: group.ID, Name: group.Name, Owner: owner.String(), Created: group.CreatedAt.Time,
-			},
-				model.DeleteGroup, group.ID,
+			}, deletion{op: model.DeleteGroup, target: group.ID},
 				cmp.Or(v.live.naming(group.ID), v.tooYoung(openstack.Network, group.CreatedAt.Time)), waits)
 			continue
 		}
 		for _, rule := range group.Rules {
+			ruleStays := waits
+			if strings.HasPrefix(rule.Description, model.PodRule) && c.waiting == "" {
+				ruleStays = "another Service's pods have the same target port"
+			}
 			if owner, ours := owned(rule.Description); ours {
 				// Neutron refuses a duplicate, so a new Service on the same port relies on the old rule.
 				add(Orphan{
@@ -242,7 +311,8 @@ func (v *scan) neutronOrphans(c *cleanup, add orphanAdder) {
 						rule.Protocol, rule.PortMin, group.Name),
 					Owner: owner.String(), Created: rule.CreatedAt.Time,
 					Kept: v.live.usingPorts(rule.PortMin, rule.PortMax),
-				}, model.DeleteRule, rule.ID, v.tooYoung(openstack.Network, rule.CreatedAt.Time), waits)
+				}, deletion{op: model.DeleteRule, target: rule.ID},
+					v.tooYoung(openstack.Network, rule.CreatedAt.Time), ruleStays)
 			}
 		}
 	}

@@ -3,7 +3,9 @@ package installation
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -18,7 +20,6 @@ import (
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/ccm/service"
 	"github.com/moorline/moorline/pkg/openstack"
-	"github.com/moorline/moorline/pkg/ownership"
 )
 
 const (
@@ -38,31 +39,45 @@ type Balancers struct {
 	engine    *loadbalancer.Engine
 }
 
-// Engine returns a new load balancer engine for the cluster, or for one that is gone.
-func (s *Installation) Engine(cluster ownership.Cluster, isLive func(uid string) bool) *loadbalancer.Engine {
-	return loadbalancer.New(loadbalancer.Options{
-		Client: s.Cloud(), Servers: s.ServerCache(), Config: s.Manager.Config, Cluster: cluster,
-		PodRanges: s.podRanges, AdoptRestored: s.Policy.AdoptRestored, ServiceIsLive: isLive,
-	})
+// EngineOptions are the controller's, for a cluster that has these Services.
+func (s *Installation) EngineOptions(services []*v1.Service) loadbalancer.Options {
+	live, recording := sets.New[string](), map[string][]*v1.Service{}
+	for _, service := range services {
+		if service.DeletionTimestamp != nil {
+			continue
+		}
+		if live.Insert(string(service.UID)); s.Policy.Serves(service) {
+			record := model.RecordOf(service)
+			for _, key := range slices.Concat(record.PodRules, record.RestrictedPorts) {
+				recording[key] = append(recording[key], service)
+			}
+		}
+	}
+	return loadbalancer.Options{
+		Client: s.Cloud(), Servers: s.ServerCache(), Config: s.Manager.Config, Cluster: s.Cluster,
+		PodRanges: s.podRanges, AdoptRestored: s.Policy.AdoptRestored, TLSSecrets: s.Policy.TLSSecrets,
+		ServiceIsLive: live.Has,
+		NeedsPodRule: func(hash, exceptUID string) bool {
+			return slices.ContainsFunc(recording[hash], func(other *v1.Service) bool {
+				return string(other.UID) != exceptUID
+			})
+		},
+		Restricting: func(port string) []*v1.Service { return recording[port] },
+	}
 }
 
 // Balancers makes no request to the cloud. With no cluster, it has no Services and no Nodes.
 func (s *Installation) Balancers(ctx context.Context) (*Balancers, error) {
-	b, live := &Balancers{installed: s}, sets.New[string]()
-	b.engine = s.Engine(s.Cluster, live.Has)
+	b := &Balancers{installed: s}
 	if s.Kube == nil {
+		b.engine = loadbalancer.New(s.EngineOptions(nil))
 		return b, nil
 	}
 	s.Progress("Services and Nodes")
 	services, servicesErr := s.Kube.Services(ctx)
 	nodes, nodesErr := s.Kube.Nodes(ctx)
 	b.Services, b.Nodes = services, service.NodesOf(nodes)
-	b.Nodes.Version = 1
-	for _, service := range services {
-		if service.DeletionTimestamp == nil {
-			live.Insert(string(service.UID))
-		}
-	}
+	b.Nodes.Version, b.engine = 1, loadbalancer.New(s.EngineOptions(services))
 	return b, cmp.Or(servicesErr, nodesErr)
 }
 
@@ -80,23 +95,25 @@ func (b *Balancers) Concerns(s *v1.Service) bool {
 
 // Previews is a dry run of the controller's next reconcile of those Services that Concern it. They
 // take the place of the live ones with their UIDs. A Service that is in sync may get a zero Preview.
-func (b *Balancers) Previews(ctx context.Context, asked []*v1.Service) (map[types.UID]loadbalancer.Preview, error) {
-	inputs, open, err := b.inputs(ctx, asked)
+func (b *Balancers) Previews(ctx context.Context, asked []*v1.Service) (map[types.UID]Preview, error) {
+	inputs, open := b.inputs(asked)
+	isClosed := func(group []loadbalancer.Service) bool {
+		return !slices.ContainsFunc(group, func(s loadbalancer.Service) bool { return open.Has(s.Object.UID) })
+	}
+	groups := slices.DeleteFunc(loadbalancer.Groups(inputs), isClosed)
+	previews, err := b.readNeeds(ctx, groups)
 	if err != nil {
 		return nil, err
 	}
-	previews := map[types.UID]loadbalancer.Preview{}
 	if open.Len() > fewServices {
-		if err := b.dropInSync(ctx, inputs, open); err != nil {
+		if err := b.dropInSync(ctx, slices.Concat(groups...), open); err != nil {
 			for uid := range open {
-				previews[uid] = loadbalancer.Preview{Err: err}
+				previews[uid] = Preview{Preview: loadbalancer.Preview{Err: err}}
 			}
 			return previews, nil
 		}
 	}
-	groups := slices.DeleteFunc(loadbalancer.Groups(inputs), func(group []loadbalancer.Service) bool {
-		return !slices.ContainsFunc(group, func(s loadbalancer.Service) bool { return open.Has(s.Object.UID) })
-	})
+	groups = slices.DeleteFunc(groups, isClosed)
 	var mu sync.Mutex
 	done := 0
 	workqueue.ParallelizeUntil(ctx, parallelPlans, len(groups), func(i int) {
@@ -105,7 +122,10 @@ func (b *Balancers) Previews(ctx context.Context, asked []*v1.Service) (map[type
 		mu.Lock()
 		defer mu.Unlock()
 		for j, service := range groups[i] {
-			previews[service.Object.UID] = planned[j]
+			preview := previews[service.Object.UID]
+			preview.Preview = planned[j]
+			preview.Err = withoutUnchecked(preview.Err)
+			previews[service.Object.UID] = preview
 		}
 		done++
 		b.installed.Progress(fmt.Sprintf("load balancer %d of %d", done, len(groups)))
@@ -114,31 +134,38 @@ func (b *Balancers) Previews(ctx context.Context, asked []*v1.Service) (map[type
 }
 
 // inputs returns all Services that concern the controller, and the UIDs of the asked ones among them.
-func (b *Balancers) inputs(
-	ctx context.Context, asked []*v1.Service,
-) (inputs []loadbalancer.Service, open sets.Set[types.UID], err error) {
+func (b *Balancers) inputs(asked []*v1.Service) (inputs []loadbalancer.Service, open sets.Set[types.UID]) {
 	open, seen := sets.New[types.UID](), sets.New[types.UID]()
-	endpoints := sync.OnceValues(func() (map[string][]*discoveryv1.EndpointSlice, error) {
-		return b.installed.Kube.endpointSlices(ctx)
-	})
 	for i, object := range slices.Concat(asked, b.Services) {
 		replaced := seen.Has(object.UID)
 		if seen.Insert(object.UID); replaced || !b.Concerns(object) {
 			continue
 		}
-		input := loadbalancer.Service{Object: object, Deleting: !b.Wants(object)}
-		if object.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal {
-			byService, err := endpoints()
-			if err != nil {
-				return nil, nil, err
-			}
-			input.ReadyNodes = service.ReadyNodes(byService[object.Namespace+"/"+object.Name]...)
-		}
-		if inputs = append(inputs, input); i < len(asked) {
+		if inputs = append(inputs, loadbalancer.Service{Object: object, Deleting: !b.Wants(object)}); i < len(asked) {
 			open.Insert(object.UID)
 		}
 	}
-	return inputs, open, nil
+	return inputs, open
+}
+
+// readNeeds completes the inputs, and begins a Preview for each.
+func (b *Balancers) readNeeds(ctx context.Context, groups [][]loadbalancer.Service) (map[types.UID]Preview, error) {
+	endpoints := sync.OnceValues(func() (map[string][]*discoveryv1.EndpointSlice, error) {
+		return b.installed.Kube.endpointSlices(ctx)
+	})
+	previews := map[types.UID]Preview{}
+	for _, group := range groups {
+		for i := range group {
+			unchecked, err := b.addNeeds(ctx, &group[i], endpoints)
+			if err != nil {
+				return nil, err
+			}
+			read := maps.Clone(group[i].Secrets)
+			maps.DeleteFunc(read, func(_ string, s model.Secret) bool { return errors.Is(s.Err, errUnchecked) })
+			previews[group[i].Object.UID] = Preview{Secrets: read, Unchecked: unchecked}
+		}
+	}
+	return previews, nil
 }
 
 func (b *Balancers) dropInSync(ctx context.Context, inputs []loadbalancer.Service, open sets.Set[types.UID]) error {

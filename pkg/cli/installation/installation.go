@@ -69,8 +69,9 @@ type Installation struct {
 	// Manager and Driver are the same value where both programs share their configuration.
 	Manager, Driver *Settings
 
-	election  election
-	podRanges []netip.Prefix
+	managerFound bool
+	election     election
+	podRanges    []netip.Prefix
 }
 
 // Settings is one program's configuration.
@@ -115,7 +116,7 @@ func Find(ctx context.Context, kube *Kube, options Options) (*Installation, erro
 		return nil, errors.New("with no cluster to read the configuration from, give --cloud-config")
 	}
 	if manager != nil {
-		s.Policy, s.election = manager.policy, manager.election
+		s.Policy, s.election, s.managerFound = manager.policy, manager.election, true
 		for _, text := range manager.podRanges {
 			if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil {
 				s.podRanges = append(s.podRanges, prefix.Masked())

@@ -78,6 +78,7 @@ func (p *program) parseFlags() error {
 	set.BoolVar(&p.policy.ClassOnly, "load-balancer-class-only", false, "")
 	set.BoolVar(&p.policy.AdoptRestored, "adopt-restored-load-balancers", false, "")
 	set.BoolVar(&p.policy.ObserveOnly, "observe-only", false, "")
+	set.BoolVar(&p.policy.TLSSecrets, "tls-secrets", false, "")
 	p.election = defaultElection()
 	set.BoolVar(&p.election.on, "leader-elect", p.election.on, "")
 	set.StringVar(&p.election.namespace, "leader-elect-resource-namespace", p.election.namespace, "")

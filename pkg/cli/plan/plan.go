@@ -13,7 +13,6 @@ import (
 	"github.com/moorline/moorline/pkg/apis/v1alpha1"
 	"github.com/moorline/moorline/pkg/ccm/instancegroup"
 	groupplan "github.com/moorline/moorline/pkg/ccm/instancegroup/plan"
-	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/cli/installation"
@@ -38,6 +37,8 @@ type Object struct {
 	Closed string `json:"closed,omitempty"`
 	// Error is why the controller cannot do what the object asks.
 	Error string `json:"error,omitempty"`
+	// Unchecked says what the plugin's user may not read, so that steps may be missing.
+	Unchecked []string `json:"unchecked,omitempty"`
 	// Busy is set while the cloud is at work on the object, which may hide further steps.
 	Busy bool `json:"busy,omitempty"`
 }
@@ -54,7 +55,7 @@ func (r Report) InSync() bool {
 
 // Unchanged reports whether the cloud matches the object.
 func (o Object) Unchanged() bool {
-	return len(o.Steps) == 0 && o.Error == "" && o.Closed == "" && !o.Busy
+	return len(o.Steps)+len(o.Unchecked) == 0 && o.Error == "" && o.Closed == "" && !o.Busy
 }
 
 // Run plans for the proposal or, if that is nil, for the live objects. A namespace leaves out
@@ -112,16 +113,17 @@ func isUnmet(notice model.Notice) bool {
 	return notice.Type == v1.EventTypeWarning && slices.Contains([]string{
 		"LoadBalancerSettingFixed", "LoadBalancerNotAdopted", "LoadBalancerInError", "LoadBalancerStuck",
 		"LoadBalancerAvailabilityZonesIgnored", "LoadBalancerLbMethodUnknown", "UnAvailableLoadBalancer",
+		"LoadBalancerReplacementWaiting",
 	}, notice.Reason)
 }
 
-func describeService(balancers *installation.Balancers, service *v1.Service, preview loadbalancer.Preview) Object {
+func describeService(balancers *installation.Balancers, service *v1.Service, preview installation.Preview) Object {
 	o := Object{Kind: "Service", Name: service.Namespace + "/" + service.Name, Steps: []Step{}}
 	if !balancers.Concerns(service) {
 		o.Notes = []string{"The controller manager does not serve it."}
 		return o
 	}
-	if o.Closed = preview.Closed; preview.Err != nil {
+	if o.Closed, o.Unchecked = preview.Closed, preview.Unchecked; preview.Err != nil {
 		o.Error = preview.Err.Error()
 	}
 	for _, step := range preview.Steps {

@@ -13,8 +13,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
@@ -74,7 +75,12 @@ func (i inspector) judgeTraffic(o *Object, service *v1.Service, index balancerIn
 	if time.Since(cmp.Or(lb.UpdatedAt, lb.CreatedAt).Time)+i.Cloud().Skew(openstack.LoadBalancer) < reportDelay {
 		down = Waiting
 	}
-	const advice = "check the Service's pods, and that the Nodes' security groups admit the node port"
+	advice := "check the Service's pods, and that the Nodes' security groups admit the node port"
+	toPods, noMembers := i.settingsOf(service).Members == annotation.Pods, "port %s has no members"
+	if toPods {
+		advice = "check that the pods' addresses are routed, and that the Nodes' security groups admit the target port"
+		noMembers += ", because no ready pod of the Service has its target port"
+	}
 	claim := model.Identify(service, i.Cluster).Claim(lb, false)
 	for _, listener := range index.listeners[lb.ID] {
 		pool, hasPool := index.pools[listener.PoolID]
@@ -83,7 +89,7 @@ func (i inspector) judgeTraffic(o *Object, service *v1.Service, index balancerIn
 		case !listener.Enabled || !pool.Enabled:
 			o.because(Failing, "port %s is disabled in Octavia", slot)
 		case len(pool.Members) == 0:
-			o.because(down, "port %s has no members", slot)
+			o.because(down, noMembers, slot)
 		case pool.OperatingStatus == string(octavia.Error):
 			o.because(down, "no member behind port %s passes the health check; %s", slot, advice)
 		case pool.OperatingStatus == offline:
@@ -91,24 +97,37 @@ func (i inspector) judgeTraffic(o *Object, service *v1.Service, index balancerIn
 				"give the load balancer's ID to the cloud's administrator", slot)
 		// With the traffic policy Local, only the Nodes that have a pod pass the check.
 		case pool.OperatingStatus == degraded &&
-			service.Spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal:
+			(toPods || service.Spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal):
 			o.because(down, "some members behind port %s fail the health check; %s", slot, advice)
 		}
 	}
 }
 
-// addBalancer adds the tree of a Service's load balancer.
+func (i inspector) settingsOf(service *v1.Service) annotation.Settings {
+	settings, _, _ := annotation.Parse(service, i.Manager.Config) // The preview reports what is invalid.
+	return settings
+}
+
+// balancerTree is what describing one load balancer's children takes.
+type balancerTree struct {
+	*Object
+	claim        model.Claim
+	index        balancerIndex
+	settings     annotation.Settings
+	certificates map[string]Resource
+}
+
+// addBalancer adds the tree of one of a Service's load balancers.
 func (i inspector) addBalancer(
-	ctx context.Context, o *Object, service *v1.Service, index balancerIndex, summary *loadbalancer.Summary,
+	ctx context.Context, o *Object, service *v1.Service, preview installation.Preview,
+	index balancerIndex, lb octavia.LoadBalancer,
 ) error {
-	lb := index.byID[summary.ID]
-	tree, err := octavia.New(i.Cloud()).Health(ctx, lb.ID)
+	health, err := octavia.New(i.Cloud()).Health(ctx, lb.ID)
 	if err != nil {
 		return err
 	}
-	name := fmt.Sprintf("%s (%s, %s)", strings.Join(summary.VIPs, ", "), summary.Provider, summary.Role)
-	r := healthResource("load balancer", name, tree)
-	if tree.Status.Pending() {
+	r := healthResource("load balancer", describeBalancer(lb, preview), health)
+	if health.Status.Pending() {
 		r.Health = Waiting
 	}
 	if lb.VIPPortID != "" {
@@ -116,22 +135,47 @@ func (i inspector) addBalancer(
 			return err
 		}
 	}
-	claim := model.Identify(service, i.Cluster).Claim(lb, false)
+	tree := balancerTree{
+		Object: o, claim: model.Identify(service, i.Cluster).Claim(lb, false), index: index,
+		settings: i.settingsOf(service),
+	}
+	if tree.certificates, err = i.certificates(ctx, service, preview.Secrets); err != nil {
+		o.cannotSee(err)
+	}
 	for _, listener := range index.listeners[lb.ID] {
-		at := slices.IndexFunc(tree.Listeners, func(h octavia.Health) bool { return h.ID == listener.ID })
+		at := slices.IndexFunc(health.Listeners, func(h octavia.Health) bool { return h.ID == listener.ID })
 		if at >= 0 && lb.Status != octavia.PendingCreate {
-			r.Children = append(r.Children, listenerResource(o, claim, index, listener, tree.Listeners[at]))
+			r.Children = append(r.Children, tree.listener(listener, health.Listeners[at]))
 		}
 	}
 	o.Children = append(o.Children, r)
-	return i.addSecurityGroups(ctx, o, service)
+	return nil
 }
 
-func listenerResource(
-	o *Object, claim model.Claim, index balancerIndex, listener octavia.Listener, health octavia.Health,
-) Resource {
+func describeBalancer(lb octavia.LoadBalancer, preview installation.Preview) string {
+	var vips []string
+	for _, vip := range lb.VIPs() {
+		vips = append(vips, vip.String())
+	}
+	facts := []string{lb.Provider}
+	switch target := preview.Balancer; {
+	case target != nil && target.ID == lb.ID:
+		if facts = append(facts, target.Role); target.Group != "" {
+			facts = append(facts, "group "+target.Group)
+		}
+		if target.Replaces != "" {
+			facts = append(facts, "the replacement")
+		}
+	default:
+		facts = append(facts, "to be left")
+	}
+	return fmt.Sprintf("%s (%s)", strings.Join(vips, ", "), strings.Join(facts, ", "))
+}
+
+func (t balancerTree) listener(listener octavia.Listener, health octavia.Health) Resource {
 	r := healthResource("listener", fmt.Sprintf("%s:%d", listener.Protocol, listener.Port), health)
-	if owners := ownership.Owners(listener.Tags, ownership.Service); len(owners) > 0 && !claim.OwnsListener(listener) {
+	if owners := ownership.Owners(listener.Tags, ownership.Service); len(owners) > 0 &&
+		!t.claim.OwnsListener(listener) {
 		r.Name += " of " + owners[0].String()
 		return r
 	}
@@ -144,23 +188,40 @@ func listenerResource(
 	if !listener.Enabled {
 		r.State, r.Health = "closed", Failing
 	}
+	r.Children = certificatesOf(listener, t.certificates)
 	for _, pool := range health.Pools {
-		child, offlineMembers := healthResource("pool", string(index.pools[pool.ID].Protocol), pool), 0
-		if pool.Monitor != nil && pool.Monitor.ID != "" {
-			child.Children = append(child.Children, healthResource("monitor", pool.Monitor.Type, *pool.Monitor))
-		}
-		for _, member := range pool.Members {
-			name := member.Name + " " + net.JoinHostPort(member.Address, strconv.Itoa(member.Port))
-			if child.Children = append(child.Children,
-				healthResource("member", name, member)); member.OperatingStatus == offline {
-				offlineMembers++
+		r.Children = append(r.Children, t.pool(model.SlotOf(listener), pool))
+	}
+	return r
+}
+
+func (t balancerTree) pool(slot model.Slot, pool octavia.Health) Resource {
+	r := healthResource("pool", string(t.index.pools[pool.ID].Protocol), pool)
+	if pool.Monitor != nil && pool.Monitor.ID != "" {
+		r.Children = append(r.Children, healthResource("monitor", pool.Monitor.Type, *pool.Monitor))
+	}
+	offlineMembers, weightless := 0, 0
+	for _, member := range pool.Members {
+		tuning := model.TuningOf(octavia.MemberSpec{Name: member.Name})
+		child := healthResource("member", tuning.Name+" "+net.JoinHostPort(member.Address, strconv.Itoa(member.Port)),
+			member)
+		switch {
+		case tuning.Name != member.Name:
+			child.State, child.Health = "takes no new connections", Waiting
+			if weightless++; !tuning.DrainingSince.IsZero() {
+				ends := tuning.DrainingSince.Add(t.settings.DrainTimeout)
+				child.State = "draining until " + ends.UTC().Format(time.RFC3339)
 			}
-		}
-		if offlineMembers > 0 && pool.OperatingStatus != offline {
-			o.because(Waiting, "port %s has OFFLINE members: %d of %d",
-				model.SlotOf(listener), offlineMembers, len(pool.Members))
+		case member.OperatingStatus == offline:
+			offlineMembers++
 		}
 		r.Children = append(r.Children, child)
+	}
+	if offlineMembers > 0 && pool.OperatingStatus != offline {
+		t.because(Waiting, "port %s has OFFLINE members: %d of %d", slot, offlineMembers, len(pool.Members))
+	}
+	if weightless > 0 && weightless == len(pool.Members) {
+		t.because(Failing, "no member behind port %s takes new connections; check the Service's pods and Nodes", slot)
 	}
 	return r
 }

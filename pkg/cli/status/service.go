@@ -9,8 +9,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/cli/installation"
 )
 
@@ -50,36 +50,53 @@ func (i inspector) services(ctx context.Context) ([]Object, error) {
 				o.cannotSee(err)
 			}
 			i.explainController(&o)
+			noteExpiry(&o, preview.Secrets)
 		}
 		objects = append(objects, o)
 	}
 	return objects, nil
 }
 
+// addTraffic judges the load balancer that has the clients. For one Service it adds the tree of each that it
+// has, which are two during a replacement.
 func (i inspector) addTraffic(
-	ctx context.Context, o *Object, service *v1.Service, preview loadbalancer.Preview,
+	ctx context.Context, o *Object, service *v1.Service, preview installation.Preview,
 	all func() (balancerIndex, error),
 ) error {
-	id := service.Annotations[annotation.LoadBalancerID]
-	if preview.Balancer != nil {
-		id = preview.Balancer.ID
+	serving := service.Annotations[annotation.LoadBalancerID]
+	ids := []string{serving}
+	if target := preview.Balancer; target != nil {
+		if ids = []string{target.Replaces, target.ID}; target.Replaces == "" || serving != target.Replaces {
+			serving = target.ID
+		}
 	}
 	inDepth := i.query.Name != ""
-	if id == "" || inDepth && preview.Balancer == nil {
+	for _, id := range slices.DeleteFunc(ids, func(id string) bool { return id == "" }) {
+		if inDepth {
+			all = func() (balancerIndex, error) { return i.readBalancers(ctx, id) }
+		}
+		index, err := all()
+		if err != nil {
+			return err
+		}
+		lb, found := index.byID[id]
+		isTarget := preview.Balancer != nil && preview.Balancer.ID == id
+		if !found || inDepth && !isTarget && !model.Identify(service, i.Cluster).Claim(lb, false).Marked {
+			continue
+		}
+		if id == serving {
+			i.judgeTraffic(o, service, index, lb)
+		}
+		if inDepth {
+			if err := i.addBalancer(ctx, o, service, preview, index, lb); err != nil {
+				return err
+			}
+		}
+	}
+	if len(o.Children) == 0 {
 		return nil
 	}
-	if inDepth {
-		all = func() (balancerIndex, error) { return i.readBalancers(ctx, id) }
-	}
-	index, err := all()
-	lb, found := index.byID[id]
-	if err != nil || !found {
-		return err
-	}
-	if i.judgeTraffic(o, service, index, lb); !inDepth {
-		return nil
-	}
-	return i.addBalancer(ctx, o, service, index, preview.Balancer)
+	return i.addSecurityGroups(ctx, o, service)
 }
 
 func (i inspector) explainUnserved(o *Object, service *v1.Service) {
@@ -101,13 +118,18 @@ func (i inspector) explainUnserved(o *Object, service *v1.Service) {
 	}
 }
 
-func (i inspector) addPreview(o *Object, service *v1.Service, preview loadbalancer.Preview) {
+func (i inspector) addPreview(o *Object, service *v1.Service, preview installation.Preview) {
+	for _, what := range preview.Unchecked {
+		o.because(Unknown, "not checked: %s", what)
+	}
 	if preview.Err != nil {
 		o.because(Failing, "%v", preview.Err)
 	}
 	for _, notice := range preview.Notices {
 		if notice.Type == v1.EventTypeWarning {
 			o.because(Failing, "%s", notice.Message)
+		} else if notice.Reason == "LoadBalancerReplacing" {
+			o.because(Waiting, "%s", notice.Message)
 		}
 	}
 	paused := annotation.Paused(service)
