@@ -97,7 +97,7 @@ func (w *world) checkDrains(
 		nodePort := int(record.latest.Spec.Ports[at].NodePort)
 		for _, member := range pool.Members {
 			if c := (connection{pool.ID, member.Address, nodePort}); member.ProtocolPort == nodePort &&
-				holdsConnections(state, ports[member.Address], listener, member) {
+				w.holdsConnections(state, ports[member.Address], listener, member) {
 				record.connections[c] = idleSince(member, before[c])
 			}
 		}
@@ -113,7 +113,7 @@ func (w *world) checkDrains(
 	}
 }
 
-func holdsConnections(
+func (w *world) holdsConnections(
 	state *fakecloud.State, port *fakecloud.Port, listener *fakecloud.Listener, member *fakecloud.Member,
 ) bool {
 	if port == nil || member.ProvisioningStatus == "PENDING_DELETE" || member.ProvisioningStatus == "ERROR" {
@@ -121,7 +121,8 @@ func holdsConnections(
 	}
 	at := slices.IndexFunc(port.FixedIPs, func(ip fakecloud.FixedIP) bool { return ip.IPAddress == member.Address })
 	amphora := netip.MustParseAddr(state.Subnets.Get(port.FixedIPs[at].SubnetID).GatewayIP)
-	return state.Admits(port, listener.Transport(), member.ProtocolPort, amphora)
+	// The product may close one way in before it has seen that somebody closed the other.
+	return w.networkEdited || state.Admits(port, listener.Transport(), member.ProtocolPort, amphora)
 }
 
 func idleSince(member *fakecloud.Member, known time.Time) time.Time {

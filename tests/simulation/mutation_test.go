@@ -70,6 +70,23 @@ func mutations() []mutation {
 	}, {
 		name: "close the groups during a drain", folder: "ccm/loadbalancer/plan", function: "closeGroups",
 		caughtBy: drainsFirst, statement: "p.progress = &progress{moves: p.moves, incomplete: p.incomplete}",
+	}, {
+		name: "give each Service of a group its own", folder: "ccm/loadbalancer/build", function: "placeGroups",
+		caughtBy: converges, statement: "return", only: "edge",
+	}, {
+		name: "move the address before the guests", folder: "ccm/loadbalancer/plan", function: "mayMove",
+		caughtBy: keepsServing, statement: "return true", only: "replace-served",
+	}, {
+		name: "delete a replaced load balancer at once", folder: "ccm/loadbalancer/plan", function: "drained",
+		caughtBy: drainsFirst, statement: "return true", only: "replace-served",
+	}, {
+		name: "delete a certificate in use", folder: "ccm/loadbalancer/plan", function: "certificatesOf",
+		caughtBy: keepsServing, statement: "return nil", only: "renewal",
+	}, {
+		name: "open every gate", folder: "ccm/loadbalancer/plan", function: "findServingPods", caughtBy: gatesPods,
+		statement: "if p.want.Pods != nil { p.ServingPods = sets.New[string](); " +
+			"for _, pod := range p.want.Pods.All { p.ServingPods.Insert(pod.UID) } }; return",
+		only: "pod",
 	}}
 }
 

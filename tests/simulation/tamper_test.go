@@ -89,6 +89,7 @@ func (w *world) listenerEdits(listener *fakecloud.Listener, pool *fakecloud.Pool
 
 func (w *world) tamperWithNetwork(slot, variant int) {
 	const neutron = fakecloud.Network
+	w.networkEdited = true
 	node, record := w.liveNodes()[slot%len(w.liveNodes())], w.someService(slot)
 	edits := []edit{
 		{neutron, http.MethodPut, "routers/" + fakecloud.RouterID, `{"router":{"routes":` +

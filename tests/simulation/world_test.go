@@ -77,6 +77,8 @@ type world struct {
 	calm bool
 	// faulty says that requests may have been refused or held back since the cloud last settled.
 	faulty bool
+	// networkEdited says that somebody else may have changed security groups since then.
+	networkEdited bool
 	// sequel is what the present step does once the lock is released.
 	sequel func()
 	// endThrottling removes the rate limits.
@@ -238,7 +240,7 @@ func (w *world) settle() {
 				w.cloud.Edit(w.checkNeighbourIsIntact)
 				w.cloud.Edit(w.spareGroup)
 				w.endAllowances()
-				w.calm, w.faulty = true, false
+				w.calm, w.faulty, w.networkEdited = true, false, false
 			})
 			return
 		}
