@@ -154,7 +154,7 @@ func (w *world) backendsOf(record *serviceRecord) backends {
 		return all
 	}
 	eligible := w.eligibleNodes(record)
-	serving, optional := w.servingAmong(eligible)
+	serving, optional := w.servingAmong(record, eligible)
 	return backends{convert(eligible), convert(serving), convert(optional)}
 }
 
@@ -189,7 +189,7 @@ func (w *world) eligibleNodes(record *serviceRecord) []*nodeRecord {
 // servingAmong drops the Nodes that are not ready, and those that the autoscaler is about to delete, unless no other
 // is left. Where so many are not ready that the control plane is the likelier cause, those serve on if they are
 // members, and so are optional.
-func (w *world) servingAmong(nodes []*nodeRecord) (serving, optional []*nodeRecord) {
+func (w *world) servingAmong(record *serviceRecord, nodes []*nodeRecord) (serving, optional []*nodeRecord) {
 	for _, node := range nodes {
 		if isReady(w.api.node(node.name)) {
 			serving = append(serving, node)
@@ -204,7 +204,8 @@ func (w *world) servingAmong(nodes []*nodeRecord) (serving, optional []*nodeReco
 		optional = nil
 	}
 	leaves := func(n *nodeRecord) bool { return isLeaving(w.api.node(n.name)) }
-	if staying := slices.DeleteFunc(slices.Clone(serving), leaves); len(staying) > 0 {
+	canServe := func(n *nodeRecord) bool { return !record.isLocal() || slices.Contains(record.endpoints, n.name) }
+	if staying := slices.DeleteFunc(slices.Clone(serving), leaves); slices.ContainsFunc(staying, canServe) {
 		return staying, slices.DeleteFunc(optional, leaves)
 	}
 	return serving, optional

@@ -198,7 +198,7 @@ func (w *world) setWeight(record *serviceRecord, node *nodeRecord, weight int) (
 		if w.journal.failed() || !record.wanted() {
 			return
 		}
-		serving, _ := w.servingAmong(w.eligibleNodes(record))
+		serving, _ := w.servingAmong(record, w.eligibleNodes(record))
 		if !slices.Contains(serving, node) || !slices.Contains(serving, w.nodes[0]) ||
 			slices.ContainsFunc(w.nodes[:2], func(n *nodeRecord) bool {
 				return !isReady(w.api.node(n.name)) || isLeaving(w.api.node(n.name))

@@ -61,15 +61,7 @@ func (w *world) addNeighbour() {
 	n.lent.balancer, n.lent.address, n.lent.addressID = handmade.ID, reserved.Address, reserved.ID
 
 	n.nodeGroup = w.cloud.AddSecurityGroup("nodes").ID
-	low, high := 22, 22
-	if w.groups == "none" {
-		low, high = 30000, 32767
-	}
-	for _, kind := range [][2]string{{"tcp", "IPv4"}, {"udp", "IPv4"}, {"tcp", "IPv6"}, {"udp", "IPv6"}} {
-		w.outside(fakecloud.Network, http.MethodPost, "security-group-rules",
-			`{"security_group_rule":{"security_group_id":%q,"direction":"ingress","protocol":%q,`+
-				`"ethertype":%q,"port_range_min":%d,"port_range_max":%d}}`, n.nodeGroup, kind[0], kind[1], low, high)
-	}
+	w.addOperatorsRules()
 	n.routes = []fakecloud.Route{{Destination: "10.244.200.0/24", NextHop: server.Address()}, {
 		Destination: "192.168.0.0/24", NextHop: "10.0.15.1",
 	}}
@@ -91,6 +83,22 @@ func (w *world) addNeighbour() {
 			n.fingerprints[id] = w.fingerprint(resource)
 		}
 	})
+}
+
+// addOperatorsRules opens the members' ports too, where the product does not.
+func (w *world) addOperatorsRules() {
+	ranges := [][]int{{22, 22}}
+	if w.groups == "none" {
+		ranges = [][]int{{30000, 32767}, targetPorts()}
+	}
+	for _, ports := range ranges {
+		for _, kind := range [][2]string{{"tcp", "IPv4"}, {"udp", "IPv4"}, {"tcp", "IPv6"}, {"udp", "IPv6"}} {
+			w.outside(fakecloud.Network, http.MethodPost, "security-group-rules",
+				`{"security_group_rule":{"security_group_id":%q,"direction":"ingress","protocol":%q,`+
+					`"ethertype":%q,"port_range_min":%d,"port_range_max":%d}}`,
+				w.neighbour.nodeGroup, kind[0], kind[1], ports[0], ports[1])
+		}
+	}
 }
 
 func (w *world) addForeignBalancer(name string, tags []string, member string) fakecloud.LoadBalancer {

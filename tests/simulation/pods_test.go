@@ -21,8 +21,8 @@ const (
 	maxPods    = 8
 )
 
-// targetPorts are the numbers that the pods' named port can have. The operator's own rules cover them.
-func targetPorts() []int { return []int{32760, 32761} }
+// targetPorts are the numbers that the pods' named port can have.
+func targetPorts() []int { return []int{8080, 8081} }
 
 func podsResource() schema.GroupVersionResource { return v1.SchemeGroupVersion.WithResource("pods") }
 
