@@ -227,7 +227,12 @@ func TestDoctorGivesNoFalseAllClear(t *testing.T) {
 		},
 		"quota ahead of Services": {
 			options: quota(fakecloud.LoadBalancers, 1), want: "error quota", fix: "pending objects need 2 more",
-			arrange: func(w *world) { w.addService("a", 80); w.addService("b", 81) },
+			arrange: func(w *world) { w.addService("a", 80); w.addToGroup("b", 81); w.addToGroup("c", 82) },
+		},
+		"TLS Secrets without Barbican": {
+			options: fakecloud.Options{Without: []fakecloud.Service{fakecloud.KeyManager}},
+			want:    "error catalog Barbican is not in the catalog",
+			arrange: func(w *world) { w.addManager("--tls-secrets") },
 		},
 		"quota ahead of claims": {
 			options: quota(fakecloud.Gigabytes, 3), want: "error quota", fix: "0 of 3 GiB of volumes used",

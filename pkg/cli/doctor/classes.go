@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/config"
@@ -41,9 +42,17 @@ func readDemand(ctx context.Context, s *installation.Installation) (demand, erro
 	if err := cmp.Or(servicesErr, classesErr, claimsErr); err != nil {
 		return nil, err
 	}
-	ahead := demand{}
+	var served []loadbalancer.Service
 	for _, service := range services {
-		if s.Policy.Serves(service) && service.Annotations[annotation.LoadBalancerID] == "" {
+		if s.Policy.Serves(service) {
+			served = append(served, loadbalancer.Service{Object: service})
+		}
+	}
+	ahead := demand{}
+	for _, sharing := range loadbalancer.Groups(served) {
+		if !slices.ContainsFunc(sharing, func(one loadbalancer.Service) bool {
+			return one.Object.Annotations[annotation.LoadBalancerID] != ""
+		}) {
 			ahead["load balancers"]++
 		}
 	}

@@ -64,7 +64,7 @@ func computeNeed() need {
 	}
 }
 
-func managerNeeds(cfg *config.Config) []need {
+func managerNeeds(cfg *config.Config, tlsSecrets bool) []need {
 	needs := []need{computeNeed(), {service: openstack.Network, level: Error, without: "Nodes get no addresses"}}
 	if cfg.LoadBalancer.Enabled {
 		needs = append(needs, need{
@@ -77,6 +77,9 @@ func managerNeeds(cfg *config.Config) []need {
 		cfg.LoadBalancer.ContainerStore == "barbican" {
 		needs = append(needs,
 			need{service: openstack.KeyManager, level: Error, without: "default-tls-container-ref cannot be checked"})
+	} else if cfg.LoadBalancer.Enabled && tlsSecrets {
+		needs = append(needs,
+			need{service: openstack.KeyManager, level: Error, without: "--tls-secrets can upload no certificate"})
 	}
 	return needs
 }

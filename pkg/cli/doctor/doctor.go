@@ -107,7 +107,7 @@ func Run(ctx context.Context, s *installation.Installation) Report {
 
 func checkManagerCloud(ctx context.Context, named func(string) check, s *installation.Installation, ahead demand) {
 	cloud, cfg := s.Cloud(), s.Manager.Config
-	has := checkCatalog(ctx, named("catalog"), cloud, managerNeeds(cfg))
+	has := checkCatalog(ctx, named("catalog"), cloud, managerNeeds(cfg, s.Policy.TLSSecrets))
 	if has[openstack.Network] {
 		checkNetworks(ctx, named, s, has[openstack.LoadBalancer])
 	}
