@@ -144,7 +144,8 @@ func (b builder) couldCreate() bool {
 	trial := *b.Desired
 	b.Desired = &trial
 	b.build()
-	return trial.Scope == model.Everything &&
+	unenforceable := trial.Access.ReliesOnGroups() && !model.Request{Config: b.config}.ManagesGroups()
+	return trial.Scope == model.Everything && !unenforceable &&
 		!slices.ContainsFunc(trial.Listeners, func(listener model.Listener) bool { return listener.Err != nil })
 }
 
