@@ -122,6 +122,10 @@ func scenarioFor(seed uint64, maxSteps int) scenario {
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		names = append(names, slices.Repeat([]string{name}, all[name].weight)...)
 	}
+	if random.IntN(2) == 0 {
+		focus := pick(random, focuses())
+		names = append(names, slices.Repeat(focus, len(names)/len(focus))...)
+	}
 	s := scenario{
 		provider: pick(random, []string{"amphora", "ovn"}), groups: pick(random, []string{"none", "service", "node"}),
 		quirks: random.IntN(1 << quirkCount),
@@ -138,6 +142,20 @@ func scenarioFor(seed uint64, maxSteps int) scenario {
 }
 
 const churnOdds = 20
+
+// focuses are steps that act on the same things. Among so many others they would seldom meet, so a
+// scenario may take half of its steps from one of these lists.
+func focuses() [][]string {
+	return [][]string{
+		{"edge", "edge", "edge", "edge", "crash", "tamper-balancer", "tamper-network"},
+		{"edge", "edge", "edge", "replace", "replace", "crash", "lose-reply", "fail", "tamper-balancer"},
+		{"service", "share", "share", "replace", "delete-service", "crash", "lists"},
+		{"secret", "secret", "secret", "service", "replace", "delete-service", "crash", "lists"},
+		{"pod", "pod", "pod", "pod", "node", "reload", "crash", "tamper-network"},
+		{"group", "group-upkeep", "autoscale", "autoscale", "crash", "tamper-group"},
+		{"claim", "claim", "claim", "retype", "multiattach", "crash", "tamper-volume"},
+	}
+}
 
 func pauses() []time.Duration {
 	return []time.Duration{
