@@ -50,6 +50,7 @@ const (
 	ActivatePool Op = "ActivatePool"
 	SetMethod    Op = "SetMethod"
 	SetAffinity  Op = "SetAffinity"
+	EmptyPool    Op = "EmptyPool"
 	DeletePool   Op = "DeletePool"
 
 	SetMembers Op = "SetMembers"

@@ -74,6 +74,12 @@ func TestGeneratedPlansForAnEdit(t *testing.T) {
 			}
 		}},
 		{"PROXY protocol", func(f *fixture) { f.annotate("proxy-protocol", "v2") }},
+		{"another member subnet", func(f *fixture) {
+			for i := range f.lb.Pools[0].Members {
+				f.lb.Pools[0].Members[i].SubnetID = "former"
+			}
+			f.annotate("member-subnet-id", "subnet")
+		}},
 		{"TCP becomes HTTP", func(f *fixture) { f.annotate("x-forwarded-for", "true") }},
 		{"another address", func(f *fixture) { f.web.Spec.LoadBalancerIP = "192.0.2.2" }},
 		{"a bad value while a Node joins", func(f *fixture) {

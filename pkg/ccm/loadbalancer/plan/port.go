@@ -3,6 +3,8 @@ package plan
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 )
@@ -157,6 +159,27 @@ func (p planner) deletePool(pool *model.Pool, class model.Class, after ...model.
 		after = append(slices.Clip(after),
 			p.add(p.deleteMonitor(pool.MonitorID, "delete monitor "+pool.MonitorID), after...))
 	}
+	after = append(slices.Clip(after), p.unplug(pool, after))
 	return p.add(p.step(model.DeletePool, pool.ID, model.DeletePoolAction{ID: pool.ID}, "delete pool %s", pool.ID).
 		Removing(class), after...)
+}
+
+// unplug empties a pool whose members are on a subnet that the Service has left. Octavia takes an amphora
+// off a subnet only in a write to members. Left there, it would go on connecting from that subnet.
+func (p planner) unplug(pool *model.Pool, after []model.Key) model.Key {
+	used := sets.New("", p.lb.VIPSubnetID)
+	for _, listener := range p.want.Listeners {
+		for _, backend := range listener.Backends {
+			used.Insert(backend.SubnetID)
+		}
+	}
+	left := func(member octavia.Member) bool { return !used.Has(member.SubnetID) }
+	if !p.lb.Features.Proxies || p.serial() || pool.Status != octavia.Active ||
+		!slices.ContainsFunc(pool.Members, left) {
+		return model.Key{}
+	}
+	key := p.add(p.step(model.EmptyPool, pool.ID, model.SetMembersAction{PoolID: pool.ID},
+		"empty pool %s, to take the load balancer off its members' subnet", pool.ID).Removing(model.Resets), after...)
+	p.moves = append(p.moves, key)
+	return key
 }
