@@ -143,8 +143,9 @@ func (r *reader) noteUnknownOutcomes(service *model.Service, found *model.Found)
 	inherited := !created.IsZero() && !created.After(r.started)
 	cfg, record := r.request.Config.LoadBalancer, service.Record
 	getsGroup := cfg.ManageSecurityGroups && cfg.NodeSecurityGroup == "" && !record.SecurityGroup
+	uploads := len(service.Secrets) > 0 || record.Certificates
 	r.learn(uid, func(k *known) {
-		k.halfMade = k.halfMade || inherited && (len(record.Addresses) == 0 || getsGroup)
+		k.halfMade = k.halfMade || inherited && (len(record.Addresses) == 0 || getsGroup || uploads)
 		if !r.request.DryRun && (k.halfMade || inherited && service.Deleting) {
 			found.Inherited = r.creates.Inherited().Expires
 		}

@@ -56,8 +56,7 @@ func (p planner) deleteCertificates(leaving []model.Key) {
 	}
 	// A busy load balancer does not show its listeners.
 	hides := func(lb *model.Use) bool { return lb.Busy() && lb.Claim.Joined() }
-	if len(found.Uploads.Items) == 0 || !found.Unanswered.IsZero() || !found.Inherited.IsZero() ||
-		slices.ContainsFunc(p.want.Uses(), hides) {
+	if len(found.Uploads.Items) == 0 || !p.listsAreComplete() || slices.ContainsFunc(p.want.Uses(), hides) {
 		return
 	}
 	used := certificatesOf(found.Balancers)
@@ -71,6 +70,11 @@ func (p planner) deleteCertificates(leaving []model.Key) {
 		p.cleanUp(model.NewStep(key, model.DeleteSecretAction{ID: upload.ID},
 			"delete certificate %s from Barbican", upload.ID), leaving...)
 	}
+}
+
+// listsAreComplete is false while one may lack what a request without an answer, or the last process, has made.
+func (p planner) listsAreComplete() bool {
+	return p.want.Found.Unanswered.IsZero() && p.want.Found.Inherited.IsZero()
 }
 
 // certificatesOf gives the IDs that listeners have, or would have if a replacement of theirs were undone.

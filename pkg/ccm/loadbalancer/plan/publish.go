@@ -85,7 +85,7 @@ func (p planner) publish() {
 		Format: model.Format, LoadBalancerID: lb.ID, Guest: !lb.Claim.Owns, Held: want.Held,
 		Applied: want.Record.Applied, PodRules: p.Groups.PodRules, DrainingSince: p.drainingSince(),
 		Certificates: len(want.Secrets)+len(want.Found.Uploads.Items) > 0 ||
-			want.Record.Certificates && !want.Found.Uploads.Read,
+			want.Record.Certificates && (!want.Found.Uploads.Read || !p.listsAreComplete()),
 	}
 	if want.Scope != model.Everything {
 		p.Record.PodRules, p.Record.RestrictedPorts = want.Record.PodRules, want.Record.RestrictedPorts
