@@ -98,7 +98,7 @@ func (w *world) checkDrains(
 		for _, member := range pool.Members {
 			if c := (connection{pool.ID, member.Address, nodePort}); member.ProtocolPort == nodePort &&
 				w.holdsConnections(state, ports[member.Address], listener, member) {
-				record.connections[c] = idleSince(member, before[c])
+				record.connections[c] = before.idleSince(c, member)
 			}
 		}
 		for c, since := range before {
@@ -125,14 +125,18 @@ func (w *world) holdsConnections(
 	return w.networkEdited || state.Admits(port, listener.Transport(), member.ProtocolPort, amphora)
 }
 
-func idleSince(member *fakecloud.Member, known time.Time) time.Time {
-	switch {
+func (all connections) idleSince(c connection, member *fakecloud.Member) time.Time {
+	switch since, known := all[c]; {
 	case member.Weight > 0:
 		return time.Time{}
-	case known.IsZero():
+	case !known:
+		// It has had no way to get a connection.
+		return time.Now().Add(-time.Hour)
+	case since.IsZero():
 		return time.Now()
+	default:
+		return since
 	}
-	return known
 }
 
 func (w *world) checkHadItsTime(record *serviceRecord, c connection, idleSince time.Time, cause string) {

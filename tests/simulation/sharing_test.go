@@ -72,6 +72,13 @@ func (w *world) excuseEdge() {
 	}
 }
 
+// excuseLostEdge lets a Service that leaves take its address along, if no load balancer is there to inherit it.
+func (w *world) excuseLostEdge() {
+	if w.edgeDeleted && slices.ContainsFunc(w.edge(), func(r *serviceRecord) bool { return r.mayMove }) {
+		w.excuseEdge()
+	}
+}
+
 // resolveClashes gives each Service ports of its own, and makes all public unless all are internal.
 func (w *world) resolveClashes() {
 	// Only a floating IP can move, so an internal load balancer would never get the settings asked for.

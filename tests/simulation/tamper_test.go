@@ -59,6 +59,7 @@ func (w *world) tamperWithBalancer(slot, variant int) {
 		w.journal.note("outside: %s drops to ERROR", balancerID)
 		w.cloud.SetLoadBalancerStatus(balancerID, "ERROR")
 	case variant%8 == 7 && balancerID != "" && record.borrows == "" && !w.isShared(balancerID):
+		w.edgeDeleted = w.edgeDeleted || isEdge(record.slot)
 		w.tamper([]edit{
 			{fakecloud.LoadBalancing, http.MethodDelete, "lbaas/loadbalancers/" + balancerID + "?cascade=true", ""},
 		}, 0)
@@ -149,21 +150,34 @@ func (w *world) abandonedParts(state *fakecloud.State) (edits []edit) {
 	for _, pool := range state.Pools.Where(func(p *fakecloud.Pool) bool { return abandoned(p.Tags) }) {
 		edits = append(edits, edit{fakecloud.LoadBalancing, http.MethodDelete, "lbaas/pools/" + pool.ID, ""})
 	}
-	// Its tags make a new Service of the same name look restored from a backup, which waits for a person.
-	// Otherwise they stay, to show that they keep nobody from deleting the load balancer.
-	for _, record := range w.services {
-		if !record.wanted() || !w.journal.raised(string(record.latest.UID), "LoadBalancerNotAdopted") {
-			continue
+	// Its tags make a new Service of the same name look restored from a backup, and hold up a replacement. Both
+	// wait for a person. Otherwise the tags stay, to show that they keep nobody from deleting the load balancer.
+	for _, lb := range state.LoadBalancers.Where(func(lb *fakecloud.LoadBalancer) bool {
+		return slices.ContainsFunc(w.services[:], func(r *serviceRecord) bool { return w.awaitsUntagging(r, lb) })
+	}) {
+		tags := slices.Clone(lb.Tags)
+		for _, user := range ownership.Owners(lb.Tags, ownership.Service) {
+			if abandoned([]string{user.Tag()}) {
+				tags = slices.DeleteFunc(tags, func(tag string) bool {
+					return tag == user.Tag() || strings.HasSuffix(tag, "_"+user.Name)
+				})
+			}
 		}
-		for _, lb := range state.LoadBalancers.Where(func(lb *fakecloud.LoadBalancer) bool {
-			return !record.owns(lb.Tags) && (lb.ID == record.borrows || isEdge(record.slot) && abandoned(lb.Tags))
-		}) {
-			tags := slices.DeleteFunc(slices.Clone(lb.Tags), func(tag string) bool {
-				return abandoned([]string{tag}) || strings.HasSuffix(tag, "_"+record.latest.Name)
-			})
+		if len(tags) < len(lb.Tags) {
 			edits = append(edits, edit{fakecloud.LoadBalancing, http.MethodPut, "lbaas/loadbalancers/" +
 				lb.ID, `{"loadbalancer":{"tags":` + encode(tags) + `}}`})
 		}
 	}
 	return edits
+}
+
+func (w *world) awaitsUntagging(record *serviceRecord, lb *fakecloud.LoadBalancer) bool {
+	switch {
+	case !record.wanted():
+		return false
+	case record.owns(lb.Tags):
+		return len(placementDifferences(record, lb)) > 0
+	}
+	return w.journal.raised(string(record.latest.UID), "LoadBalancerNotAdopted") &&
+		(lb.ID == record.borrows || isEdge(record.slot))
 }

@@ -79,6 +79,8 @@ type world struct {
 	faulty bool
 	// networkEdited says that somebody else may have changed security groups since then.
 	networkEdited bool
+	// edgeDeleted says that somebody else has deleted the load balancer of the group since then.
+	edgeDeleted bool
 	// sequel is what the present step does once the lock is released.
 	sequel func()
 	// endThrottling removes the rate limits.
@@ -186,6 +188,7 @@ func (w *world) take(s step) {
 		w.observe("")
 		w.calm = w.calm && keepsCalm(s.action)
 		actions()[s.action].run(w, s.target, s.variant)
+		w.excuseLostEdge()
 		w.observe("")
 	})
 	if sequel := w.sequel; sequel != nil {
@@ -240,7 +243,7 @@ func (w *world) settle() {
 				w.cloud.Edit(w.checkNeighbourIsIntact)
 				w.cloud.Edit(w.spareGroup)
 				w.endAllowances()
-				w.calm, w.faulty, w.networkEdited = true, false, false
+				w.calm, w.faulty, w.networkEdited, w.edgeDeleted = true, false, false, false
 			})
 			return
 		}
