@@ -94,16 +94,12 @@ type Page[T any] struct {
 
 // FetchPage returns the one page of a list that the request's query asks for.
 func FetchPage[T any](ctx context.Context, c *Client, request Request, key string) (Page[T], error) {
-	var reply envelope
-	if err := c.Do(ctx, request, &reply); err != nil {
+	var body rawReply
+	if err := c.Do(ctx, request, &body); err != nil {
 		return Page[T]{}, err
 	}
-	raw, err := reply.member(request, key)
+	page, reply, err := decodePage[T](request, key, body)
 	if err != nil {
-		return Page[T]{}, err
-	}
-	page := Page[T]{raw: raw}
-	if page.Items, err = decodeItems[T](request, key, raw); err != nil {
 		return Page[T]{}, err
 	}
 	// Only the marker is taken from the link. Its host may be a foreign one, or an internal one
@@ -116,9 +112,38 @@ func FetchPage[T any](ctx context.Context, c *Client, request Request, key strin
 	return page, nil
 }
 
+// decodePage also returns the reply's other members. It goes over the items once, since that is most
+// of a large cluster's CPU time.
+func decodePage[T any](request Request, key string, body []byte) (page Page[T], reply envelope, err error) {
+	decoder, reply := json.NewDecoder(bytes.NewReader(body)), envelope{}
+	// The reply check has seen the opening brace.
+	_, err = decoder.Token()
+	for err == nil {
+		var token json.Token
+		if token, err = decoder.Token(); token == json.Delim('}') {
+			_, err = reply.member(request, key)
+			return page, reply, err
+		}
+		switch name, _ := token.(string); {
+		case err != nil:
+		case name == key:
+			start := decoder.InputOffset()
+			if page.Items, err = decodeItems[T](request, key, decoder); err != nil {
+				return page, nil, err
+			}
+			page.raw = body[start:decoder.InputOffset()]
+			reply[key] = page.raw
+		default:
+			var value json.RawMessage
+			err = decoder.Decode(&value)
+			reply[name] = value
+		}
+	}
+	return page, nil, request.unusable("reading the reply: %v", err)
+}
+
 // decodeItems goes item by item, so that a bad list is refused before it takes up memory.
-func decodeItems[T any](request Request, key string, raw json.RawMessage) ([]T, error) {
-	decoder := json.NewDecoder(bytes.NewReader(raw))
+func decodeItems[T any](request Request, key string, decoder *json.Decoder) ([]T, error) {
 	if start, _ := decoder.Token(); start != json.Delim('[') {
 		return nil, request.unusable("%q in the reply is not a list", key)
 	}
@@ -135,6 +160,9 @@ func decodeItems[T any](request Request, key string, raw json.RawMessage) ([]T, 
 			return nil, request.unusable("the list has more than %d items", MaxListItems)
 		}
 		items = append(items, item)
+	}
+	if _, err := decoder.Token(); err != nil {
+		return nil, request.unusable("reading %q in the reply: %v", key, err)
 	}
 	return items, nil
 }

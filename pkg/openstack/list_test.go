@@ -58,3 +58,17 @@ func TestIncompleteListIsAnError(t *testing.T) {
 		})
 	}
 }
+
+func TestPageThatIsCutOffIsAnError(t *testing.T) {
+	const whole = `{"before":{"a":[]},"ports":[1,2],"after":[{}]}`
+	for length := range len(whole) + 1 {
+		withStub(t, func(t *testing.T, s *stub) {
+			s.serve(answer(200, whole[:length]))
+			items, err := listPorts(t, s)
+			if length == len(whole) && !slices.Equal(items, []int{1, 2}) ||
+				length < len(whole) && (items != nil || KindOf(err) != Unavailable) {
+				t.Errorf("%s gives %v, %v", whole[:length], items, err)
+			}
+		})
+	}
+}

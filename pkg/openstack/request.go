@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -86,11 +87,19 @@ func (c *Client) send(ctx context.Context, request Request, out any) (http.Heade
 	options := &gophercloud.RequestOpts{
 		JSONBody: request.Body, JSONResponse: out, OkCodes: request.successCodes(), MoreHeaders: map[string]string{},
 	}
+	raw, undecoded := out.(*rawReply)
+	if undecoded {
+		options.JSONResponse, options.KeepResponseBody = nil, true
+	}
 	for name := range request.Header {
 		options.MoreHeaders[name] = strings.Join(request.Header[name], ", ")
 	}
 	ctx = withCall(ctx, &call{Request: request, session: s, wantsReply: out != nil})
 	response, err := service.Request(ctx, request.Method, target, options) //nolint:bodyclose // Request closes it.
+	if err == nil && undecoded {
+		defer response.Body.Close()
+		*raw, err = io.ReadAll(response.Body)
+	}
 	if fromLayer, ok := errors.AsType[*url.Error](err); ok && fromLayer.Op != "parse" {
 		return nil, fromLayer.Err
 	}
@@ -125,6 +134,9 @@ func Fetch[T any](ctx context.Context, c *Client, request Request, key string) (
 	}
 	return value, nil
 }
+
+// rawReply is a body that the caller decodes.
+type rawReply []byte
 
 // envelope is a reply's outer object.
 type envelope map[string]json.RawMessage
