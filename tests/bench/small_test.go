@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -135,6 +136,22 @@ func TestManyCreatesDoNotTimeOutBehindEachOther(t *testing.T) {
 			if name := fmt.Sprint("web-", i); c.Address(name) == "" || len(c.Warnings(name)) > 0 {
 				t.Errorf("%s has the address %q and the Warnings %v", name, c.Address(name), c.Warnings(name))
 			}
+		}
+	})
+}
+
+func TestNormalEventsCostNothingAtARestart(t *testing.T) {
+	lbtest.Run(t, fakecloud.Options{}, nodeGroup, func(t *testing.T, c *lbtest.Cluster) {
+		c.Serve(c.NewService("web", 80))
+		skipped := func(e lbtest.Event) bool { return e.Reason == "VIPSecurityGroupSkipped" }
+		if !slices.ContainsFunc(c.Events("web"), skipped) {
+			t.Fatal("the Service has no lasting notice")
+		}
+		c.Cloud.ResetRequests()
+		c.Start()
+		c.Wait(50 * time.Second)
+		if reads := c.Cloud.Count(fakecloud.Match{Path: "^lbaas/(listeners|pools)"}); reads > 0 {
+			t.Errorf("%d reads of the load balancer's children", reads)
 		}
 	})
 }

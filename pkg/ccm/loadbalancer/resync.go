@@ -136,8 +136,9 @@ func (e *Engine) settle(s stages, i int) model.Applied {
 	case applied.Cloud == "" && stored.Service == applied.Service && stored.Settings == applied.Settings:
 		// The next resync completes it, so one patch of the Service will do.
 		return stored
-	case len(planned.Notices) > 0:
-		// The next process must reconcile it, to give these notices too.
+	case slices.ContainsFunc(planned.Notices, func(n model.Notice) bool { return n.Type == v1.EventTypeWarning }):
+		// The next process must reconcile it, to give these Warnings too. A Normal notice may hold for
+		// every Service, and is not worth reading them all.
 		applied.Cloud = ""
 	}
 	// A change of Nodes that does not concern the Service is not worth a patch.
@@ -181,6 +182,8 @@ func membersHash(want *model.Desired) string {
 			continue
 		}
 		hashed.Insert(&listener.Backends[0])
+		const usualLength = 128
+		text = slices.Grow(text, usualLength*len(listener.Backends))
 		for _, b := range listener.Backends {
 			text = append(append(append(b.Address.AppendTo(text), b.Node...), b.SubnetID...), b.PortID...)
 			if b.Pod != nil {
