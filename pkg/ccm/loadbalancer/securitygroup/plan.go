@@ -309,7 +309,7 @@ func (p *planner) stateless(backends []model.Backend) bool {
 // formerMembers are the ports that hold the group for no backend. A port that has a backend's address
 // is none of them, even if looking up that backend's port failed.
 func (p *planner) formerMembers(group neutron.SecurityGroup) []string {
-	used, unplaced := sets.New(p.VIPPortID), []netip.Addr{}
+	used, unplaced := make(sets.Set[string], len(p.Backends)+1).Insert(p.VIPPortID), []netip.Addr{}
 	for _, backend := range p.Backends {
 		if used.Insert(backend.PortID); backend.PortID == "" {
 			unplaced = append(unplaced, backend.Address)
