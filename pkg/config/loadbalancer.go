@@ -117,7 +117,7 @@ func (l *LoadBalancer) trafficSettings() setting.Table {
 		setting.New("node-selector", text(&l.NodeSelector), "",
 			"Only Nodes with all these labels become members. Write `key=value,other-key`."),
 		setting.New("drain-timeout", DrainTimeout(&l.DrainTimeout), "30s",
-			"How long a member that is to go keeps its open connections. OVN has no weights, and does not drain."),
+			"How long a member that is to go keeps its open connections."),
 		setting.New("create-monitor", setting.Bool(&l.CreateMonitor), "false", "Give each pool a health monitor."),
 		setting.New("monitor-delay", setting.Duration(&l.MonitorDelay), "5s",
 			"The time between probes, rounded down to seconds."),

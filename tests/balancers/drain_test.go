@@ -132,13 +132,21 @@ func TestAutoscalersTaintKeepsTheMemberAtWeightZero(t *testing.T) {
 	})
 }
 
-func TestOVNRemovesAtOnceAndSaysSo(t *testing.T) {
-	served(t, ovn, func(t *testing.T, c *lbtest.Cluster, _ string) {
+func TestOVNRemovesAtOnceAndKeepsTheSecurityGroup(t *testing.T) {
+	served(t, ovn+serviceGroups, func(t *testing.T, c *lbtest.Cluster, _ string) {
+		groups := groupsOf(c, "node-2")
 		c.Annotate("web", drainTimeout, "10m")
 		exclude(c, "node-2", true)
 		c.Wait(10 * time.Second)
 		expectWeight(t, c, "node-2", absent)
 		c.ExpectEvent("web", "no weights", drainTimeout)
+		c.Start()
+		c.Wait(9 * time.Minute)
+		during := groupsOf(c, "node-2")
+		if c.Wait(2 * time.Minute); during != groups || groupsOf(c, "node-2") != groups-1 {
+			t.Errorf("of %d groups, the Node had %d during the drain and %d after",
+				groups, during, groupsOf(c, "node-2"))
+		}
 	})
 }
 

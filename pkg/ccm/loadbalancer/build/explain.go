@@ -34,7 +34,7 @@ func (b builder) explainIgnoredSettings() {
 	}
 	if s.Has(annotation.DrainTimeout) && s.DrainTimeout > 0 && !features.Proxies {
 		b.notify(model.Normal(reasonIgnored, "The provider ovn has no weights, so a member that is to go is removed "+
-			"at once and %s has no effect", annotation.DrainTimeout))
+			"at once. Its open connections go on, and %s only keeps its security group", annotation.DrainTimeout))
 	}
 	for _, port := range spec.Ports {
 		if port.NodePort == 0 && b.Pods == nil {

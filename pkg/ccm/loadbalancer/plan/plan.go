@@ -275,6 +275,12 @@ func (p planner) openGroups() {
 
 // closeGroups removes the rules and attachments that no member needs any more.
 func (p planner) closeGroups() {
+	// OVN keeps the connections of a member that it has lost, for as long as the Node lets them in. The
+	// member went no later than the load balancer's last change.
+	if left := p.want.Settings.DrainTimeout - max(p.lb.Age, 0); left > 0 && p.Groups.LeavesNodes &&
+		!p.lb.Features.Proxies && len(p.moves) == 0 {
+		p.awaitDrain(p.Now.Add(left))
+	}
 	if p.incomplete || !p.drainEnds.IsZero() || p.want.Scope != model.Everything {
 		return
 	}

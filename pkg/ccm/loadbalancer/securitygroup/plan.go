@@ -27,6 +27,8 @@ type Plan struct {
 	// Attach is the Open step that the ports in Unattached wait for.
 	Attach     model.Key
 	Unattached sets.Set[string]
+	// LeavesNodes is set if a Close step takes the group off former members.
+	LeavesNodes bool
 	// RulesIn are the node groups that have rules of the Service now.
 	RulesIn []string
 
@@ -157,7 +159,7 @@ func (p *planner) planOwnGroupOnNodes(wanted []opening) {
 	for _, step := range p.detach(group, "former members", p.formerMembers(group)) {
 		// The deletion limit has had its say on the members.
 		step.Destructive = false
-		p.Close = append(p.Close, step)
+		p.Close, p.LeavesNodes = append(p.Close, step), true
 	}
 	p.Close = append(p.Close, p.deleteRules(group, stale.forNodes)...)
 	p.leaveNodeGroups("")
