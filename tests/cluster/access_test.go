@@ -106,12 +106,26 @@ func awaitGroupsOnWorker(t *testing.T, c *cluster.Cluster, want int) {
 func TestRangesThatOVNCannotEnforceCloseThePort(t *testing.T) {
 	c := cluster.New(t)
 	target := c.Service(ovn)
-	openNodePorts(t, c, "203.0.113.0/24")
-	awaitOpen(t, c, target)
-	c.Edit(ovn, admit(customerOnly))
-	awaitKeptOut(t, c, target)
-	c.Edit(ovn, admit())
-	awaitOpen(t, c, target)
+	restrictAndLift := func(t *testing.T, c *cluster.Cluster) {
+		awaitOpen(t, c, target)
+		c.Edit(ovn, admit(customerOnly))
+		awaitKeptOut(t, c, target)
+		c.Edit(ovn, admit())
+		awaitOpen(t, c, target)
+	}
+	c.Run("a wider rule on the Nodes", func(t *testing.T, c *cluster.Cluster) {
+		openNodePorts(t, c, "203.0.113.0/24")
+		restrictAndLift(t, c)
+	})
+	c.Run("groups unmanaged", func(t *testing.T, c *cluster.Cluster) {
+		// A Service that another test left with a bad value would keep its group.
+		c.Service(amphora)
+		openNodePorts(t, c, "0.0.0.0/0")
+		t.Cleanup(func() { useGroupPerService(c) })
+		c.Configure("manage-security-groups=false")
+		awaitGroupsOnWorker(t, c, 1)
+		restrictAndLift(t, c)
+	})
 }
 
 func TestBadValueDoesNotHoldUpARestriction(t *testing.T) {

@@ -3,6 +3,7 @@
 package cluster_test
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/moorline/moorline/pkg/openstack/octavia"
 	"github.com/moorline/moorline/tests/framework/cluster"
 )
 
@@ -78,4 +80,21 @@ func TestSeamlessEditsLoseNoRequest(t *testing.T) {
 			})
 		}
 	})
+}
+
+// The first header makes the listener an HTTP one, which is not seamless.
+func TestHeadersChangeWithNoLostRequest(t *testing.T) {
+	const key = "moorline.io/insert-headers"
+	c := cluster.New(t)
+	target := c.Service(amphora)
+	c.AwaitWrite(amphora, func() { c.Edit(amphora, annotate(key, "X-Forwarded-Port")) })
+	awaitOpen(t, c, target)
+	for _, headers := range []string{"X-Forwarded-For,X-Forwarded-Port", "X-Forwarded-For"} {
+		c.LosesNoRequest(func() { c.AwaitWrite(amphora, func() { c.Edit(amphora, annotate(key, headers)) }) }, target)
+		listeners, err := octavia.New(c.Cloud).Listeners(t.Context(), c.LoadBalancer(amphora).ID)
+		c.Check(err)
+		if got := strings.Join(slices.Sorted(maps.Keys(listeners[0].Headers)), ","); got != headers {
+			t.Errorf("the listener inserts %s, want %s", got, headers)
+		}
+	}
 }

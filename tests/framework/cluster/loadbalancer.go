@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/moorline/moorline/pkg/openstack"
@@ -57,6 +58,13 @@ func (c *Cluster) AwaitQuiet(service string) {
 		}
 		if last.Status != "ACTIVE" || time.Since(since) < quietPeriod {
 			return fmt.Errorf("it is %+v", last)
+		}
+		// On a busy machine, the pause between two writes can outlast the quiet period.
+		log, subject := c.controllerLog("--since=5m"), ` service="default/`+service+`"`
+		if strings.LastIndex(log, `"Changed the cloud"`+subject) >
+			strings.LastIndex(log, `"The cloud matches the Service"`+subject) {
+			since = time.Now()
+			return errors.New("the controller has not finished")
 		}
 		return nil
 	})

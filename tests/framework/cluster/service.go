@@ -20,6 +20,9 @@ import (
 // Prefix starts most annotations.
 const Prefix = "loadbalancer.openstack.org/"
 
+// ProviderKey is the annotation that chooses a Service's provider.
+const ProviderKey = "moorline.io/provider"
+
 // EchoContainer holds the fields of a container that runs the program in echo/, for use inside YAML braces.
 const EchoContainer = `name: echo, image: "echo:1",
         env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}],
@@ -50,6 +53,13 @@ func (c *Cluster) WebPods() (onControl, onWorker *corev1.Pod) {
 	return c.Pod("web", ControlNode), c.Pod("web", c.Worker().Name)
 }
 
+const controller = "--selector=app=openstack-cloud-controller-manager"
+
+func (c *Cluster) controllerLog(since string) string {
+	c.t.Helper()
+	return c.Kubectl("logs", "--namespace=kube-system", controller, "--tail=-1", since)
+}
+
 // Configure changes keys of [LoadBalancer] as the manual says, and waits until the controller has reloaded them.
 func (c *Cluster) Configure(settings ...string) {
 	c.t.Helper()
@@ -67,12 +77,10 @@ func (c *Cluster) Configure(settings ...string) {
 	if c.command("", "helm", args...); secret() == before {
 		return
 	}
-	const controller = "--selector=app=openstack-cloud-controller-manager"
 	// Any change to a pod makes its kubelet read the Secret now, instead of within a minute.
 	c.Kubectl("annotate", "--namespace=kube-system", "pods", controller, "--overwrite", "configured-at="+since)
 	c.Eventually("the controller to reload", func() error {
-		log := c.Kubectl("logs", "--namespace=kube-system", controller, "--tail=-1", "--since-time="+since)
-		if !strings.Contains(log, "Configuration reloaded") {
+		if !strings.Contains(c.controllerLog("--since-time="+since), "Configuration reloaded") {
 			time.Sleep(pollInterval)
 			return errors.New("its log does not say so")
 		}
@@ -87,12 +95,11 @@ func (c *Cluster) Service(provider string) string {
 	c.WebPods()
 	services := c.Kube.CoreV1().Services(metav1.NamespaceDefault)
 	if _, err := services.Get(c.ctx(), provider, metav1.GetOptions{}); apierrors.IsNotFound(err) {
-		c.Configure("lb-provider=" + provider)
-		c.Kubectl("create", "service", "loadbalancer", provider, "--tcp=80:8080")
+		c.create(provider, "web", 80, map[string]string{ProviderKey: provider})
 	}
 	c.Edit(provider, func(s *corev1.Service) {
 		maps.DeleteFunc(s.Annotations, func(key, _ string) bool {
-			return !strings.HasPrefix(key, Prefix+"load-balancer-") && key != "moorline.io/state"
+			return !strings.HasPrefix(key, Prefix+"load-balancer-") && key != "moorline.io/state" && key != ProviderKey
 		})
 		s.Spec.Selector = map[string]string{"app": "web"}
 		s.Spec.ExternalTrafficPolicy = corev1.ServiceExternalTrafficPolicyCluster
@@ -127,15 +134,20 @@ func (c *Cluster) Target(name string) (target string) {
 // Expose creates a LoadBalancer Service for the pods of an app. It goes when the test ends.
 func (c *Cluster) Expose(name, app string, port int32, annotations map[string]string) {
 	c.t.Helper()
+	c.create(name, app, port, annotations)
+	c.t.Cleanup(func() { c.Kubectl("delete", "service", name, "--ignore-not-found", "--timeout=20m") })
+}
+
+func (c *Cluster) create(name, app string, port int32, annotations map[string]string) {
+	c.t.Helper()
 	_, err := c.Kube.CoreV1().Services(metav1.NamespaceDefault).Create(c.ctx(), &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: annotations},
 		Spec: corev1.ServiceSpec{
 			Type: corev1.ServiceTypeLoadBalancer, Selector: map[string]string{"app": app},
-			Ports: []corev1.ServicePort{{Port: port, TargetPort: intstr.FromInt(8080)}},
+			Ports: []corev1.ServicePort{{Name: "first", Port: port, TargetPort: intstr.FromInt(8080)}},
 		},
 	}, metav1.CreateOptions{})
 	c.Check(err)
-	c.t.Cleanup(func() { c.Kubectl("delete", "service", name, "--ignore-not-found", "--timeout=20m") })
 }
 
 func (c *Cluster) service(name string) *corev1.Service {

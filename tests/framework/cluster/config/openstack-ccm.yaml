@@ -2,8 +2,9 @@ cloudConfig:
   # There is no metadata service.
   metadata: {search-order: configDrive}
   # The tests change these keys. Each is named, so that a new Secret always means a reload.
-  loadBalancer: {lb-provider: amphora, manage-security-groups: true, manage-node-security-group: false}
+  loadBalancer: {manage-security-groups: true, manage-node-security-group: false}
 instanceGroups: {enabled: true}
+tlsSecrets: {enabled: true}
 controllerExtraArgs:
   - --cluster-cidr=10.244.0.0/16
   # An emulated guest can stall for longer than the default lease.
