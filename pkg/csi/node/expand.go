@@ -69,7 +69,9 @@ func (s *Server) awaitSize(ctx context.Context, volumeID, path string, required 
 			continue
 		}
 		if time.Since(start) >= diskWait || !pause(ctx) {
-			cause := "if that lasts, the hypervisor cannot grow an attached disk: " +
+			// The node cannot ask Cinder, and kubelet also expands for a PersistentVolume that overstates its size.
+			cause := "if that lasts, see its size in `openstack volume show`. If Cinder has the smaller size, " +
+				"correct the PersistentVolume's capacity. Otherwise the hypervisor cannot grow an attached disk: " +
 				"stop the pod so that it is attached anew"
 			if rescanErr != nil {
 				cause = "the rescan failed: " + rescanErr.Error()

@@ -24,6 +24,7 @@ func TestExpansionRescansAndConfirms(t *testing.T) {
 				g.start(c)
 				_, err := g.expand(c, 2*gib)
 				wantError(t, err, codes.Unavailable, "still has 1073741824 bytes")
+				wantError(t, err, codes.Unavailable, "correct the PersistentVolume's capacity")
 
 				g.store.Resize(volumeA, 2*gib)
 				for range 2 {
