@@ -1,4 +1,4 @@
-# Describes the Cinder driver to Kubernetes' External Storage suite. See README.md.
+# Describes the Cinder driver to Kubernetes' External Storage suite. See external-storage.md.
 StorageClass:
   FromExistingClassName: csi-cinder-sc-delete
 SnapshotClass:

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -75,8 +76,15 @@ func prepareStorageSuite(t *testing.T, c *cluster.Cluster) *storageSuite {
 	c.Check(err)
 	dir, err := os.MkdirTemp(filepath.Join(c.Dir, "log"), "storage-suite-")
 	c.Check(err)
-	manifest, err := os.ReadFile("external-storage.yaml")
+	manifest, err := os.ReadFile(cmp.Or(os.Getenv("STORAGE_DRIVER"), "external-storage.yaml"))
 	c.Check(err)
+	resizer, err := os.Lstat(filepath.Join(c.Dir, "bin", "csi-resizer"))
+	c.Check(err)
+	// The real one is a link into CLUSTER_SIDECARS.
+	if resizer.Mode().IsRegular() {
+		t.Log("the resizer is a stand-in, so the tests of VolumeAttributesClasses are skipped")
+		manifest = regexp.MustCompile(`(?m)^VolumeAttributesClass:.*\n( .*\n)*`).ReplaceAll(manifest, nil)
+	}
 	c.Check(os.WriteFile(filepath.Join(dir, "driver.yaml"), append(manifest, emulatedTimeouts...), 0o600))
 	c.Check(os.WriteFile(filepath.Join(dir, "registries.yaml"),
 		[]byte("promoterE2eRegistry: "+os.Getenv("REGISTRY")+"/suite\n"), 0o600))
