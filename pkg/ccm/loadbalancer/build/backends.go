@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/openstack/neutron"
@@ -52,17 +53,24 @@ func (b builder) backends() selection {
 	return chosen
 }
 
-// presentMembers gives the Nodes that are in the Service's pools now.
-func (b builder) presentMembers() (backends []model.Backend) {
-	members := map[netip.Addr]bool{}
-	for _, pool := range b.Target.OwnPools {
-		for _, member := range pool.Members {
-			members[member.Address] = true
+func memberAddresses(balancers ...*model.Use) sets.Set[netip.Addr] {
+	addresses := sets.New[netip.Addr]()
+	for _, lb := range balancers {
+		for _, pool := range lb.OwnPools {
+			for _, member := range pool.Members {
+				addresses.Insert(member.Address)
+			}
 		}
 	}
+	return addresses
+}
+
+// presentMembers gives the Nodes that are in the Service's pools now.
+func (b builder) presentMembers() (backends []model.Backend) {
+	members := memberAddresses(b.Target)
 	for _, node := range b.seen.Nodes {
 		for _, fixed := range node.FixedIPs {
-			if members[fixed.Address] {
+			if members.Has(fixed.Address) {
 				backends = append(backends, model.Backend{
 					Node: node.Name, Address: fixed.Address, PortID: fixed.PortID,
 					Subnet: b.seen.Subnets[fixed.SubnetID].CIDR,

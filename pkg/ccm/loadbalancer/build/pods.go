@@ -53,7 +53,7 @@ func (b builder) podMembers(port v1.ServicePort, nodes []model.Backend) (members
 		}
 	}
 	if !slices.ContainsFunc(members, func(member model.Backend) bool { return !member.Down && !member.Unusable }) {
-		return keepPresent(members)
+		return b.keepPresent(members)
 	}
 	return members
 }

@@ -18,14 +18,16 @@ func (b builder) members(chosen []model.Backend, readyOnly bool) []model.Backend
 		return b.preferSteady(ignoreMassOutage(ready))
 	}
 	// A control plane outage makes every Pod look unready, so the present members stay.
-	return keepPresent(chosen)
+	return b.keepPresent(chosen)
 }
 
-// keepPresent lets those that are members go on taking connections, and adds no other.
-func keepPresent(backends []model.Backend) []model.Backend {
+// keepPresent lets those that are members go on taking connections, and adds no other. They may join the
+// Service's other pools, or one that takes over from theirs would be empty.
+func (b builder) keepPresent(backends []model.Backend) []model.Backend {
+	present := memberAddresses(b.Uses()...)
 	backends = slices.Clone(backends)
-	for i := range backends {
-		backends[i].Down, backends[i].Unusable = false, true
+	for i, backend := range backends {
+		backends[i].Down, backends[i].Unusable = false, backend.Unusable || !present.Has(backend.Address)
 	}
 	return backends
 }
