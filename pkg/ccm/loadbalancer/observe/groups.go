@@ -134,7 +134,8 @@ func (r *reader) own(ctx context.Context) (err error) {
 		if !r.mayHaveGroup(service) {
 			continue
 		}
-		if names = append(names, model.GroupName(service.Owner)); service.Record.SecurityGroup {
+		names = append(names, model.GroupName(service.Owner))
+		if service.Record.SecurityGroup || !service.Record.Exists() {
 			expected.Insert(model.GroupName(service.Owner))
 		}
 		for _, lb := range r.found(service).Balancers {
@@ -146,7 +147,7 @@ func (r *reader) own(ctx context.Context) (err error) {
 	if r.resync {
 		own, err := r.ownGroups.GetAll(ctx, names, 0)
 		maps.Copy(r.seen.Groups.Own, own)
-		// A group that has lost its tag looks missing, so the reconcile must ask for it by name.
+		// A group that lacks its tag looks missing, so the reconcile must ask for it by name.
 		for name := range expected.Difference(sets.KeySet(own)) {
 			r.ownGroups.Forget(name)
 		}
