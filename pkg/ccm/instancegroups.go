@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app"
+	"k8s.io/cloud-provider/names"
 	managerapp "k8s.io/controller-manager/app"
 	"k8s.io/klog/v2"
 
@@ -42,6 +45,9 @@ func (p *provider) startInstanceGroups(ctx context.Context, _ managerapp.Control
 	}
 	groups := p.groupsClient()
 	go p.follow(ctx, func(ctx context.Context, g *generation) {
+		if p.awaitServices(ctx) != nil {
+			return
+		}
 		instancegroup.New(instancegroup.Options{
 			Client: p.client, Groups: groups, Nodes: p.nodes, Recorder: p.recorder, LoadBalancers: p,
 			Cloud: p.cloud, Config: g.config, ClusterName: p.flags.policy.ClusterName,
@@ -51,7 +57,19 @@ func (p *provider) startInstanceGroups(ctx context.Context, _ managerapp.Control
 	return nil
 }
 
-// ServicesUsing implements instancegroup.LoadBalancers. The Service controller may start later, or never.
+// awaitServices keeps a restart from deleting a server that is still in a pool.
+func (p *provider) awaitServices(ctx context.Context) error {
+	if !managerapp.IsControllerEnabled(names.ServiceLBController, app.ControllersDisabledByDefault,
+		p.manager.ComponentConfig.Generic.Controllers) {
+		return nil
+	}
+	return wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(context.Context) (bool, error) {
+		services := p.services.Load()
+		return services != nil && services.Started(), nil
+	})
+}
+
+// ServicesUsing implements instancegroup.LoadBalancers. The Service controller may be turned off.
 func (p *provider) ServicesUsing(node *corev1.Node) []string {
 	if services := p.services.Load(); services != nil {
 		return services.ServicesUsing(node)

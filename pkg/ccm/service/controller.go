@@ -75,6 +75,8 @@ type Controller struct {
 	// settings turn load balancers off.
 	options loadbalancer.Options
 	enabled bool
+	// started is set once all Services are tracked and enabled has its value.
+	started bool
 	// tracked is keyed by UID, so that two Services of the same name never meet.
 	tracked map[types.UID]*tracked
 	// linked holds them by the IDs that loadbalancer.Links gives.

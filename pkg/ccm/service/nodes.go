@@ -223,6 +223,13 @@ func (s *nodeSet) run(ctx context.Context) {
 	}
 }
 
+// Started reports whether the controller knows its Services. Until then ServicesUsing names none.
+func (c *Controller) Started() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.started
+}
+
 // ServicesUsing names the Services whose pools may still have the Node as a member. It makes no
 // request. A Service that is paused, or waits for a person, does not count.
 func (c *Controller) ServicesUsing(node *v1.Node) []string {

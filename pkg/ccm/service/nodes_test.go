@@ -201,6 +201,19 @@ func TestServicesUsingFollowsThePools(t *testing.T) {
 	})
 }
 
+func TestAStartedControllerKnowsWhoUsesANode(t *testing.T) {
+	inWorld(t, fakecloud.Options{}, func(t *testing.T, w *world) {
+		w.serve("web")
+		node := w.controller.nodes.current().All[1]
+		for w.start(); !w.controller.Started(); {
+			w.wait(10 * time.Millisecond)
+		}
+		if using := w.controller.ServicesUsing(node); len(using) != 1 {
+			t.Errorf("it is used by %q", using)
+		}
+	})
+}
+
 func TestAJobDoesNotKeepTheMembersThatItWrote(t *testing.T) {
 	var j job
 	j.add([]model.Step{{Summary: "set the members", Action: model.SetMembersAction{}}})

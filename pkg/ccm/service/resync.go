@@ -100,7 +100,7 @@ func (c *Controller) configure(ctx context.Context) {
 	c.mu.Lock()
 	options := c.options
 	c.engine.Reconfigure(options)
-	c.enabled = options.Cluster.ID != "" && options.Config.LoadBalancer.Enabled
+	c.enabled, c.started = options.Cluster.ID != "" && options.Config.LoadBalancer.Enabled, true
 	c.mu.Unlock()
 	switch {
 	case options.Cluster.ID == "":
