@@ -15,6 +15,7 @@ import (
 const (
 	stopGrace    = 30 * time.Second
 	pollInterval = 50 * time.Millisecond
+	longestRest  = 3 * time.Second
 )
 
 // Command describes a program to run in the background.
@@ -131,14 +132,17 @@ func (p *Process) Await(ctx context.Context, check func() error) error {
 // last answer.
 func Poll(ctx context.Context, check func() error) error {
 	for pause := pollInterval; ; pause = min(pause*5/4, 10*pollInterval) {
+		started := time.Now()
 		err := check()
 		if err == nil {
 			return nil
 		}
+		// A slow check loads a real cloud, and so delays what it waits for.
+		rest := min(3*time.Since(started), longestRest)
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("%w: %w", context.Cause(ctx), err)
-		case <-time.After(pause):
+		case <-time.After(max(pause, rest)):
 		}
 	}
 }
