@@ -41,6 +41,7 @@ func newBalancers(t *testing.T, s *framework.Framework) *balancers {
 // withEachProvider runs a scenario twice. The text that it gets selects the provider.
 func withEachProvider(t *testing.T, scenario func(t *testing.T, b *balancers, provider string)) {
 	t.Helper()
+	inParallel(t)
 	for _, provider := range []string{"amphora", "ovn"} {
 		t.Run(provider, func(t *testing.T) {
 			b := newBalancers(t, newScenario(t))

@@ -127,6 +127,7 @@ func TestSwappingOnlyTheImageNeedsNoNewRight(t *testing.T) {
 	if underPreviousRoles() || framework.RealCloudAsked() {
 		t.Skip("this scenario brings its own roles and cloud")
 	}
+	t.Parallel()
 	t.Run("charts", func(t *testing.T) { serveOneService(t, framework.PreviousCharts) })
 	t.Run("Magnum", func(t *testing.T) { serveOneService(t, framework.MagnumRoles) })
 }

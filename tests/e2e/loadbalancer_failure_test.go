@@ -149,6 +149,7 @@ func TestManagerRidesOutAnOutage(t *testing.T) {
 	if length > 0 {
 		outages["throttled"] = cloudproxy.Answer(http.StatusTooManyRequests)
 	}
+	inParallel(t)
 	for name, outage := range outages {
 		t.Run(name, func(t *testing.T) {
 			b := newBalancers(t, newScenario(t))

@@ -52,7 +52,6 @@ type Framework struct {
 
 	mu       sync.Mutex
 	programs []*controlplane.Process
-	binaries map[string]string
 }
 
 // New prepares a scenario. A controller manager acts on the whole cluster, so only one Framework at a
@@ -60,10 +59,7 @@ type Framework struct {
 func New(t T, c *controlplane.Cluster, cloud *Cloud) *Framework {
 	t.Helper()
 	name := uniqueName()
-	s := &Framework{
-		Cluster: c, Cloud: cloud, Namespace: name, ClusterName: name, Dir: tempDir(t), t: t,
-		binaries: map[string]string{},
-	}
+	s := &Framework{Cluster: c, Cloud: cloud, Namespace: name, ClusterName: name, Dir: tempDir(t), t: t}
 	s.metadataURL = serveMetadata(t, nil)
 	_, err := c.Client.CoreV1().Namespaces().Create(t.Context(),
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})

@@ -96,14 +96,9 @@ func (s *Framework) freeLease() {
 // Binary returns the path of one of our programs: see toolbox.Build.
 func (s *Framework) Binary(name string) string {
 	s.t.Helper()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.binaries[name] == "" {
-		path, err := toolbox.Build(s.t.Context(), name)
-		check(s.t, err)
-		s.binaries[name] = path
-	}
-	return s.binaries[name]
+	path, err := toolbox.Build(s.t.Context(), name)
+	check(s.t, err)
+	return path
 }
 
 func (s *Framework) launch(name string, args []string, launch Launch, program *Program) *Program {

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"sync"
 )
 
 // Our own programs.
@@ -16,13 +17,32 @@ const (
 	KubectlPlugin     = "kubectl-openstack"
 )
 
-// Build returns the path of one of our programs, up to date with the checkout. A caller built
+// built has the path of each program that this process has built. Asking go again would take a second each time.
+var built = struct {
+	sync.Mutex
+	paths map[string]string
+}{paths: map[string]string{}}
+
+// Build returns the path of one of our programs, as the checkout was when it was first asked for. A caller built
 // with the race detector gets a program built with it. If MOORLINE_BIN names a folder, the
 // program is taken from there as it is.
 func Build(ctx context.Context, name string) (string, error) {
 	if dir := os.Getenv("MOORLINE_BIN"); dir != "" {
 		return exec.LookPath(filepath.Join(dir, name))
 	}
+	built.Lock()
+	defer built.Unlock()
+	if built.paths[name] == "" {
+		path, err := build(ctx, name)
+		if err != nil {
+			return "", err
+		}
+		built.paths[name] = path
+	}
+	return built.paths[name], nil
+}
+
+func build(ctx context.Context, name string) (string, error) {
 	root, err := Root(ctx)
 	if err != nil {
 		return "", err
