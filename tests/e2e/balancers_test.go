@@ -45,13 +45,18 @@ func withEachProvider(t *testing.T, scenario func(t *testing.T, b *balancers, pr
 	for _, provider := range []string{"amphora", "ovn"} {
 		t.Run(provider, func(t *testing.T) {
 			b := newBalancers(t, newScenario(t))
-			offered, err := b.octavia.Providers(t.Context())
-			b.check(err)
-			if !slices.Contains(offered, provider) {
-				t.Skipf("the cloud offers only %v", offered)
-			}
+			b.needProvider(provider)
 			scenario(t, b, "[LoadBalancer]\nlb-provider="+provider+"\n")
 		})
+	}
+}
+
+func (b *balancers) needProvider(provider string) {
+	b.t.Helper()
+	offered, err := b.octavia.Providers(b.t.Context())
+	b.check(err)
+	if !slices.Contains(offered, provider) {
+		b.t.Skipf("the cloud offers only %v", offered)
 	}
 }
 

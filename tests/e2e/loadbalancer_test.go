@@ -113,13 +113,17 @@ func TestLoadBalancerDrift(t *testing.T) {
 // nodePortRules are the rules that open the Service's first node port on the first Node.
 func (b *balancers) nodePortRules(name string) []neutron.Rule {
 	b.t.Helper()
-	nodePort := int(b.service(name).Spec.Ports[0].NodePort)
+	return b.rulesOnFirstNode(int(b.service(name).Spec.Ports[0].NodePort))
+}
+
+func (b *balancers) rulesOnFirstNode(port int) []neutron.Rule {
+	b.t.Helper()
 	var rules []neutron.Rule
 	for _, id := range b.firstNodePort().SecurityGroups {
 		group, err := b.Neutron.GetSecurityGroup(b.t.Context(), id)
 		b.check(err)
 		rules = append(rules,
-			slices.DeleteFunc(group.Rules, func(rule neutron.Rule) bool { return rule.PortMin != nodePort })...)
+			slices.DeleteFunc(group.Rules, func(rule neutron.Rule) bool { return rule.PortMin != port })...)
 	}
 	return rules
 }

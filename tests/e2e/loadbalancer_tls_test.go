@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"fmt"
 	"math/big"
 	"net/http"
 	"path"
@@ -15,10 +16,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/tests/framework"
+	"github.com/moorline/moorline/tests/framework/tlssecret"
 )
 
 // storeInBarbican creates a secret or a container until the scenario ends, and returns its URL.
@@ -71,11 +74,16 @@ func (b *balancers) addCertificate(host string) string {
 	return b.storeInBarbican("containers", map[string]any{"type": "certificate", "name": host, "secret_refs": parts})
 }
 
+func (b *balancers) needBarbican() {
+	b.t.Helper()
+	if has, err := b.API.Has(b.t.Context(), openstack.KeyManager); err == nil && !has {
+		b.t.Skip("the cloud has no Barbican")
+	}
+}
+
 func TestLoadBalancerTLSAndProxyProtocol(t *testing.T) {
 	b := newBalancers(t, newScenario(t))
-	if has, err := b.API.Has(t.Context(), openstack.KeyManager); err == nil && !has {
-		t.Skip("the cloud has no Barbican")
-	}
+	b.needBarbican()
 	shop, blog := b.addCertificate("shop.example.com"), b.addCertificate("blog.example.com")
 	b.start(1, framework.Launch{})
 	b.create("web", withPorts("80", "443", "443/UDP"))
@@ -97,6 +105,45 @@ func TestLoadBalancerTLSAndProxyProtocol(t *testing.T) {
 		t.Errorf("ipMode is %s", *mode)
 	}
 	b.wantIdentity("web", first)
+	b.delete("web")
+	b.AwaitNothingLeft()
+}
+
+func TestCertificateFromASecretIsRenewedInPlace(t *testing.T) {
+	if underPreviousRoles() {
+		t.Skip("it needs a value of our chart")
+	}
+	b := newBalancers(t, newScenario(t))
+	b.needBarbican()
+	b.SetValues(framework.ManagerChart, "tlsSecrets.enabled=true")
+	secrets := b.Client.CoreV1().Secrets(b.Namespace)
+	_, err := secrets.Create(t.Context(), tlssecret.New(b.Namespace, "web-tls", "example.com"), metav1.CreateOptions{})
+	b.check(err)
+	b.start(1, framework.Launch{})
+	b.create("web", withPorts("443"), withAnnotation(annotation.TLSSecret, "web-tls"))
+	b.awaitShape("web", "TERMINATED_HTTPS:443 > HTTP x1")
+	first := b.inCloud("web").listeners[0]
+
+	_, err = secrets.Update(t.Context(), tlssecret.New(b.Namespace, "web-tls", "example.com"), metav1.UpdateOptions{})
+	b.check(err)
+	var renewed string
+	b.Eventually("the listener has the new certificate, and the old one is gone", func() error {
+		listener := b.inCloud("web").listeners[0]
+		uploads := slices.DeleteFunc(b.Leftovers(), func(p string) bool { return path.Dir(p) != "secrets" })
+		if renewed = listener.Certificate; listener.ID != first.ID || renewed == first.Certificate ||
+			!slices.Equal(uploads, []string{"secrets/" + path.Base(renewed)}) {
+			return fmt.Errorf("it has %s, of %v; Warnings: %q",
+				renewed, uploads, b.told("web", corev1.EventTypeWarning))
+		}
+		return nil
+	})
+	b.wantNoWarnings("web")
+
+	b.check(secrets.Delete(t.Context(), "web-tls", metav1.DeleteOptions{}))
+	b.awaitWarnings("web")
+	if got := b.inCloud("web").listeners[0].Certificate; got != renewed {
+		t.Errorf("without its Secret the listener has %q, want %s", got, renewed)
+	}
 	b.delete("web")
 	b.AwaitNothingLeft()
 }

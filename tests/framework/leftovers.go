@@ -17,7 +17,7 @@ import (
 // collectionPath matches the collections whose members outlive their parents, and so can leak.
 var collectionPath = regexp.MustCompile(`/v\d[\d.]*/(?:[^/]+/)??` +
 	`(lbaas/loadbalancers|floatingips|security-groups|security-group-rules|ports|trunks|subnets|networks|routers|` +
-	`volumes|snapshots|backups|servers|os-server-groups)$`)
+	`volumes|snapshots|backups|servers|os-server-groups|secrets)$`)
 
 // resource is something that a request created.
 type resource struct {
@@ -28,7 +28,7 @@ type resource struct {
 func createdBy(requests []cloudproxy.Request) []resource {
 	services := map[string]openstack.Service{
 		"compute": openstack.Compute, "network": openstack.Network, "load-balancer": openstack.LoadBalancer,
-		"volumev3": openstack.Volume, "block-storage": openstack.Volume,
+		"volumev3": openstack.Volume, "block-storage": openstack.Volume, "key-manager": openstack.KeyManager,
 	}
 	var created []resource
 	for _, request := range requests {

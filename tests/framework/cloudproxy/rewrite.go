@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"path"
 	"regexp"
 	"strconv"
 	"strings"
@@ -107,8 +108,14 @@ func (p *Proxy) frontURL(origin string) string {
 	return origin
 }
 
-// createdID reads the ID out of {"thing": {"id": ...}}.
+// createdID reads the ID out of {"thing": {"id": ...}}, or out of Barbican's {"secret_ref": URL}.
 func createdID(body []byte) string {
+	var secret struct {
+		Ref string `json:"secret_ref"`
+	}
+	if json.Unmarshal(body, &secret) == nil && secret.Ref != "" {
+		return path.Base(secret.Ref)
+	}
 	var wrapped map[string]struct{ ID string }
 	if json.Unmarshal(body, &wrapped) != nil {
 		return ""
