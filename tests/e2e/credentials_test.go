@@ -310,8 +310,9 @@ func TestCredentialThatEndsWithinATokensLife(t *testing.T) {
 	_, token := keys.call(http.MethodPost, "auth/tokens", `{"auth": {"identity": {"methods": ["application_credential"],
 		"application_credential": {"id": %q, "secret": %q}}}}`,
 		login.ApplicationCredentialID, string(login.ApplicationCredentialSecret))
-	if zoneless := expires.Format(`"2006-01-02T15:04:05"`); !strings.Contains(string(token), zoneless) {
-		t.Errorf("Keystone does not end the token at %s, so this test proves little", zoneless)
+	// Zed and the fake give this time with no zone, and 2025.1 gives it with one.
+	if end := expires.Format("2006-01-02T15:04:05"); !strings.Contains(string(token), end) {
+		t.Errorf("Keystone does not end the token at %s, so this test proves little", end)
 	}
 	keys.install(login, "")
 	s.AddNodes(1)
