@@ -52,7 +52,8 @@ func TestManagerKilledAfterEachWrite(t *testing.T) {
 			b.Eventually(what, func() error {
 				starting.Lock()
 				defer starting.Unlock()
-				if manager.Load().State() != nil {
+				// On a busy cloud, a create sent beside the fatal write can stay unlisted for longer than a restart.
+				if manager.Load().State() != nil && !b.Proxy.Writing() {
 					kills++
 					manager.Store(b.StartManager(launch))
 				}

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/tests/framework/cloudproxy"
@@ -70,6 +71,9 @@ func (c *Cloud) AwaitNothingLeft() {
 func (c *Cloud) sweep() {
 	ctx, cancel := cleanupContext(c.t)
 	defer cancel()
+	for c.Proxy.Writing() && ctx.Err() == nil {
+		time.Sleep(100 * time.Millisecond)
+	}
 	remaining := createdBy(append(c.ownProxy.Requests(), c.Proxy.Requests()...))
 	slices.Reverse(remaining)
 	err := controlplane.Poll(ctx, func() error {

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -63,6 +64,8 @@ type Proxy struct {
 	requests  []Request
 	intercept Interceptor
 	onWrite   func(Request)
+
+	writing atomic.Int64
 }
 
 // Start starts a proxy for the cloud at authURL. A nil transport means the default one.
@@ -102,6 +105,9 @@ func (p *Proxy) Requests() []Request {
 func (p *Proxy) Writes() []Request {
 	return slices.DeleteFunc(p.Requests(), func(r Request) bool { return !r.IsWrite() })
 }
+
+// Writing reports whether a write is still under way, which it can be long after its sender died.
+func (p *Proxy) Writing() bool { return p.writing.Load() > 0 }
 
 // OnWrite sets a hook, or removes it if nil. The hook runs once the cloud has answered a write
 // and before the client gets that answer, so a client killed in it never learns the outcome.
@@ -151,6 +157,8 @@ func (p *Proxy) serve(origin *url.URL, w http.ResponseWriter, r *http.Request) {
 	// A write runs to its end even if the client dies, so that its outcome is known.
 	if request.IsWrite() {
 		r = r.WithContext(p.lifetime)
+		p.writing.Add(1)
+		defer p.writing.Add(-1)
 	}
 	forwarder.ServeHTTP(w, r)
 }
