@@ -49,6 +49,8 @@ func TestInstanceGroupServersServeAndLeave(t *testing.T) {
 			order = append(order, write.Service)
 		}
 	}
+	// A slow Nova is asked more than once.
+	order = slices.Compact(order)
 	if last := order[len(order)-2:]; !slices.Equal(last, []string{"load-balancer", "compute"}) {
 		t.Errorf("the last writes to members and servers went to %v", last)
 	}
