@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"path"
 	"regexp"
 	"slices"
 	"time"
@@ -78,8 +79,14 @@ func (c *Cloud) sweep() {
 	slices.Reverse(remaining)
 	err := controlplane.Poll(ctx, func() error {
 		var failures []error
+		var serverLeft bool
 		remaining = slices.DeleteFunc(remaining, func(r resource) bool {
+			// Nova can fail for good if a port goes while its server is being deleted.
+			if serverLeft && path.Dir(r.path) == "ports" {
+				return false
+			}
 			err := c.remove(ctx, r)
+			serverLeft = serverLeft || err != nil && path.Dir(r.path) == "servers"
 			failures = append(failures, err)
 			return err == nil
 		})
