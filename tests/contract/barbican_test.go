@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 	v1 "k8s.io/api/core/v1"
@@ -90,6 +91,9 @@ func checkSecrets(s *session) {
 	u.want(400, newSecret, u.uid, "")
 	if got := u.list(); !slices.Equal(got, stored) {
 		s.Errorf("listed %v, want %v", got, stored)
+	}
+	if created, err := u.keys.Created(u.Context(), stored[0].ID); err != nil || time.Since(created).Abs() > time.Hour {
+		s.Errorf("the secret was created at %v: %v", created, err)
 	}
 
 	// The filter is a pattern for LIKE, and is URL-decoded twice: "%25" + UID is not "%" and then the UID.
