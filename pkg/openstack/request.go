@@ -95,7 +95,7 @@ func (c *Client) send(ctx context.Context, request Request, out any) (http.Heade
 		options.MoreHeaders[name] = strings.Join(request.Header[name], ", ")
 	}
 	ctx = withCall(ctx, &call{Request: request, session: s, wantsReply: out != nil})
-	response, err := service.Request(ctx, request.Method, target, options) //nolint:bodyclose // Request closes it.
+	response, err := service.Request(ctx, request.Method, target, options)
 	if err == nil && undecoded {
 		defer response.Body.Close()
 		*raw, err = io.ReadAll(response.Body)

@@ -278,3 +278,16 @@ func TestReplacementFollowsThePodsThroughout(t *testing.T) {
 		})
 	}
 }
+
+func TestServicesWithMonitorsMoveToZedsOVNTogether(t *testing.T) {
+	lbtest.Run(t, fakecloud.Options{}, serviceGroups+"create-monitor=true", func(t *testing.T, c *lbtest.Cluster) {
+		servedWithGuests(c)
+		c.Annotate("web", provider, "ovn")
+		c.Wait(10 * time.Minute)
+		lb, monitors := expectBalancers(t, c, 1)[0], c.Cloud.Snapshot().Monitors.All()
+		if lb.Provider != "ovn" || len(monitors) != 3 {
+			t.Errorf("it has the provider %s and %d monitors", lb.Provider, len(monitors))
+		}
+		expectNoWarnings(t, c, "web", "member", "guest")
+	})
+}

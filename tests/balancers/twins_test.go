@@ -12,7 +12,8 @@ import (
 
 func TestOnePortNumberForTCPAndUDP(t *testing.T) {
 	for _, refused := range []string{`^$`, `^POST lbaas/listeners .*"protocol":"HTTP".*"protocol_port":443`} {
-		afterEachWrite(t, fakecloud.Epoxy.Options(), serviceGroups, func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
+		options := fakecloud.Epoxy.Options()
+		afterEachWrite(t, options, serviceGroups, func(t *testing.T, c *lbtest.Cluster, crash func(func())) {
 			address := c.Serve(c.NewService("web", 443))
 			c.Edit("web", func(s *v1.Service) {
 				quic := c.NewPort(443)

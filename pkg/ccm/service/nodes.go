@@ -76,7 +76,8 @@ func ready(node *v1.Node) bool {
 // sameMember reports whether two versions of a Node look alike to a load balancer, readiness aside.
 func sameMember(a, b *v1.Node) bool {
 	return a.Name == b.Name && a.Spec.ProviderID == b.Spec.ProviderID && excluded(a) == excluded(b) &&
-		leaving(a) == leaving(b) && slices.Equal(a.Status.Addresses, b.Status.Addresses) && maps.Equal(a.Labels, b.Labels)
+		leaving(a) == leaving(b) && slices.Equal(a.Status.Addresses, b.Status.Addresses) &&
+		maps.Equal(a.Labels, b.Labels)
 }
 
 // nodeSet holds the one list of Nodes that all Services are reconciled against. It trails

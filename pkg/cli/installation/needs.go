@@ -107,7 +107,7 @@ func withoutUnchecked(err error) error {
 	if !errors.Is(err, errUnchecked) {
 		return err
 	}
-	joined, ok := err.(interface{ Unwrap() []error }) //nolint:errorlint // Only this level is a list of problems.
+	joined, ok := err.(interface{ Unwrap() []error })
 	if !ok {
 		return nil
 	}

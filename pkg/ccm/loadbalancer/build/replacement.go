@@ -35,7 +35,8 @@ func (b builder) outdated(lb *model.Use) (found differences) {
 	s := b.Settings
 	// Octavia knows the amphora driver by three names.
 	amphora := []string{"amphora", "amphorav2", "octavia"}
-	if s.Has(annotation.Provider) && !(slices.Contains(amphora, s.Provider) && slices.Contains(amphora, lb.Provider)) {
+	sameDriver := slices.Contains(amphora, s.Provider) && slices.Contains(amphora, lb.Provider)
+	if s.Has(annotation.Provider) && !sameDriver {
 		found.compare("the provider", s.Provider, lb.Provider)
 	}
 	if s.Asks("flavor-id") && lb.Features.Flavors {

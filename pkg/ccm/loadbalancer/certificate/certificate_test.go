@@ -22,7 +22,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/dump"
+	"k8s.io/utils/dump"
 	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/certificate"

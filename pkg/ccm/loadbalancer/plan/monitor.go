@@ -73,7 +73,8 @@ func (p planner) addMonitor(port *portPlan, have *octavia.Monitor, after []model
 // monitorsOnOVN come after every listener. OVN's monitor takes the port to watch from the pool's
 // listener when it is made, and watches nothing if the pool has none yet.
 func (p planner) monitorsOnOVN(ports []*portPlan, cleared map[string]model.Key) {
-	if p.lb.Features.Proxies {
+	// On a shared replacement they wait for the address, which waits for every Service's listeners.
+	if p.lb.Features.Proxies || p.lb.Features.MonitorsBlockListeners && p.want.Moving() && p.want.Outgoing.Shared() {
 		return
 	}
 	listeners := p.unblocked(p.keys(model.CreateListener)...)

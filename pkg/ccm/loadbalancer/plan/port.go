@@ -179,7 +179,7 @@ func (p planner) unplug(pool *model.Pool, after []model.Key) model.Key {
 		return model.Key{}
 	}
 	key := p.add(p.step(model.EmptyPool, pool.ID, model.SetMembersAction{PoolID: pool.ID},
-		"empty pool %s, to take the load balancer off its members' subnet", pool.ID).Removing(model.Resets), after...)
+		"empty pool %s, to take the load balancer off its members' subnet", pool.ID).Removing(model.Gap), after...)
 	p.moves = append(p.moves, key)
 	return key
 }
