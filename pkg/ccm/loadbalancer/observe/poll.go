@@ -88,7 +88,9 @@ func (o *Observer) pollDelay(status octavia.Status, waited time.Duration) time.D
 	case status == octavia.PendingUpdate && !o.timedAnUpdate():
 		return min(steep, sharedPoll)
 	}
-	return o.poller.Backoff(waited)
+	// Where writes take long, looking often gains little.
+	const looksPerWrite = 4
+	return max(o.poller.Backoff(waited), o.expectedDuration()/looksPerWrite)
 }
 
 // expectedDuration is a little less than the last updates took, so that it follows a cloud that speeds up.
