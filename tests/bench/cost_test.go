@@ -132,7 +132,8 @@ func BenchmarkCostOfANewNode(b *testing.B) {
 }
 
 // BenchmarkCostOfReplacingPods rolls 100 pods in a minute. Their changes are collected for five
-// seconds, which allows 12 writes in that minute and one more for the last of them.
+// seconds, which allows 12 writes in that minute and one more for the last of them. The last pods go without
+// a grace period, so they drain, and that ends in one further write.
 func BenchmarkCostOfReplacingPods(b *testing.B) {
 	const pods, grace = 100, 25
 	measureCost(b, ownGroups, size{10, 0}, func(c cost) {
@@ -156,7 +157,7 @@ func BenchmarkCostOfReplacingPods(b *testing.B) {
 			c.RemovePod(name(i))
 		}
 		c.Settle()
-		budget(b, "writes as 100 pods are replaced in a minute", float64(len(c.Cloud.Writes())), 13)
+		budget(b, "writes as 100 pods are replaced in a minute", float64(len(c.Cloud.Writes())), 14)
 		report(b, "requests", float64(len(c.Cloud.Requests())), "")
 		reached := c.Reached(lbtest.Client(), c.Address("web"), 80)
 		if len(reached) != pods || slices.Contains(reached, name(pods-1)) {

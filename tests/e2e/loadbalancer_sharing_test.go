@@ -39,7 +39,6 @@ func TestReplacementMovesTheAddressAndAGuestToOVN(t *testing.T) {
 	b := newBalancers(t, newScenario(t))
 	b.needProvider("amphora")
 	b.needProvider("ovn")
-	// No monitors: on Zed's OVN, one Service's monitor keeps another from adding a listener.
 	b.start(1, framework.Launch{
 		Config: "[LoadBalancer]\nmanage-security-groups=true\nlb-provider=amphora\ndrain-timeout=1s\n",
 	})
