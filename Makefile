@@ -60,7 +60,7 @@ else
 endif
 
 demo: ## Show the main job on a fake cloud; KEEP=1 leaves it running, PROVISIONER=1 binds a real claim
-	@echo 'Compiling the demo. The first time this takes more than 7 CPU minutes.'
+	@echo 'Compiling the demo. The first time this takes about 4 minutes on two cores.'
 	@go build -o .tools/demo ./tests/demo
 	@exec .tools/demo $(if $(filter-out 0,$(KEEP)),--keep) $(if $(filter-out 0,$(PROVISIONER)),--provisioner)
 

@@ -64,6 +64,9 @@ func allExamples(t *testing.T) []example {
 func applyExamples(t *testing.T, c *controlplane.Cluster) {
 	check(t, c.Apply(t.Context(), "", read(t, root+"manifests/instance-groups/crd.yaml")))
 	check(t, c.Apply(t.Context(), "", userDataNamespace))
+	for _, namespace := range []string{"ingress", "mail"} {
+		check(t, c.Apply(t.Context(), "", "apiVersion: v1\nkind: Namespace\nmetadata: {name: "+namespace+"}"))
+	}
 	for _, e := range allExamples(t) {
 		switch e.language {
 		case "ini":
