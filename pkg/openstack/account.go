@@ -61,7 +61,7 @@ type session struct {
 	obtained, renewAt, expires time.Time
 }
 
-func newAccount(cloud config.Cloud, options Options, skews map[Service]*atomic.Int64) (*account, error) {
+func newAccount(cloud config.Cloud, options Options, skews map[Service]*skew) (*account, error) {
 	a := &account{
 		cloud:            cloud,
 		closeConnections: func() {},

@@ -31,7 +31,7 @@ type Options struct {
 type Client struct {
 	options Options
 	account atomic.Pointer[account]
-	skews   map[Service]*atomic.Int64
+	skews   map[Service]*skew
 }
 
 // Identity is the project and user of a login.
@@ -46,9 +46,9 @@ type Identity struct {
 // NewClient does no I/O: the first request logs in, so a process can start during an outage.
 func NewClient(cloud config.Cloud, options Options) (*Client, error) {
 	options.Timeout = cmp.Or(options.Timeout, defaultTimeout)
-	c := &Client{options: options, skews: map[Service]*atomic.Int64{}}
+	c := &Client{options: options, skews: map[Service]*skew{}}
 	for _, service := range services() {
-		c.skews[service] = &atomic.Int64{}
+		c.skews[service] = &skew{}
 	}
 	first, err := newAccount(cloud, options, c.skews)
 	if err != nil {
@@ -112,10 +112,4 @@ func (c *Client) Has(ctx context.Context, service Service) (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
-}
-
-// Skew is how far the service's clock was ahead of ours at its last reply. It errs low, by up
-// to a second plus the reply's time in transit.
-func (c *Client) Skew(service Service) time.Duration {
-	return time.Duration(c.skews[service].Load())
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/moorline/moorline/pkg/config"
@@ -15,7 +14,7 @@ import (
 
 // newLayers stacks the rules that every API request passes, outermost first. A failure travels
 // up as an *Error, so only a successful reply reaches gophercloud.
-func newLayers(a *account, mayWrite func() error, skews map[Service]*atomic.Int64) http.RoundTripper {
+func newLayers(a *account, mayWrite func() error, skews map[Service]*skew) http.RoundTripper {
 	layers := []func(http.RoundTripper) http.RoundTripper{
 		withRetries,
 		withCircuitBreakers(a.breakers),
@@ -109,22 +108,6 @@ func withMetrics(next http.RoundTripper) http.RoundTripper {
 		observe(c.Op, started, err)
 		return response, err
 	})
-}
-
-// withSkew notes how far each service's clock is ahead of ours.
-func withSkew(skews map[Service]*atomic.Int64) func(http.RoundTripper) http.RoundTripper {
-	return func(next http.RoundTripper) http.RoundTripper {
-		return layer(func(c *call, request *http.Request) (*http.Response, error) {
-			response, err := next.RoundTrip(request)
-			if err != nil {
-				return nil, err
-			}
-			if date, err := http.ParseTime(response.Header.Get("Date")); err == nil {
-				skews[c.Service].Store(int64(time.Until(date)))
-			}
-			return response, nil
-		})
-	}
 }
 
 // withReplyCheck turns every outcome but a usable reply into an *Error that holds no secret.
