@@ -246,6 +246,38 @@ func TestServiceThatWaitsForItsSecretHoldsUpNoGroup(t *testing.T) {
 	})
 }
 
+func TestOwnerThatIsSpoiledBeforeItsFirstAddressHoldsUpNoGroup(t *testing.T) {
+	for name, spoiled := range map[string]struct {
+		settings string
+		edit     func(*v1.Service)
+	}{
+		"ranges with no security groups": {ovn, restrict},
+		"ranges behind a wide rule":      {ovn + serviceGroups, restrict},
+		"a bad value":                    {"", func(s *v1.Service) { s.Annotations[lbtest.Prefix+"timeout-client-data"] = "abc" }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			options := fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerBuild: time.Minute}}
+			lbtest.Run(t, options, spoiled.settings, func(t *testing.T, c *lbtest.Cluster) {
+				c.OpenNodePorts(everyone)
+				web := inGroup(c, "web", "edge", 443)
+				c.Create(web)
+				c.Wait(10 * time.Second)
+				expectBalancers(t, c, 1)
+				c.Edit("web", spoiled.edit)
+				address := c.Serve(inGroup(c, "mail", "edge", 25))
+				c.Settle()
+				expectBalancers(t, c, 1)
+				c.ExpectReached(lbtest.Stranger(), address, 443)
+
+				c.Edit("web", func(s *v1.Service) { s.Annotations, s.Spec = web.Annotations, web.Spec })
+				c.Settle()
+				expectAddress(t, c, address, "web", "mail")
+				expectBalancers(t, c, 1)
+			})
+		})
+	}
+}
+
 func TestPausedInternalGuestIsNotExposedByAReplacedManifest(t *testing.T) {
 	lbtest.Run(t, fakecloud.Options{}, "", func(t *testing.T, c *lbtest.Cluster) {
 		c.Serve(inGroup(c, "web", "edge", 80, lbtest.Internal, "true"))

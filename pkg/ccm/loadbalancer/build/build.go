@@ -18,9 +18,10 @@ import (
 // builder fills in one Service's Desired.
 type builder struct {
 	*model.Desired
-	config *config.Config
-	nodes  model.Nodes
-	seen   *model.Observed
+	request *model.Request
+	config  *config.Config
+	nodes   model.Nodes
+	seen    *model.Observed
 	// all are the load balancers that were found for the Service, and others all Services by UID.
 	all    []*model.Use
 	others map[string]*model.Desired
@@ -36,7 +37,9 @@ func Desired(request model.Request, seen *model.Observed) []*model.Desired {
 	var builders []builder
 	for _, want := range all {
 		if want.Found.Err == nil {
-			b := builder{Desired: want, config: request.Config, nodes: request.Nodes, seen: seen, others: byUID}
+			b := builder{
+				Desired: want, request: &request, config: request.Config, nodes: request.Nodes, seen: seen, others: byUID,
+			}
 			b.all = b.uses()
 			b.chooseTarget()
 			builders = append(builders, b)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/annotation"
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
+	"github.com/moorline/moorline/pkg/ccm/loadbalancer/securitygroup"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 	"github.com/moorline/moorline/pkg/ownership"
 )
@@ -51,7 +52,8 @@ func (g group) balancer() *model.Use {
 			}
 			published := lb.ID == b.Record.LoadBalancerID
 			// Applied together, a new Service may be quicker than one whose address is to be the group's.
-			if lb.Floating == nil && !published && slices.ContainsFunc(g.members, g.bringsAddress) {
+			if lb.Floating == nil && !published &&
+				(slices.ContainsFunc(g.members, g.bringsAddress) || lb.Claim.Owns && g.passesOver(b)) {
 				continue
 			}
 			rank := rankOf(lb.Floating != nil, published, lb == b.Target)
@@ -61,6 +63,15 @@ func (g group) balancer() *model.Use {
 		}
 	}
 	return best
+}
+
+// passesOver reports whether the Service can no longer get the first address that the others wait for,
+// and one of them can.
+func (g group) passesOver(owner builder) bool {
+	return !owner.Record.Exists() && !owner.Paused && !owner.couldOwn() &&
+		slices.ContainsFunc(g.members, func(b builder) bool {
+			return b.Owner.Namespace == g.name.Namespace && b.couldOwn()
+		})
 }
 
 // rankOf orders by the first merit, then by the second, and so on.
@@ -115,7 +126,7 @@ func (g group) found() {
 	founder, found := g.choose(func(b builder) int {
 		owned := b.Record.Group == g.name.String() && !b.Record.Guest
 		builds := b.Outgoing != nil || b.Target != nil && b.Target.Claim.Owns
-		return rankOf(true, owned, g.bringsAddress(b), borrows(b), builds, b.mayOwn() && b.couldCreate())
+		return rankOf(true, owned, g.bringsAddress(b), borrows(b), builds && !g.passesOver(b), b.couldOwn())
 	})
 	var awaits string
 	switch {
@@ -139,13 +150,16 @@ func (g group) found() {
 
 func (b builder) mayOwn() bool { return b.Invalid == nil && !b.Paused }
 
-// couldCreate tries a build, so that a Service that waits for its Secret, say, holds up no other.
-func (b builder) couldCreate() bool {
+// couldOwn tries a build, so that a Service that waits for its Secret, say, holds up no other.
+func (b builder) couldOwn() bool {
+	if !b.mayOwn() {
+		return false
+	}
 	trial := *b.Desired
 	b.Desired = &trial
 	b.build()
-	unenforceable := trial.Access.ReliesOnGroups() && !model.Request{Config: b.config}.ManagesGroups()
-	return trial.Scope == model.Everything && !unenforceable &&
+	leak := securitygroup.For(*b.request, trial.Access, b.seen.Groups).Leak
+	return trial.Scope == model.Everything && trial.Features.RangeObstacle(trial.Exposure, leak) == "" &&
 		!slices.ContainsFunc(trial.Listeners, func(listener model.Listener) bool { return listener.Err != nil })
 }
 

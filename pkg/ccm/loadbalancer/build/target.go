@@ -74,7 +74,8 @@ func (b builder) use(lb *model.Balancer) *model.Use {
 	use := model.UseOf(lb, b.Claim(lb.LoadBalancer, b.Adopt))
 	use.Claim.Unproven = b.needsEvidence(use) && !b.servedThisCluster(use)
 	use.Features = model.FeaturesOf(lb.Provider, b.seen.Version)
-	use.Features.Ranges = use.Features.Ranges && len(lb.VIPGroupIDs) == 0
+	use.Features.OwnVIPGroups = len(lb.VIPGroupIDs) > 0
+	use.Features.Ranges = use.Features.Ranges && !use.Features.OwnVIPGroups
 	// Where the version is hidden, ranges that are in force show what this Octavia can do.
 	if b.seen.VersionAssumed && lb.Status != octavia.Error &&
 		slices.ContainsFunc(use.Own, func(l octavia.Listener) bool { return len(l.AllowedCIDRs) > 0 }) {

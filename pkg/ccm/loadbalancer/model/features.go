@@ -22,6 +22,8 @@ type Features struct {
 	// Ranges are source ranges on listeners. DualStackRanges is unset where a load balancer with
 	// addresses of both families goes to ERROR on any range.
 	Ranges, DualStackRanges bool
+	// OwnVIPGroups is set for a load balancer with vip_sg_ids, which takes no ranges.
+	OwnVIPGroups bool
 	// RangesAtCreation is unset where the request for a load balancer may be refused if its listeners
 	// have ranges, as in Octavia 13.0.0 and 14.0.0.
 	RangesAtCreation bool
@@ -53,6 +55,26 @@ func FeaturesOf(provider string, version openstack.Version) Features {
 		MonitorsBlockListeners: !proxies && !since(27),
 		TwinsRefusePools:       since(27),
 	}
+}
+
+// RangeObstacle says why the provider cannot enforce the source ranges, or returns "". leak is why security
+// groups cannot.
+func (f Features) RangeObstacle(exposure Exposure, leak string) string {
+	switch {
+	case !exposure.Restricted:
+	case len(exposure.Ranges) == 0:
+		return "none of them is of the load balancer's address family, so add one that is"
+	case !f.Proxies:
+		return leak
+	case f.OwnVIPGroups:
+		return "a load balancer with vip_sg_ids takes none; remove the ranges, and restrict it in those groups"
+	case !f.Ranges:
+		return "Octavia takes none before API version 2.12; remove the ranges, and restrict it by other means"
+	case exposure.DualStack() && !f.DualStackRanges:
+		return "before API version 2.27 Octavia can restrict only a single-stack load balancer; " +
+			"create the Service again with one IP family"
+	}
+	return ""
 }
 
 // Exposure says who may reach a load balancer.

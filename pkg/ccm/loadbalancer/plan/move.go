@@ -17,12 +17,13 @@ const (
 	healthPatience = time.Minute
 )
 
-// keepOrAbandon looks after a leftover while the target does not serve. A replacement that was overtaken
-// by a later edit goes at once, since it holds quota. Any other may carry the traffic, and follows the Nodes.
+// keepOrAbandon looks after a leftover while the target does not serve. One that was overtaken before it
+// served goes at once, since it holds quota. Any other may carry the traffic, and follows the Nodes.
 func (p planner) keepOrAbandon() {
 	lb := p.lb
 	switch {
-	case lb.Floating == nil && lb != p.want.Outgoing && lb.ID != p.want.Record.LoadBalancerID && lb.Replaces() != "":
+	case lb.Floating == nil && lb != p.want.Outgoing && lb.ID != p.want.Record.LoadBalancerID &&
+		(lb.Replaces() != "" || !lb.Group().IsZero()):
 		p.leave()
 	case lb.Busy() && lb.Age < stuckAfter:
 		// Its next pool must not wait for the target.

@@ -69,24 +69,11 @@ func (p planner) unreadable() string {
 
 // unenforceable says why the source ranges cannot be had exactly, or returns "".
 func (p planner) unenforceable(features model.Features, exposure model.Exposure) string {
-	var obstacle string
-	switch {
-	case !exposure.Restricted:
-	case len(exposure.Ranges) == 0:
-		obstacle = "none of them is of the load balancer's address family, so add one that is"
-	case !features.Proxies:
-		obstacle = p.Groups.Leak
-		if slices.ContainsFunc(keysOf(p.Groups.Narrow), p.refused) {
-			obstacle = "Neutron refuses to delete a security group rule that is too wide; delete it by hand"
-		}
-	case !features.Ranges && p.lb != nil && len(p.lb.VIPGroupIDs) > 0:
-		obstacle = "a load balancer with vip_sg_ids takes none; remove the ranges, and restrict it in those groups"
-	case !features.Ranges:
-		obstacle = "Octavia takes none before API version 2.12; remove the ranges, and restrict it by other means"
-	case exposure.DualStack() && !features.DualStackRanges:
-		obstacle = "before API version 2.27 Octavia can restrict only a single-stack load balancer; " +
-			"create the Service again with one IP family"
+	leak := p.Groups.Leak
+	if slices.ContainsFunc(keysOf(p.Groups.Narrow), p.refused) {
+		leak = "Neutron refuses to delete a security group rule that is too wide; delete it by hand"
 	}
+	obstacle := features.RangeObstacle(exposure, leak)
 	if obstacle == "" {
 		return ""
 	}
