@@ -39,12 +39,8 @@ type Options struct {
 	// ServiceIsLive reports whether a Service with the UID exists and is not being deleted.
 	// Nil takes every Service to be.
 	ServiceIsLive func(uid string) bool
-	// NeedsPodRule reports whether such a Service, other than the one with the UID, has the hash among
-	// the PodRules of its record. Nil takes some Service to have it.
-	NeedsPodRule func(hash, exceptUID string) bool
-	// Restricting returns such Services that have the port among the RestrictedPorts of their record.
-	// Nil returns none.
-	Restricting func(port string) []*v1.Service
+	// Recording returns such Services that have the key among the PodKeys of their record. Nil returns none.
+	Recording func(key string) []*v1.Service
 	// TLSSecrets is set if Services may have had certificates uploaded.
 	TLSSecrets bool
 }
@@ -78,8 +74,8 @@ func (e *Engine) Reconfigure(options Options) {
 	if options.ServiceIsLive == nil {
 		options.ServiceIsLive = func(string) bool { return true }
 	}
-	if options.NeedsPodRule == nil {
-		options.NeedsPodRule = func(string, string) bool { return true }
+	if options.Recording == nil {
+		options.Recording = func(string) []*v1.Service { return nil }
 	}
 	cfg := options.Config
 	hash := ownership.Hash(revision, encode(cfg.LoadBalancer), encode(cfg.LoadBalancerClasses), encode(options.Cluster),

@@ -21,7 +21,7 @@ import (
 func (s *settings) parse(in Input) model.Request {
 	request := model.Request{
 		Nodes: in.Nodes, Trigger: in.Trigger, Config: s.Config, Cluster: s.Cluster, PodRanges: s.PodRanges,
-		IsLive: s.ServiceIsLive, NeedsPodRule: s.NeedsPodRule, Narrower: s.narrower, TLSSecrets: s.TLSSecrets,
+		IsLive: s.ServiceIsLive, NeedsPodRule: s.needsPodRule, Narrower: s.narrower, TLSSecrets: s.TLSSecrets,
 	}
 	for _, service := range in.Services {
 		object := service.Object
@@ -42,11 +42,14 @@ func (s *settings) parse(in Input) model.Request {
 	return request
 }
 
+func (s *settings) needsPodRule(hash, exceptUID string) bool {
+	return slices.ContainsFunc(s.Recording(hash), func(other *v1.Service) bool {
+		return string(other.UID) != exceptUID
+	})
+}
+
 func (s *settings) narrower(port string, from netip.Prefix, exceptUID string) string {
-	if s.Restricting == nil {
-		return ""
-	}
-	for _, other := range s.Restricting(port) {
+	for _, other := range s.Recording(port) {
 		parsed, _, _ := annotation.Parse(other, s.Config)
 		if ranges := parsed.SourceRanges; string(other.UID) != exceptUID && len(ranges) > 0 &&
 			!model.Covers(ranges, from) {

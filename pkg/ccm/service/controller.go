@@ -95,7 +95,7 @@ func New(options Options) (*Controller, error) {
 		metrics:   sharedMetrics(),
 		deletions: newDeletionLimit(options.Policy),
 		services: coreinformers.NewServiceInformer(options.Client, metav1.NamespaceAll, 0,
-			cache.Indexers{byUID: indexByUID, byPodRule: indexByPodRule}),
+			cache.Indexers{byUID: indexByUID, byPodKey: indexByPodKey}),
 		nodes:        newNodeSet(nodes.GetStore()),
 		order:        &priorityQueue{isEdited: sets.New[types.UID]()},
 		reconfigured: make(chan struct{}, 1),
@@ -104,8 +104,8 @@ func New(options Options) (*Controller, error) {
 	}
 	c.options = loadbalancer.Options{
 		Client: options.Cloud, Servers: options.Servers, Config: options.Config, PodRanges: options.PodRanges,
-		AdoptRestored: options.AdoptRestored, ServiceIsLive: c.isLive, NeedsPodRule: c.needsPodRule,
-		Restricting: c.recording, TLSSecrets: options.TLSSecrets,
+		AdoptRestored: options.AdoptRestored, ServiceIsLive: c.isLive, Recording: c.recording,
+		TLSSecrets: options.TLSSecrets,
 	}
 	c.engine = loadbalancer.New(c.options)
 	if err := c.services.SetTransform(trimService); err != nil {

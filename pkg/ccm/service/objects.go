@@ -11,6 +11,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
@@ -167,10 +168,6 @@ func stored[T any](w *watch) (all []T) {
 }
 
 func selects(service *v1.Service, pod *v1.Pod) bool {
-	for key, value := range service.Spec.Selector {
-		if actual, labelled := pod.Labels[key]; !labelled || actual != value {
-			return false
-		}
-	}
-	return len(service.Spec.Selector) > 0 && service.Namespace == pod.Namespace
+	return len(service.Spec.Selector) > 0 && service.Namespace == pod.Namespace &&
+		labels.ValidatedSetSelector(service.Spec.Selector).Matches(labels.Set(pod.Labels))
 }

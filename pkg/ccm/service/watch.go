@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	byUID     = "uid"
-	byPodRule = "podRule"
+	byUID    = "uid"
+	byPodKey = "podKey"
 	// clusterService is the Service whose UID marks this cluster's resources.
 	clusterService = metav1.NamespaceDefault + "/kubernetes"
 	// endpointSettleTime merges the slices that change together in a rollout.
@@ -29,10 +29,8 @@ func indexByUID(object any) ([]string, error) {
 	return []string{string(objectOf[*v1.Service](object).UID)}, nil
 }
 
-// indexByPodRule files a Service under the rules and the target ports that its record names.
-func indexByPodRule(object any) ([]string, error) {
-	record := model.RecordOf(objectOf[*v1.Service](object))
-	return slices.Concat(record.PodRules, record.RestrictedPorts), nil
+func indexByPodKey(object any) ([]string, error) {
+	return model.RecordOf(objectOf[*v1.Service](object)).PodKeys(), nil
 }
 
 // concerns adds the Services that stopped being load balancers and still await their
@@ -148,7 +146,7 @@ func (c *Controller) isLive(uid string) bool {
 // recording returns the live Services that are filed under the key, by name.
 func (c *Controller) recording(key string) (services []*v1.Service) {
 	// It fails only for an index that does not exist.
-	objects, _ := c.services.GetIndexer().ByIndex(byPodRule, key)
+	objects, _ := c.services.GetIndexer().ByIndex(byPodKey, key)
 	for _, object := range objects {
 		if service := objectOf[*v1.Service](object); service.DeletionTimestamp == nil && c.policy.Serves(service) {
 			services = append(services, service)
@@ -156,10 +154,4 @@ func (c *Controller) recording(key string) (services []*v1.Service) {
 	}
 	slices.SortFunc(services, compareNames)
 	return services
-}
-
-func (c *Controller) needsPodRule(hash, exceptUID string) bool {
-	return slices.ContainsFunc(c.recording(hash), func(other *v1.Service) bool {
-		return string(other.UID) != exceptUID
-	})
 }

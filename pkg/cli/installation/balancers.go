@@ -47,8 +47,7 @@ func (s *Installation) EngineOptions(services []*v1.Service) loadbalancer.Option
 			continue
 		}
 		if live.Insert(string(service.UID)); s.Policy.Serves(service) {
-			record := model.RecordOf(service)
-			for _, key := range slices.Concat(record.PodRules, record.RestrictedPorts) {
+			for _, key := range model.RecordOf(service).PodKeys() {
 				recording[key] = append(recording[key], service)
 			}
 		}
@@ -57,12 +56,7 @@ func (s *Installation) EngineOptions(services []*v1.Service) loadbalancer.Option
 		Client: s.Cloud(), Servers: s.ServerCache(), Config: s.Manager.Config, Cluster: s.Cluster,
 		PodRanges: s.podRanges, AdoptRestored: s.Policy.AdoptRestored, TLSSecrets: s.Policy.TLSSecrets,
 		ServiceIsLive: live.Has,
-		NeedsPodRule: func(hash, exceptUID string) bool {
-			return slices.ContainsFunc(recording[hash], func(other *v1.Service) bool {
-				return string(other.UID) != exceptUID
-			})
-		},
-		Restricting: func(port string) []*v1.Service { return recording[port] },
+		Recording:     func(key string) []*v1.Service { return recording[key] },
 	}
 }
 

@@ -73,6 +73,9 @@ type Applied struct {
 // Exists reports whether Moorline has published the Service.
 func (r Record) Exists() bool { return r.Format > 0 }
 
+// PodKeys name the rules and target ports that other Services must have regard to.
+func (r Record) PodKeys() []string { return slices.Concat(r.PodRules, r.RestrictedPorts) }
+
 // Encode gives the annotation's value.
 func (r Record) Encode() string {
 	text, _ := json.Marshal(r) //nolint:errchkjson // Plain data always has a JSON form.

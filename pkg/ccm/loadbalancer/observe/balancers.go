@@ -141,11 +141,12 @@ func (r *reader) noteUnknownOutcomes(service *model.Service, found *model.Found)
 	}
 	created := service.Object.CreationTimestamp
 	inherited := !created.IsZero() && !created.After(r.started)
-	cfg, record := r.request.Config.LoadBalancer, service.Record
-	getsGroup := cfg.ManageSecurityGroups && cfg.NodeSecurityGroup == "" && !record.SecurityGroup
+	record := service.Record
+	unfinished := len(record.Addresses) == 0 || record.Format == model.Format && record.Applied.Settings == ""
 	uploads := len(service.Secrets) > 0 || record.Certificates
 	r.learn(uid, func(k *known) {
-		k.halfMade = k.halfMade || inherited && (len(record.Addresses) == 0 || getsGroup || uploads)
+		k.halfMade = k.halfMade || inherited && (unfinished || uploads)
+		k.readEarly = inherited && !r.creates.Inherited().Expires.IsZero()
 		if !r.request.DryRun && (k.halfMade || inherited && service.Deleting) {
 			found.Inherited = r.creates.Inherited().Expires
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -12,11 +13,16 @@ import (
 	"github.com/moorline/moorline/pkg/openstack/neutron"
 )
 
-func (o *Observer) readServerAt(ctx context.Context, address netip.Addr) (bool, error) {
+// readServerPorts gives the IDs of the ports at the address that may be a server's.
+func (o *Observer) readServerPorts(ctx context.Context, address netip.Addr) (ids []string, err error) {
 	ports, err := o.neutron.ListPorts(ctx, neutron.PortFilter{Address: address.String()})
-	return slices.ContainsFunc(ports, func(port neutron.Port) bool {
-		return port.DeviceID != "" && port.Holds(address)
-	}), err
+	for _, port := range ports {
+		infrastructure := strings.HasPrefix(port.DeviceOwner, "network:") || port.DeviceOwner == "Octavia"
+		if port.DeviceID != "" && !infrastructure && port.Holds(address) {
+			ids = append(ids, port.ID)
+		}
+	}
+	return ids, err
 }
 
 // findDeparted asks whether the server of a deleted Node is gone too. Without an answer, its member drains.
@@ -31,7 +37,7 @@ func (r *reader) findDeparted(ctx context.Context) error {
 	}
 	for _, service := range r.wanted() {
 		for _, address := range r.strayMembers(service, known) {
-			if exists, err := r.serverAt.Get(ctx, address, briefAge); err == nil && !exists {
+			if ports, err := r.serverPorts.Get(ctx, address, briefAge); err == nil && len(ports) == 0 {
 				r.seen.Departed.Insert(address)
 			}
 		}

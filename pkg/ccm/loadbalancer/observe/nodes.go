@@ -5,7 +5,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -139,11 +138,7 @@ func (r *reader) mayServeOthers(ctx context.Context, pools []*model.Pool) bool {
 				continue
 			}
 			asked.Insert(member.Address)
-			ports, err := r.neutron.ListPorts(ctx, neutron.PortFilter{Address: member.Address.String()})
-			if err != nil || slices.ContainsFunc(ports, func(port neutron.Port) bool {
-				isServer := port.DeviceOwner == "" || strings.HasPrefix(port.DeviceOwner, "compute:")
-				return isServer && port.DeviceID != "" && port.Holds(member.Address) && !ours.Has(port.ID)
-			}) {
+			if ports, err := r.readServerPorts(ctx, member.Address); err != nil || !ours.HasAll(ports...) {
 				return true
 			}
 		}

@@ -51,8 +51,8 @@ type Observer struct {
 	// boundIPs are keyed by port ID.
 	boundIPs   *cache.Cache[string, []neutron.FloatingIP]
 	projectIPs *cache.Value[[]neutron.FloatingIP]
-	// serverAt says whether a server has the address.
-	serverAt *cache.Cache[netip.Addr, bool]
+	// serverPorts are the IDs of those that have the address.
+	serverPorts *cache.Cache[netip.Addr, []string]
 	// uploads are keyed by the Service's UID.
 	uploads *cache.Cache[string, []barbican.Secret]
 	networkCaches
@@ -88,6 +88,8 @@ type known struct {
 	observed bool
 	// halfMade is set if the previous process may have been creating its resources.
 	halfMade bool
+	// readEarly is set if the last read came too soon after the start to show all of that.
+	readEarly bool
 	// outcomeUnknown is set if the last read came too soon after a create without an answer.
 	outcomeUnknown bool
 	// allIPs is set from when its floating IP is in question until it is in sync.
@@ -112,7 +114,7 @@ func New(api *openstack.Client) *Observer {
 	}
 	o.poller = o.newPoller()
 	o.balancers, o.boundIPs = cache.NewBatched(o.readBalancers), cache.NewBatched(o.readBoundIPs)
-	o.projectIPs, o.serverAt = cache.NewValue(o.readProjectIPs), cache.New(o.readServerAt)
+	o.projectIPs, o.serverPorts = cache.NewValue(o.readProjectIPs), cache.New(o.readServerPorts)
 	o.uploads = cache.New(o.barbican.Secrets)
 	o.networkCaches, o.groupCaches = o.newNetworkCaches(), o.newGroupCaches()
 	return o
@@ -272,5 +274,9 @@ func (o *Observer) Record(write model.Write) {
 func (o *Observer) expect(kind model.ResourceKind, name, id string, write model.Write) {
 	if write.Err == nil || openstack.KindOf(write.Err) == openstack.Unavailable {
 		o.creates.Expect(create{kind, name}, id, write.Sent)
+		// The previous process had the same reason to create it.
+		o.learn(write.Service, func(k *known) {
+			k.halfMade, k.outcomeUnknown = k.halfMade || k.readEarly, k.outcomeUnknown || k.readEarly
+		})
 	}
 }

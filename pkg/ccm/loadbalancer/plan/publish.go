@@ -105,8 +105,9 @@ func (p planner) publish() {
 		}
 	}
 	// Groups and rules are recorded until they are gone, so that a later reconcile looks for them.
-	tidy := len(p.Groups.Close) == 0 && !p.incomplete && want.Scope == model.Everything
+	tidy := len(p.Groups.Close) == 0 && !p.incomplete && want.Scope == model.Everything && p.listsAreComplete()
 	p.Record.SecurityGroup = cfg.ManageSecurityGroups && cfg.NodeSecurityGroup == "" ||
+		want.Record.SecurityGroup && !p.listsAreComplete() ||
 		len(p.Input.Groups.Own[model.GroupName(want.Owner)]) > 0 || len(p.keys(model.CreateGroup)) > 0
 	for _, id := range want.Access.NodeGroups {
 		if !tidy || id == cfg.NodeSecurityGroup || slices.Contains(p.Groups.RulesIn, id) {
