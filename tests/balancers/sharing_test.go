@@ -2,6 +2,7 @@ package balancers
 
 import (
 	"fmt"
+	"net/http"
 	"testing"
 	"time"
 
@@ -276,6 +277,24 @@ func TestOwnerThatIsSpoiledBeforeItsFirstAddressHoldsUpNoGroup(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestGroupWhoseLoadBalancerCannotBeReadGetsNoSecond(t *testing.T) {
+	lbtest.Run(t, fakecloud.Options{}, "", func(t *testing.T, c *lbtest.Cluster) {
+		address := c.Serve(inGroup(c, "web", "edge", 443))
+		c.Cloud.Inject(fakecloud.Fault{
+			Match:  fakecloud.Match{Method: http.MethodGet, Path: "loadbalancers/" + expectBalancers(t, c, 1)[0].ID},
+			Status: http.StatusForbidden,
+		})
+		c.Create(inGroup(c, "mail", "edge", 25))
+		c.Settle()
+		c.ExpectWarning("web", "403")
+		expectBalancers(t, c, 1)
+
+		c.Cloud.ClearFaults()
+		c.Wait(12 * time.Minute)
+		expectAddress(t, c, address, "web", "mail")
+	})
 }
 
 func TestPausedInternalGuestIsNotExposedByAReplacedManifest(t *testing.T) {

@@ -35,10 +35,23 @@ func placeGroups(all []builder) {
 		g := group{name, members}
 		if lb := g.balancer(); lb != nil {
 			g.share(lb)
+		} else if unread := g.unread(); unread != nil {
+			g.await(fmt.Sprintf("the load balancer of Service %s to be read", unread.Owner))
 		} else {
 			g.found()
 		}
 	}
+}
+
+// unread is a Service whose load balancer may be the group's, and could not be read. It is nil if there is none.
+func (g group) unread() *model.Desired {
+	for _, other := range g.members[0].request.Services {
+		if want := g.members[0].others[other.Owner.UID]; want.Found.Err != nil &&
+			(want.Settings.Group == g.name || want.Record.Group == g.name.String()) {
+			return want
+		}
+	}
+	return nil
 }
 
 // balancer is the group's, or nil. Of several, it is the one that clients use.
@@ -141,9 +154,13 @@ func (g group) found() {
 	default:
 		founder.LeadsGroup, awaits = true, fmt.Sprintf("Service %s to get the load balancer", founder.Owner)
 	}
+	g.await(awaits)
+}
+
+func (g group) await(what string) {
 	for _, b := range g.members {
 		if !b.LeadsGroup {
-			b.AwaitsGroup = awaits
+			b.AwaitsGroup = what
 		}
 	}
 }
