@@ -43,9 +43,9 @@ type Observer struct {
 	started  time.Time
 	creates  *expectations.Store[create]
 	poller   *poller.Poller[balancer]
-	// booting counts the creates that are awaited. bootsQuickly is set if the last took only seconds.
-	booting      atomic.Int64
-	bootsQuickly atomic.Bool
+	// booting counts the creates that are awaited.
+	booting  atomic.Int64
+	lastBoot atomic.Pointer[boot]
 
 	balancers *cache.Cache[string, balancer]
 	// boundIPs are keyed by port ID.

@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -12,11 +13,19 @@ import (
 const (
 	pollInterval = time.Second
 	// An amphora takes a minute to boot. Those that boot together share a list, and so can afford more.
-	lonePoll, sharedPoll  = 20 * time.Second, 5 * time.Second
-	stuckPoll, stuckAfter = 30 * time.Second, 10 * time.Minute
+	lonePoll, sharedPoll = 20 * time.Second, 5 * time.Second
+	// Those that began together end together, so one that is ready announces the others for a while.
+	announcedPoll, announcedFor = 2 * time.Second, 10 * time.Second
+	stuckPoll, stuckAfter       = 30 * time.Second, 10 * time.Minute
 	// longestTick bounds the wait for the cloud's clock, whatever it says.
 	longestTick = 2 * time.Second
 )
+
+// boot is a create that has been followed to its end.
+type boot struct {
+	ended time.Time
+	took  time.Duration
+}
 
 func (o *Observer) newPoller() *poller.Poller[balancer] {
 	return poller.New(poller.Options[balancer]{
@@ -59,7 +68,7 @@ func (o *Observer) Await(ctx context.Context, id string) {
 			continue
 		}
 		if lb.exists && status == octavia.PendingCreate {
-			o.bootsQuickly.Store(changed(lb.LoadBalancer).Sub(lb.CreatedAt.Time) < lonePoll)
+			o.lastBoot.Store(&boot{time.Now(), changed(lb.LoadBalancer).Sub(lb.CreatedAt.Time)})
 		}
 		if ours && status == octavia.PendingUpdate {
 			o.noteDuration(time.Since(since))
@@ -77,11 +86,14 @@ func (o *Observer) Await(ctx context.Context, id string) {
 
 // pollDelay grows quickly for a write that may take seconds or minutes, and slowly for one that is about to end.
 func (o *Observer) pollDelay(status octavia.Status, waited time.Duration) time.Duration {
-	steep := 3*max(waited, 0) + pollInterval
+	steep, last := 3*max(waited, 0)+pollInterval, cmp.Or(o.lastBoot.Load(), &boot{took: lonePoll})
 	switch {
 	case waited > stuckAfter:
 		return stuckPoll
-	case status == octavia.PendingCreate && !o.bootsQuickly.Load():
+	case status == octavia.PendingCreate && last.took >= lonePoll:
+		if time.Since(last.ended) < announcedFor && waited > last.took-announcedFor {
+			return announcedPoll
+		}
 		return min(steep, max(lonePoll/time.Duration(o.booting.Load()), sharedPoll))
 	case waited > time.Minute:
 		return lonePoll
