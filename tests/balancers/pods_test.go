@@ -185,6 +185,7 @@ func TestTaintedNodeServesWhileItHasTheOnlyLocalPod(t *testing.T) {
 			s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal
 		})
 		c.AddPod("only", "web", "node-2", 8080)
+		c.Settle()
 		taint(c, "node-2", v1.Taint{Key: "ToBeDeletedByClusterAutoscaler"})
 		c.Settle()
 		expectWeight(t, c, "node-2", 1)

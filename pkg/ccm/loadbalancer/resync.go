@@ -154,6 +154,10 @@ func cloudHash(
 	annotations map[string]string, status v1.LoadBalancerStatus,
 ) string {
 	parts := []string{annotations[annotation.LoadBalancerID], annotations[annotation.Address], membersHash(want)}
+	// Only a reconcile starts the watch on its endpoints.
+	if want.FollowsEndpoints {
+		parts = append(parts, "endpoints")
+	}
 	for _, ingress := range status.Ingress {
 		parts = append(parts, ingress.IP, ingress.Hostname)
 	}
