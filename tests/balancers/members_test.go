@@ -20,7 +20,7 @@ func setReady(c *lbtest.Cluster, status v1.ConditionStatus, names ...string) {
 func TestNotReadyNodeGetsNoNewConnections(t *testing.T) {
 	for _, settings := range []string{"", ovn} {
 		served(t, settings, func(_ *testing.T, c *lbtest.Cluster, address string) {
-			setReady(c, v1.ConditionUnknown, "node-2")
+			setReady(c, v1.ConditionFalse, "node-2")
 			c.Wait(time.Minute)
 			c.ExpectReached(lbtest.Client(), address, 80, "node-1")
 			c.Start()
@@ -29,6 +29,18 @@ func TestNotReadyNodeGetsNoNewConnections(t *testing.T) {
 			setReady(c, v1.ConditionTrue, "node-2")
 			c.Settle()
 			expectOpen(c, lbtest.Client(), address, 80)
+		})
+	}
+}
+
+func TestOnlyASilentNodeLosesItsTrafficAtOnce(t *testing.T) {
+	for status, reached := range map[v1.ConditionStatus][]string{
+		v1.ConditionUnknown: {"node-1"}, v1.ConditionFalse: {"node-1", "node-2"},
+	} {
+		served(t, "", func(_ *testing.T, c *lbtest.Cluster, address string) {
+			setReady(c, status, "node-2")
+			c.Wait(8 * time.Second)
+			c.ExpectReached(lbtest.Client(), address, 80, reached...)
 		})
 	}
 }

@@ -72,9 +72,13 @@ func TestSwitchedOffNodeGetsNoConnection(t *testing.T) {
 		}
 	})
 	c.Kubectl("wait", "node/"+worker.Name, "--for=condition=Ready=Unknown", "--timeout=20m")
-	notReady := time.Now()
-	c.AwaitWeights(amphora, map[string]int{cluster.Address(control): 1, cluster.Address(worker): 0})
-	c.AwaitWeights(ovn, map[string]int{cluster.Address(control): 1})
-	t.Logf("the Node left both pools within %v of NotReady", time.Since(notReady).Round(time.Second))
+	// Octavia takes a moment to write, so this much is reported and not asserted.
+	lost := c.LostRequests(func() {
+		notReady := time.Now()
+		c.AwaitWeights(amphora, map[string]int{cluster.Address(control): 1, cluster.Address(worker): 0})
+		c.AwaitWeights(ovn, map[string]int{cluster.Address(control): 1})
+		t.Logf("the Node left both pools within %v of NotReady", time.Since(notReady).Round(time.Second))
+	}, targets...)
+	t.Logf("meanwhile amphora lost %d requests, and OVN %d", len(lost[targets[0]]), len(lost[targets[1]]))
 	c.LosesNoRequest(func() { time.Sleep(15 * time.Second) }, targets...)
 }

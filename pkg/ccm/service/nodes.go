@@ -67,10 +67,15 @@ func leaving(node *v1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == toBeDeletedTaint })
 }
 
-func ready(node *v1.Node) bool {
-	return !slices.ContainsFunc(node.Status.Conditions, func(condition v1.NodeCondition) bool {
-		return condition.Type == v1.NodeReady && condition.Status != v1.ConditionTrue
-	})
+func ready(node *v1.Node) bool { return readiness(node) == v1.ConditionTrue }
+
+func readiness(node *v1.Node) v1.ConditionStatus {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == v1.NodeReady {
+			return condition.Status
+		}
+	}
+	return v1.ConditionTrue
 }
 
 // sameMember reports whether two versions of a Node look alike to a load balancer, readiness aside.
@@ -134,9 +139,13 @@ func (s *nodeSet) readinessChanged(node *v1.Node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delay, until := upAfter, s.steady
-	if _, wasDown := s.steady[node.Name]; !ready(node) {
+	switch _, wasDown := s.steady[node.Name]; {
+	case readiness(node) == v1.ConditionUnknown:
+		// Kubernetes has waited out its grace period already.
+		delay = 0
+	case !ready(node):
 		delay = downAfter
-	} else if !wasDown {
+	case !wasDown:
 		until = s.started
 		signal(s.changed)
 	}

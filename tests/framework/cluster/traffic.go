@@ -170,6 +170,14 @@ func (c *Cluster) Ask(pod *corev1.Pod, path string) (answer string) {
 // LosesNoRequest sends Customer's requests to each target while change runs, and fails the test if any fails.
 func (c *Cluster) LosesNoRequest(change func(), targets ...string) {
 	c.t.Helper()
+	for target, errs := range c.LostRequests(change, targets...) {
+		c.t.Errorf("%s lost %d requests, from\n%s\nto\n%s", target, len(errs), errs[0], errs[len(errs)-1])
+	}
+}
+
+// LostRequests gives the errors of the same traffic, by target.
+func (c *Cluster) LostRequests(change func(), targets ...string) map[string][]string {
+	c.t.Helper()
 	var mu sync.Mutex
 	var requests sync.WaitGroup
 	sent, lost := 0, map[string][]string{}
@@ -197,9 +205,7 @@ func (c *Cluster) LosesNoRequest(change func(), targets ...string) {
 		close(done)
 		requests.Wait()
 		c.t.Logf("sent %d requests to each of %v", sent, targets)
-		for target, errs := range lost {
-			c.t.Errorf("%s lost %d requests, from\n%s\nto\n%s", target, len(errs), errs[0], errs[len(errs)-1])
-		}
 	}()
 	change()
+	return lost
 }
