@@ -136,6 +136,26 @@ func TestUploadIsFoundThoughTheAnnotationWentDuringACrash(t *testing.T) {
 	})
 }
 
+func TestUploadOfAnUnpublishedServiceIsFoundBehindALaggingList(t *testing.T) {
+	lbtest.Run(t, fakecloud.Options{}, "", func(t *testing.T, c *lbtest.Cluster) {
+		withTLS(t, c)
+		c.Settle()
+		c.Cloud.Configure(func(o *fakecloud.Options) { o.ListLag = 9 * time.Second })
+		web := c.NewService("web", 443)
+		web.Annotations[tlsSecret] = "web-tls"
+		c.Refuse(http.StatusBadRequest, `lbaas/`)
+		c.Create(web)
+		c.Wait(time.Second)
+		expectUploads(t, c, 1)
+		c.Stop()
+		c.Cloud.ClearFaults()
+		c.Edit("web", func(s *v1.Service) { delete(s.Annotations, tlsSecret) })
+		c.Start()
+		c.Settle()
+		expectUploads(t, c, 0)
+	})
+}
+
 func TestServedCertificateSurvives(t *testing.T) {
 	for says, harm := range map[string]func(*testing.T, *lbtest.Cluster){
 		"does not exist": func(t *testing.T, c *lbtest.Cluster) {

@@ -133,6 +133,18 @@ func TestServicesShareTheRuleForATargetPort(t *testing.T) {
 	})
 }
 
+func TestPausedServiceKeepsItsRuleWhileItsDeletionWaits(t *testing.T) {
+	lbtest.Run(t, fakecloud.Options{}, nodeGroup, func(t *testing.T, c *lbtest.Cluster) {
+		podsServed(c)
+		c.Annotate("web", "moorline.io/paused", "true")
+		whileServing(t, c, c.Address("web"), []int32{80}, func() {
+			c.Delete("web")
+			c.Serve(c.NewService("other", 80))
+			c.Settle()
+		})
+	})
+}
+
 func TestTargetPortsOnOVNOpenNothingUnasked(t *testing.T) {
 	lbtest.Run(t, fakecloud.Options{}, ovn+serviceGroups, func(t *testing.T, c *lbtest.Cluster) {
 		podsServed(c)

@@ -1,6 +1,7 @@
 package balancers
 
 import (
+	"fmt"
 	"net/http"
 	"testing"
 	"time"
@@ -129,6 +130,26 @@ func TestOldLoadBalancerServesOnWhileTheNewOneFails(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAddressWaitsForAGuestThoughOneReadIsRefused(t *testing.T) {
+	lbtest.Run(t, fakecloud.Options{Latency: time.Millisecond}, serviceGroups, func(t *testing.T, c *lbtest.Cluster) {
+		address := servedWithGuests(c)
+		old := expectBalancers(t, c, 1)[0]
+		c.Annotate("guest", lbtest.Prefix+"proxy-protocol", "true")
+		c.Annotate("web", provider, "ovn")
+		c.Settle()
+		whileServing(t, c, address, []int32{80, 81, 82}, func() {
+			for skip := range 3 {
+				c.Cloud.Inject(fakecloud.Fault{
+					Match:  fakecloud.Match{Method: http.MethodGet, Path: "loadbalancers/" + old.ID},
+					Status: http.StatusForbidden, Skip: skip, Times: 1,
+				})
+				c.Annotate("web", "example.com/edit", fmt.Sprint(skip))
+				c.Settle()
+			}
+		})
+	})
 }
 
 func TestReplacementIsOvertakenOrUndone(t *testing.T) {

@@ -279,6 +279,20 @@ func TestOwnerThatIsSpoiledBeforeItsFirstAddressHoldsUpNoGroup(t *testing.T) {
 	}
 }
 
+func TestServiceThatIsSpoiledOnItsWayToANewGroupHoldsItNotUp(t *testing.T) {
+	options := fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerBuild: time.Minute}}
+	lbtest.Run(t, options, "", func(_ *testing.T, c *lbtest.Cluster) {
+		c.OpenNodePorts(everyone)
+		c.Serve(inGroup(c, "stays", "old", 80))
+		address := c.Serve(inGroup(c, "web", "old", 443))
+		c.Annotate("web", group, "new")
+		c.Wait(10 * time.Second)
+		c.Annotate("web", lbtest.Prefix+"timeout-client-data", "abc")
+		expectOpen(c, lbtest.Client(), c.Serve(inGroup(c, "mail", "new", 25)), 25)
+		expectOpen(c, lbtest.Client(), address, 443)
+	})
+}
+
 func TestGroupWhoseLoadBalancerCannotBeReadGetsNoSecond(t *testing.T) {
 	lbtest.Run(t, fakecloud.Options{}, "", func(t *testing.T, c *lbtest.Cluster) {
 		address := c.Serve(inGroup(c, "web", "edge", 443))

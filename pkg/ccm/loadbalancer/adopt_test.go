@@ -228,6 +228,11 @@ func TestAdoptionStopsAtAnError(t *testing.T) {
 			Match: fakecloud.Match{Method: http.MethodPut, Path: idOf(db)}, EndInError: true, Times: 1,
 		})
 		w.try(db).said("LoadBalancerInError", "failover")
+		heal := w.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Method: http.MethodGet, Path: idOf(db)}, Status: http.StatusForbidden,
+		})
+		w.try(db).wrote()
+		heal()
 		w.try(edge).wrote().said("LoadBalancerAdoptionHalted", idOf(db))
 		w.addNodes(1)
 		w.ensure(named["shop"])

@@ -44,6 +44,9 @@ func (a *adoptions) admit(s stages) (waiting sets.Set[string]) {
 	}
 	waiting = sets.New[string]()
 	for i, want := range s.desired {
+		if want.Found.Err != nil {
+			continue
+		}
 		uid, lb, planned := want.Owner.UID, want.Target, s.plan.Services[i]
 		if t, started := a.turns[uid]; started && (lb == nil || want.Deleting) {
 			delete(a.turns, uid)

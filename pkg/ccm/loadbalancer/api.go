@@ -85,16 +85,10 @@ type Preview struct {
 
 // Summary describes the load balancer that serves a Service.
 type Summary struct {
-	ID       string
-	Name     string
-	Provider string
+	ID string
 	// Role is "owner", "guest", "adoptable" (not marked yet) or "restored" (marked for an earlier
 	// Service of the same name).
-	Role               string
-	ProvisioningStatus string
-	OperatingStatus    string
-	VIPs               []string
-	FloatingIP         string
+	Role string
 	// Group is the name of its group, and Replaces the ID of one that the Service has yet to leave for it.
 	Group, Replaces string
 	// Status is what the Service would publish for these addresses.

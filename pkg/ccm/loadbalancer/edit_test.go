@@ -341,7 +341,7 @@ func TestPlanShowsWhatEnsureDoes(t *testing.T) {
 			expect(w, "the plan", fmt.Sprint(preview.Steps), fmt.Sprint(applied))
 		}
 		summary := w.preview(web, false).Balancer
-		expect(w, "the summary", summary.ID+summary.Role+summary.FloatingIP, idOf(web)+"owner"+address(web))
+		expect(w, "the summary", summary.ID+summary.Role+summary.Status.Ingress[0].IP, idOf(web)+"owner"+address(web))
 		expect(w, "the plan", fmt.Sprint(w.preview(web, true).Steps), fmt.Sprint(w.delete(web).steps))
 		expect(w, "the summary", w.preview(web, false).Balancer, nil)
 	})

@@ -3,6 +3,7 @@ package loadbalancer
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync/atomic"
@@ -36,7 +37,7 @@ type Options struct {
 	PodRanges []netip.Prefix
 	// AdoptRestored acts as if every Service had the adopt annotation.
 	AdoptRestored bool
-	// ServiceIsLive reports whether a Service with the UID exists and is not being deleted.
+	// ServiceIsLive reports whether a Service with the UID exists and is annotation.Live.
 	// Nil takes every Service to be.
 	ServiceIsLive func(uid string) bool
 	// Recording returns such Services that have the key among the PodKeys of their record. Nil returns none.
@@ -120,9 +121,7 @@ func (e *Engine) decide(
 		Request: request, Desired: s.desired, Groups: s.seen.Groups, History: model.History{}, Now: time.Now(),
 	}
 	for _, want := range s.desired {
-		for key, attempt := range history(want) {
-			in.History[key] = attempt
-		}
+		maps.Copy(in.History, history(want))
 	}
 	s.plan = plan.For(in)
 	return s, nil
@@ -212,18 +211,11 @@ func (s stages) summary(want *model.Desired) *Summary {
 		return nil
 	}
 	summary := &Summary{
-		ID: lb.ID, Name: lb.Name, Provider: lb.Provider, Role: roleOf(lb.Claim),
-		ProvisioningStatus: string(lb.Status), OperatingStatus: lb.OperatingStatus,
+		ID: lb.ID, Role: roleOf(lb.Claim),
 		Status: plan.StatusOf(want, s.request.Config.LoadBalancer), Group: lb.Group().String(),
 	}
 	if want.Outgoing != nil {
 		summary.Replaces = want.Outgoing.ID
-	}
-	for _, vip := range lb.VIPs() {
-		summary.VIPs = append(summary.VIPs, vip.String())
-	}
-	if lb.Floating != nil {
-		summary.FloatingIP = lb.Floating.Address
 	}
 	return summary
 }

@@ -94,11 +94,7 @@ func (x *endpointIndex) readyNodes(service *v1.Service) sets.Set[string] {
 	if err != nil {
 		return nil
 	}
-	slices := make([]*discoveryv1.EndpointSlice, len(objects))
-	for i, object := range objects {
-		slices[i] = objectOf[*discoveryv1.EndpointSlice](object)
-	}
-	return ReadyNodes(slices...)
+	return ReadyNodes(objectsOf[*discoveryv1.EndpointSlice](objects)...)
 }
 
 func compareNames(a, b *v1.Service) int {

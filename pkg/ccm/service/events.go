@@ -2,6 +2,7 @@ package service
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"strings"
 	"sync"
@@ -75,11 +76,7 @@ func (l *eventLog) keepOnly(notices []model.Notice) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for key := range l.told {
-		if !holds[key] {
-			delete(l.told, key)
-		}
-	}
+	maps.DeleteFunc(l.told, func(key string, _ time.Time) bool { return !holds[key] })
 }
 
 func (l *eventLog) forget(key string) {

@@ -161,11 +161,7 @@ func (s *nodeSet) current() model.Nodes {
 
 // latest needs s.mu.
 func (s *nodeSet) latest() model.Nodes {
-	var all []*v1.Node
-	for _, object := range s.store.List() {
-		all = append(all, objectOf[*v1.Node](object))
-	}
-	nodes := NodesOf(all)
+	nodes := NodesOf(objectsOf[*v1.Node](s.store.List()))
 	for name, steady := range s.steady {
 		if time.Now().Before(steady) {
 			if nodes.NotReady.Delete(name); s.nodes.NotReady.Has(name) {

@@ -160,8 +160,10 @@ func (o *objects) addTo(ctx context.Context, input *loadbalancer.Service) {
 	}
 }
 
-func stored[T any](w *watch) (all []T) {
-	for _, object := range w.GetStore().List() {
+func stored[T any](w *watch) []T { return objectsOf[T](w.GetStore().List()) }
+
+func objectsOf[T any](objects []any) (all []T) {
+	for _, object := range objects {
 		all = append(all, objectOf[T](object))
 	}
 	return all

@@ -137,10 +137,9 @@ func (c *Controller) endpointsChanged(name types.NamespacedName) {
 	}
 }
 
-// isLive reports whether a Service with this UID exists and is not being deleted.
 func (c *Controller) isLive(uid string) bool {
 	objects, err := c.services.GetIndexer().ByIndex(byUID, uid)
-	return err == nil && len(objects) > 0 && objectOf[*v1.Service](objects[0]).DeletionTimestamp == nil
+	return err == nil && len(objects) > 0 && annotation.Live(objectOf[*v1.Service](objects[0]))
 }
 
 // recording returns the live Services that are filed under the key, by name.
@@ -148,7 +147,7 @@ func (c *Controller) recording(key string) (services []*v1.Service) {
 	// It fails only for an index that does not exist.
 	objects, _ := c.services.GetIndexer().ByIndex(byPodKey, key)
 	for _, object := range objects {
-		if service := objectOf[*v1.Service](object); service.DeletionTimestamp == nil && c.policy.Serves(service) {
+		if service := objectOf[*v1.Service](object); annotation.Live(service) && c.policy.Serves(service) {
 			services = append(services, service)
 		}
 	}

@@ -43,7 +43,7 @@ type Balancers struct {
 func (s *Installation) EngineOptions(services []*v1.Service) loadbalancer.Options {
 	live, recording := sets.New[string](), map[string][]*v1.Service{}
 	for _, service := range services {
-		if service.DeletionTimestamp != nil {
+		if !annotation.Live(service) {
 			continue
 		}
 		if live.Insert(string(service.UID)); s.Policy.Serves(service) {

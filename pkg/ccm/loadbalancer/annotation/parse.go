@@ -79,6 +79,9 @@ func UsesOtherObjects(service *v1.Service) bool {
 	return false
 }
 
+// Live reports whether the Service still has a claim to what it uses. A pause holds back its deletion too.
+func Live(service *v1.Service) bool { return service.DeletionTimestamp == nil || Paused(service) }
+
 // Paused reports whether the Service asks to be left alone. Any value but false does.
 func Paused(service *v1.Service) bool {
 	text, given := service.Annotations[Pause]

@@ -20,7 +20,6 @@ type builder struct {
 	*model.Desired
 	request *model.Request
 	config  *config.Config
-	nodes   model.Nodes
 	seen    *model.Observed
 	// all are the load balancers that were found for the Service, and others all Services by UID.
 	all    []*model.Use
@@ -38,7 +37,7 @@ func Desired(request model.Request, seen *model.Observed) []*model.Desired {
 	for _, want := range all {
 		if want.Found.Err == nil {
 			b := builder{
-				Desired: want, request: &request, config: request.Config, nodes: request.Nodes, seen: seen, others: byUID,
+				Desired: want, request: &request, config: request.Config, seen: seen, others: byUID,
 			}
 			b.all = b.uses()
 			b.chooseTarget()

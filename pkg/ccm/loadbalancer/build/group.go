@@ -46,8 +46,9 @@ func placeGroups(all []builder) {
 // unread is a Service whose load balancer may be the group's, and could not be read. It is nil if there is none.
 func (g group) unread() *model.Desired {
 	for _, other := range g.members[0].request.Services {
-		if want := g.members[0].others[other.Owner.UID]; want.Found.Err != nil &&
-			(want.Settings.Group == g.name || want.Record.Group == g.name.String()) {
+		if want := g.members[0].others[other.Owner.UID]; want.Found.Err != nil && !want.Deleting &&
+			want.Settings.Group == g.name &&
+			(want.Owner.Namespace == g.name.Namespace || want.Record.Group == g.name.String()) {
 			return want
 		}
 	}
@@ -81,7 +82,7 @@ func (g group) balancer() *model.Use {
 // passesOver reports whether the Service can no longer get the first address that the others wait for,
 // and one of them can.
 func (g group) passesOver(owner builder) bool {
-	return !owner.Record.Exists() && !owner.Paused && !owner.couldOwn() &&
+	return owner.Record.Group != g.name.String() && !owner.Paused && !owner.couldOwn() &&
 		slices.ContainsFunc(g.members, func(b builder) bool {
 			return b.Owner.Namespace == g.name.Namespace && b.couldOwn()
 		})

@@ -170,12 +170,10 @@ func commonestSubnet(backends []model.Backend) (commonest string) {
 
 // missingSubnet explains the common case: most clouds hide the subnets of an external network.
 func (b builder) missingSubnet(id string) error {
-	for _, network := range b.seen.External.Items {
-		if slices.Contains(network.SubnetIDs, id) {
-			return fmt.Errorf("subnet-id: subnet %s of external network %s is hidden from the project; "+
-				"use floating-subnet-id for a floating IP from it, or network-id for an address on that network",
-				id, network.ID)
-		}
+	if network := b.externalNetwork(withSubnet(id)); network.ID != "" {
+		return fmt.Errorf("subnet-id: subnet %s of external network %s is hidden from the project; "+
+			"use floating-subnet-id for a floating IP from it, or network-id for an address on that network",
+			id, network.ID)
 	}
 	return fmt.Errorf("subnet-id: the project cannot see a subnet %s; %s", id, b.correctID("subnet-id", id))
 }

@@ -58,7 +58,7 @@ func ignoreMassOutage(backends []model.Backend) []model.Backend {
 // A starting Node refuses connections until its kube-proxy has written its rules. A proxy then tries
 // the next member, and a Node that runs a ready pod has had time enough.
 func (b builder) preferSteady(backends []model.Backend) []model.Backend {
-	leaving, starting := b.nodes.Leaving, b.nodes.Starting
+	leaving, starting := b.request.Nodes.Leaving, b.request.Nodes.Starting
 	if b.Features.Proxies || b.isLocal() {
 		starting = nil
 	}

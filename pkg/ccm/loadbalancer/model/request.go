@@ -40,7 +40,7 @@ type Request struct {
 	Cluster ownership.Cluster
 	// PodRanges count as the cluster's own traffic in the Nodes' security groups.
 	PodRanges []netip.Prefix
-	// IsLive reports whether a Service of this cluster exists and is not being deleted.
+	// IsLive reports whether a Service of this cluster exists and is annotation.Live.
 	IsLive func(uid string) bool
 	// NeedsPodRule reports whether a live Service other than the one with the UID has the rule in its record.
 	NeedsPodRule func(hash, exceptUID string) bool

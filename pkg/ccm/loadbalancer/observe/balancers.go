@@ -236,11 +236,11 @@ func (r *reader) findByID(
 		// For the load balancer that serves the Service, a 403 may mean that the login is wrong.
 		serves := len(service.Object.Status.LoadBalancer.Ingress) > 0 &&
 			(!service.Record.Exists() || service.Record.LoadBalancerID == id)
+		lb := r.share(id, answer, shared)
 		if answer.forbidden != nil && (marked.Has(id) || serves) {
 			found.Err = answer.forbidden
 			continue
 		}
-		lb := r.share(id, answer, shared)
 		isMarked := lb != nil && slices.Contains(lb.Tags, service.Owner.Tag())
 		if isMarked || lb != nil && id == found.Named {
 			found.Balancers = append(found.Balancers, lb)

@@ -47,11 +47,7 @@ func (o *Observer) newNetworkCaches() networkCaches {
 		providers: cache.NewValue(o.octavia.Providers),
 		networksByID: cache.NewBatched(func(ctx context.Context, ids []string) (map[string]model.Network, error) {
 			networks, err := o.listNetworks(ctx, neutron.NetworkFilter{Filter: neutron.Filter{IDs: ids}})
-			byID := map[string]model.Network{}
-			for _, network := range networks {
-				byID[network.ID] = network
-			}
-			return byID, err
+			return byID(networks, func(network model.Network) string { return network.ID }), err
 		}),
 		external: cache.NewValue(func(ctx context.Context) ([]model.Network, error) {
 			return o.listNetworks(ctx, neutron.NetworkFilter{OnlyExternal: true})

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/moorline/moorline/pkg/ccm/loadbalancer/model"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 	"github.com/moorline/moorline/pkg/ownership"
@@ -145,10 +147,7 @@ func withoutKey(tags []string, key string) []string {
 	return without(tags, func(tag string) bool { return model.HasKey(tag, key) })
 }
 
-func sameSet(a, b []string) bool {
-	sorted := func(items []string) []string { return slices.Compact(slices.Sorted(slices.Values(items))) }
-	return slices.Equal(sorted(a), sorted(b))
-}
+func sameSet(a, b []string) bool { return sets.New(a...).Equal(sets.New(b...)) }
 
 func count(n int, noun string) string {
 	if n == 1 {

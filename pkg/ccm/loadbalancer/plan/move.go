@@ -74,7 +74,8 @@ func (p planner) mayMove() bool {
 	}
 	for _, other := range p.Desired {
 		stays := func(use *model.Use) bool { return use.ID == p.want.Outgoing.ID && use.Claim.Joined() }
-		if other == p.want || other.Deleting || !slices.ContainsFunc(other.Uses(), stays) ||
+		unread := other.Found.Err != nil && slices.Contains(p.want.Outgoing.Tags, other.Owner.Tag())
+		if other == p.want || other.Deleting || !unread && !slices.ContainsFunc(other.Uses(), stays) ||
 			p.moved.Has(other.Owner.UID) {
 			continue
 		}

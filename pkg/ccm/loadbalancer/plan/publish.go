@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -78,14 +79,12 @@ func (p planner) publish() {
 	p.Status = StatusOf(want, cfg)
 	// cloud-provider-openstack reads only "true", so another spelling would expose the Service on the way back.
 	p.Annotations = map[string]string{annotation.LoadBalancerID: lb.ID, annotation.Address: address.String()}
-	for key, value := range annotation.RollbackSpellings(want.Object) {
-		p.Annotations[key] = value
-	}
+	maps.Copy(p.Annotations, annotation.RollbackSpellings(want.Object))
 	p.Record = model.Record{
 		Format: model.Format, LoadBalancerID: lb.ID, Guest: !lb.Claim.Owns, Held: want.Held,
 		Applied: want.Record.Applied, PodRules: p.Groups.PodRules, DrainingSince: p.drainingSince(),
 		Certificates: len(want.Secrets)+len(want.Found.Uploads.Items) > 0 ||
-			want.Record.Certificates && (!want.Found.Uploads.Read || !p.listsAreComplete()),
+			want.Found.Uploads.Read && !p.listsAreComplete() || !want.Found.Uploads.Read && want.Record.Certificates,
 	}
 	if want.Scope != model.Everything {
 		p.Record.PodRules, p.Record.RestrictedPorts = want.Record.PodRules, want.Record.RestrictedPorts

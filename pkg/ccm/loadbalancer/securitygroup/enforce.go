@@ -106,9 +106,6 @@ func (p *planner) opensNodePort(rule neutron.Rule) bool {
 		return port.NodePort != 0 && (protocol == "" || strings.EqualFold(protocol, string(port.Protocol))) &&
 			(rule.PortMin == 0 || rule.PortMin <= port.NodePort && port.NodePort <= rule.PortMax)
 	}
-	family := netip.PrefixFrom(netip.IPv4Unspecified(), 0)
-	if rule.EtherType == "IPv6" {
-		family = netip.PrefixFrom(netip.IPv6Unspecified(), 0)
-	}
-	return rule.Direction == "ingress" && slices.ContainsFunc(p.Ports, covers) && hasFamily(p.Access, family)
+	return rule.Direction == "ingress" && slices.ContainsFunc(p.Ports, covers) &&
+		hasFamily(p.Access, rule.EtherType != "IPv6")
 }

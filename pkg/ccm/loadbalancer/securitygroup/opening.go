@@ -28,12 +28,8 @@ func (o opening) String() string { return fmt.Sprintf("%s from %s", o.target(), 
 func (o opening) hash() string { return ownership.Hash(o.String()) }
 
 func (o opening) rule(groupID, description string) neutron.Rule {
-	etherType := "IPv6"
-	if o.from.Addr().Is4() {
-		etherType = "IPv4"
-	}
 	return neutron.Rule{
-		GroupID: groupID, Description: description, Direction: "ingress", EtherType: etherType,
+		GroupID: groupID, Description: description, Direction: "ingress", EtherType: string(model.FamilyOf(o.from.Addr())),
 		Protocol: o.protocol, PortMin: o.port, PortMax: o.port, RemotePrefix: o.from.String(),
 	}
 }
@@ -85,10 +81,10 @@ func memberSubnets(access model.Access) (subnets []netip.Prefix, complete bool) 
 	return subnets, complete && len(subnets) > 0
 }
 
-// hasFamily reports whether packets from the range can reach a backend. With no backends, any may.
-func hasFamily(access model.Access, from netip.Prefix) bool {
+// hasFamily reports whether packets of the family can reach a backend. With no backends, any may.
+func hasFamily(access model.Access, is4 bool) bool {
 	return len(access.Backends) == 0 || slices.ContainsFunc(access.Backends, func(backend model.Backend) bool {
-		return backend.Address.Is4() == from.Addr().Is4()
+		return backend.Address.Is4() == is4
 	})
 }
 
@@ -97,7 +93,7 @@ func nodeOpenings(access model.Access, subnets []netip.Prefix) []opening {
 	var sources []netip.Prefix
 	if access.KeepsClientAddress {
 		sources = slices.DeleteFunc(slices.Clone(access.Exposure.Ranges), func(clients netip.Prefix) bool {
-			return !hasFamily(access, clients)
+			return !hasFamily(access, clients.Addr().Is4())
 		})
 	}
 	if access.Proxied {
