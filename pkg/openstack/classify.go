@@ -110,6 +110,8 @@ func classify(service Service, status int, own fault) Kind {
 	case status == http.StatusNotImplemented && own.Message != "":
 		// Octavia's answer for a feature that the provider lacks.
 		return Invalid
+	case status == http.StatusInternalServerError && service == LoadBalancer && wrapsRefusal(own):
+		return Conflict
 	case status >= 500 || status < 400 || status == http.StatusRequestTimeout:
 		return Unavailable
 	case status == http.StatusNotFound:
@@ -148,6 +150,13 @@ func isQuota(service Service, status int, own fault) bool {
 	default:
 		return status == http.StatusForbidden && mentions(own, "quota")
 	}
+}
+
+// wrapsRefusal reports whether Octavia's provider passes on Neutron's refusal of a load balancer's port.
+// Nothing has been created then. 2025.1's amphora provider gives only Neutron's status.
+func wrapsRefusal(own fault) bool {
+	return mentions(own, "reports error") && mentions(own, "already allocated", "no more ip addresses",
+		"is not a valid ip", "quota exceeded", "conflictexception: 409", "badrequestexception: 400")
 }
 
 func isBusy(service Service, own fault) bool {

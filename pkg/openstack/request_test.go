@@ -244,6 +244,9 @@ func TestKinds(t *testing.T) {
 		},
 		{LoadBalancer, 404, `{"faultcode":"Client","faultstring":"Load Balancer x not found."}`, NotFound},
 		{LoadBalancer, 404, `{"message":"no Route matched with those values"}`, Unavailable},
+		{LoadBalancer, 500, `{"faultstring":"Provider 'amphora' reports error: ConflictException: 409"}`, Conflict},
+		{LoadBalancer, 500, `{"faultstring":"Provider 'ovn' reports error: No more IP addresses available"}`, Conflict},
+		{LoadBalancer, 500, `{"faultstring":"Provider 'amphora' reports error: HttpException: 503"}`, Unavailable},
 		{LoadBalancer, 409, `{"faultstring":"Load Balancer x is immutable and cannot be updated."}`, Busy},
 		{
 			LoadBalancer, 409, `{"faultstring":"Another Listener on this Load Balancer is already using protocol"}`,

@@ -2,6 +2,7 @@ package contract
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/moorline/moorline/pkg/openstack"
@@ -76,6 +77,23 @@ func TestVIPSecurityGroupsRuleOutSourceRanges(t *testing.T) {
 			"Validation failure: Allowed CIDRs are not allowed when using custom VIP Security Groups.")
 		listener := b.change(201, newListener, b.id, "TCP", "").get("listener.id")
 		b.change(200, `PUT lbaas/listeners/%s {"listener":{"allowed_cidrs":[]}}`, listener)
+	})
+}
+
+func TestTakenAddressIsAServerError(t *testing.T) {
+	onBoth(t, func(s *session) {
+		b, _ := s.newBalancer("amphora", `"name":"first"`)
+		address := b.settle().get("loadbalancer.vip_address")
+		taken := fmt.Sprintf("IP address %s already allocated in subnet %s", address, b.subnet)
+		for provider, want := range map[string]string{
+			"amphora": byRelease(s, taken, "ConflictException: 409"), "ovn": taken,
+		} {
+			got := b.want(500, `POST lbaas/loadbalancers {"loadbalancer":{"provider":%q,"vip_subnet_id":%q,`+
+				`"vip_address":%q}}`, provider, b.subnet, address).get("faultstring")
+			if !strings.HasPrefix(got, "Provider '"+provider+"' reports error: "+want) {
+				s.Errorf("%s says %q, want %q", provider, got, want)
+			}
+		}
 	})
 }
 

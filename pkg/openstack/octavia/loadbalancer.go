@@ -2,8 +2,7 @@ package octavia
 
 import (
 	"context"
-	"errors"
-	"net/http"
+	"fmt"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -125,10 +124,9 @@ func (c *Client) CreateLoadBalancer(ctx context.Context, lb NewLoadBalancer) (st
 		return "", ctx.Err()
 	}
 	id, err := create(ctx, c, loadBalancers(), lb)
-	// A provider wraps Neutron's 409 in a 500, after which nothing has been created.
-	if failure, ok := errors.AsType[*openstack.Error](err); ok && failure.Status == http.StatusInternalServerError &&
-		strings.Contains(failure.Message, "already allocated") {
-		failure.Kind = openstack.Conflict
+	if err != nil && strings.Contains(err.Error(), "ConflictException") {
+		err = fmt.Errorf("%w; Neutron refuses the load balancer's port, so its address is taken, the subnet is full, "+
+			"or the quota of ports is used up", err)
 	}
 	return id, err
 }

@@ -176,7 +176,7 @@ func (r *call) planVIP(lb *LoadBalancer) (*Port, error) {
 		}
 		if lb.Provider == ovn {
 			// The provider makes a port of its own, with the address of the one that it is given.
-			return nil, errAddressTaken(lb, port.FixedIPs[0])
+			return nil, r.errAddressTaken(lb, port.FixedIPs[0])
 		}
 		lb.VIPNetworkID, lb.VIPSubnetID, lb.VIPAddress = port.NetworkID, port.FixedIPs[0].SubnetID,
 			port.FixedIPs[0].IPAddress
@@ -197,7 +197,7 @@ func (r *call) planVIP(lb *LoadBalancer) (*Port, error) {
 	port.FixedIPs = append([]FixedIP{{subnet.ID, lb.VIPAddress}}, lb.AdditionalVIPs...)
 	wanted := port.FixedIPs[0]
 	if r.state.Ports.Find(func(p *Port) bool { return slices.Contains(p.FixedIPs, wanted) }) != nil {
-		return nil, errAddressTaken(lb, wanted)
+		return nil, r.errAddressTaken(lb, wanted)
 	}
 	if err := r.completeAddresses(port, nil); err != nil {
 		return nil, err
@@ -208,7 +208,10 @@ func (r *call) planVIP(lb *LoadBalancer) (*Port, error) {
 	return port, nil
 }
 
-func errAddressTaken(lb *LoadBalancer, fixed FixedIP) error {
+func (r *call) errAddressTaken(lb *LoadBalancer, fixed FixedIP) error {
+	if lb.Provider != ovn && r.since(30) {
+		return fail(http.StatusInternalServerError, "Provider '%s' reports error: ConflictException: 409", lb.Provider)
+	}
 	return fail(http.StatusInternalServerError,
 		"Provider '%s' reports error: IP address %s already allocated in subnet %s",
 		lb.Provider, fixed.IPAddress, fixed.SubnetID)
