@@ -97,7 +97,7 @@ func newWorld(s scenario) *world {
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	options := fakecloud.Options{
 		Latency: 20 * time.Millisecond, CompleteGraphs: w.has(quirkCompleteGraphs), DependentClones: true,
-		Disks: w.diskHooks(),
+		Disks: w.diskHooks(), Octavia: fakecloud.OctaviaOptions{OVNReportsEarly: w.has(quirkCompleteGraphs)},
 		Delays: fakecloud.Delays{
 			Server: 2 * time.Second, LoadBalancerBuild: 3 * time.Second, LoadBalancerChange: 150 * time.Millisecond,
 			Volume: time.Second, Attach: time.Second, Snapshot: 2 * time.Second,

@@ -341,6 +341,10 @@ func (w *world) byHand(service *v1.Service, write func(ctx context.Context) erro
 		if lb, found, err := w.octavia.LoadBalancer(w.t.Context(), idOf(service)); err != nil || !found ||
 			!lb.Status.Pending() {
 			w.check(err)
+			if lb.Provider == model.OVN {
+				// It may still be removing members.
+				time.Sleep(3 * time.Second)
+			}
 			return
 		}
 	}

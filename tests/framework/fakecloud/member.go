@@ -176,12 +176,15 @@ func (r *call) replaceMembers(lb *LoadBalancer, pool *Pool) error {
 	if err := r.checkMemberQuota(lb.ProjectID, len(members)-len(pool.Members)); err != nil {
 		return err
 	}
+	unwanted := map[string]bool{}
 	for _, member := range others {
 		r.setStatus(&member.Provisioned, pendingDelete)
-		changed = append(changed, &member.Provisioned)
+		unwanted[member.ID], changed = true, append(changed, &member.Provisioned)
 	}
 	pool.Members = slices.Concat(others, members)
-	r.provisionIn(pool, lb, func() { pool.Members = members }, changed...)
+	r.provisionIn(pool, lb, r.removing(len(others), lb, pool, func() {
+		pool.Members = slices.DeleteFunc(slices.Clone(pool.Members), func(m *Member) bool { return unwanted[m.ID] })
+	}), changed...)
 	return nil
 }
 

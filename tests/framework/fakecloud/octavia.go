@@ -3,6 +3,7 @@ package fakecloud
 import (
 	"net/http"
 	"slices"
+	"time"
 )
 
 // The provisioning states that lock a load balancer.
@@ -82,6 +83,22 @@ func (r *call) provision(lb *LoadBalancer, done func(), children ...*Provisioned
 func (r *call) provisionIn(pool *Pool, lb *LoadBalancer, done func(), children ...*Provisioned) {
 	r.touchNowAndLater(pool)
 	r.provision(lb, done, children...)
+}
+
+// removing returns remove, put off where OVN would report that many removals from the pool as done too early.
+func (r *call) removing(count int, lb *LoadBalancer, pool *Pool, remove func()) func() {
+	if count < 2 || lb.Provider != ovn || !r.options.Octavia.OVNReportsEarly {
+		return remove
+	}
+	return func() {
+		r.after(2*time.Second, func() {
+			if r.state.Pools.Get(pool.ID) != nil {
+				remove()
+				pool.UpdatedAt = Nullable(r.timestamp(bareSeconds))
+				lb.UpdatedAt = pool.UpdatedAt
+			}
+		})
+	}
 }
 
 // touchNowAndLater moves a pool's time, which Octavia does when a write under it begins and ends.

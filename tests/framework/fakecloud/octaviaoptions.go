@@ -8,6 +8,9 @@ type OctaviaOptions struct {
 	// TwinPortSpoilsCreate answers 500 to the request for a listener with a default pool, if a listener with a
 	// pool has the same port number on another transport. Octavia 16.0.0 does.
 	TwinPortSpoilsCreate bool
+	// OVNReportsEarly has OVN call everything ACTIVE after the first of several removals that one request
+	// asks for, as 2025.1's provider does.
+	OVNReportsEarly bool
 	// UnreadableCertificates refuses every certificate, as under an application credential on Zed.
 	UnreadableCertificates bool
 }

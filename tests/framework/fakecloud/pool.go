@@ -51,7 +51,8 @@ func poolRoutes() []route {
 		on("PUT lbaas/pools/*", http.StatusOK, withPool((*call).updatePool)),
 		on("DELETE lbaas/pools/*", http.StatusNoContent, withPool(func(r *call, lb *LoadBalancer, pool *Pool) error {
 			r.setStatus(&pool.Provisioned, pendingDelete)
-			r.provision(lb, func() { r.removePool(lb, pool) }, &pool.Provisioned)
+			r.provision(lb, r.removing(1+len(pool.Members), lb, pool, func() { r.removePool(lb, pool) }),
+				&pool.Provisioned)
 			return nil
 		})),
 	}

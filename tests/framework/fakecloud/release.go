@@ -17,6 +17,6 @@ func (r Release) Options() Options {
 	return Options{
 		MaxVersions:    map[Service]string{Compute: "2.100", LoadBalancing: "2.30", BlockStorage: "3.71"},
 		CompleteGraphs: true, SharePublicSubnets: true,
-		Octavia: OctaviaOptions{TwinPortSpoilsCreate: true},
+		Octavia: OctaviaOptions{TwinPortSpoilsCreate: true, OVNReportsEarly: true},
 	}
 }

@@ -30,6 +30,9 @@ type Features struct {
 	// MonitorsBlockListeners is set where a listener that is added beside any monitor of its
 	// transport is never finished, as in Zed's OVN provider.
 	MonitorsBlockListeners bool
+	// MonitorsOutlivePools is set where the monitor of a deleted pool stays where no request can reach it,
+	// as in OVN's provider before 2023.2.
+	MonitorsOutlivePools bool
 	// TwinsRefusePools is set where a listener cannot be created with its pool if one of another transport has
 	// the same port number. Octavia answers 500 from 13.0.0 on.
 	TwinsRefusePools bool
@@ -53,6 +56,7 @@ func FeaturesOf(provider string, version openstack.Version) Features {
 		RangesAtCreation: !since(27) || since(29),
 
 		MonitorsBlockListeners: !proxies && !since(27),
+		MonitorsOutlivePools:   !proxies && !since(27),
 		TwinsRefusePools:       since(27),
 	}
 }

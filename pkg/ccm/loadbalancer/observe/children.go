@@ -42,7 +42,8 @@ type children struct {
 	monitors map[string]dated[octavia.Monitor]
 
 	// write is our last, if there was one since the lists were read.
-	write ownWrite
+	write   ownWrite
+	removal removal
 }
 
 type dated[T any] struct {
@@ -159,6 +160,10 @@ func (r *reader) readChildren(ctx context.Context) error {
 		err := r.readLists(ctx, lb, c)
 		if err == nil {
 			err = r.readPools(ctx, lb, c)
+		}
+		if err == nil && c.removal.underWay(lb) {
+			c.forgetMembers(c.removal.poolID)
+			err = errInconsistent
 		}
 		if errors.Is(err, errInconsistent) {
 			lb.Listeners, lb.Pools, lb.Inconsistent, lb.Verified, err = nil, nil, true, false, nil
@@ -295,7 +300,7 @@ func (c *children) forgetMembers(poolID string) {
 // resync, where one list serves all the load balancers that a Node has joined.
 func (o *Observer) recordChildren(id string, status octavia.Status, write model.Write) {
 	c, resource := copyOf(o.childrenOf(id)), write.Action.Resource()
-	c.write = ownWrite{time.Now(), status, write.Last}
+	c.write, c.removal = ownWrite{time.Now(), status, write.Last}, removalBy(write)
 	switch action := write.Action.(type) {
 	case model.UpdateMonitorAction:
 		delete(c.monitors, action.ID)

@@ -152,9 +152,8 @@ func (p planner) deletePool(pool *model.Pool, class model.Class, after ...model.
 	if slices.ContainsFunc(p.lb.Foreign, func(listener octavia.Listener) bool { return listener.PoolID == pool.ID }) {
 		return model.Key{}
 	}
-	// OVN would keep the monitor in its own database, where no request can reach it. Only an ACTIVE pool
-	// lets its monitor be deleted.
-	stepwise := !p.lb.Features.Proxies || p.want.Deleting && !p.Request.Config.LoadBalancer.CascadeDelete
+	// Only an ACTIVE pool lets its monitor be deleted.
+	stepwise := p.lb.Features.MonitorsOutlivePools || p.want.Deleting && !p.Request.Config.LoadBalancer.CascadeDelete
 	if stepwise && pool.MonitorID != "" && pool.Status == octavia.Active {
 		after = append(slices.Clip(after),
 			p.add(p.deleteMonitor(pool.MonitorID, "delete monitor "+pool.MonitorID), after...))
