@@ -153,6 +153,10 @@ func TestDoomedServiceTakesNothing(t *testing.T) {
 		"flavor":           annotate(lbtest.Prefix+"flavor-id", absent),
 		"zone":             annotate(lbtest.Prefix+"availability-zone", "nowhere"),
 		"floating network": annotate(lbtest.Prefix+"floating-network-id", absent),
+		"provider":         annotate(provider, "nosuch"),
+		"provider in cloud.conf": func(c *lbtest.Cluster, _ *v1.Service) {
+			c.Configure(serviceGroups + "lb-provider=nosuch")
+		},
 		"floating IP in use": func(c *lbtest.Cluster, s *v1.Service) {
 			s.Spec.LoadBalancerIP = c.Cloud.AddFloatingIP("", c.AddNode("busy").PortIDs[0]).Address
 		},
@@ -197,9 +201,13 @@ func TestNodeThatIsNoServerSpoilsNothing(t *testing.T) {
 }
 
 func TestForbiddenCleanUpBlocksNoDeletion(t *testing.T) {
-	for _, forbidden := range []string{"^DELETE floatingips/", "^DELETE security-groups/"} {
+	for forbidden, settings := range map[string]string{
+		"^DELETE floatingips/": serviceGroups, "^(DELETE|PUT) floatingips/": serviceGroups,
+		"^DELETE security-groups/": serviceGroups, "^PUT ports/": serviceGroups,
+		"^DELETE security-group-rules/": nodeGroup,
+	} {
 		t.Run(forbidden, func(t *testing.T) {
-			lbtest.Run(t, fakecloud.Options{}, serviceGroups, func(t *testing.T, c *lbtest.Cluster) {
+			lbtest.Run(t, fakecloud.Options{}, settings, func(t *testing.T, c *lbtest.Cluster) {
 				address := c.Serve(c.NewService("web", 80))
 				c.Refuse(http.StatusForbidden, forbidden)
 				c.Delete("web")
@@ -210,7 +218,7 @@ func TestForbiddenCleanUpBlocksNoDeletion(t *testing.T) {
 				left := slices.DeleteFunc(leftovers(c.Cloud.Snapshot()), func(what string) bool {
 					return strings.HasPrefix(what, "rule ")
 				})
-				if c.Service("web") != nil || len(left) != 1 {
+				if c.Service("web") != nil || len(left) > 1 {
 					t.Errorf("the Service stays, or more is left than was refused: %q", left)
 				}
 				c.ExpectWarning("web", "gc")

@@ -30,10 +30,13 @@ func (b builder) vipLevels() []config.LoadBalancerClass {
 func (b builder) place(backends []model.Backend) vipLocation {
 	s, family := b.Settings, b.Families()[0]
 	at := model.Placement{Provider: s.Provider, PortID: s.PortID}
-	if offered := b.seen.Providers; s.Has(annotation.Provider) && offered.Read &&
-		!slices.Contains(offered.Items, s.Provider) {
+	if offered := b.seen.Providers; offered.Read && s.Provider != "" && !slices.Contains(offered.Items, s.Provider) {
+		key := "lb-provider in cloud.conf"
+		if s.Has(annotation.Provider) {
+			key = annotation.Provider
+		}
 		b.limit(model.MembersOnly, "%s: Octavia has no provider %q; this cloud offers %s",
-			annotation.Provider, s.Provider, strings.Join(offered.Items, ", "))
+			key, s.Provider, strings.Join(offered.Items, ", "))
 	}
 	if b.Features.Flavors {
 		at.FlavorID = s.FlavorID

@@ -222,7 +222,8 @@ func (r *reader) vipNetworks(service *model.Service) []string {
 
 func (r *reader) placement(ctx context.Context, service *model.Service) error {
 	s, features := service.Settings, model.FeaturesOf(service.Settings.Provider, r.seen.Version)
-	if s.Has(annotation.Provider) {
+	// Nearly every cloud has the default, so that is not worth a request.
+	if s.Has(annotation.Provider) || !slices.Contains([]string{"", "amphora", "octavia"}, s.Provider) {
 		r.seen.Providers = listing(r.providers.Get(ctx, r.offerAge()))
 	}
 	if s.FlavorID != "" && features.Flavors {
