@@ -142,6 +142,12 @@ func TestRetryFollowsAFreedAddressAtOnce(t *testing.T) {
 		"turned internal": func(c *lbtest.Cluster) {
 			c.Edit("first", func(s *v1.Service) { s.Spec.LoadBalancerIP, s.Annotations[lbtest.Internal] = "", "true" })
 		},
+		"turned internal, with a bad value": func(c *lbtest.Cluster) {
+			c.Edit("first", func(s *v1.Service) {
+				s.Spec.LoadBalancerIP, s.Annotations[lbtest.Internal] = "", "true"
+				s.Annotations[lbtest.Prefix+"timeout-client-data"] = "abc"
+			})
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			lbtest.Run(t, fakecloud.Options{}, "", func(_ *testing.T, c *lbtest.Cluster) {

@@ -260,7 +260,10 @@ func (m *member) conclude(ctx context.Context, start time.Time, out loadbalancer
 	for _, step := range out.Applied {
 		m.logger.V(2).Info("Changed the cloud", "step", step.Summary, "class", step.Class)
 	}
-	m.job.add(out.Applied)
+	// The job may last long after this, as for a drain.
+	if m.job.add(out.Applied); slices.ContainsFunc(out.Applied, freesAddress) {
+		m.retryFailing(time.Second)
+	}
 	for _, notice := range out.Notices {
 		m.notify(notice)
 	}

@@ -40,7 +40,7 @@ type demand struct {
 	since   time.Time
 }
 
-// tracked is all that is remembered of one Service. Nothing in it is needed after a restart.
+// tracked is all that is remembered of one Service. A restart needs none of it, unless the Service is gone.
 type tracked struct {
 	// Controller.mu guards this group.
 	service *v1.Service
@@ -96,9 +96,13 @@ type job struct {
 	firstSteps []model.Step
 }
 
+func freesAddress(step model.Step) bool {
+	return step.Op == model.UnbindFloatingIP || step.Op == model.ReleaseFloatingIP
+}
+
 func (j *job) add(steps []model.Step) {
 	for _, step := range steps {
-		j.freed = j.freed || step.Op == model.UnbindFloatingIP || step.Destructive && !step.Op.WritesMembers()
+		j.freed = j.freed || step.Destructive && !step.Op.WritesMembers()
 		if j.writes++; len(j.firstSteps) < stepsInEvent {
 			// The action can hold a member for every Node.
 			j.firstSteps = append(j.firstSteps, model.Step{Summary: step.Summary, Class: step.Class})
