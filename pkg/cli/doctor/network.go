@@ -3,7 +3,6 @@ package doctor
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/moorline/moorline/pkg/cli/installation"
 	"github.com/moorline/moorline/pkg/openstack"
@@ -61,27 +60,13 @@ func (t topology) checkGateway(ctx context.Context, c check, subnetID, externalI
 	if !found || externalID == "" || !subnet.CIDR.Addr().Is4() {
 		return
 	}
-	ports, err := t.client.ListPorts(ctx, neutron.PortFilter{NetworkID: subnet.NetworkID})
+	gateways, err := t.client.GatewayNetworks(ctx, subnet.NetworkID)
 	if c.failed("the routers of "+subnet.Name, err) {
 		return
 	}
-	for _, port := range ports {
-		onSubnet := slices.ContainsFunc(port.FixedIPs, func(ip neutron.FixedIP) bool {
-			return ip.SubnetID == subnet.ID
-		})
-		isInterface := strings.HasPrefix(port.DeviceOwner, "network:router_interface") ||
-			port.DeviceOwner == "network:ha_router_replicated_interface"
-		if !onSubnet || !isInterface {
-			continue
-		}
-		gateway, err := t.client.GatewayNetwork(ctx, port.DeviceID)
-		if c.failed("router "+port.DeviceID, err) {
-			return
-		}
-		if gateway == externalID {
-			c.ok("router %s joins %s to the external network", port.DeviceID, subnet.Name)
-			return
-		}
+	if slices.Contains(gateways, externalID) {
+		c.ok("a router joins %s to the external network", subnet.Name)
+		return
 	}
 	c.add(Warning, "Add the subnet to a router whose gateway is on that network, "+
 		"unless another project's router joins them.",

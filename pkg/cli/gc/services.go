@@ -36,7 +36,7 @@ const (
 var ownerInDescription = regexp.MustCompile(`([a-z0-9-]+)/([a-z0-9-]+) `)
 
 // departed returns a stand-in for each Service that has marks in the cloud and is gone. The load
-// balancer engine deletes for it as for any other Service, so gc has no rules of its own for that.
+// balancer engine deletes for it as for any other Service.
 func (v *scan) departed() []loadbalancer.Service {
 	var services []loadbalancer.Service
 	byUID := map[string]*v1.Service{}

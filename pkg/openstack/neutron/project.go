@@ -32,14 +32,3 @@ func (c *Client) Quotas(ctx context.Context) ([]openstack.Usage, error) {
 	}
 	return usage, err
 }
-
-// GatewayNetwork returns the ID of the external network that a router leads to, or "" for none.
-func (c *Client) GatewayNetwork(ctx context.Context, routerID string) (string, error) {
-	type router struct {
-		Gateway struct {
-			NetworkID string `json:"network_id"`
-		} `json:"external_gateway_info"`
-	}
-	found, err := get[router](ctx, c, routers(), routerID)
-	return found.Gateway.NetworkID, err
-}
