@@ -139,12 +139,12 @@ func TestUploadIsFoundThoughTheAnnotationWentDuringACrash(t *testing.T) {
 func TestUploadOfAnUnpublishedServiceIsFoundBehindALaggingList(t *testing.T) {
 	lbtest.Run(t, fakecloud.Options{}, "", func(t *testing.T, c *lbtest.Cluster) {
 		withTLS(t, c)
+		c.Refuse(http.StatusBadRequest, `^POST floatingips`)
+		c.Create(c.NewService("web", 443))
 		c.Settle()
 		c.Cloud.Configure(func(o *fakecloud.Options) { o.ListLag = 9 * time.Second })
-		web := c.NewService("web", 443)
-		web.Annotations[tlsSecret] = "web-tls"
 		c.Refuse(http.StatusBadRequest, `lbaas/`)
-		c.Create(web)
+		c.Annotate("web", tlsSecret, "web-tls")
 		c.Wait(time.Second)
 		expectUploads(t, c, 1)
 		c.Stop()

@@ -132,7 +132,7 @@ func TestOldLoadBalancerServesOnWhileTheNewOneFails(t *testing.T) {
 	}
 }
 
-func TestAddressWaitsForAGuestThoughOneReadIsRefused(t *testing.T) {
+func TestAddressWaitsForAGuestThoughSomeReadsAreRefused(t *testing.T) {
 	lbtest.Run(t, fakecloud.Options{Latency: time.Millisecond}, serviceGroups, func(t *testing.T, c *lbtest.Cluster) {
 		address := servedWithGuests(c)
 		old := expectBalancers(t, c, 1)[0]
@@ -140,12 +140,12 @@ func TestAddressWaitsForAGuestThoughOneReadIsRefused(t *testing.T) {
 		c.Annotate("web", provider, "ovn")
 		c.Settle()
 		whileServing(t, c, address, []int32{80, 81, 82}, func() {
-			for skip := range 3 {
+			for times := range 3 {
 				c.Cloud.Inject(fakecloud.Fault{
 					Match:  fakecloud.Match{Method: http.MethodGet, Path: "loadbalancers/" + old.ID},
-					Status: http.StatusForbidden, Skip: skip, Times: 1,
+					Status: http.StatusForbidden, Times: times + 1,
 				})
-				c.Annotate("web", "example.com/edit", fmt.Sprint(skip))
+				c.Annotate("web", "example.com/edit", fmt.Sprint(times))
 				c.Settle()
 			}
 		})

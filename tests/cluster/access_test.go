@@ -137,3 +137,30 @@ func TestBadValueDoesNotHoldUpARestriction(t *testing.T) {
 		awaitKeptOut(t, c, target)
 	})
 }
+
+func TestUnreadableRangesCloseThePort(t *testing.T) {
+	onBoth(t, func(t *testing.T, c *cluster.Cluster, provider, target string) {
+		const key = "service.beta.kubernetes.io/loadbalancer-source-ranges"
+		c.Edit(provider, annotate(key, customerOnly))
+		awaitKeptOut(t, c, target)
+		c.Edit(provider, func(s *corev1.Service) { delete(s.Annotations, key) })
+		awaitOpen(t, c, target)
+	})
+}
+
+func TestOwnerThatTurnsInternalClosesOnlyItsOwnPort(t *testing.T) {
+	c := cluster.New(t)
+	c.WebPods()
+	for _, provider := range []string{amphora, ovn} {
+		c.Run(provider, func(t *testing.T, c *cluster.Cluster) {
+			group := map[string]string{cluster.ProviderKey: provider, "moorline.io/load-balancer-group": provider}
+			c.Expose("owner", "web", 80, group)
+			owner := c.Target("owner")
+			c.Expose("guest", "web", 81, group)
+			c.LosesNoRequest(func() {
+				c.Edit("owner", annotate("service.beta.kubernetes.io/openstack-internal-load-balancer", "true"))
+				awaitKeptOut(t, c, owner)
+			}, c.Target("guest"))
+		})
+	}
+}

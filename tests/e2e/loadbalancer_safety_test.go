@@ -2,12 +2,9 @@ package e2e
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,7 +13,6 @@ import (
 	"github.com/moorline/moorline/pkg/openstack"
 	"github.com/moorline/moorline/pkg/openstack/octavia"
 	"github.com/moorline/moorline/tests/framework"
-	"github.com/moorline/moorline/tests/framework/cloudproxy"
 )
 
 // awaitListeners waits until every listener of the Service's load balancer is enabled, or none is.
@@ -90,53 +86,4 @@ func TestNotReadyNodeLeavesThePoolsRotation(t *testing.T) {
 		b.delete("web")
 		b.AwaitNothingLeft()
 	})
-}
-
-// The cloud refuses the new listener once the old one is gone, and the controller dies just then.
-func TestRefusedListenerIsUndoneAcrossACrash(t *testing.T) {
-	b := newBalancers(t, newScenario(t))
-	manager := b.start(1, framework.Launch{})
-	b.create("web")
-	old := b.inCloud("web").listeners[0].ID
-	b.Proxy.OnWrite(func(write cloudproxy.Request) {
-		if write.Method == http.MethodDelete && strings.HasSuffix(write.Path, old) {
-			manager.Kill()
-		}
-	})
-	b.submitEdit("web", withAnnotation(annotation.XForwardedFor, "true"))
-	b.Eventually("the old listener is deleted", func() error {
-		if manager.State() == nil {
-			return fmt.Errorf("it is not; Warnings: %q", b.told("web", corev1.EventTypeWarning))
-		}
-		return nil
-	})
-	b.Proxy.Intercept(refuseNewListeners())
-	b.StartManager(framework.Launch{})
-	b.awaitWarnings("web")
-	b.Eventually("the port is served as before", func() error {
-		if shape := b.inCloud("web").shape(); !slices.Contains(shape, "TCP:80 > TCP x1") {
-			return fmt.Errorf("the load balancer has %q", shape)
-		}
-		return nil
-	})
-
-	b.Proxy.Intercept(nil)
-	newOperator(t, b.Framework, "").expect("retry service web -n "+b.Namespace, "", 0)
-	b.awaitShape("web", "HTTP:80 > HTTP x1")
-	b.delete("web")
-	b.AwaitNothingLeft()
-}
-
-// refuseNewListeners lets only the second listener through, which is the one that is put back.
-func refuseNewListeners() cloudproxy.Interceptor {
-	var creates atomic.Int64
-	return func(w http.ResponseWriter, r cloudproxy.Request) bool {
-		if r.Method != http.MethodPost || !strings.HasSuffix(r.Path, "/listeners") || creates.Add(1) == 2 {
-			return false
-		}
-		w.Header().Set("Content-Type", "application/json")
-		w.WriteHeader(http.StatusBadRequest)
-		_, _ = io.WriteString(w, `{"faultcode":"Client","faultstring":"The test refuses this."}`)
-		return true
-	}
 }

@@ -57,22 +57,23 @@ func TestLoadBalancerLifecycle(t *testing.T) {
 }
 
 func TestLoadBalancerToClusterIPAndBack(t *testing.T) {
-	b := newBalancers(t, newScenario(t))
-	b.start(1, framework.Launch{})
-	b.create("web")
-	b.untilEvent("web", "DeletedLoadBalancer", func() {
-		b.submitEdit("web", func(s *corev1.Service) { s.Spec.Type = corev1.ServiceTypeClusterIP })
+	withEachProvider(t, func(t *testing.T, b *balancers, provider string) {
+		b.start(1, framework.Launch{Config: provider})
+		b.create("web")
+		b.untilEvent("web", "DeletedLoadBalancer", func() {
+			b.submitEdit("web", func(s *corev1.Service) { s.Spec.Type = corev1.ServiceTypeClusterIP })
+		})
+		if service, left := b.service("web"), b.Leftovers(); len(service.Finalizers)+len(service.Annotations)+
+			len(left) > 0 {
+			t.Errorf("left behind: finalizers %v, annotations %v, resources %v",
+				service.Finalizers, service.Annotations, left)
+		}
+		b.edit("web", func(s *corev1.Service) { s.Spec.Type = corev1.ServiceTypeLoadBalancer })
+		b.awaitShape("web", "TCP:80 > TCP x1")
+		b.wantNoWarnings("web")
+		b.delete("web")
+		b.AwaitNothingLeft()
 	})
-	if service, left := b.service("web"), b.Leftovers(); len(service.Finalizers)+len(service.Annotations)+
-		len(left) > 0 {
-		t.Errorf("left behind: finalizers %v, annotations %v, resources %v",
-			service.Finalizers, service.Annotations, left)
-	}
-	b.edit("web", func(s *corev1.Service) { s.Spec.Type = corev1.ServiceTypeLoadBalancer })
-	b.awaitShape("web", "TCP:80 > TCP x1")
-	b.wantNoWarnings("web")
-	b.delete("web")
-	b.AwaitNothingLeft()
 }
 
 func TestLoadBalancerDrift(t *testing.T) {
