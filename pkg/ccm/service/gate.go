@@ -60,7 +60,9 @@ func (m *member) openGates(ctx context.Context, serving sets.Set[string]) error 
 	waiting := m.objects.waitingPods()
 	m.mu.Lock()
 	m.tracked.servingPods = serving
-	waiting = slices.DeleteFunc(waiting, m.lacksPool)
+	waiting = slices.DeleteFunc(waiting, func(pod *v1.Pod) bool {
+		return !serving.Has(string(pod.UID)) || m.lacksPool(pod)
+	})
 	m.mu.Unlock()
 	for _, pod := range waiting {
 		// The UID keeps the patch off a StatefulSet's next pod.
