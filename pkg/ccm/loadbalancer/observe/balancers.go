@@ -142,7 +142,8 @@ func (r *reader) noteUnknownOutcomes(service *model.Service, found *model.Found)
 	created := service.Object.CreationTimestamp
 	inherited := !created.IsZero() && !created.After(r.started)
 	record := service.Record
-	unfinished := len(record.Addresses) == 0 || record.Format == model.Format && record.Applied.Settings == ""
+	// Format 1 does not say whether the cloud has ever matched.
+	unfinished := record.Format != 1 && record.Applied.Settings == ""
 	uploads := len(service.Secrets) > 0 || record.Certificates
 	r.learn(uid, func(k *known) {
 		k.halfMade = k.halfMade || inherited && (unfinished || uploads)
