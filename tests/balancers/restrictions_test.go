@@ -209,6 +209,21 @@ func TestRefusedRestrictionStillShutsOut(t *testing.T) {
 	}
 }
 
+func TestRestrictionThatGotNoAnswerDoesNotWaitForADrain(t *testing.T) {
+	served(t, "", func(_ *testing.T, c *lbtest.Cluster, address string) {
+		c.Cloud.Inject(fakecloud.Fault{
+			Match: lbtest.WritesLike(`"allowed_cidrs":\["`), Status: http.StatusServiceUnavailable, Times: 3,
+		})
+		c.Edit("web", func(s *v1.Service) {
+			restrict(s)
+			s.Annotations["moorline.io/drain-timeout"], s.Annotations[selector] = "30m", v1.LabelHostname+"=node-1"
+		})
+		c.Wait(20 * time.Second)
+		c.ExpectReached(lbtest.Stranger(), address, 80)
+		c.ExpectReached(lbtest.Stranger(), address, 443)
+	})
+}
+
 func TestOnlyTheClustersOwnSubnetsCountAsItsTraffic(t *testing.T) {
 	inside, outside := netip.MustParseAddr("10.1.0.1"), netip.MustParseAddr("10.2.0.1")
 	for rule, staysOpen := range map[string]bool{"10.0.0.0/8": false, "10.0.0.0/20": true} {

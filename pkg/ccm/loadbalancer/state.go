@@ -16,6 +16,8 @@ const (
 	// as a failure. With the delays between them it is over a minute.
 	patientFailures                  = 20
 	firstBusyDelay, longestBusyDelay = 250 * time.Millisecond, 5 * time.Second
+	// promptRetries of a restriction that got no answer come before the rest of the job, which may be long.
+	promptRetries = 2
 	// retryAge makes a failed step due during a long wait, such as for a drain.
 	retryAge = 5 * time.Minute
 	// historyAge is longer than any back-off.
@@ -112,7 +114,8 @@ func (s *states) record(write model.Write) (delay time.Duration) {
 		switch kind := openstack.KindOf(write.Err); {
 		case write.Err == nil:
 			attempt.Failures, attempt.Accepted = 0, last.Accepted+1
-		case (kind == openstack.Busy || kind == openstack.Stale) && attempt.Failures < patientFailures:
+		case (kind == openstack.Busy || kind == openstack.Stale) && attempt.Failures < patientFailures,
+			kind == openstack.Unavailable && write.Priority == model.Restricts && attempt.Failures <= promptRetries:
 			attempt.Err, delay = nil, min(firstBusyDelay<<attempt.Failures, longestBusyDelay)
 		}
 		st.history[write.Key] = attempt
