@@ -69,6 +69,8 @@ func (w *world) changePod(target, variant int) {
 
 func (w *world) movePod(pod *podRecord, target, variant int) {
 	switch {
+	case !slices.Contains(w.pods, pod):
+		// It has just gone with its Node.
 	case variant < 24 && len(w.pods) < maxPods:
 		w.addPod(target+variant, variant%4 != 0)
 	case variant < 27:

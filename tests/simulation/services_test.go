@@ -147,7 +147,10 @@ func (w *world) changeService(slot int, edit func(*v1.Service, *serviceRecord) (
 	if isNew {
 		record.shortestDrain = record.drainTimeout()
 		w.api.core.add(servicesResource(), service)
-		since = since.Add(-inFlightLimit)
+		// An inherited load balancer is open already, as before an edit.
+		if record.address == "" {
+			since = since.Add(-inFlightLimit)
+		}
 	} else {
 		w.check(w.api.core.Update(servicesResource(), service, service.Namespace))
 	}

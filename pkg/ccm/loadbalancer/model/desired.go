@@ -180,7 +180,7 @@ type Backend struct {
 	Down, Unusable bool
 	// Unguarded ones would let excluded clients in, so they are removed too.
 	Unguarded bool
-	// Unidentified is set if the port is missing only because Nova could not be asked.
+	// Unidentified is as for a Node.
 	Unidentified bool
 }
 

@@ -115,7 +115,7 @@ type Node struct {
 	// Addresses are those in its status, the internal ones first.
 	Addresses []netip.Addr
 	FixedIPs  []FixedIP
-	// Unidentified is set if its ports are missing because Nova could not be asked for its server.
+	// Unidentified is set if its ports may be missing only because Nova could not be asked, or a list lags.
 	Unidentified bool
 }
 

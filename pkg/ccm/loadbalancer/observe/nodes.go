@@ -94,7 +94,8 @@ func resolveNodes(ctx context.Context, nodes model.Nodes, servers *servercache.C
 		node := model.Node{
 			Name: object.Name, Labels: object.Labels, Addresses: AddressesOf(object),
 			Excluded: nodes.Excluded.Has(object.Name), NotReady: nodes.NotReady.Has(object.Name),
-			Unidentified: novaFailed && object.Spec.ProviderID == "" && len(set.ports[object.Name]) == 0,
+			Unidentified: len(set.ports[object.Name]) == 0 &&
+				(novaFailed && object.Spec.ProviderID == "" || time.Since(object.CreationTimestamp.Time) < listLag),
 		}
 		for _, port := range set.ports[node.Name] {
 			for _, fixed := range port.FixedIPs {

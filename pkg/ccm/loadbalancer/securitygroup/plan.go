@@ -89,7 +89,8 @@ func For(request model.Request, access model.Access, seen model.Groups) Plan {
 	case complete || len(p.ownGroups()) > 0:
 		p.planOwnGroupOnNodes(wanted)
 	}
-	if !complete {
+	// The old way in stays for a member whose port is yet to be found.
+	if !complete || slices.ContainsFunc(access.Backends, func(b model.Backend) bool { return b.Unidentified }) {
 		p.Close = nil
 	}
 	if access.ReliesOnGroups() {
