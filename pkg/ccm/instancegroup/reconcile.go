@@ -75,11 +75,16 @@ func (c *Controller) reconcile(ctx context.Context, name string) (result, error)
 	if err != nil {
 		return result{}, err
 	}
+	// Until then, lists may lack what the previous process created last.
+	listsComplete := engine.newServerGroups.Inherited().Expires
 	next, err := engine.decide(ctx, group.InstanceGroup, all, nodes)
 	if err != nil {
 		return result{}, c.fail(ctx, group, err)
 	}
 	if group.DeletionTimestamp != nil && next.Finished() {
+		if !listsComplete.IsZero() {
+			return result{recheckAt: listsComplete}, nil
+		}
 		return result{gone: true}, group.setFinalizer(ctx, false)
 	}
 	return c.execute(ctx, engine, group, next)
