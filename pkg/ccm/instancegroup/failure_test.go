@@ -204,6 +204,24 @@ func TestAnInterruptionAfterAnyWrite(t *testing.T) {
 	}
 }
 
+func TestDeletionAfterACrashFindsAPortThatNoListShowsYet(t *testing.T) {
+	inWorld(t, func(_ *testing.T, w *world) {
+		w.cloud.Configure(func(o *fakecloud.Options) { o.ListLag = 10 * time.Second })
+		w.cloud.Inject(fakecloud.Fault{
+			Match: fakecloud.Match{Method: "POST", Path: "ports$"}, Times: 1, AfterEffect: true, Hang: true,
+		})
+		w.create("workers", 1, func(g *v1alpha1.InstanceGroup) { g.Spec.ServerGroupPolicy = v1alpha1.NoServerGroup })
+		time.Sleep(time.Second)
+		stored := w.get("workers").Status
+		w.stop()
+		// A process that is killed records nothing more.
+		w.edit("workers", func(g *v1alpha1.InstanceGroup) { g.Status = stored; markDeleted(g) })
+		w.start()
+		w.settle()
+		w.wantCloud(0, 0, 0, 0)
+	})
+}
+
 func TestAFailedListCausesNoWrite(t *testing.T) {
 	for _, list := range []string{"servers/detail", "ports$", "floatingips$", "os-server-groups$"} {
 		for _, fault := range []fakecloud.Fault{{Status: 500}, {ProxyPage: true}} {
