@@ -311,6 +311,32 @@ func TestGroupWhoseLoadBalancerCannotBeReadGetsNoSecond(t *testing.T) {
 	})
 }
 
+func TestAddressOfADeletedLoadBalancerWhoseOwnerLeftIsUsedAgainOrReleased(t *testing.T) {
+	for _, inAGroup := range []bool{true, false} {
+		lbtest.Run(t, fakecloud.Options{}, "", func(t *testing.T, c *lbtest.Cluster) {
+			c.OpenNodePorts(everyone)
+			address := c.Serve(inGroup(c, "web", "edge", 443))
+			id := c.Service("web").Annotations[lbtest.ID]
+			mail := inGroup(c, "mail", "edge", 25)
+			if !inAGroup {
+				mail.Annotations = map[string]string{lbtest.ID: id}
+			}
+			c.Serve(mail)
+			if !c.CrashAfterWrite(1, func() { c.Delete("web") }) {
+				t.Fatal("the owner handed nothing over")
+			}
+			c.Stop()
+			must(t, c.Cloud.Do(fakecloud.LoadBalancing, http.MethodDelete, "lbaas/loadbalancers/"+id+"?cascade=true",
+				nil, nil))
+			c.Start()
+			if c.Settle(); inAGroup {
+				expectOpen(c, lbtest.Client(), address, 25)
+			}
+			deleteAll(t, c, "mail")
+		})
+	}
+}
+
 func TestPausedInternalGuestIsNotExposedByAReplacedManifest(t *testing.T) {
 	lbtest.Run(t, fakecloud.Options{}, "", func(t *testing.T, c *lbtest.Cluster) {
 		c.Serve(inGroup(c, "web", "edge", 80, lbtest.Internal, "true"))

@@ -20,7 +20,7 @@ func (p planner) ownsFloatingIP(ip neutron.FloatingIP) bool {
 	want := p.want
 	stamp, stamped := ownership.ParseStamp(ip.Description)
 	forService := stamped && stamp.Kind == ownership.Service
-	if forService && stamp.UID == want.Owner.UID {
+	if forService && stamp.UID == want.Owner.UID || p.outlivesBalancer(ip, stamp) {
 		return true
 	}
 	for _, lb := range want.Uses() {
@@ -46,6 +46,17 @@ func (p planner) ownsFloatingIP(ip neutron.FloatingIP) bool {
 		return isAddress(ip, address)
 	})
 	return !want.Record.Exists() && published && !isAddress(ip, model.AskedFloatingIP(want.Settings))
+}
+
+// outlivesBalancer reports whether the Service's address was left to its load balancer, which somebody has
+// deleted since. It is then for a Service that stays to use again, or for the last to release.
+func (p planner) outlivesBalancer(ip neutron.FloatingIP, stamp ownership.Stamp) bool {
+	publishes := func(d *model.Desired) bool { return d.Record.FloatingIPID == ip.ID }
+	stays := func(d *model.Desired) bool { return publishes(d) && !d.Deleting }
+	found := p.want.Found
+	return stamp.Kind == ownership.LoadBalancer && stamp.ClusterID == p.want.Cluster.ID && ip.PortID == "" &&
+		found.NamedMissing && found.Named == stamp.UID && publishes(p.want) &&
+		(stays(p.want) || !slices.ContainsFunc(p.Desired, stays))
 }
 
 func isAddress(ip neutron.FloatingIP, address netip.Addr) bool { return ip.Address == address.String() }
