@@ -79,7 +79,7 @@ lint: ## Run go vet, golangci-lint, shellcheck, actionlint and ruff
 	CGO_ENABLED=1 go vet -race -tags cluster,dist,guest ./...
 	linter=$$($(FETCH) golangci-lint) && CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) -race' "$$linter" run --build-tags cluster,dist,guest
 	shellcheck -a $(LAB) $(CLUSTER) .ci/run cmd/*/*.sh tests/lab/ceph/run tests/framework/guest/scripts/*.sh \
-		tests/framework/cluster/guest/usr/local/bin/join
+		tests/framework/cluster/guest/usr/local/bin/* tests/framework/cluster/init.sh
 	linter=$$($(FETCH) actionlint) && "$$linter"
 	linter=$$($(FETCH) ruff) && "$$linter" check --no-cache tests/lab tests/framework/cluster
 

@@ -2,7 +2,8 @@
 # What is downloaded or built: programs, the guest's disk and the container images.
 
 HOST_PACKAGES=(qemu-system-x86 qemu-utils genisoimage mmdebstrap e2fsprogs iproute2 ethtool
-  liblua5.3-0 libopentracing-c-wrapper0)
+  liblua5.3-0 libopentracing-c-wrapper0 libvirt-daemon{,-driver-qemu} python3-libvirt qemu-block-extra
+  ceph-{mon,osd,mgr} python3-rbd)
 # Unpacked, not installed, so that no service starts on this machine.
 UNPACKED=(openvswitch-switch ovn-host haproxy)
 # The last line is what the Dockerfile installs.
@@ -12,11 +13,9 @@ GUEST_PACKAGES+=,btrfs-progs,cryptsetup-bin,e2fsprogs,mount,util-linux,xfsprogs
 SIDECARS=(csi-attacher csi-resizer csi-node-driver-registrar livenessprobe)
 
 install_packages() {
-  [[ -d $CACHE/programs ]] && return
-  say "installing packages"
   lab install
-  DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=600 install -qy --no-install-recommends \
-    "${HOST_PACKAGES[@]}"
+  dpkg --status "${HOST_PACKAGES[@]}" &>/dev/null || install_without_daemons "${HOST_PACKAGES[@]}"
+  [[ -d $CACHE/programs ]] && return
   local work deb
   work=$(mktemp -d)
   chown _apt "$work"
@@ -49,7 +48,6 @@ build_guest() {
   if [[ ! -d $debian ]]; then
     say "installing Debian for the guests"
     rm -rf "$debian.new"
-    # The kernel has NVMe and ext4 built in, so it needs no initial RAM disk.
     # shellcheck disable=SC2016
     mmdebstrap --quiet --variant=essential --dpkgopt=force-unsafe-io --include="$GUEST_PACKAGES" \
       --essential-hook='chroot "$1" dpkg-divert --quiet --no-rename --add /usr/sbin/update-initramfs' \
@@ -58,6 +56,7 @@ build_guest() {
     mv "$debian.new" "$debian"
   fi
   once make_guest_disk
+  once make_ram_disk
 }
 
 make_guest_disk() {
@@ -77,7 +76,21 @@ make_guest_disk() {
   cp "$root"/boot/vmlinuz-* "$DIR/vmlinuz"
   rm -f "$DIR/node.img"
   mke2fs -q -t ext4 -E lazy_itable_init=0 -d "$root" "$DIR/node.img" 8G
-  rm -rf "$root"
+  qemu-img convert -O qcow2 "$DIR/node.img" "$DIR/node.qcow2"
+  rm -rf "$root" "$DIR/node.img"
+}
+
+make_ram_disk() {
+  local debian=$CACHE/debian work=$DIR/ram-disk count=0 module
+  mkdir -p "$work"/{bin,dev,modules,root}
+  cp "$debian/bin/busybox" "$work/bin"
+  cp "$SRC/init.sh" "$work/init"
+  # The numbers keep them in the order to load them.
+  for module in $(chroot "$debian" modprobe -S "$(ls "$debian/lib/modules")" -aD virtio_pci virtio_blk |
+    awk '!seen[$2]++ { print $2 }'); do
+    cp "$debian$module" "$work/modules/$((count++))"
+  done
+  (cd "$work" && find . | bin/busybox cpio -o -H newc) >"$DIR/initrd"
 }
 
 # image NAME FOLDER CONFIG: publishes FOLDER as an image of one layer, and prints a tag that follows its content.

@@ -3,6 +3,8 @@
 
 start_cloud() {
   ip link set lo up
+  start_libvirt
+  start_ceph
   once start_lab
   start_switch
   once plug_in_outside

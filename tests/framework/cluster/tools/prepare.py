@@ -13,6 +13,19 @@ from cloud import LAB_DIR, Cloud
 DIR = LAB_DIR.parent
 SEED = json.loads((LAB_DIR / 'seed.json').read_text())
 MANUAL = pathlib.Path(__file__).parents[4] / 'docs/instance-groups.md'
+# With norandmaps, qemu reuses its translation of a program for the next process. The switch's userspace datapath
+# takes no checksum or segmentation offload.
+KERNEL_ARGUMENTS = ('rw console=ttyS0 loglevel=4 net.ifnames=0 tsc=reliable no_timer_check mitigations=off '
+                    'cryptomgr.notests norandmaps init_on_alloc=0 audit=0 systemd.default_timeout_start_sec=600 '
+                    'virtio_net.csum=0 virtio_net.gso=0')
+
+
+def upload(admin, name, file, disk_format, container_format, **properties):
+    image = admin.glance.post('/images', {'name': name, 'visibility': 'public', 'disk_format': disk_format,
+                                          'container_format': container_format, **properties})
+    admin.glance.request('PUT', f"/images/{image['id']}/file", (DIR / file).read_bytes(),
+                         {'Content-Type': 'application/octet-stream'})
+    return image['id']
 
 
 def cloud(address):
@@ -27,10 +40,9 @@ def cloud(address):
 
     # Two emulated guests are all that two cores can run.
     admin.nova.put(f'/os-quota-sets/{demo.project_id}', {'quota_set': {'instances': 2}})
-    image = admin.glance.post('/images', {
-        'name': 'node', 'visibility': 'public', 'disk_format': 'raw', 'container_format': 'bare'})
-    admin.glance.request('PUT', f"/images/{image['id']}/file", bytes(4096),
-                         {'Content-Type': 'application/octet-stream'})
+    upload(admin, 'node', 'node.qcow2', 'qcow2', 'bare', os_command_line=KERNEL_ARGUMENTS,
+           kernel_id=upload(admin, 'node-kernel', 'vmlinuz', 'aki', 'aki'),
+           ramdisk_id=upload(admin, 'node-ram-disk', 'initrd', 'ari', 'ari'))
 
     # A rule for a remote group does not cover its ports' allowed address pairs, and so not the pods.
     group, = demo.neutron.get('/security-groups?name=default')['security_groups']

@@ -1,4 +1,4 @@
-"""What the drivers share: the cluster's folder, its switch, and the processes that they start."""
+"""What the amphora driver needs: the cluster's folder, its switch, and the processes that it starts."""
 import os
 import pathlib
 import subprocess
