@@ -254,7 +254,9 @@ func TestOwnerThatIsSpoiledBeforeItsFirstAddressHoldsUpNoGroup(t *testing.T) {
 	}{
 		"ranges with no security groups": {ovn, restrict},
 		"ranges behind a wide rule":      {ovn + serviceGroups, restrict},
-		"a bad value":                    {"", func(s *v1.Service) { s.Annotations[lbtest.Prefix+"timeout-client-data"] = "abc" }},
+		"a bad value": {"", func(s *v1.Service) {
+			s.Annotations[lbtest.Prefix+"timeout-client-data"] = "abc"
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			options := fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerBuild: time.Minute}}

@@ -158,34 +158,11 @@ func (v *scan) services(ctx context.Context) error {
 			c.waiting = cmp.Or(c.waiting, preview.Waiting)
 			c.owners = append(c.owners, model.Identify(group[i].Object, cluster).Owner)
 		}
-		v.foresee(c)
 		if err := v.addOrphans(ctx, c); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// foresee adds what one dry run cannot show. Services that share a load balancer leave it one by one, and
-// only the last is planned to delete it. The engine still decides that, when the time comes.
-func (v *scan) foresee(c *cleanup) {
-	for _, lb := range v.cloud.balancers {
-		users := ownership.Owners(lb.Tags, ownership.Service)
-		stays := func(user ownership.Owner) bool { return !slices.Contains(c.owners, user) }
-		foreign := func(l octavia.Listener) bool { return l.LoadBalancers.Has(lb.ID) && !c.has(l.Tags) }
-		if len(users) < 2 || lb.Status != octavia.Active || slices.ContainsFunc(users, stays) ||
-			slices.ContainsFunc(v.cloud.listeners, foreign) || len(ownership.Values(lb.Tags, model.OwnerKey)) == 0 {
-			continue
-		}
-		c.planned.Insert(deletionOfBalancer(lb.ID))
-		for _, ip := range v.cloud.floatingIPs {
-			stamp, _ := ownership.ParseStamp(ip.Description)
-			_, owned := c.ownerAmong(func(o ownership.Owner) bool { return o.Owns(ip.Description) })
-			if ip.PortID == lb.VIPPortID && (owned || stamp.UID == lb.ID) && !ownership.Kept(ip.Description) {
-				c.planned.Insert(deletionOfAddress(ip.Address))
-			}
-		}
-	}
 }
 
 // addOrphans keeps all that the Services had if any of it must stay, since the rest serves that.

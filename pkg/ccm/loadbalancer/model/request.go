@@ -34,7 +34,8 @@ type Request struct {
 	Services []*Service
 	Nodes    Nodes
 	Trigger  Trigger
-	// DryRun is set if nothing will be written, so that no earlier process's create is waited for.
+	// DryRun is set if nothing will be written. Then no earlier process's create is waited for, nor is a Service
+	// that is about to leave.
 	DryRun  bool
 	Config  *config.Config
 	Cluster ownership.Cluster

@@ -139,27 +139,33 @@ func (p planner) cascades() bool {
 func (p planner) isLastUser() bool {
 	lb := p.lb
 	others, foreign := lb.OtherUsers(), lb.Foreign
-	if lb.Status == octavia.Error {
-		// Services that went while it was in ERROR could not take their marks with them.
-		foreign = slices.DeleteFunc(slices.Clone(foreign), func(listener octavia.Listener) bool {
-			users := ownership.Owners(listener.Tags, ownership.Service)
-			gone := len(users) > 0 && slices.Contains(listener.Tags, p.want.Cluster.Tag()) && p.isGone(users[0].UID)
-			if gone {
-				others = without(others, func(tag string) bool { return slices.Contains(listener.Tags, tag) })
-			}
-			return gone
-		})
-	}
+	foreign = slices.DeleteFunc(slices.Clone(foreign), func(listener octavia.Listener) bool {
+		users := ownership.Owners(listener.Tags, ownership.Service)
+		if len(users) == 0 || !slices.Contains(listener.Tags, p.want.Cluster.Tag()) || !p.isGone(users[0].UID) {
+			return false
+		}
+		// Services that went while it was in ERROR could not take their marks with them. Those that go
+		// together leave one by one, and a dry run shows how that ends.
+		goesAlong := lb.Status == octavia.Error || p.Request.DryRun && p.plansFor(users[0].UID)
+		if goesAlong {
+			others = without(others, func(tag string) bool { return slices.Contains(listener.Tags, tag) })
+		}
+		return goesAlong
+	})
 	// A Service that is gone, and has no listener, may have left its tags: it uses nothing.
 	for _, user := range ownership.Owners(others, ownership.Service) {
 		// With this tag it may be another cluster's, whose Services we cannot see.
 		mayBeForeign := slices.Contains(lb.Tags, ownership.Tag(model.ShareWithKey, user.Namespace)) &&
-			!slices.ContainsFunc(p.Desired, func(other *model.Desired) bool { return other.Owner.UID == user.UID })
+			!p.plansFor(user.UID)
 		if gone := (model.Identity{Owner: user, Cluster: p.want.Cluster}); p.isGone(user.UID) && !mayBeForeign {
 			others = without(others, func(tag string) bool { return tag == user.Tag() || tag == gone.Name() })
 		}
 	}
 	return len(others)+len(foreign) == 0 && (lb.Claim.Owns || p.madeByCluster())
+}
+
+func (p planner) plansFor(uid string) bool {
+	return slices.ContainsFunc(p.Desired, func(other *model.Desired) bool { return other.Owner.UID == uid })
 }
 
 // isGone counts a Service that is being deleted, unless it is paused.
@@ -174,7 +180,9 @@ func (p planner) deleteLoadBalancer() model.Key {
 	lb := p.lb
 	// Of several Services that go together, the senior one deletes it, and with it the address.
 	if key, planned := p.deleting[lb.ID]; planned {
-		p.Wait = Wait{For: "the deletion of load balancer " + lb.ID, Delay: longestDelay}
+		if !p.Request.DryRun {
+			p.Wait = Wait{For: "the deletion of load balancer " + lb.ID, Delay: longestDelay}
+		}
 		return key
 	}
 	after := p.unblocked(p.keys(model.ReleaseFloatingIP)...)

@@ -29,8 +29,9 @@ func (o opening) hash() string { return ownership.Hash(o.String()) }
 
 func (o opening) rule(groupID, description string) neutron.Rule {
 	return neutron.Rule{
-		GroupID: groupID, Description: description, Direction: "ingress", EtherType: string(model.FamilyOf(o.from.Addr())),
-		Protocol: o.protocol, PortMin: o.port, PortMax: o.port, RemotePrefix: o.from.String(),
+		GroupID: groupID, Description: description, Direction: "ingress",
+		EtherType: string(model.FamilyOf(o.from.Addr())), Protocol: o.protocol,
+		PortMin: o.port, PortMax: o.port, RemotePrefix: o.from.String(),
 	}
 }
 
