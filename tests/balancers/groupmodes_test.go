@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/moorline/moorline/tests/framework/fakecloud"
 	"github.com/moorline/moorline/tests/framework/lbtest"
@@ -55,6 +56,20 @@ func TestFormerNodeGroupIsRememberedWhileTheNodesLackTheNewOne(t *testing.T) {
 		c.Settle()
 		if left := groupsAndRules(c); left > 0 {
 			t.Errorf("%d groups and rules are left", left)
+		}
+	})
+}
+
+func TestModeThatIsTakenBackDuringAWriteToPortsClosesNothing(t *testing.T) {
+	lbtest.Run(t, fakecloud.Options{}, serviceGroups, func(_ *testing.T, c *lbtest.Cluster) {
+		address := c.Serve(c.NewService("web", 80))
+		c.Cloud.Slow(lbtest.WritesLike("PUT .*ports/"), 10*time.Second)
+		c.Configure(nodeGroup)
+		c.Wait(5 * time.Second)
+		c.Configure(serviceGroups)
+		for range 60 {
+			c.Wait(time.Second)
+			expectOpen(c, lbtest.Client(), address, 80)
 		}
 	})
 }

@@ -144,6 +144,7 @@ func (e *Engine) Reconcile(ctx context.Context, in Input) Result {
 		}
 		return result
 	}
+	outdated := e.limitPortWrites(s)
 	if e.recordFirst(s, &result) {
 		return result
 	}
@@ -151,6 +152,9 @@ func (e *Engine) Reconcile(ctx context.Context, in Input) Result {
 	steps := slices.DeleteFunc(slices.Clone(s.plan.Steps), func(step model.Step) bool {
 		return waitsTurn.Has(step.Service)
 	})
+	for i, step := range steps {
+		steps[i].Blocked = step.Blocked || outdated.Has(step.Service) && step.Priority != model.Restricts
+	}
 	applied := e.executor.Apply(ctx, steps, in.Allow)
 
 	var next wakeUp

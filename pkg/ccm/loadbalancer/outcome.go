@@ -51,7 +51,7 @@ func (e *Engine) conclude(s stages, i int, applied apply.Result, waitsTurn bool,
 	}
 
 	busy := e.followWrites(uid, applied, out, next)
-	queued := e.states.queue(uid, applied.Queued, steps)
+	queued := e.states.queue(uid, applied.Queued...)
 	left := slices.ContainsFunc(steps, func(step model.Step) bool {
 		return !step.Blocked &&
 			!slices.ContainsFunc(out.Held, func(held model.Step) bool { return held.Key == step.Key })

@@ -123,9 +123,8 @@ func (s *states) record(write model.Write) (delay time.Duration) {
 	return delay
 }
 
-// queue notes the Service's writes to ports, cancels those that its plan no longer has, and returns
-// all that have not been recorded yet.
-func (s *states) queue(uid string, submitted []*apply.PortWrite, steps []model.Step) (queued []*apply.PortWrite) {
+// queue notes the Service's new writes to ports, and returns all that have not been recorded yet.
+func (s *states) queue(uid string, submitted ...*apply.PortWrite) (queued []*apply.PortWrite) {
 	s.with(uid, func(st *state) {
 		for _, w := range submitted {
 			if w.Key().Service == uid && !slices.Contains(st.queued, w) {
@@ -134,11 +133,6 @@ func (s *states) queue(uid string, submitted []*apply.PortWrite, steps []model.S
 		}
 		queued = slices.Clone(st.queued)
 	})
-	for _, w := range queued {
-		if !slices.ContainsFunc(steps, func(step model.Step) bool { return step.Key == w.Key() }) {
-			w.Cancel()
-		}
-	}
 	return queued
 }
 

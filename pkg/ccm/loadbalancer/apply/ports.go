@@ -40,8 +40,8 @@ type PortWrite struct {
 	action model.UpdatePortsAction
 	done   chan struct{}
 	// The queue's lock guards these. left are the ports that no round has taken yet.
-	left  sets.Set[string]
-	write model.Write
+	left, taken sets.Set[string]
+	write       model.Write
 }
 
 // Key is that of the step.
@@ -60,11 +60,16 @@ func (w *PortWrite) Outcome() (model.Write, bool) {
 	}
 }
 
-// Cancel drops the ports that have not been taken up yet.
-func (w *PortWrite) Cancel() {
+// Action is that of the step, as it was first submitted.
+func (w *PortWrite) Action() model.UpdatePortsAction { return w.action }
+
+// Limit drops all ports but these, and returns those for which it comes too late.
+func (w *PortWrite) Limit(portIDs []string) (tooLate []string) {
 	w.queue.mu.Lock()
 	defer w.queue.mu.Unlock()
-	w.left = nil
+	wanted := sets.New(portIDs...)
+	w.left = w.left.Intersection(wanted)
+	return w.taken.Difference(wanted).UnsortedList()
 }
 
 // portQueue gives each port one write for all the changes that concern it. It runs a goroutine only
@@ -139,7 +144,8 @@ func (q *portQueue) submit(ctx context.Context, step model.Step, action model.Up
 		}
 	}
 	w := &PortWrite{
-		queue: q, action: action, done: make(chan struct{}), left: sets.New(action.PortIDs...),
+		queue: q, action: action, done: make(chan struct{}),
+		left: sets.New(action.PortIDs...), taken: sets.New[string](),
 		write: model.Write{Step: step, Sent: time.Now()},
 	}
 	if q.writes = append(q.writes, w); !q.running {
@@ -191,6 +197,7 @@ func (q *portQueue) nextRound(allDue bool) (round map[string][]*PortWrite, more 
 			if w.left.Has(id) {
 				round[id] = append(round[id], w)
 				w.left.Delete(id)
+				w.taken.Insert(id)
 			}
 		}
 	}

@@ -144,3 +144,9 @@ type Groups struct {
 	// Others are the node groups, present and former, and the visible groups of Ports.
 	Others map[string]neutron.SecurityGroup
 }
+
+// Holds reports whether the port is among the group's Holders.
+func (g Groups) Holds(portID, groupID string) bool {
+	_, found := slices.BinarySearch(g.Holders[groupID], portID)
+	return found
+}

@@ -131,16 +131,11 @@ func (p *planner) ownGroups() []neutron.SecurityGroup {
 	return groups
 }
 
-func (p *planner) holds(portID, groupID string) bool {
-	_, found := slices.BinarySearch(p.seen.Holders[groupID], portID)
-	return found
-}
-
 func (p *planner) planOwnGroupOnNodes(wanted []opening) {
 	group, spare, ready := p.ensureGroup(p.Backends)
 	stale := p.staleRules(group, wanted)
 	// Rules for the load balancer's port must be gone before the group reaches a Node.
-	if p.holds(p.VIPPortID, group.ID) {
+	if p.seen.Holds(p.VIPPortID, group.ID) {
 		ready = append(ready, p.detach(group, "VIP", []string{p.VIPPortID})...)
 	}
 	ready = append(ready, after(ready, p.deleteRules(group, stale.forVIP)...)...)
@@ -148,7 +143,7 @@ func (p *planner) planOwnGroupOnNodes(wanted []opening) {
 
 	var missing []string
 	for _, backend := range p.Backends {
-		if backend.Secured && !p.holds(backend.PortID, group.ID) && !p.Unattached.Has(backend.PortID) {
+		if backend.Secured && !p.seen.Holds(backend.PortID, group.ID) && !p.Unattached.Has(backend.PortID) {
 			missing = append(missing, backend.PortID)
 			p.Unattached.Insert(backend.PortID)
 		}
@@ -184,7 +179,7 @@ func (p *planner) planNodeGroup(wanted []opening) {
 
 	var unreached []string
 	for _, backend := range p.Backends {
-		if backend.Secured && !p.holds(backend.PortID, group.ID) {
+		if backend.Secured && !p.seen.Holds(backend.PortID, group.ID) {
 			unreached = append(unreached, backend.Node)
 		}
 	}
@@ -209,7 +204,7 @@ func (p *planner) mayGuardVIP() bool {
 	if p.VIPPortID == "" {
 		return false
 	}
-	if slices.ContainsFunc(p.ownGroups(), func(g neutron.SecurityGroup) bool { return p.holds(p.VIPPortID, g.ID) }) {
+	if slices.ContainsFunc(p.ownGroups(), func(g neutron.SecurityGroup) bool { return p.seen.Holds(p.VIPPortID, g.ID) }) {
 		return true
 	}
 	port, read := p.seen.Ports[p.VIPPortID]
@@ -240,7 +235,7 @@ func (p *planner) planOwnGroupOnVIP() {
 	})
 	steps := slices.Concat(ready, p.detach(group, "Nodes", onNodes))
 	steps = append(steps, after(steps, p.addRules(group, model.VIPRule, wanted)...)...)
-	if !p.holds(p.VIPPortID, group.ID) {
+	if !p.seen.Holds(p.VIPPortID, group.ID) {
 		steps = append(steps, after(steps, p.attach(group, []string{p.VIPPortID})...)...)
 	}
 	if len(onNodes) == 0 {
