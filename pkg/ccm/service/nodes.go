@@ -236,18 +236,25 @@ func (c *Controller) Started() bool {
 	return c.started
 }
 
-// ServicesUsing names the Services whose pools may still have the Node as a member. It makes no
-// request. A Service that is paused, or waits for a person, does not count.
+// ServicesUsing names the Services whose pools may still have the Node as a member, or may yet get it. It makes
+// no request. A Service that is paused, or waits for a person, does not count.
 func (c *Controller) ServicesUsing(node *v1.Node) []string {
+	eligibleIn := func(nodes model.Nodes) bool {
+		_, listed := slices.BinarySearchFunc(nodes.All, node.Name,
+			func(n *v1.Node, name string) int { return cmp.Compare(n.Name, name) })
+		return listed && !nodes.Excluded.Has(node.Name)
+	}
+	current := c.nodes.current()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var names []string
 	for uid, t := range c.tracked {
-		_, listed := slices.BinarySearchFunc(t.nodes.All, node.Name,
-			func(n *v1.Node, name string) int { return cmp.Compare(n.Name, name) })
-		left := t.nodes.Version > 0 && (!listed || t.nodes.Excluded.Has(node.Name))
-		if c.enabled && !left && t.state != stateBlocked && !annotation.Paused(t.service) &&
-			c.engine.MayHaveMember(uid, node) {
+		if !c.enabled || t.state == stateBlocked || annotation.Paused(t.service) {
+			continue
+		}
+		mayAdd := t.running && eligibleIn(t.plannedNodes) || t.nodes.Version < current.Version && eligibleIn(current)
+		left := t.nodes.Version >= max(t.plannedNodes.Version, 1) && !eligibleIn(t.nodes)
+		if mayAdd || !left && c.engine.MayHaveMember(uid, node) {
 			names = append(names, nameOf(t.service).String())
 		}
 	}

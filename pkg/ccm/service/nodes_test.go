@@ -201,6 +201,26 @@ func TestServicesUsingFollowsThePools(t *testing.T) {
 	})
 }
 
+func TestANodeThatLeavesAsItJoinsIsUsedUntilItsMemberIsGone(t *testing.T) {
+	slow := fakecloud.Options{Delays: fakecloud.Delays{LoadBalancerChange: 10 * time.Second}}
+	for _, stay := range []time.Duration{time.Second, 2500 * time.Millisecond, 5 * time.Second} {
+		inWorld(t, slow, func(t *testing.T, w *world) {
+			w.serve("web")
+			w.cloud.Slow(fakecloud.Match{Writes: true}, time.Second)
+			w.addNode("brief")
+			w.wait(stay)
+			var node *v1.Node
+			w.editNode("brief", func(n *v1.Node) { node = n; labelled(v1.LabelNodeExcludeBalancers, "")(n) })
+			for len(w.controller.ServicesUsing(node)) > 0 {
+				w.wait(100 * time.Millisecond)
+			}
+			w.cloud.ResetRequests()
+			w.wait(5 * time.Minute)
+			w.wantNoCloudWrites()
+		})
+	}
+}
+
 func TestAStartedControllerKnowsWhoUsesANode(t *testing.T) {
 	inWorld(t, fakecloud.Options{}, func(t *testing.T, w *world) {
 		w.serve("web")

@@ -101,7 +101,7 @@ func (c *Controller) begin(ctx context.Context, uid types.UID) (group []*member,
 		if t.wait != nil {
 			t.wait.cancel()
 		}
-		t.running, t.wait = true, nil
+		t.running, t.wait, t.plannedNodes = true, nil, nodes
 		own, demanded := t.takePending(!c.wanted(t))
 		trigger, group = min(trigger, own), append(group, &member{
 			Controller: c, tracked: t, job: &t.job, input: c.inputOf(t), objects: c.objectsOf(ctx, t),

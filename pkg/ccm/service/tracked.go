@@ -59,8 +59,9 @@ type tracked struct {
 
 	state   state
 	stateAt time.Time
-	// nodes are those that its pools are known to follow.
+	// nodes are those that its pools are known to follow, and plannedNodes those of its latest reconcile.
 	nodes            model.Nodes
+	plannedNodes     model.Nodes
 	ignoresEndpoints bool
 	written          map[string]string
 	published        *v1.LoadBalancerStatus
