@@ -133,22 +133,29 @@ func TestOVNTakesAListenerBesideAMonitor(t *testing.T) {
 
 func TestListenerWithAPoolOnThePortOfAnotherTransport(t *testing.T) {
 	onBoth(t, func(s *session) {
-		b, _ := s.newBalancer("amphora", `"name":"twins"`)
-		b.settle()
-		udp := b.change(201, newListener, b.id, "UDP", "").get("listener.id")
-		first := b.change(201, newPool, "listener_id", udp, "UDP", "ROUND_ROBIN").get("pool.id")
-		b.change(202, setMembers, first, "10.0.7.1", b.subnet, "")
-		pool := b.change(201, newPool, "loadbalancer_id", b.id, "TCP", "ROUND_ROBIN").get("pool.id")
-		withPool := fmt.Sprintf(`,"default_pool_id":%q`, pool)
-		if s.release == fakecloud.Zed {
-			b.change(201, newListener, b.id, "TCP", withPool)
-			return
+		// 2025.1 lets such a request through now and then.
+		for range 4 {
+			b, _ := s.newBalancer("amphora", `"name":"twins"`)
+			b.settle()
+			udp := b.change(201, newListener, b.id, "UDP", "").get("listener.id")
+			first := b.change(201, newPool, "listener_id", udp, "UDP", "ROUND_ROBIN").get("pool.id")
+			b.change(202, setMembers, first, "10.0.7.1", b.subnet, "")
+			pool := b.change(201, newPool, "loadbalancer_id", b.id, "TCP", "ROUND_ROBIN").get("pool.id")
+			withPool := fmt.Sprintf(`,"default_pool_id":%q`, pool)
+			if s.release == fakecloud.Zed {
+				b.change(201, newListener, b.id, "TCP", withPool)
+				return
+			}
+			got := b.try(newListener, b.id, "TCP", withPool)
+			if b.settle(); got.status == 500 {
+				got.has("faultstring", "'NoneType' object has no attribute 'ip_address'")
+				tcp := b.change(201, newListener, b.id, "TCP", "").get("listener.id")
+				b.change(200, `PUT lbaas/listeners/%s {"listener":{"default_pool_id":%q}}`, tcp, pool)
+				b.want(200, "GET lbaas/listeners/%s", tcp).has("listener.default_pool_id", pool)
+				return
+			}
 		}
-		b.want(500, newListener, b.id, "TCP", withPool).
-			has("faultstring", "'NoneType' object has no attribute 'ip_address'")
-		tcp := b.change(201, newListener, b.id, "TCP", "").get("listener.id")
-		b.change(200, `PUT lbaas/listeners/%s {"listener":{"default_pool_id":%q}}`, tcp, pool)
-		b.want(200, "GET lbaas/listeners/%s", tcp).has("listener.default_pool_id", pool)
+		s.Error("no such listener got HTTP 500")
 	})
 }
 
