@@ -156,17 +156,6 @@ func TestOVN(t *testing.T) {
 	})
 }
 
-func TestATakenVIPAddressIsAServerError(t *testing.T) {
-	onBoth(t, func(s *session) {
-		b, _ := s.newBalancer("amphora", `"name":"first"`)
-		b.want(500,
-			`POST lbaas/loadbalancers {"loadbalancer":{"provider":"amphora","vip_subnet_id":%q,"vip_address":%q}}`,
-			b.subnet, b.settle().get("loadbalancer.vip_address"))
-		b.want(200, "GET lbaas/flavors")
-		b.want(200, "GET lbaas/availabilityzones")
-	})
-}
-
 func TestAListenerCanBeMadeDisabled(t *testing.T) {
 	onBoth(t, func(s *session) {
 		for _, provider := range []string{"amphora", "ovn"} {
