@@ -61,6 +61,12 @@ func (o *Observer) readOwnGroups(ctx context.Context, names []string) (map[strin
 	}
 	for _, name := range names {
 		expected.Insert(o.creates.Get(create{model.SecurityGroups, name}).ID)
+		// A duplicate has no tag, and must not be forgotten before a plan gets to delete it.
+		if known, _ := o.ownGroups.Peek(name); len(known) > 1 {
+			for _, group := range known {
+				expected.Insert(group.ID)
+			}
+		}
 	}
 	groups, err := o.neutron.ListSecurityGroups(ctx, filter)
 	if err != nil {
