@@ -1,7 +1,11 @@
 package balancers
 
 import (
+	"encoding/json"
 	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -70,6 +74,34 @@ func TestModeThatIsTakenBackDuringAWriteToPortsClosesNothing(t *testing.T) {
 		for range 60 {
 			c.Wait(time.Second)
 			expectOpen(c, lbtest.Client(), address, 80)
+		}
+	})
+}
+
+func TestDuplicateGroupIsRememberedUntilItCanGo(t *testing.T) {
+	lbtest.Run(t, fakecloud.Options{}, ovn+nodeGroup, func(t *testing.T, c *lbtest.Cluster) {
+		c.Serve(c.NewService("web", 80))
+		c.Serve(c.NewService("mail", 25))
+		before, all := groupsAndRules(c), c.Cloud.Snapshot().SecurityGroups.All()
+		own := all[slices.IndexFunc(all, func(g *fakecloud.SecurityGroup) bool {
+			return strings.HasSuffix(g.Name, "-web")
+		})]
+		setGroups := func(ids string) {
+			port := c.Cloud.Snapshot().Ports.All()
+			at := slices.IndexFunc(port, func(p *fakecloud.Port) bool { return p.DeviceOwner == "compute:az1" })
+			must(t, c.Cloud.Do(fakecloud.Network, http.MethodPut, "ports/"+port[at].ID,
+				json.RawMessage(`{"port":{"security_groups":[`+ids+`]}}`), nil))
+		}
+		// No group is removed while a Node lacks the node group.
+		setGroups("")
+		c.Settle()
+		must(t, c.Cloud.Do(fakecloud.Network, http.MethodPost, "security-groups", json.RawMessage(
+			fmt.Sprintf(`{"security_group":{"name":%q,"description":%q}}`, own.Name, own.Description)), nil))
+		c.Annotate("web", "moorline.io/retry", "1")
+		c.Settle()
+		setGroups(strconv.Quote(fakecloud.DefaultGroupID))
+		if c.Settle(); groupsAndRules(c) != before {
+			t.Errorf("%d groups and rules, want %d", groupsAndRules(c), before)
 		}
 	})
 }

@@ -100,9 +100,13 @@ func TestVolumeWorkSurvivesADeathAfterEveryWrite(t *testing.T) {
 	callCSI(t, d.DeleteVolume, csicall.Delete(id))
 
 	d.expectNothingLeft()
-	// Create, attach, grow, retype, back up, detach, and the backup's delete.
-	if d.deaths != 7 {
-		t.Errorf("%d deaths before the last, want 7; the writes were %v", d.deaths, s.Proxy.Writes())
+	// Create, attach, grow, retype, back up, detach, and the backup's delete. A real Nova may still list an
+	// attachment that Cinder has dropped, and is then asked again.
+	detaches := slices.DeleteFunc(s.Proxy.Writes(), func(write cloudproxy.Request) bool {
+		return !strings.Contains(write.Path, "/os-volume_attachments/")
+	})
+	if want := 6 + len(detaches); d.deaths != want || s.Fake != nil && want != 7 {
+		t.Errorf("%d deaths before the last; the writes were %v", d.deaths, s.Proxy.Writes())
 	}
 }
 
