@@ -204,7 +204,8 @@ func (p *planner) mayGuardVIP() bool {
 	if p.VIPPortID == "" {
 		return false
 	}
-	if slices.ContainsFunc(p.ownGroups(), func(g neutron.SecurityGroup) bool { return p.seen.Holds(p.VIPPortID, g.ID) }) {
+	onVIP := func(group neutron.SecurityGroup) bool { return p.seen.Holds(p.VIPPortID, group.ID) }
+	if slices.ContainsFunc(p.ownGroups(), onVIP) {
 		return true
 	}
 	port, read := p.seen.Ports[p.VIPPortID]
