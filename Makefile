@@ -74,7 +74,9 @@ soak: ## Run the simulation 10,000 times; SEED=first seed
 generate: ## Rewrite the generated docs, CRD and manifests
 	UPDATE_GENERATED=1 go test -count=1 -p 1 -run '^TestGenerated' $(call packages_with,^func TestGenerated)
 
-# With -race, the linters reuse what `make test` has compiled.
+# With -race, the linters reuse what `make test` has compiled. Cached findings name their checkout's files, so
+# each checkout has its own.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 lint: ## Run go vet, golangci-lint, shellcheck, actionlint and ruff
 	CGO_ENABLED=1 go vet -race -tags cluster,dist,guest ./...
 	linter=$$($(FETCH) golangci-lint) && CGO_ENABLED=1 GOFLAGS='$(GOFLAGS) -race' "$$linter" run --build-tags cluster,dist,guest
